@@ -1,0 +1,1 @@
+"""Measurements of Rondo. Run the modules from the repository root, with `python -m`."""
