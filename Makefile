@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint benchmark references
+
+demo: $(VENV)/.core
+	$(BIN)/rondo train CartPole-v1 --stop-return 450
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest -n 2 -q
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/.envs
+	$(BIN)/python -m benchmarks.speed
+
+references: $(VENV)/.envs
+	$(BIN)/python -m benchmarks.learning
+
+$(VENV)/.core: pyproject.toml constraints.txt
+	@echo "Installing Rondo into $(VENV); the first time takes a few minutes."
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.dev $(VENV)/.envs: $(VENV)/.%: $(VENV)/.core
+	$(INSTALL) --editable ".[$*]"
+	touch $@

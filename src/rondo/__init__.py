@@ -1,0 +1,51 @@
+"""Rondo trains reinforcement-learning policies, for one agent or many.
+
+Names load on first use, so that importing this package does not import torch.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from rondo import registry
+from rondo.callbacks import Callback
+from rondo.errors import ConfigError, EnvError, NumericalError, RondoError
+from rondo.registry import register_env
+
+if TYPE_CHECKING:
+    from rondo.algorithms.ppo import PPOConfig
+    from rondo.config.builder import AlgorithmConfig
+    from rondo.config.changes import UNSET
+    from rondo.config.policy_spec import PolicySpec
+    from rondo.training.algorithm import Algorithm
+
+__version__ = "0.1.0"
+__all__ = [
+    "UNSET",
+    "Algorithm",
+    "AlgorithmConfig",
+    "Callback",
+    "ConfigError",
+    "EnvError",
+    "NumericalError",
+    "PPOConfig",
+    "PolicySpec",
+    "RondoError",
+    "register_env",
+]
+
+_LAZY = {
+    "UNSET": "rondo.config.changes:UNSET",
+    "Algorithm": registry.TRAINER,
+    "AlgorithmConfig": "rondo.config.builder:AlgorithmConfig",
+    "PolicySpec": "rondo.config.policy_spec:PolicySpec",
+    **{f"{name}Config": path for name, path in registry.ALGORITHMS.items()},
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'rondo' has no attribute {name!r}")
+    return registry.load(_LAZY[name])
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

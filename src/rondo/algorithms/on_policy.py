@@ -1,0 +1,148 @@
+"""What on-policy learners share: fill a batch, run its pipeline once, learn from it, drop it."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
+
+from rondo.algorithms.learner import Assignment, Learner, Means
+from rondo.algorithms.optimiser import Adam
+from rondo.config.fields import Flag, Fraction, setting
+from rondo.config.settings import Settings
+from rondo.connectors.advantages import GeneralAdvantageEstimation
+from rondo.connectors.base import Connector, LearnerContext
+from rondo.envs.spaces import Space
+from rondo.experience.table import Table
+from rondo.maths.returns import explained_variance
+from rondo.maths.trees import Array, Columns, State, take
+from rondo.networks.actions import ActionLayout
+from rondo.networks.actor_critic import ActorCritic
+from rondo.networks.flat import to_tensors
+from rondo.sampling.runner import Fragment
+
+
+class OnPolicySettings(Settings):
+    lambda_: Fraction = setting(0.95, "training", "GAE's trade of bias (0) against variance (1).")
+    standardize_advantages: Flag = setting(
+        True, "training", "Whether each batch's advantages get mean 0 and deviation 1."
+    )
+
+
+OwnSettings = TypeVar("OwnSettings", bound=OnPolicySettings)
+
+
+class Gradients(Protocol):
+    """Computes gradients on one batch, into the optimiser's buffer, without applying them."""
+
+    def compute(self, rows: Array) -> float:
+        """Return the loss of these rows."""
+
+    def take_metrics(self) -> dict[str, float]:
+        """The means since the last call."""
+
+
+class Autograd:
+    def __init__(self, learner: "OnPolicyLearner[OwnSettings]", batch: Columns) -> None:
+        self._learner, self._batch, self._means = learner, batch, Means()
+
+    def compute(self, rows: Array) -> float:
+        loss, metrics = self._learner.loss(to_tensors(take(self._batch, rows)))
+        self._learner.optimiser.backward(loss)
+        self._means.add({**metrics, "total_loss": loss})
+        return loss.item()
+
+    def take_metrics(self) -> dict[str, float]:
+        return self._means.take()
+
+
+class OnPolicyLearner(Learner[OwnSettings]):
+    recorded = ("actions", "action_logp", "action_dist_inputs")
+
+    def __init__(self, assignment: Assignment) -> None:
+        super().__init__(assignment)
+        ((self.policy_id, self.policy),) = self.policies.items()
+        assert isinstance(self.policy.network, ActorCritic)
+        self.network = self.policy.network
+        self.kernels = self.policy.kernels and self.has_fused_loss()
+        self.optimiser = Adam(self.network, self.policy_id, self.kernels)
+        self._num_envs = assignment.num_envs
+        self._tables: list[Table] = []
+        self._steps_held = 0
+
+    @classmethod
+    def build_network(
+        cls, observations: Space, layout: ActionLayout, settings: OwnSettings
+    ) -> ActorCritic:
+        return ActorCritic(observations, layout, settings.network)
+
+    @property
+    def steps_per_iteration(self) -> int:
+        return self.settings.train_batch_size
+
+    def steps_wanted(self) -> int:
+        missing = self.settings.train_batch_size - self._steps_held
+        length = self.settings.rollout_fragment_length
+        return missing if length == "auto" else min(missing, length * self._num_envs)
+
+    def learn(self, env_steps: int, fragments: Sequence[Fragment]) -> int:
+        self._tables += [f.tables[self.policy_id] for f in fragments if self.policy_id in f.tables]
+        self._steps_held += env_steps
+        if self._steps_held < self.settings.train_batch_size:
+            return 0
+        tables, steps, self._tables, self._steps_held = self._tables, self._steps_held, [], 0
+        if not tables:
+            return 0
+        batch = self.prepare(Table.join(tables))
+        weights, state = [array.copy() for array in self.network.arrays()], self.get_state()
+        try:
+            self.update(batch)
+        except BaseException:
+            # Half an update is of no use: the steps before a non-finite one led up to it.
+            self.network.load_arrays(weights)
+            self.set_state(state)
+            raise
+        self.policy.version += 1
+        return steps
+
+    def default_connectors(self) -> list[Connector]:
+        own = self.settings
+        return [GeneralAdvantageEstimation(own.gamma, own.lambda_, own.standardize_advantages)]
+
+    def prepare(self, table: Table) -> Columns:
+        """Run the learner pipeline."""
+        batch, context = table.columns, LearnerContext(table, self.settings, self.values)
+        for connector in self.default_connectors():
+            batch = connector(batch, context)
+        explained = explained_variance(batch["value_targets"], batch["vf_preds"])
+        self.metrics[self.policy_id].add(
+            {"vf_explained_var": explained, "num_module_steps_trained": len(table)}
+        )
+        return batch
+
+    def values(self, observed: Columns) -> Array:
+        return self.network.values(observed["obs"], self.policy.kernels)
+
+    def gradients(self, batch: Columns) -> Gradients:
+        return Autograd(self, batch)
+
+    def apply_gradients(self, loss: float) -> float:
+        settings = self.settings
+        norm = self.optimiser.step(loss, self.lr, settings.adam_epsilon, settings.grad_clip)
+        self.num_updates += 1
+        return norm
+
+    @abstractmethod
+    def update(self, batch: Columns) -> None: ...
+
+    def get_state(self) -> State:
+        return {
+            **super().get_state(),
+            "optimiser": self.optimiser.get_state(),
+            "tables": [table.get_state() for table in self._tables],
+            "steps_held": self._steps_held,
+        }
+
+    def set_state(self, state: State) -> None:
+        super().set_state(state)
+        self.optimiser.set_state(state["optimiser"])
+        self._tables = [Table.from_state(table) for table in state["tables"]]
+        self._steps_held = state["steps_held"]

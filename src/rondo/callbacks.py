@@ -1,0 +1,106 @@
+"""Hooks into a run, with RLlib's names and keyword arguments."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from rondo.errors import ConfigError, suggest
+
+
+class Callback:
+    """Subclass this and override the hooks you need. Each gets the arguments that it names.
+
+    Episode hooks run where the episode does: with runner processes, on a copy of the callback.
+    They report through `metrics_logger`.
+    """
+
+    def on_algorithm_init(self, *, algorithm: Any, **kwargs: Any) -> None:
+        """The algorithm is built, and has not sampled yet."""
+
+    def on_train_result(self, *, algorithm: Any, result: dict[str, Any], **kwargs: Any) -> None:
+        """An iteration has ended. What is added to `result` is returned and logged."""
+
+    def on_evaluate_end(
+        self, *, algorithm: Any, evaluation_metrics: dict[str, Any], **kwargs: Any
+    ) -> None:
+        """An evaluation has ended."""
+
+    def on_episode_start(self, *, episode: Any, metrics_logger: Any, **kwargs: Any) -> None:
+        """An env has been reset. Also offered: `env` and `env_index`."""
+
+    def on_episode_step(self, *, episode: Any, metrics_logger: Any, **kwargs: Any) -> None:
+        """An env has stepped. Also offered: `env` and `env_index`."""
+
+    def on_episode_end(self, *, episode: Any, metrics_logger: Any, **kwargs: Any) -> None:
+        """An episode is over, and its env not yet reset. Also offered: `env` and `env_index`."""
+
+    def get_state(self) -> dict[str, Any]:
+        """What the run's state should hold for this callback, as JSON values and arrays."""
+        return {}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Take back what `get_state` gave."""
+
+
+_EPISODE_ARGUMENTS = ("episode", "metrics_logger", "env", "env_index")
+HOOK_ARGUMENTS = {
+    "on_algorithm_init": ("algorithm",),
+    "on_train_result": ("algorithm", "result"),
+    "on_evaluate_end": ("algorithm", "evaluation_metrics"),
+    "on_episode_start": _EPISODE_ARGUMENTS,
+    "on_episode_step": _EPISODE_ARGUMENTS,
+    "on_episode_end": _EPISODE_ARGUMENTS,
+}
+
+
+class Hooks:
+    """A run's callbacks and hook functions, callable by hook name."""
+
+    def __init__(
+        self, callbacks: Sequence[Callback], functions: Mapping[str, Callable[..., Any] | None]
+    ) -> None:
+        self.callbacks = list(callbacks)
+        self._listeners: dict[str, list[tuple[Callable[..., Any], list[str]]]] = {}
+        for callback in callbacks:
+            for hook in dir(callback):
+                method = getattr(type(callback), hook, None)
+                overridden = callable(method) and method is not getattr(Callback, hook, None)
+                if hook.startswith("on_") and overridden:
+                    self._listen(hook, getattr(callback, hook))
+        for hook, function in functions.items():
+            if function is not None:
+                self._listen(hook, function)
+
+    def _listen(self, hook: str, function: Callable[..., Any]) -> None:
+        if hook not in HOOK_ARGUMENTS:
+            raise ConfigError(
+                f"{function.__qualname__} would never be called: there is no hook {hook!r}. "
+                + suggest(hook, HOOK_ARGUMENTS)
+            )
+        offered = HOOK_ARGUMENTS[hook]
+        signature = inspect.signature(function)
+        takes_all = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
+        wanted = [name for name in offered if takes_all or name in signature.parameters]
+        try:
+            signature.bind(**dict.fromkeys(wanted))
+        except TypeError as error:
+            raise ConfigError(
+                f"{hook} is called with the keyword arguments {', '.join(offered)}; "
+                f"yours is {error}. Use those names, and **kwargs for the rest."
+            ) from None
+        self._listeners.setdefault(hook, []).append((function, wanted))
+
+    def __contains__(self, hook: str) -> bool:
+        return hook in self._listeners
+
+    def call(self, hook: str, **arguments: Any) -> None:
+        for function, wanted in self._listeners.get(hook, ()):
+            function(**{name: arguments[name] for name in wanted})
+
+    def for_runners(self) -> "Hooks":
+        """The episode hooks alone, so that the others need not survive pickling."""
+        hooks = Hooks([], {})
+        hooks._listeners = {
+            hook: listeners for hook, listeners in self._listeners.items() if "episode" in hook
+        }
+        return hooks

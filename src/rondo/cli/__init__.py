@@ -1,0 +1,48 @@
+"""The `rondo` command. Commands import what they need when they run, so that help is quick."""
+
+import os
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+import rondo
+from rondo.cli.train import train
+from rondo.errors import EnvError, RondoError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(train)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(rondo.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Train reinforcement-learning policies, for one agent or many."""
+
+
+def main() -> None:
+    sys.path.append(os.getcwd())  # So that "my_module:MyEnv" finds a file in this folder.
+    try:
+        app(prog_name="rondo")
+    except RondoError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        if isinstance(error, EnvError) and error.__cause__ is not None:
+            # The env's own code raised, and its author needs to know where.
+            for frame in traceback.extract_tb(error.__cause__.__traceback__)[-1:]:
+                print(f"Raised at {frame.filename}:{frame.lineno}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""Settings: their declarations, the builder, schedules, and their form in files."""

@@ -1,0 +1,227 @@
+"""`AlgorithmConfig`: a builder, a flat dict and a YAML file over one declaration of settings."""
+
+import copy
+import os
+import reprlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+
+from pydantic import BaseModel, ValidationError
+
+from rondo import registry
+from rondo.callbacks import HOOK_ARGUMENTS
+from rondo.config.changes import ALIASES, UNSET, changed, copied
+from rondo.config.files import read_settings, settings_as_yaml
+from rondo.config.plain import find_unsaved, to_plain
+from rondo.config.settings import ModelSettings, Settings
+from rondo.errors import ConfigError, suggest
+
+if TYPE_CHECKING:
+    from rondo.training.algorithm import Algorithm
+
+_NOT_GIVEN: Any = object()
+
+
+class AlgorithmConfig:
+    """The settings of a run. Use an algorithm's subclass, such as `PPOConfig`.
+
+    Builder methods change the config and return it; a call that is refused changes nothing.
+    Settings read as attributes.
+    """
+
+    algorithm: ClassVar[str]
+    settings_class: ClassVar[type[Settings]]
+    default_learner: ClassVar[type[Any]]
+
+    def __init__(self) -> None:
+        if type(self) is AlgorithmConfig:
+            raise ConfigError("Start from an algorithm's config, such as PPOConfig().")
+        self._frozen = False
+        self._adopt({})
+
+    def environment(self, env: Any = _NOT_GIVEN, **settings: Any) -> Self:
+        """The env, and its `env_config`."""
+        return self._set("environment", settings if env is _NOT_GIVEN else {"env": env, **settings})
+
+    def env_runners(self, **settings: Any) -> Self:
+        """How many processes and envs sample."""
+        return self._set("env_runners", settings)
+
+    def training(self, **settings: Any) -> Self:
+        """The algorithm's hyperparameters."""
+        return self._set("training", settings)
+
+    def rl_module(self, **settings: Any) -> Self:
+        """The network, through `model_config`."""
+        return self._set("rl_module", settings)
+
+    def learners(self, **settings: Any) -> Self:
+        """What computes the updates."""
+        return self._set("learners", settings)
+
+    def multi_agent(self, **settings: Any) -> Self:
+        """The policies, which agents each drives, and which ones learn. Values are replaced."""
+        return self._set("multi_agent", settings, replace=True)
+
+    def evaluation(self, **settings: Any) -> Self:
+        """When to evaluate, and for how long."""
+        return self._set("evaluation", settings)
+
+    def reporting(self, **settings: Any) -> Self:
+        """What a result covers."""
+        return self._set("reporting", settings)
+
+    def callbacks(self, callbacks_class: Any = _NOT_GIVEN, **hooks: Any) -> Self:
+        """A `rondo.Callback` subclass, or functions under their hooks' names."""
+        for hook in hooks:
+            if hook not in HOOK_ARGUMENTS:
+                raise ConfigError(f"Unknown hook {hook!r}. {suggest(hook, HOOK_ARGUMENTS)}")
+        settings = {f"callbacks_{hook}": function for hook, function in hooks.items()}
+        if callbacks_class is not _NOT_GIVEN:
+            settings["callbacks_class"] = callbacks_class or []
+        return self._set("callbacks", settings)
+
+    def debugging(self, **settings: Any) -> Self:
+        """The seed."""
+        return self._set("debugging", settings)
+
+    def build(self) -> "Algorithm":
+        """Check the settings together, make the envs, and return an algorithm ready to train."""
+        return cast("Algorithm", registry.load(registry.TRAINER)(self))
+
+    build_algo = build
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every setting's value in force, flat."""
+        return {"algorithm": self.algorithm, **copied(_as_dict(self.settings))}
+
+    def to_yaml(self) -> str:
+        return settings_as_yaml(self.to_dict())
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "AlgorithmConfig":
+        """A config from flat settings. `algorithm` chooses its class, which is PPO's by default."""
+        values = changed({}, values)
+        if cls is AlgorithmConfig:
+            return cast(
+                Self, registry.algorithm_config_class(values.get("algorithm", "PPO"))
+            ).from_dict(values)
+        return cls().update_from_dict(values)
+
+    @classmethod
+    def from_yaml(
+        cls, path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
+    ) -> "AlgorithmConfig":
+        return cls.from_dict(changed(changed({}, read_settings(Path(path))), overrides or {}))
+
+    def update_from_dict(self, changes: Mapping[str, Any]) -> Self:
+        """Change settings. A dotted key sets one entry, and a dict is merged one level deep."""
+        values = changed(self._given, changes)
+        algorithm = values.pop("algorithm", self.algorithm)
+        if registry.algorithm_config_class(algorithm).algorithm != self.algorithm:
+            raise ConfigError(
+                f"A {self.algorithm} config cannot become {algorithm}'s. "
+                "AlgorithmConfig.from_dict makes a config of any algorithm."
+            )
+        for name in changes:
+            if changes[name] is UNSET:
+                self._section_of(name.partition(".")[0])
+        return self._adopt(values)
+
+    def copy(self, *, frozen: bool = False) -> Self:
+        duplicate = copy.copy(self)
+        duplicate._frozen = frozen
+        return duplicate
+
+    @property
+    def settings(self) -> Settings:
+        """The validated settings, as the engine reads them."""
+        return self._settings
+
+    def was_given(self, name: str) -> bool:
+        return name in self._given
+
+    @classmethod
+    def sections(cls) -> dict[str, str]:
+        """The builder method of each setting."""
+        return {
+            field.alias or name: cast(dict[str, str], field.json_schema_extra)["section"]
+            for name, field in cls.settings_class.model_fields.items()
+        }
+
+    def _section_of(self, name: str) -> str:
+        sections = self.sections()
+        if (section := sections.get(ALIASES.get(name, name))) is not None:
+            return section
+        if name in ModelSettings.model_fields:
+            raise ConfigError(f"{name!r} is a key of model_config: set 'model_config.{name}'.")
+        raise ConfigError(f"Unknown {self.algorithm} setting {name!r}. {suggest(name, sections)}")
+
+    def _set(self, section: str, settings: dict[str, Any], *, replace: bool = False) -> Self:
+        for name in settings:
+            if (home := self._section_of(name)) != section:
+                raise ConfigError(f"{name!r} belongs in .{home}(), not in .{section}().")
+        kept = {k: v for k, v in self._given.items() if not (replace and k in settings)}
+        return self._adopt(changed(kept, settings))
+
+    def _adopt(self, given: dict[str, Any]) -> Self:
+        if self._frozen:
+            raise ConfigError(
+                "A built algorithm's config is frozen. Change algo.config.copy() and build that."
+            )
+        for name in given:
+            self._section_of(name)
+        for key, description in find_unsaved(given):
+            raise ConfigError(
+                f"{key} was {description}, which has no name that another program can import. "
+                f"Give it again: overrides={{{key!r}: ...}}, or --set {key}=package.module:name."
+            )
+        try:
+            settings = self.settings_class(**self.settings_class.with_defaults(given))
+        except ValidationError as error:
+            raise ConfigError(" ".join(map(_explain, error.errors()))) from None
+        if settings.policies is not None:
+            given = {**given, "policies": settings.policies}  # A list of ids must merge as a dict.
+        self._settings: Settings = settings
+        self._given: dict[str, Any] = given
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        values = {} if name.startswith("_") else _as_dict(self._settings)
+        if ALIASES.get(name, name) not in values:
+            raise AttributeError(f"There is no setting {name!r}. {suggest(name, values)}")
+        return copied(values[ALIASES.get(name, name)], read_only=True)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            super().__setattr__(name, value)
+        else:
+            self._set(self._section_of(name), {name: value}, replace=True)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, AlgorithmConfig):
+            return NotImplemented
+        return bool(to_plain(self.to_dict()) == to_plain(other.to_dict()))
+
+    def __repr__(self) -> str:
+        given = ", ".join(f"{name}={value!r}" for name, value in self._given.items())
+        return f"{type(self).__name__}({given})"
+
+
+def _as_dict(settings: BaseModel) -> dict[str, Any]:
+    fields = type(settings).model_fields
+    return {
+        fields[name].alias or name: _as_dict(value) if isinstance(value, BaseModel) else value
+        for name, value in settings
+    }
+
+
+def _explain(problem: Any) -> str:
+    key, value = ".".join(map(str, problem["loc"])), problem["input"]
+    if problem["type"] == "extra_forbidden":
+        return f"Unknown key {key!r}. {suggest(problem['loc'][-1], ModelSettings.model_fields)}"
+    reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+    if problem["type"] == "model_type":
+        reason = "it must be a dict"
+    return f"{key} cannot be {reprlib.repr(value)}: {reason}."

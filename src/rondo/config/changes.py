@@ -1,0 +1,81 @@
+"""Applying a change to flat settings."""
+
+import enum
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+
+from rondo.errors import ConfigError
+
+ALIASES = {"train_batch_size_per_learner": "train_batch_size", "lambda": "lambda_"}
+
+
+class _Unset(enum.Enum):
+    UNSET = "UNSET"
+
+    def __repr__(self) -> str:
+        return "rondo.UNSET"
+
+
+UNSET = _Unset.UNSET
+"""In a change, removes an entry of a dict or puts a setting back to its default."""
+
+
+def changed(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of `values` in which dotted keys set one entry and dicts merge one level deep."""
+    if not isinstance(changes, Mapping):
+        raise ConfigError(f"Settings come as a dict of names and values, not {changes!r}.")
+    for alias, name in ALIASES.items():
+        if alias in changes and name in changes and changes[alias] != changes[name]:
+            raise ConfigError(f"{alias} and {name} are one setting: give only one of them.")
+    result = dict(values)
+    for key, value in changes.items():
+        name, _, path = str(key).partition(".")
+        name, old = ALIASES.get(name, name), result.get(name)
+        if path:
+            value = _with_entry(old, path.split("."), value, key)
+        elif isinstance(value, Mapping):
+            merged = {**(old if isinstance(old, Mapping) else {}), **value}
+            # The first match wins, so new rules must not land behind old ones.
+            order = [*value, *merged] if name == "policy_mapping" else merged
+            value = {entry: merged[entry] for entry in order if merged[entry] is not UNSET}
+        result[name] = copied(value)
+    return {name: value for name, value in result.items() if value is not UNSET}
+
+
+def _with_entry(container: Any, path: list[str], value: Any, dotted_key: str) -> Any:
+    if not path:
+        return value
+    container = container.to_dict() if hasattr(container, "to_dict") else container
+    if not isinstance(container, Mapping | None):
+        raise ConfigError(f"Cannot set {dotted_key!r}: {container!r} has no entries.")
+    entries = dict(container or {})
+    entry = next((key for key in entries if str(key) == path[0]), path[0])
+    entries[entry] = _with_entry(entries.get(entry), path[1:], value, dotted_key)
+    return {key: kept for key, kept in entries.items() if kept is not UNSET}
+
+
+def _refuse_edit(*args: Any, **kwargs: Any) -> NoReturn:
+    raise ConfigError(
+        "Editing this value would not change the config. Use a builder method, or "
+        "config.update_from_dict({'env_config.key': value})."
+    )
+
+
+class _ReadOnlyDict(dict[Any, Any]):
+    __setitem__ = __delitem__ = __ior__ = _refuse_edit
+    clear = pop = popitem = setdefault = update = _refuse_edit
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def copied(value: Any, *, read_only: bool = False) -> Any:
+    """Copy containers and arrays, and share every other object: it may be a user's live one."""
+    if type(value) in (dict, _ReadOnlyDict):
+        entries = {key: copied(entry, read_only=read_only) for key, entry in value.items()}
+        return _ReadOnlyDict(entries) if read_only else entries
+    if type(value) in (list, tuple):
+        return type(value)(copied(entry, read_only=read_only) for entry in value)
+    return value.copy() if isinstance(value, np.ndarray) else value

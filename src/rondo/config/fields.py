@@ -1,0 +1,98 @@
+"""The types that settings are declared with."""
+
+import math
+import sys
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, Field, PlainValidator
+
+from rondo import registry
+
+
+def setting(default: Any, section: str, help: str, *, fixed: bool = False, **field: Any) -> Any:
+    """Declare a setting of the builder method `section`. A `fixed` one shapes what is learnt, so
+    it cannot change on a trained run."""
+    notes: dict[str, Any] = {"section": section, "fixed": fixed}
+    return Field(default, description=help, json_schema_extra=notes, **field)
+
+
+def number(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
+        raise ValueError("it must be a number")
+    exact: Any = value.item() if isinstance(value, np.generic) else value
+    if not abs(exact) <= sys.float_info.max:
+        raise ValueError("it must be finite")
+    return float(value)
+
+
+def whole(value: Any) -> int:
+    if not number(value).is_integer():
+        raise ValueError("it must be a whole number")
+    return int(value)
+
+
+def _flag(value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError("it must be true or false")
+    return bool(value)
+
+
+def as_list(value: Any) -> list[Any]:
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    if isinstance(value, str | Mapping) or not hasattr(value, "__iter__"):
+        raise ValueError("it must be a list")
+    return list(value)
+
+
+def code(value: Any) -> Any:
+    found = registry.load(value) if isinstance(value, str) else value
+    if not callable(found):
+        raise ValueError("it must be a function, a class, or 'package.module:name'")
+    return found
+
+
+def _schedule(value: Any) -> float | list[list[float]]:
+    if not isinstance(value, list | tuple):
+        if number(value) < 0:
+            raise ValueError("it must not be negative")
+        return number(value)
+    if not value or not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in value):
+        raise ValueError("a schedule is a list of [step, value] pairs")
+    points = [[whole(step), number(level)] for step, level in value]
+    if points[0][0] != 0:
+        raise ValueError("a schedule must start at step 0")
+    if any(later[0] <= earlier[0] for earlier, later in pairwise(points)):
+        raise ValueError("a schedule's steps must increase")
+    if any(level < 0 for _, level in points):
+        raise ValueError("a schedule's values must not be negative")
+    return points
+
+
+def _cap(value: Any) -> Any:
+    return None if isinstance(value, float) and value == math.inf else value
+
+
+Flag = Annotated[bool, BeforeValidator(_flag)]
+Count = Annotated[int, Field(ge=0), BeforeValidator(whole)]
+Size = Annotated[int, Field(ge=1), BeforeValidator(whole)]
+Sizes = Annotated[list[Size], BeforeValidator(as_list)]
+Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(number)]
+NonNegative = Annotated[float, Field(ge=0), BeforeValidator(number)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(number)]
+Cap = Annotated[Positive | None, BeforeValidator(_cap)]  # None or infinity switches it off.
+Code = Annotated[Any, BeforeValidator(code)]
+Schedule = Annotated[float | list[list[float]], PlainValidator(_schedule)]
+
+
+def value_at(schedule: float | list[list[float]], step: int) -> float:
+    """Linear between a schedule's points, and constant after the last."""
+    if not isinstance(schedule, list):
+        return schedule
+    for (start, before), (stop, after) in pairwise(schedule):
+        if step < stop:
+            return before + (after - before) * (step - start) / (stop - start)
+    return schedule[-1][1]

@@ -1,0 +1,57 @@
+"""Settings in YAML files, and in `KEY=VALUE` arguments."""
+
+import io
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from rondo.config.plain import from_plain, to_plain
+from rondo.errors import ConfigError
+
+
+def _yaml() -> YAML:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style = None
+    yaml.width = 100
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    return yaml
+
+
+def _parse(text: str | bytes, origin: str) -> Any:
+    try:
+        return from_plain(_yaml().load(text))
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}" if mark else ""
+        cause = getattr(error, "problem", None) or error
+        raise ConfigError(f"{origin}{where}: not valid YAML: {cause}.") from None
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    try:
+        values = _parse(path.read_bytes(), str(path))
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    if not isinstance(values, dict):
+        raise ConfigError(f"{path} must hold settings, one a line, such as `env: CartPole-v1`.")
+    return values
+
+
+def settings_as_yaml(values: Mapping[str, Any]) -> str:
+    text = io.StringIO()
+    _yaml().dump(to_plain(values, integer_keys=True), text)
+    return text.getvalue()
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """Read `KEY=VALUE` strings, whose values are YAML."""
+    values = {}
+    for assignment in assignments:
+        key, _, text = map(str.strip, assignment.partition("="))
+        if not key or not text:
+            raise ConfigError(f"--set takes KEY=VALUE, as in --set lr=3e-4, not {assignment!r}.")
+        values[key] = None if text == "None" else _parse(text, f"--set {assignment}")
+    return values

@@ -1,0 +1,169 @@
+"""The settings that every algorithm has. Each algorithm's file declares its own beside these."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator
+
+from rondo import registry
+from rondo.callbacks import Callback
+from rondo.config.fields import (
+    Cap,
+    Code,
+    Count,
+    Flag,
+    Fraction,
+    Positive,
+    Schedule,
+    Size,
+    Sizes,
+    as_list,
+    setting,
+    whole,
+)
+from rondo.config.policy_spec import PolicySpec, as_policies
+from rondo.errors import ConfigError
+
+Activation = Literal["tanh", "relu", "elu", "silu", "swish", "linear"]
+
+
+def _env(value: Any) -> Any:
+    if isinstance(value, str) or callable(value):
+        return value
+    raise ValueError(
+        "it must be an id, 'package.module:name', a class or a factory. Rondo makes several "
+        "copies of an env, so give it the means to make one, such as `lambda: MyEnv()`"
+    )
+
+
+def _fragment_length(value: Any) -> Any:
+    if value != "auto" and (isinstance(value, str) or whole(value) < 1):
+        raise ValueError("it must be 'auto' or at least 1")
+    return value if value == "auto" else int(value)
+
+
+def _callbacks(value: Any) -> list[Any]:
+    given = value if isinstance(value, list | tuple) else [value]
+    found = [registry.load(entry) if isinstance(entry, str) else entry for entry in given]
+    for entry in found:
+        if not issubclass(entry if isinstance(entry, type) else type(entry), Callback):
+            raise ValueError(
+                "it must be a subclass of rondo.Callback, an instance of one, or a list of them. "
+                "Pass a function by its hook's name: .callbacks(on_episode_end=function)"
+            )
+    return found
+
+
+class Declared(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True)
+
+
+class ModelSettings(Declared):
+    """The keys of `model_config`."""
+
+    fcnet_hiddens: Sizes = setting([64, 64], "model", "Widths of the encoder's dense layers.")
+    fcnet_activation: Activation = setting("tanh", "model", "Activation of those layers.")
+    head_fcnet_hiddens: Sizes = setting([], "model", "Widths of each head's hidden layers.")
+    head_fcnet_activation: Activation = setting("relu", "model", "Activation of those layers.")
+    vf_share_layers: Flag = setting(False, "model", "Whether the critic shares the encoder.")
+    free_log_std: Flag = setting(
+        True, "model", "Whether a Box action's deviation is a parameter, not a network output."
+    )
+
+
+class Settings(Declared):
+    # An algorithm's defaults for settings declared here, where they differ.
+    defaults: ClassVar[dict[str, Any]] = {}
+
+    env: Annotated[Any, BeforeValidator(_env)] | None = setting(
+        None, "environment", "An id, a registered name, 'module:name', a class or a factory."
+    )
+    env_config: dict[Any, Any] = setting({}, "environment", "Arguments for the env.")
+    normalize_actions: Flag = setting(
+        True,
+        "environment",
+        "Whether the network's -1 to 1 is stretched over a Box's bounds. Actions are clipped to "
+        "the bounds either way.",
+        fixed=True,
+    )
+
+    num_env_runners: Count = setting(0, "env_runners", "Sampling processes; 0 samples in this one.")
+    num_envs_per_env_runner: Size = setting(8, "env_runners", "Envs that a runner steps together.")
+    env_runner_backend: Literal["process"] = setting(
+        "process", "env_runners", "Where runners live."
+    )
+    rollout_fragment_length: Annotated[int | Literal["auto"], PlainValidator(_fragment_length)] = (
+        setting("auto", "env_runners", "Steps of each env after which its rows are handed over.")
+    )
+
+    lr: Schedule = setting(3e-4, "training", "Adam's learning rate, or a schedule of it.")
+    gamma: Fraction = setting(0.99, "training", "Discount for each of an agent's decisions.")
+    train_batch_size: Size = setting(2048, "training", "Env steps in the batch of one update.")
+    grad_clip: Cap = setting(None, "training", "Largest global norm of a gradient; null for none.")
+    adam_epsilon: Positive = setting(1e-8, "training", "The term that steadies Adam's division.")
+
+    # pydantic keeps the name `model_config` for itself.
+    network: ModelSettings = setting(
+        ModelSettings(), "rl_module", "The network's shape.", fixed=True, alias="model_config"
+    )
+
+    compute: Literal["auto", "torch", "kernels"] = setting(
+        "auto", "learners", "What does the arithmetic; auto takes the kernels where they apply."
+    )
+    device: Literal["auto", "cpu"] = setting("auto", "learners", "Where learners compute.")
+
+    policies: Annotated[dict[str, PolicySpec], PlainValidator(as_policies)] | None = setting(
+        None, "multi_agent", "Policy ids, or a PolicySpec for each id."
+    )
+    policy_mapping: dict[Any, str] | None = setting(
+        None, "multi_agent", "A policy id for each agent id or pattern; the first match wins."
+    )
+    policy_mapping_fn: Code | None = setting(
+        None, "multi_agent", "fn(agent_id, episode) -> policy id, asked once an agent and episode."
+    )
+    policies_to_train: Annotated[list[str], BeforeValidator(as_list)] | None = setting(
+        None, "multi_agent", "The policies that learn; null for all. The rest are frozen."
+    )
+
+    evaluation_interval: Size | None = setting(
+        None, "evaluation", "Evaluate after every so many iterations; null for never."
+    )
+    evaluation_duration: Size = setting(10, "evaluation", "Episodes in an evaluation.")
+    evaluation_num_env_runners: Count = setting(
+        0, "evaluation", "Evaluation processes; 0 evaluates in this one."
+    )
+
+    min_sample_timesteps_per_iteration: Count = setting(
+        0, "reporting", "Fewest env steps in an iteration."
+    )
+    metrics_num_episodes_for_smoothing: Size = setting(
+        100, "reporting", "How many of the latest episodes the means cover."
+    )
+
+    callbacks_class: Annotated[list[Any], BeforeValidator(_callbacks)] = setting(
+        [], "callbacks", "Subclasses of rondo.Callback, or instances."
+    )
+    callbacks_on_algorithm_init: Code | None = setting(None, "callbacks", "A hook function.")
+    callbacks_on_train_result: Code | None = setting(None, "callbacks", "A hook function.")
+    callbacks_on_evaluate_end: Code | None = setting(None, "callbacks", "A hook function.")
+    callbacks_on_episode_start: Code | None = setting(None, "callbacks", "A hook function.")
+    callbacks_on_episode_step: Code | None = setting(None, "callbacks", "A hook function.")
+    callbacks_on_episode_end: Code | None = setting(None, "callbacks", "A hook function.")
+
+    seed: Count | None = setting(
+        None, "debugging", "Seed of all randomness; null draws one, shown in algo.config."
+    )
+
+    @classmethod
+    def with_defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        values = {**cls.defaults, **given}
+        if isinstance(values.get("model_config"), Mapping):
+            shape = {**cls.defaults.get("model_config", {}), **values["model_config"]}
+            values["model_config"] = shape
+        return values
+
+    def check(self) -> None:
+        """Refuse settings at odds with each other. This waits until the config is built, since
+        the builder's calls may come in any order."""
+        if self.policy_mapping is not None and self.policy_mapping_fn is not None:
+            raise ConfigError("Give policy_mapping or policy_mapping_fn; set the other to None.")

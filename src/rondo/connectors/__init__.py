@@ -1,0 +1,1 @@
+"""Whole-batch transforms between env and network, and between experience and loss."""

@@ -1,0 +1,1 @@
+"""Every env API behind one batched interface, and the spaces that envs use."""

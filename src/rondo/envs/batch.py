@@ -1,0 +1,209 @@
+"""The one interface through which runners step envs of any kind."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rondo.envs.roster import Roster
+from rondo.envs.spaces import SpaceMismatch, ValueChecker, allocate, num_options, split, write
+from rondo.errors import EnvError, describe
+from rondo.maths.trees import Array, Tree, leaves, take
+
+Moves = list[tuple[Array, Tree]]  # One step's slots and their actions, in a few batches.
+
+
+@dataclass(slots=True)
+class Observations:
+    """What some agents with equal spaces have just seen, a row each. The arrays are copies."""
+
+    slots: Array
+    obs: Tree
+    rewards: Array  # Gathered since the agent's last action.
+    first: Array  # Whether it has yet to act in this episode.
+    masks: Array | None = None
+
+    def subset(self, rows: Array) -> "Observations":
+        masks = None if self.masks is None else self.masks[rows]
+        obs = take(self.obs, rows)
+        return Observations(self.slots[rows], obs, self.rewards[rows], self.first[rows], masks)
+
+
+@dataclass(slots=True)
+class Outcome:
+    """What one step ended: agents by slot, and episodes by env."""
+
+    env_steps: int
+    terminated: list[int]
+    truncated: list[int]
+    finished: list[int]
+
+
+class EnvBatch(ABC):
+    """Copies of one env, stepped together. Agent `a` of env `e` has slot `e * len(agents) + a`.
+
+    A round goes: `waiting()` says who must act, `step(actions)` plays, `last_seen(truncated)`
+    gives the final observations, and `reset` restarts each finished env.
+    """
+
+    replayable = True  # Whether a seed and the actions since then bring an episode back.
+
+    def __init__(self, envs: list[Any], roster: Roster, num_envs: int) -> None:
+        self.envs = envs  # As their factory made them.
+        self.roster = roster
+        self.num_envs = num_envs
+        self.num_agents = len(roster.agents)
+        self.num_slots = num_envs * self.num_agents
+        self.steps = 0
+        self.started_at = [0] * num_envs  # The value of `steps` when each episode began.
+        self.rewards = np.zeros(self.num_slots)  # Gathered since each agent's last action.
+        self.returns = np.zeros(self.num_slots)
+        self.infos: list[Any] = [{}] * self.num_slots
+
+        self._first = np.ones(self.num_slots, bool)
+        self._all_slots = np.arange(self.num_slots)
+        self.group_of_slot = np.tile([roster.group_of[agent] for agent in roster.agents], num_envs)
+        spaces = [roster.spaces[group[0]] for group in roster.groups]
+        self._obs = [allocate(observations, self.num_slots) for observations, _ in spaces]
+        self._checkers = [ValueChecker(observations) for observations, _ in spaces]
+        self._action_spaces = [actions for _, actions in spaces]
+        self._num_options = [num_options(actions) for _, actions in spaces]
+        self._info_masks: list[Array | None] = [None] * len(spaces)
+
+    @abstractmethod
+    def reset(self, env: int, seed: int) -> None:
+        """Start an episode in one env."""
+
+    @abstractmethod
+    def step(self, actions: Sequence[Any], envs: Sequence[int] | None = None) -> Outcome:
+        """Play `actions[slot]` for each waiting slot, in all envs or in those given."""
+
+    @abstractmethod
+    def waiting(self) -> list[Observations]:
+        """The agents that must act before the next step."""
+
+    def reset_all(self, seeds: Sequence[int]) -> None:
+        for env, seed in enumerate(seeds):
+            self.reset(env, seed)
+
+    def last_seen(self, slots: Array) -> list[Observations]:
+        if len(self._obs) == 1:
+            return [self._read(0, slots)] if len(slots) else []
+        groups = self.group_of_slot[slots]
+        return [self._read(group, slots[groups == group]) for group in sorted(set(groups.tolist()))]
+
+    def by_slot(self, moves: Moves) -> list[Any]:
+        """The argument of `step`."""
+        if self.num_agents == 1 and len(moves) == 1 and len(moves[0][0]) == self.num_slots:
+            return split(self._action_spaces[0], moves[0][1])
+        actions: list[Any] = [None] * self.num_slots
+        for slots, batch in moves:
+            space = self._action_spaces[self.group_of_slot[slots[0]]]
+            for slot, action in zip(slots.tolist(), split(space, batch), strict=True):
+                actions[slot] = action
+        return actions
+
+    def env_at(self, env: int) -> Any:
+        return self.envs[env]
+
+    def episode_length(self, env: int) -> int:
+        return self.steps - self.started_at[env]
+
+    def close(self) -> None:
+        for env in self.envs:
+            if hasattr(env, "close"):
+                env.close()
+
+    def _begin(self, env: int) -> None:
+        slots = env if self.num_agents == 1 else self._slots_of(env)
+        self.started_at[env] = self.steps
+        self.rewards[slots] = self.returns[slots] = 0.0
+        self._first[slots] = True
+
+    def _slots_of(self, env: int) -> slice:
+        return slice(env * self.num_agents, (env + 1) * self.num_agents)
+
+    def _see(self, slot: int, obs: Any, info: Any) -> None:
+        """Copy an observation at once, since its env may reuse the array."""
+        group = self.group_of_slot[slot]
+        try:
+            write(self._obs[group], slot, obs)
+        except SpaceMismatch as mismatch:
+            raise self.broke_contract(slot, str(mismatch)) from None
+        self._note(slot, info)
+
+    def _note(self, slot: int, info: Any) -> None:
+        self.infos[slot] = info
+        if not isinstance(info, dict | Mapping):
+            raise self.broke_contract(slot, f"the info is {info!r}, not a dict")
+        if "action_mask" not in info:
+            return
+        group = self.group_of_slot[slot]
+        width, masks = self._num_options[group], self._info_masks[group]
+        if masks is None:
+            masks = self._info_masks[group] = np.ones((self.num_slots, width), bool)
+        mask = np.concatenate([np.ravel(part) for part in leaves(info["action_mask"])])
+        self._check_mask_size(slot, mask.size, width)
+        masks[slot] = mask
+
+    def _check_mask_size(self, slot: int, size: int, width: int) -> None:
+        if size != width:
+            reason = f"the action_mask has {size} entries, but there are {width} discrete actions"
+            raise self.broke_contract(slot, reason)
+
+    def _read(self, group: int, slots: Array) -> Observations:
+        obs, masks = take(self._obs[group], slots), self._info_masks[group]
+        try:
+            self._checkers[group].check(obs)
+        except SpaceMismatch as mismatch:
+            raise self.broke_contract(int(slots[mismatch.row]), str(mismatch)) from None
+        if type(obs) is dict and "action_mask" in obs:
+            parts = [part.reshape(len(slots), -1) != 0 for part in leaves(obs["action_mask"])]
+            masks = np.concatenate(parts, axis=1)
+            self._check_mask_size(int(slots[0]), masks.shape[1], self._num_options[group])
+        elif masks is not None:
+            masks = masks[slots]
+            masks[["action_mask" not in self.infos[slot] for slot in slots.tolist()]] = True
+        return Observations(slots, obs, self.rewards[slots], self._first[slots], masks)
+
+    def _reward(self, slot: int, reward: Any) -> float:
+        if not isinstance(reward, float | int | np.floating):
+            array = np.asarray(reward, dtype=object)
+            reward = array.item() if array.size == 1 else reward
+        if not isinstance(reward, float | int | np.floating | np.integer | np.bool_):
+            raise self.broke_contract(slot, f"the reward is {reward!r}, not a number")
+        if not math.isfinite(reward):
+            raise self.broke_contract(slot, f"the reward is {reward}, not finite (NaN or infinity)")
+        return float(reward)
+
+    def _unpack_reset(self, env: int, result: Any) -> tuple[Any, Any]:
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise self.failed(env, "reset() must return two values, (observation, info)")
+        return result[0], result[1]
+
+    def _bad_step_result(self, env: int, result: Any) -> EnvError:
+        count = len(result) if isinstance(result, tuple | list) else 1
+        return self.failed(
+            env,
+            f"step() returned {count} values, and must return five: (observation, reward, "
+            "terminated, truncated, info)"
+            + (". The old four values need `done` split in two" if count == 4 else ""),
+        )
+
+    def broke_contract(self, slot: int, reason: str) -> EnvError:
+        env, agent = divmod(slot, self.num_agents)
+        return self.failed(env, reason, [self.roster.agents[agent]])
+
+    def raised(self, env: int, method: str, error: Exception) -> EnvError:
+        return self.failed(env, f"{method}() raised {describe(error)}")
+
+    def failed(self, env: int, reason: str, agents: Sequence[Any] = ()) -> EnvError:
+        named = agents or self.roster.agents
+        who = ", ".join(map(repr, named[:4])) + (", ..." if len(named) > 4 else "")
+        return EnvError(
+            f"{self.roster.env_name} (env {env}), agent {who}, step {self.episode_length(env)} of "
+            f"its episode: {reason}."
+        )

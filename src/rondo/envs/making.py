@@ -1,0 +1,119 @@
+"""Recognising what kind of env a factory made, and batching copies of it."""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import gymnasium
+import pettingzoo
+from gymnasium import spaces
+
+from rondo.envs.batch import EnvBatch
+from rondo.envs.multi_agent import DictBatch, TurnBatch
+from rondo.envs.roster import AgentId, Roster
+from rondo.envs.single_agent import GymnasiumBatch
+from rondo.envs.vector import VectorBatch
+from rondo.errors import ConfigError, EnvError, describe
+
+
+def make_batch(name: str, make: Callable[[int], Any], count: int, count_given: bool) -> EnvBatch:
+    """`count` envs from `make(vector_index)`. A vector env counts as its members; just one is
+    made unless the user asked for a count."""
+    with ExitStack() as on_failure:
+        envs: list[Any] = []
+
+        def add() -> None:
+            env = make(len(envs))
+            if any(env is other for other in envs):
+                raise ConfigError(f"{name} returned the same env twice. It must make a new one.")
+            envs.append(env)
+            if hasattr(env, "close"):
+                on_failure.callback(env.close)
+
+        add()
+        if isinstance(envs[0], gymnasium.vector.VectorEnv):
+            count = math.ceil(count / envs[0].num_envs) if count_given else 1
+        while len(envs) < count:
+            add()
+        batch = _batch_of(name, envs)
+        for other in envs[1:]:
+            require_same_agents(batch.roster, _batch_of(name, [other]).roster)
+        on_failure.pop_all()
+        return batch
+
+
+def require_same_agents(roster: Roster, other: Roster) -> None:
+    for agent in (*roster.agents, *other.agents):
+        if roster.spaces.get(agent) != other.spaces.get(agent):
+            raise ConfigError(
+                f"Copies of {roster.env_name} must have the same agents and spaces, but agent "
+                f"{agent!r} has {roster.spaces.get(agent)} in one and {other.spaces.get(agent)} "
+                "in another."
+            )
+
+
+def _batch_of(name: str, envs: list[Any]) -> EnvBatch:
+    env = envs[0]
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        return VectorBatch(envs, name)
+    if isinstance(env, pettingzoo.AECEnv):
+        return TurnBatch(envs, _roster(name, env, turn_based=True))
+    if isinstance(env, pettingzoo.ParallelEnv):
+        return DictBatch(envs, _roster(name, env), lists_the_living=True)
+    if not (hasattr(env, "reset") and hasattr(env, "step")):
+        raise ConfigError(f"{name} made {env!r}, which is no env: it lacks reset() or step().")
+    inner = getattr(env, "unwrapped", env)
+    if _is_dict_env(inner):
+        return DictBatch(envs, _roster(name, inner), lists_the_living=False)
+    for space in "observation_space", "action_space":
+        if getattr(env, space, None) is None:
+            raise ConfigError(f"{name} has no {space}. Set it in the env's __init__.")
+    return GymnasiumBatch(envs, name)
+
+
+def _is_dict_env(env: Any) -> bool:
+    if any(base.__name__ == "MultiAgentEnv" for base in type(env).__mro__):
+        return True
+    if any(getattr(env, sign, None) for sign in ("possible_agents", "action_spaces", "_agent_ids")):
+        return True
+    # A single-agent Gymnasium env may have `agents` of its own, which its spaces do not name.
+    agents, actions = getattr(env, "agents", None), getattr(env, "action_space", None)
+    if not isinstance(agents, list | tuple | set) or not agents:
+        return False
+    return not isinstance(env, gymnasium.Env) or _is_keyed_by(actions, list(agents))
+
+
+def _is_keyed_by(space: Any, agents: list[Any]) -> bool:
+    return isinstance(space, spaces.Dict) and all(agent in list(space.spaces) for agent in agents)
+
+
+def _roster(name: str, env: Any, turn_based: bool = False) -> Roster:
+    listings = ("possible_agents", "action_spaces", "_agent_ids", "agents")
+    listed = next(filter(None, (getattr(env, listing, None) for listing in listings)), None)
+    if listed is None:
+        raise ConfigError(f"{name} must list its agents' ids in `possible_agents`.")
+    agents = sorted(listed, key=str) if isinstance(listed, set | frozenset) else list(listed)
+    found = {}
+    for agent in agents:
+        try:
+            found[agent] = (
+                _space(env, "observation", agent, agents),
+                _space(env, "action", agent, agents),
+            )
+        except Exception as error:
+            raise EnvError(
+                f"{name} does not give the spaces of agent {agent!r} ({describe(error)})."
+            ) from error
+    return Roster(name, found, turn_based)
+
+
+def _space(env: Any, kind: str, agent: AgentId, agents: list[AgentId]) -> Any:
+    shared, by_agent = getattr(env, f"{kind}_space", None), getattr(env, f"{kind}_spaces", None)
+    if callable(shared):
+        return shared(agent)
+    if isinstance(by_agent, Mapping) and by_agent:
+        return by_agent[agent]
+    if isinstance(shared, dict) or _is_keyed_by(shared, agents):
+        return shared[agent]  # type: ignore[index]
+    return shared if shared is not None else getattr(env, f"get_{kind}_space")(agent)

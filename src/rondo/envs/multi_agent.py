@@ -1,0 +1,209 @@
+"""PettingZoo's parallel and turn-based envs, and RLlib-style dict envs."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rondo.envs.batch import EnvBatch, Observations, Outcome
+from rondo.envs.roster import AgentId, Roster
+from rondo.errors import RondoError, suggest
+
+ALL = "__all__"
+_NOT_AGENTS = (ALL, "__common__")
+
+
+class MultiAgentBatch(EnvBatch):
+    """Tracks who is alive. An agent joins with its first observation and, once ended, gets no
+    more actions or rewards."""
+
+    def __init__(self, envs: list[Any], roster: Roster) -> None:
+        super().__init__(envs, roster, len(envs))
+        self._index = {agent: index for index, agent in enumerate(roster.agents)}
+        self._alive: list[set[int]] = [set() for _ in envs]
+        self._ended: list[set[int]] = [set() for _ in envs]
+        self._to_act: list[dict[AgentId, int]] = [{} for _ in envs]
+
+    @abstractmethod
+    def _start(self, env: int, seed: int) -> None: ...
+
+    @abstractmethod
+    def _advance(self, env: int, actions: dict[AgentId, Any], outcome: Outcome) -> bool:
+        """Step one env, and say whether its episode is over."""
+
+    def reset(self, env: int, seed: int) -> None:
+        self._begin(env)
+        self._alive[env], self._ended[env], self._to_act[env] = set(), set(), {}
+        self.infos[self._slots_of(env)] = [{}] * self.num_agents
+        try:
+            self._start(env, seed)
+        except RondoError:
+            raise
+        except Exception as error:
+            raise self.raised(env, "reset", error) from error
+        if not self._to_act[env]:
+            raise self.failed(env, "reset() gave no agent an observation to act on")
+
+    def step(self, actions: Sequence[Any], envs: Sequence[int] | None = None) -> Outcome:
+        self.steps += 1
+        envs = range(self.num_envs) if envs is None else envs
+        outcome = Outcome(len(envs), [], [], [])
+        acting = [slot for env in envs for slot in self._to_act[env].values()]
+        self.rewards[acting] = 0.0
+        self._first[acting] = False
+        for env in envs:
+            played = {agent: actions[slot] for agent, slot in self._to_act[env].items()}
+            self._to_act[env] = {}
+            try:
+                if self._advance(env, played, outcome):
+                    self._to_act[env] = {}
+                    outcome.finished.append(env)
+            except RondoError:
+                raise
+            except Exception as error:
+                raise self.raised(env, "step", error) from error
+        return outcome
+
+    def waiting(self) -> list[Observations]:
+        slots = sorted(slot for agents in self._to_act for slot in agents.values())
+        return self.last_seen(np.array(slots, np.int64))
+
+    def _slot(self, env: int, agent: AgentId) -> int:
+        if agent not in self._index:
+            raise self.failed(
+                env,
+                "this agent is not in `possible_agents`, which must list all that may ever join. "
+                + suggest(agent, self._index).rstrip("."),
+                [agent],
+            )
+        return env * self.num_agents + self._index[agent]
+
+    def _pay(self, slot: int, reward: Any) -> None:
+        if reward := self._reward(slot, reward):
+            self.rewards[slot] += reward
+            self.returns[slot] += reward
+
+    def _call_to_act(self, env: int, agent: AgentId, slot: int) -> None:
+        self._alive[env].add(slot)
+        self._to_act[env][agent] = slot
+
+    def _end(self, env: int, slot: int, terminated: bool, outcome: Outcome) -> None:
+        self._ended[env].add(slot)
+        if slot in self._alive[env]:
+            self._alive[env].remove(slot)
+            (outcome.terminated if terminated else outcome.truncated).append(slot)
+
+
+class DictBatch(MultiAgentBatch):
+    """Envs whose steps return dicts by agent.
+
+    In RLlib's style, those who observe act next, and "__all__" ends the episode. In PettingZoo's,
+    those in `env.agents` act, and the episode ends with the last of them.
+    """
+
+    def __init__(self, envs: list[Any], roster: Roster, lists_the_living: bool) -> None:
+        super().__init__(envs, roster)
+        self._lists_the_living = lists_the_living
+
+    def _start(self, env: int, seed: int) -> None:
+        obs, infos = self._unpack_reset(env, self.envs[env].reset(seed=seed))
+        self._require_dicts(env, observations=obs, infos=infos)
+        self._observe(env, obs, infos, done=set())
+
+    def _advance(self, env: int, actions: dict[AgentId, Any], outcome: Outcome) -> bool:
+        result = self.envs[env].step(actions)
+        if not isinstance(result, tuple | list) or len(result) != 5:
+            raise self._bad_step_result(env, result)
+        obs, rewards, terminated, truncated, infos = result
+        self._require_dicts(
+            env,
+            observations=obs,
+            rewards=rewards,
+            terminations=terminated,
+            truncations=truncated,
+            infos=infos,
+        )
+        alive, agents = self._alive[env], self.roster.agents
+        base, over = env * self.num_agents, bool(terminated.get(ALL) or truncated.get(ALL))
+        flagged = {
+            self._slot(env, agent)
+            for flags in (terminated, truncated)
+            for agent, flag in flags.items()
+            if flag and agent != ALL
+        }
+        done = set(range(base, base + self.num_agents)) if over else flagged
+        if self._lists_the_living:
+            done = done | (alive - {self._slot(env, agent) for agent in self.envs[env].agents})
+        self._observe(env, obs, infos, done)
+        for agent, reward in rewards.items():
+            if (
+                agent not in _NOT_AGENTS
+                and (slot := self._slot(env, agent)) not in self._ended[env]
+            ):
+                self._pay(slot, reward)
+        for slot in sorted(done & alive):
+            agent = agents[slot - base]
+            # An agent's own flags outrank those of "__all__".
+            cut = truncated.get(agent) or (truncated.get(ALL) and not terminated.get(ALL))
+            self._end(env, slot, bool(terminated.get(agent) or not cut), outcome)
+        return over if ALL in terminated or ALL in truncated else not alive
+
+    def _observe(
+        self, env: int, obs: Mapping[Any, Any], infos: Mapping[Any, Any], done: set[int]
+    ) -> None:
+        living = set(self.envs[env].agents) if self._lists_the_living else None
+        for agent in obs:
+            if agent in _NOT_AGENTS or (slot := self._slot(env, agent)) in self._ended[env]:
+                continue
+            acts = slot not in done and (living is None or agent in living)
+            if acts or (slot in self._alive[env] and obs[agent] is not None):
+                self._see(slot, obs[agent], infos.get(agent, {}))
+            if acts:
+                self._call_to_act(env, agent, slot)
+        for agent in (living or set()) - obs.keys():
+            if (slot := self._slot(env, agent)) not in done and slot not in self._ended[env]:
+                raise self.broke_contract(slot, "it is in `agents`, but got no observation")
+
+    def _require_dicts(self, env: int, **results: Any) -> None:
+        for name, value in results.items():
+            if not isinstance(value, dict | Mapping):
+                kind = type(value).__name__
+                raise self.failed(env, f"the {name} must be a dict by agent, not a {kind}")
+
+
+class TurnBatch(MultiAgentBatch):
+    """PettingZoo's AEC envs. A step is one move, with the farewell turns of those it ended."""
+
+    def _start(self, env: int, seed: int) -> None:
+        self.envs[env].reset(seed=seed)
+        self._find_mover(env, Outcome(0, [], [], []))
+
+    def _advance(self, env: int, actions: dict[AgentId, Any], outcome: Outcome) -> bool:
+        (action,) = actions.values()
+        self.envs[env].step(action)
+        return not self._find_mover(env, outcome)
+
+    def _find_mover(self, env: int, outcome: Outcome) -> bool:
+        game, departed = self.envs[env], set()
+        while game.agents:
+            agent = game.agent_selection
+            slot = self._slot(env, agent)
+            # `last` has the reward gathered since this agent acted; `rewards` would count it twice.
+            obs, reward, terminated, truncated, info = game.last()
+            if slot in departed:
+                raise self.broke_contract(slot, "it has ended, but step(None) did not remove it")
+            done = terminated or truncated or slot in self._ended[env]
+            if slot not in self._ended[env]:
+                self._pay(slot, reward)
+                if obs is not None or not done:
+                    self._see(slot, obs, info)
+            if not done:
+                self._call_to_act(env, agent, slot)
+                return True
+            self._end(env, slot, bool(terminated), outcome)
+            departed.add(slot)
+            game.step(None)
+        for slot in sorted(self._alive[env]):
+            self._end(env, slot, True, outcome)
+        return False

@@ -1,0 +1,76 @@
+"""Gymnasium envs. This loop runs once for every env step, so it does as little as it can."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rondo.envs.batch import EnvBatch, Observations, Outcome
+from rondo.envs.roster import SOLE_AGENT, Roster
+from rondo.errors import EnvError
+
+
+class GymnasiumBatch(EnvBatch):
+    def __init__(self, envs: list[Any], name: str) -> None:
+        spaces = envs[0].observation_space, envs[0].action_space
+        super().__init__(envs, Roster(name, {SOLE_AGENT: spaces}), len(envs))
+        # An array of this shape and dtype is copied with no further look.
+        buffer = self._obs[0]
+        self._form = (
+            (buffer.shape[1:], buffer.dtype) if type(buffer) is np.ndarray else (None, None)
+        )
+
+    def reset(self, env: int, seed: int) -> None:
+        self._begin(env)
+        try:
+            result = self.envs[env].reset(seed=seed)
+        except Exception as error:
+            raise self.raised(env, "reset", error) from error
+        self._see(env, *self._unpack_reset(env, result))
+
+    def step(self, actions: Sequence[Any], envs: Sequence[int] | None = None) -> Outcome:
+        self.steps += 1
+        members, buffer, rewards, infos = self.envs, self._obs[0], self.rewards, self.infos
+        (shape, dtype), ndarray = self._form, np.ndarray
+        envs = range(self.num_envs) if envs is None else envs
+        outcome = Outcome(len(envs), [], [], [])
+        try:
+            for env in envs:
+                result = members[env].step(actions[env])
+                try:
+                    obs, reward, terminated, truncated, info = result
+                except (TypeError, ValueError):
+                    raise self._bad_step_result(env, result) from None
+                if type(obs) is ndarray and obs.shape == shape and obs.dtype is dtype:
+                    buffer[env] = obs
+                    if info:
+                        self._note(env, info)
+                    else:
+                        infos[env] = info if info is not None else {}
+                else:
+                    self._see(env, obs, info)
+                # x - x is 0 unless x is NaN or infinite.
+                plain = type(reward) is float and reward - reward == 0.0
+                rewards[env] = reward if plain else self._reward(env, reward)
+                if terminated or truncated:
+                    self._end(env, terminated, outcome)
+        except EnvError:
+            raise
+        except Exception as error:
+            raise self.raised(env, "step", error) from error
+        self.returns += rewards
+        self._first.fill(False)
+        return outcome
+
+    def _end(self, env: int, terminated: Any, outcome: Outcome) -> None:
+        if isinstance(terminated, dict):
+            raise self.failed(
+                env,
+                "step() returned dicts, as a multi-agent env does; such an env must list its "
+                "agents in `possible_agents`",
+            )
+        (outcome.terminated if terminated else outcome.truncated).append(env)
+        outcome.finished.append(env)
+
+    def waiting(self) -> list[Observations]:
+        return [self._read(0, self._all_slots)]

@@ -1,0 +1,158 @@
+"""Gymnasium spaces as batches: allocating, filling, checking and splitting them."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import spaces
+
+from rondo.errors import ConfigError
+from rondo.maths.trees import Array, Tree, leaves, map_tree
+
+Space: TypeAlias = spaces.Space[Any]
+_LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+class SpaceMismatch(ValueError):
+    """A value does not fit its space. The caller knows whose value it was, and says so."""
+
+    def __init__(self, reason: str, row: int = 0) -> None:
+        super().__init__(reason)
+        self.row = row
+
+
+def space_tree(space: Space) -> Tree:
+    """The space as dicts and tuples of leaf spaces: the structure of a batch of it."""
+    if isinstance(space, spaces.Dict):
+        return {key: space_tree(part) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(space_tree, space.spaces))
+    return space
+
+
+def space_from_tree(tree: Tree) -> Space:
+    if isinstance(tree, dict):
+        return spaces.Dict([(key, space_from_tree(part)) for key, part in tree.items()])
+    if isinstance(tree, tuple):
+        return spaces.Tuple(map(space_from_tree, tree))
+    leaf: Space = tree
+    return leaf
+
+
+def check_supported(space: Any, owner: str) -> None:
+    parts = leaves(space_tree(space))
+    for part in parts:
+        if not isinstance(part, _LEAF_SPACES):
+            raise ConfigError(
+                f"{owner} holds {part!r}, which is no Gymnasium space of fixed size. Use Box, "
+                "Discrete, MultiDiscrete and MultiBinary, or Dicts and Tuples of them."
+            )
+    if not sum(np.prod(part.shape) for part in parts):
+        raise ConfigError(f"{owner} is empty: {space!r}.")
+
+
+def choices_of(leaf: Space) -> tuple[Array, Array]:
+    """The number of options and the first option of each choice in a discrete leaf, flat."""
+    if isinstance(leaf, spaces.Discrete):
+        return np.array([leaf.n], np.int64), np.array([leaf.start], np.int64)
+    if isinstance(leaf, spaces.MultiDiscrete):
+        return leaf.nvec.astype(np.int64).ravel(), leaf.start.astype(np.int64).ravel()
+    size = int(np.prod(leaf.shape or ()))
+    return np.full(size, 2), np.zeros(size, np.int64)
+
+
+def allocate(space: Space, rows: int) -> Tree:
+    return map_tree(lambda leaf: np.zeros((rows, *leaf.shape), leaf.dtype), space_tree(space))
+
+
+def write(batch: Tree, row: int | slice, value: Any, name: str = "the observation") -> None:
+    """Copy `value` into `batch[row]`. Unlike NumPy, this neither broadcasts nor rounds."""
+    if isinstance(batch, dict):
+        if not isinstance(value, Mapping) or value.keys() != batch.keys():
+            got = f"the keys {list(value)}" if isinstance(value, Mapping) else "no keys"
+            raise SpaceMismatch(f"{name} has {got}, but its space has the keys {list(batch)}")
+        for key, part in batch.items():
+            write(part, row, value[key], f"{name}[{key!r}]")
+    elif isinstance(batch, tuple):
+        if not isinstance(value, tuple | list | np.ndarray) or len(value) != len(batch):
+            raise SpaceMismatch(f"{name} is not a tuple of {len(batch)} parts, as its space is")
+        for index, part in enumerate(batch):
+            write(part, row, value[index], f"{name}[{index}]")
+    else:
+        _write_leaf(batch, row, value, name)
+
+
+def _write_leaf(batch: Array, row: int | slice, value: Any, name: str) -> None:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise SpaceMismatch(f"{name} has a ragged shape") from None
+    if array.dtype.kind not in "biuf":
+        raise SpaceMismatch(f"{name} is a {type(value).__name__} that does not hold numbers")
+    shape = batch[row].shape if isinstance(row, slice) else batch.shape[1:]
+    if array.shape != shape and not (array.ndim == 0 and shape == (1,)):
+        raise SpaceMismatch(f"{name} has shape {array.shape}, but its space has shape {shape}")
+    if array.dtype == batch.dtype or batch.dtype.kind == "f":
+        batch[row] = array
+        return
+    with np.errstate(invalid="ignore"):
+        converted = array.astype(batch.dtype)
+    if (wrong := converted != array).any():
+        raise SpaceMismatch(f"{name} holds {array[wrong][0]}, but its space is of {batch.dtype}")
+    batch[row] = converted
+
+
+class ValueChecker:
+    """Finds NaN, infinity and unknown choices in batches of one space.
+
+    A Box's bounds are not enforced: many sound envs stray past theirs.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self._ranges: list[tuple[Array, Array] | None] = []
+        for leaf in leaves(space_tree(space)):
+            if isinstance(leaf, spaces.Box):
+                self._ranges.append(None)
+            else:
+                sizes, starts = (part.reshape(leaf.shape) for part in choices_of(leaf))
+                self._ranges.append((starts, starts + sizes))
+
+    def check(self, batch: Tree, name: str = "the observation") -> None:
+        for values, bounds in zip(leaves(batch), self._ranges, strict=True):
+            if bounds is not None:
+                sound = (values >= bounds[0]) & (values < bounds[1])
+            elif values.dtype.kind == "f":
+                sound = np.isfinite(values)
+            else:
+                continue
+            if np.count_nonzero(sound) < sound.size:
+                value, row = values[~sound][0], int(np.argwhere(~sound)[0, 0])
+                fault = "outside its space" if bounds else "not finite (NaN or infinity)"
+                raise SpaceMismatch(f"{name} holds {value}, which is {fault}", row)
+
+
+def split(space: Space, batch: Tree) -> list[Any]:
+    """Each row as an env expects it: Python integers for Discrete, and otherwise fresh arrays."""
+    if type(batch) is np.ndarray:
+        if batch.ndim > 1:
+            return list(batch.copy())
+        return batch.tolist() if isinstance(space, spaces.Discrete) else list(map(np.array, batch))
+    if isinstance(space, spaces.Dict):
+        parts = {key: split(part, batch[key]) for key, part in space.spaces.items()}
+        return [dict(zip(parts, row, strict=True)) for row in zip(*parts.values(), strict=True)]
+    assert isinstance(space, spaces.Tuple)
+    return list(zip(*map(split, space.spaces, batch), strict=True))
+
+
+def stack(space: Space, values: list[Any], name: str = "the observation") -> Tree:
+    """The inverse of `split`, with the checks of `write`."""
+    batch = allocate(space, len(values))
+    for row, value in enumerate(values):
+        write(batch, row, value, name)
+    return batch
+
+
+def num_options(space: Space) -> int:
+    """The length of an action mask: the options of all the space's choices, end to end."""
+    discrete = [leaf for leaf in leaves(space_tree(space)) if not isinstance(leaf, spaces.Box)]
+    return sum(int(choices_of(leaf)[0].sum()) for leaf in discrete)

@@ -1,0 +1,135 @@
+"""Users' own Gymnasium vector envs, in any of the three autoreset modes."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from rondo.envs.batch import EnvBatch, Observations, Outcome
+from rondo.envs.roster import SOLE_AGENT, Roster
+from rondo.envs.spaces import SpaceMismatch, allocate, stack, write
+from rondo.maths.trees import put, take
+
+
+class VectorBatch(EnvBatch):
+    """A vector env resets itself, so it is seeded once, and its episodes cannot be replayed."""
+
+    replayable = False
+
+    def __init__(self, envs: list[Any], name: str) -> None:
+        first = envs[0]
+        spaces = first.single_observation_space, first.single_action_space
+        self._width = first.num_envs
+        super().__init__(envs, Roster(name, {SOLE_AGENT: spaces}), len(envs) * self._width)
+        # Before Gymnasium 1.3 `metadata` can be shared with other instances; the attribute is not.
+        declared = first.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(first.unwrapped, "autoreset_mode", declared))
+        self._action_space = spaces[1]
+        self._blank_action = copy.deepcopy(spaces[1]).sample()  # For steps that ignore it.
+        self._resetting = np.zeros(self.num_envs, bool)  # Whose next step only resets it.
+        self._fresh = allocate(spaces[0], self.num_envs)  # First observations, until `reset`.
+        self._fresh_infos: dict[int, dict[str, Any]] = {}
+
+    def env_at(self, env: int) -> Any:
+        return self.envs[env // self._width]
+
+    def episode_length(self, env: int) -> int:
+        return max(0, super().episode_length(env))
+
+    def reset_all(self, seeds: Sequence[int]) -> None:
+        self._resetting[:] = False
+        for env in range(self.num_envs):
+            self._begin(env)
+        for start in range(0, self.num_envs, self._width):
+            obs, infos = self._reset_members(start, seed=seeds[start])
+            self._see_all(start, obs, infos)
+
+    def reset(self, env: int, seed: int) -> None:
+        self._begin(env)
+        member = env % self._width
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._resetting[env] = True
+            self.started_at[env] += 1
+        elif self._mode is AutoresetMode.SAME_STEP:
+            put(self._obs[0], env, take(self._fresh, np.array(env)))
+            self._note(env, self._fresh_infos.pop(env))
+        else:
+            options = {"reset_mask": np.arange(self._width) == member}
+            obs, infos = self._reset_members(env, options=options)
+            self._see(env, take(obs, np.array(member)), _info_of(infos, member))
+
+    def _reset_members(self, env: int, **arguments: Any) -> tuple[Any, Any]:
+        try:
+            result = self.env_at(env).reset(**arguments)
+        except Exception as error:
+            raise self.raised(env, "reset", error) from error
+        return self._unpack_reset(env, result)
+
+    def step(self, actions: Sequence[Any], envs: Sequence[int] | None = None) -> Outcome:
+        self.steps += 1
+        outcome = Outcome(self.num_envs - int(self._resetting.sum()), [], [], [])
+        actions = [self._blank_action if action is None else action for action in actions]
+        for start in range(0, self.num_envs, self._width):
+            self._step_members(start, actions[start : start + self._width], outcome)
+        self.rewards[self._resetting] = 0.0
+        self.returns += self.rewards
+        self._first, self._resetting = self._resetting, np.zeros(self.num_envs, bool)
+        return outcome
+
+    def _step_members(self, start: int, actions: list[Any], outcome: Outcome) -> None:
+        members, space = slice(start, start + self._width), self._action_space
+        batch = np.array(actions, space.dtype) if space.dtype else stack(space, actions)
+        try:
+            result = self.env_at(start).step(batch)
+        except Exception as error:
+            raise self.raised(start, "step", error) from error
+        if len(result) != 5:
+            raise self._bad_step_result(start, result)
+        obs, rewards, terminated, truncated, infos = result
+        self._see_all(start, obs, infos)
+        try:
+            write(self.rewards, members, rewards, "the reward")
+        except SpaceMismatch as mismatch:
+            raise self.broke_contract(start, str(mismatch)) from None
+        for member in np.flatnonzero(~np.isfinite(self.rewards[members])).tolist():
+            self._reward(start + member, self.rewards[start + member])
+        ended = np.logical_or(terminated, truncated) & ~self._resetting[members]
+        for member in np.flatnonzero(ended).tolist():
+            env = start + member
+            (outcome.terminated if terminated[member] else outcome.truncated).append(env)
+            outcome.finished.append(env)
+            if self._mode is AutoresetMode.SAME_STEP:
+                put(self._fresh, env, take(self._obs[0], np.array(env)))
+                info = self._fresh_infos[env] = self.infos[env]
+                if "final_obs" not in info:
+                    raise self.failed(env, "it resets on the same step, but gave no 'final_obs'")
+                self._see(env, info.pop("final_obs"), info.pop("final_info", {}))
+
+    def _see_all(self, start: int, obs: Any, infos: dict[str, Any]) -> None:
+        members = slice(start, start + self._width)
+        try:
+            write(self._obs[0], members, obs)
+        except SpaceMismatch as mismatch:
+            raise self.broke_contract(start, str(mismatch)) from None
+        self.infos[members] = [{}] * self._width
+        for member in range(self._width if infos else 0):
+            self._note(start + member, _info_of(infos, member))
+
+    def waiting(self) -> list[Observations]:
+        return self.last_seen(np.flatnonzero(~self._resetting))
+
+
+def _info_of(infos: dict[str, Any], member: int) -> dict[str, Any]:
+    """One member's info, from a dict of columns in which `_key` says who has `key`."""
+    info = {}
+    for key, column in infos.items():
+        is_marker = str(key).startswith("_") and key[1:] in infos
+        if is_marker or (f"_{key}" in infos and not infos[f"_{key}"][member]):
+            continue
+        if isinstance(column, dict):
+            info[key] = _info_of(column, member)
+        else:
+            info[key] = column[member] if np.ndim(column) else column
+    return info

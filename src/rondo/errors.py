@@ -1,0 +1,40 @@
+"""The errors that users can cause, and how Rondo words them."""
+
+import difflib
+import logging
+from collections.abc import Iterable
+
+# With no handler configured, Python prints this logger's warnings to stderr.
+logger = logging.getLogger("rondo")
+
+
+class RondoError(Exception):
+    """Base of every error that a user's input can cause."""
+
+
+class ConfigError(RondoError):
+    """A setting or an argument is unknown, out of range, or at odds with another."""
+
+
+class EnvError(RondoError):
+    """An environment raised, or broke the contract of its API."""
+
+
+class NumericalError(RondoError):
+    """A loss or a gradient was not finite. It was not applied to the weights."""
+
+
+def suggest(name: object, valid: Iterable[object]) -> str:
+    """A sentence that offers the valid name nearest to `name`, or lists the valid ones."""
+    names = {str(option).lower(): option for option in valid}
+    if not names:
+        return "There are none to choose from."
+    few = len(names) <= 12
+    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.6 if few else 0)
+    if nearest:
+        return f"Did you mean {names[nearest[0]]!r}?"
+    return f"Choose from {', '.join(map(repr, names.values()))}."
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,1 @@
+"""Experience in columns: tables, and how runners write them."""

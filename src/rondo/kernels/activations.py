@@ -1,0 +1,65 @@
+"""Activations and their derivatives, as loops that the compiler can vectorise."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rondo.kernels.compiling import helper
+
+LINEAR, TANH, RELU, ELU, SILU = range(5)
+CODES = {"linear": LINEAR, "tanh": TANH, "relu": RELU, "elu": ELU, "silu": SILU, "swish": SILU}
+
+# Plain Python literals would promote the arithmetic to float64.
+ZERO, ONE, TWO = np.float32(0), np.float32(1), np.float32(2)
+_LOG2_E, _LIMIT = np.float32(np.log2(np.e)), np.float32(80)
+_C1, _C2, _C3, _C4, _C5, _C6 = np.cumprod(np.log(2) / np.arange(1, 7)).astype(np.float32)
+
+
+@helper
+def exp(x: Any) -> Any:
+    """e^x as 2^whole * 2^fraction, within 1e-5 relative. A call to libm would not vectorise."""
+    x = _LIMIT if x > _LIMIT else x
+    x = -_LIMIT if x < -_LIMIT else x
+    power = x * _LOG2_E
+    whole = np.rint(power)
+    f = power - whole
+    series = ONE + f * (_C1 + f * (_C2 + f * (_C3 + f * (_C4 + f * (_C5 + f * _C6)))))
+    return series * np.int32((np.int32(whole) + np.int32(127)) << np.int32(23)).view(np.float32)
+
+
+@helper
+def activate(kind: int, sums: NDArray[Any], outputs: NDArray[Any]) -> None:
+    if kind == TANH:
+        for i in range(sums.size):
+            outputs[i] = ONE - TWO / (exp(TWO * sums[i]) + ONE)
+    elif kind == RELU:
+        for i in range(sums.size):
+            outputs[i] = ZERO if sums[i] < ZERO else sums[i]
+    elif kind == ELU:
+        for i in range(sums.size):
+            outputs[i] = sums[i] if sums[i] > ZERO else exp(sums[i]) - ONE
+    elif kind == SILU:
+        for i in range(sums.size):
+            outputs[i] = sums[i] / (ONE + exp(-sums[i]))
+    else:
+        for i in range(sums.size):
+            outputs[i] = sums[i]
+
+
+@helper
+def pull_back(kind: int, sums: NDArray[Any], outputs: NDArray[Any], slopes: NDArray[Any]) -> None:
+    """Turn slopes with respect to the outputs into slopes with respect to the sums."""
+    if kind == TANH:
+        for i in range(slopes.size):
+            slopes[i] *= ONE - outputs[i] * outputs[i]
+    elif kind == RELU:
+        for i in range(slopes.size):
+            slopes[i] = slopes[i] if outputs[i] > ZERO else ZERO
+    elif kind == ELU:
+        for i in range(slopes.size):
+            slopes[i] *= ONE if outputs[i] > ZERO else outputs[i] + ONE
+    elif kind == SILU:
+        for i in range(slopes.size):
+            gate = ONE / (ONE + exp(-sums[i]))
+            slopes[i] *= gate + outputs[i] * (ONE - gate)

@@ -1,0 +1,64 @@
+"""How kernels are compiled and cached."""
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+from rondo.errors import logger
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Enough freedom to vectorise, while NaN and infinity still propagate and can be detected.
+_OPTIONS = {
+    "fastmath": {"contract", "reassoc", "nsz", "arcp"},
+    "error_model": "numpy",
+    "nogil": True,
+}
+_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """Says once why the program is waiting. Loading from the cache raises no event."""
+
+    announced = False
+    cached = True
+
+    def on_start(self, compilation: Any) -> None:
+        module = compilation.data["dispatcher"].py_func.__module__ or ""
+        if self.announced or not module.startswith(__package__):
+            return
+        self.announced = True
+        logger.warning(
+            "Compiling Rondo's kernels for this machine, which takes some seconds. %s",
+            "They are cached for later runs."
+            if self.cached
+            else "No cache folder is writable: set NUMBA_CACHE_DIR to compile only once.",
+        )
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+_announcer = _Announcer()
+event.register("numba:compile", _announcer)
+
+
+def kernel(function: Function) -> Function:
+    # Numba's cache misses edits to a callee in another file. Cache files are named after the
+    # function, so a checksum of the whole package in its name retires them on any edit.
+    function.__qualname__ += f"_{_SOURCES:08x}"
+    try:
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:
+        _announcer.cached = False
+        return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def helper(function: Function) -> Function:
+    """A function that only kernels call: it needs no Python entry point, and compiles faster."""
+    compiler = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+    return cast(Function, compiler(function))

@@ -1,0 +1,86 @@
+"""Batches of nested values: arrays, or dicts and tuples of them, with a leading row axis."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, Any]
+Tree: TypeAlias = Any
+Columns: TypeAlias = dict[str, Tree]
+State: TypeAlias = dict[str, Any]  # JSON values and arrays
+
+
+def map_tree(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    """Apply `function` to corresponding leaves. Dicts are matched by key."""
+    if isinstance(tree, dict):
+        return {
+            key: map_tree(function, branch, *(other[key] for other in others))
+            for key, branch in tree.items()
+        }
+    if isinstance(tree, tuple):
+        return tuple(map_tree(function, *branches) for branches in zip(tree, *others, strict=True))
+    return function(tree, *others)
+
+
+def leaves(tree: Tree) -> list[Any]:
+    """The leaves, in an order that does not depend on the order of any dict's keys."""
+    if isinstance(tree, dict):
+        return [leaf for key in sorted(tree, key=str) for leaf in leaves(tree[key])]
+    if isinstance(tree, tuple):
+        return [leaf for branch in tree for leaf in leaves(branch)]
+    return [tree]
+
+
+def from_leaves(like: Tree, values: Iterable[Any]) -> Tree:
+    """The inverse of `leaves`: `values` in the structure of `like`."""
+    remaining = iter(values)
+    if isinstance(like, dict):
+        filled = {key: from_leaves(like[key], remaining) for key in sorted(like, key=str)}
+        return {key: filled[key] for key in like}
+    if isinstance(like, tuple):
+        return tuple(from_leaves(branch, remaining) for branch in like)
+    return next(remaining)
+
+
+def take(tree: Tree, rows: Array | slice) -> Tree:
+    """The given rows: a view for a slice, a copy for indices."""
+    if type(tree) is np.ndarray:
+        return tree[rows] if isinstance(rows, slice) else tree.take(rows, axis=0)
+    return map_tree(lambda leaf: leaf[rows], tree)
+
+
+def put(tree: Tree, rows: Array | slice | int, values: Tree) -> None:
+    if type(tree) is np.ndarray:
+        tree[rows] = values
+    else:
+        map_tree(lambda leaf, value: leaf.__setitem__(rows, value), tree, values)
+
+
+def concatenate(trees: Sequence[Tree]) -> Tree:
+    return map_tree(lambda *parts: np.concatenate(parts), *trees)
+
+
+def zeros_like(tree: Tree, rows: int) -> Tree:
+    return map_tree(lambda leaf: np.zeros((rows, *leaf.shape[1:]), leaf.dtype), tree)
+
+
+def count_rows(tree: Tree) -> int:
+    return len(leaves(tree)[0])
+
+
+def tree_to_state(tree: Tree) -> Any:
+    """A copy made of what JSON keeps: it would turn tuples into lists, and keys into strings."""
+    if isinstance(tree, dict):
+        return {"dict": [[key, tree_to_state(branch)] for key, branch in tree.items()]}
+    if isinstance(tree, tuple):
+        return [tree_to_state(branch) for branch in tree]
+    return np.array(tree)
+
+
+def tree_from_state(state: Any) -> Tree:
+    if isinstance(state, dict):
+        return {key: tree_from_state(branch) for key, branch in state["dict"]}
+    if isinstance(state, list):
+        return tuple(tree_from_state(branch) for branch in state)
+    return np.array(state)

@@ -1,0 +1,69 @@
+"""Any action space, as a network sees it: some choices, then some real values."""
+
+import math
+
+import numpy as np
+from gymnasium import spaces
+
+from rondo.envs.spaces import Space, choices_of, space_from_tree, space_tree
+from rondo.maths.trees import Array, Tree, from_leaves, leaves, map_tree
+
+
+class ActionLayout:
+    """Discrete, MultiDiscrete and MultiBinary leaves are choices, and Boxes are values.
+
+    A network's actions are one array. For Discrete it is int64 of shape (rows,), counted from 0.
+    Otherwise it has a column for each choice and then each value: int64 if there are only
+    choices, and float32 if not.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self._tree = space_tree(space)
+        self._leaves = leaves(self._tree)
+        discrete = [leaf for leaf in self._leaves if not isinstance(leaf, spaces.Box)]
+        sizes = [size for leaf in discrete for size in choices_of(leaf)[0]]
+        self.choice_sizes = np.array(sizes, np.int64)
+        self.num_choices = len(sizes)
+        self.num_logits = int(sum(sizes))
+        self.num_values = sum(math.prod(leaf.shape) for leaf in self._leaves) - self.num_choices
+        self._start = int(space.start) if isinstance(space, spaces.Discrete) else None
+
+    @property
+    def network_space(self) -> Space:
+        """The space of what `unflatten` returns: the action space, with its Boxes unbounded."""
+
+        def unbounded(leaf: Space) -> Space:
+            is_box = isinstance(leaf, spaces.Box)
+            return spaces.Box(-np.inf, np.inf, leaf.shape) if is_box else leaf
+
+        return space_from_tree(map_tree(unbounded, self._tree))
+
+    def narrow(self, actions: Array) -> Array:
+        """From a float32 matrix to the form described above."""
+        if self.num_values:
+            return actions
+        return (actions if self._start is None else actions[:, 0]).astype(np.int64)
+
+    def unflatten(self, actions: Array) -> Tree:
+        if self._start is not None:
+            return actions + self._start if self._start else actions
+        parts, choice, value = [], 0, self.num_choices
+        for leaf in self._leaves:
+            size = math.prod(leaf.shape)
+            if isinstance(leaf, spaces.Box):
+                part = actions[:, value : value + size]
+                value += size
+            else:
+                part = actions[:, choice : choice + size].astype(np.int64) + choices_of(leaf)[1]
+                part = part.astype(leaf.dtype)
+                choice += size
+            parts.append(part.reshape(len(actions), *leaf.shape))
+        return from_leaves(self._tree, parts)
+
+    def usable_mask(self, mask: Array) -> Array:
+        """An agent must act even when its mask forbids all of a choice; then all are allowed."""
+        starts = np.cumsum(self.choice_sizes) - self.choice_sizes
+        stuck = ~np.logical_or.reduceat(mask, starts, axis=1)
+        usable: Array = mask | np.repeat(stuck, self.choice_sizes, axis=1)
+        return usable

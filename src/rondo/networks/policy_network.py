@@ -1,0 +1,85 @@
+"""What every algorithm's network offers to the policy that acts with it."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rondo.kernels.acting import act
+from rondo.maths.trees import Array, Columns, Tree
+from rondo.networks.actions import ActionLayout
+from rondo.networks.dense import Path, is_dense, layer_table
+from rondo.networks.distributions import ActionDistribution
+from rondo.networks.flat import FlatModule, to_tensors
+
+_NO_MASK = np.zeros((0, 0), bool)
+
+
+class PolicyNetwork(FlatModule):
+    """An encoder and a head whose outputs, with `log_std`, parametrise an ActionDistribution."""
+
+    encoder: nn.Module
+    policy_head: nn.Module
+
+    def __init__(self, layout: ActionLayout) -> None:
+        super().__init__()
+        self.layout = layout
+        self.log_std: Tensor | None = None  # Set where the head does not give the deviations.
+
+    @property
+    def policy_path(self) -> Path:
+        return self.encoder, self.policy_head
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the kernels can run it."""
+        return is_dense(list(self.children()))
+
+    def distribution(self, outputs: Tensor, mask: Tensor | None = None) -> ActionDistribution:
+        if self.log_std is not None:
+            outputs = torch.cat([outputs, self.log_std.expand(len(outputs), -1)], 1)
+        return ActionDistribution(self.layout, outputs, mask)
+
+    def noise(self, generator: np.random.Generator, rows: int, level: float) -> tuple[Array, Array]:
+        """Exploration, as what `ActionDistribution.sample` adds. `level` is the learner's dial,
+        for the algorithms that have one."""
+        logits, values = self.layout.num_logits, self.layout.num_values
+        return (
+            generator.gumbel(size=(rows, logits)) if logits else np.empty((rows, 0)),
+            generator.standard_normal((rows, values)) if values else np.empty((rows, 0)),
+        )
+
+    def no_noise(self, rows: int) -> tuple[Array, Array]:
+        return np.zeros((rows, self.layout.num_logits)), np.zeros((rows, self.layout.num_values))
+
+    def decide(self, observed: Columns, noise: tuple[Array, Array], kernels: bool) -> Columns:
+        """The columns `actions`, `action_logp` and `action_dist_inputs`."""
+        mask = observed.get("action_mask")
+        if kernels:
+            obs = np.ascontiguousarray(observed["obs"], np.float32)
+            layers, log_std = self._kernel_view
+            sizes, mask = self.layout.choice_sizes, _NO_MASK if mask is None else mask
+            actions, logp, parameters = act(self.weights, layers, log_std, sizes, obs, mask, *noise)
+        else:
+            actions, logp, parameters = self._decide_in_torch(observed["obs"], mask, noise)
+        actions = self.layout.narrow(actions)
+        return {"actions": actions, "action_logp": logp, "action_dist_inputs": parameters}
+
+    @torch.no_grad()
+    def _decide_in_torch(
+        self, obs: Tree, mask: Array | None, noise: tuple[Array, Array]
+    ) -> tuple[Array, Array, Array]:
+        outputs = self.policy_head(self.encoder(to_tensors(obs)))
+        distribution = self.distribution(outputs, None if mask is None else to_tensors(mask))
+        actions = distribution.sample(*to_tensors(noise))
+        logp = distribution.log_prob(actions)
+        return actions.numpy(), logp.numpy(), distribution.parameters.numpy()
+
+    @cached_property
+    def _kernel_view(self) -> tuple[Array, Array]:
+        log_std = torch.zeros(0) if self.log_std is None else self.log_std.detach()
+        return layer_table(self, self.policy_path)[0], log_std.numpy()
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_kernel_view"}

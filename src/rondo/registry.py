@@ -1,0 +1,63 @@
+"""Names for things: users' envs, the algorithms, and lazy routes to higher layers."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from rondo.errors import ConfigError, describe, suggest
+
+ALGORITHMS = {
+    "PPO": "rondo.algorithms.ppo:PPOConfig",
+}
+TRAINER = "rondo.training.algorithm:Algorithm"
+
+registered_envs: dict[str, Callable[..., Any]] = {}
+
+
+def register_env(name: str, factory: Callable[..., Any]) -> None:
+    """Let `name` stand for `factory`, which gets the `env_config` dict and returns an env."""
+    if not isinstance(name, str) or not callable(factory):
+        raise ConfigError(
+            "register_env takes a name and a factory, as in "
+            "register_env('maze', lambda config: Maze(**config))."
+        )
+    registered_envs[name] = factory
+
+
+def algorithm_config_class(name: object) -> Any:
+    for known, path in ALGORITHMS.items():
+        if str(name).lower() == known.lower():
+            return load(path)
+    raise ConfigError(f"Unknown algorithm {name!r}. {suggest(name, ALGORITHMS)}")
+
+
+def load(path: str) -> Any:
+    """Import what `"package.module:name"` names."""
+    module_name, _, name = path.partition(":")
+    if not module_name or not name:
+        raise ConfigError(f"{path!r} names no code. Write it as 'package.module:name'.")
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:
+        raise ConfigError(
+            f"Cannot import {module_name!r} for {path!r} ({describe(error)}). "
+            "Install it, or put its folder on PYTHONPATH."
+        ) from error
+    try:
+        return reduce(getattr, name.split("."), module)
+    except AttributeError:
+        public = [entry for entry in dir(module) if not entry.startswith("_")]
+        raise ConfigError(f"{module_name} has no {name!r}. {suggest(name, public)}") from None
+
+
+def name_of(code: object) -> str | None:
+    """The path by which `load` finds `code` again. Lambdas and local classes have none."""
+    module_name, name = getattr(code, "__module__", None), getattr(code, "__qualname__", None)
+    if not isinstance(module_name, str) or not isinstance(name, str):
+        return None
+    found: object = sys.modules.get(module_name)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return f"{module_name}:{name}" if found is code else None

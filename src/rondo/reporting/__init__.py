@@ -1,0 +1,1 @@
+"""Results, live progress and run folders."""

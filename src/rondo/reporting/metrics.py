@@ -1,0 +1,172 @@
+"""From finished episodes and logged values to the `env_runners` part of a result."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from rondo.config.fields import number
+from rondo.errors import ConfigError, suggest
+
+Result = dict[str, Any]
+
+_REDUCERS: dict[str, Callable[[Sequence[float]], float]] = {
+    "mean": fmean,
+    "sum": math.fsum,
+    "min": min,
+    "max": max,
+}
+_BUILT_IN = (
+    *("num_episodes", "num_episodes_lifetime", "num_env_steps_sampled"),
+    *("episode_return_mean", "episode_return_min", "episode_return_max", "episode_len_mean"),
+    *("module_episode_returns_mean", "agent_episode_returns_mean"),
+    *("episode_returns", "episode_lengths", "module_episode_returns"),
+)
+
+
+class EpisodeSummary(NamedTuple):
+    finished_at: int  # Vector steps into its fragment, which orders episodes across runners.
+    length: int
+    by_policy: dict[str, float]
+    by_agent: Mapping[Any, float]
+
+
+class Series(NamedTuple):
+    reduce: str
+    window: int | None
+    values: list[float]
+
+
+LoggedValues = dict[tuple[str, ...], Series]
+
+
+class MetricsLogger:
+    """What episode hooks report through."""
+
+    def __init__(self) -> None:
+        self._series: LoggedValues = {}
+
+    def log_value(
+        self,
+        key: str | tuple[str, ...],
+        value: Any,
+        *,
+        reduce: str = "mean",
+        window: int | None = None,
+    ) -> None:
+        """Have `key` appear under `env_runners`, nested if it is a tuple. It shows the mean (or
+        sum, min or max) of the iteration's values from all runners, or of the last `window`."""
+        path = tuple(map(str, key)) if isinstance(key, tuple) else (str(key),)
+        if path not in self._series:
+            if not path or path[0] in _BUILT_IN:
+                raise ConfigError(f"log_value({key!r}): Rondo reports that key. Choose another.")
+            if reduce not in _REDUCERS:
+                raise ConfigError(f"Unknown reduce={reduce!r}. {suggest(reduce, _REDUCERS)}")
+            if window is not None and (not isinstance(window, int) or window < 1):
+                raise ConfigError(f"log_value({key!r}): window is at least 1, not {window!r}.")
+            self._series[path] = Series(reduce, window, [])
+        try:
+            value = value.item() if hasattr(value, "item") else value
+            self._series[path].values.append(number(+value))
+        except (TypeError, ValueError):
+            raise ConfigError(f"log_value({key!r}) takes a finite number, not {value!r}.") from None
+
+    def take(self) -> LoggedValues:
+        series, self._series = self._series, {}
+        return series
+
+
+class EpisodeMetrics:
+    """The latest episodes and logged values of all runners."""
+
+    def __init__(self, window: int) -> None:
+        self.episodes: deque[EpisodeSummary] = deque(maxlen=window)
+        self._lifetime = self._reported = 0
+        self._series: LoggedValues = {}
+        self._outdated: set[tuple[str, ...]] = set()
+
+    def add(self, episodes: list[EpisodeSummary], logged: Iterable[LoggedValues]) -> None:
+        self.episodes.extend(sorted(episodes, key=lambda episode: episode.finished_at))
+        self._lifetime += len(episodes)
+        for batch in logged:
+            for path, series in batch.items():
+                if path in self._series and path not in self._outdated:
+                    series.values[:0] = self._series[path].values
+                self._outdated.discard(path)
+                self._series[path] = series
+
+    def report(self) -> Result:
+        """Sum up, and begin the next iteration. A key with no new values keeps its last figure."""
+        returns = [sum(episode.by_policy.values()) for episode in self.episodes]
+        result: Result = {
+            "num_episodes": self._lifetime - self._reported,
+            "num_episodes_lifetime": self._lifetime,
+            "episode_return_mean": fmean(returns) if returns else None,
+            "episode_return_min": min(returns, default=None),
+            "episode_return_max": max(returns, default=None),
+            "episode_len_mean": fmean(e.length for e in self.episodes) if returns else None,
+            "module_episode_returns_mean": _means(e.by_policy for e in self.episodes),
+            "agent_episode_returns_mean": _means(e.by_agent for e in self.episodes),
+        }
+        self._reported = self._lifetime
+        for path, (reduce, window, values) in self._series.items():
+            if window is None:
+                values[:] = [
+                    0.0 if reduce == "sum" and path in self._outdated else _REDUCERS[reduce](values)
+                ]
+                self._outdated.add(path)
+            else:
+                del values[:-window]
+            _nest(result, path, _REDUCERS[reduce](values))
+        return result
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "episodes": [
+                [e.length, dict(e.by_policy), {str(agent): r for agent, r in e.by_agent.items()}]
+                for e in self.episodes
+            ],
+            "lifetime": self._lifetime,
+            "series": [
+                [list(path), reduce, window, list(values)]
+                for path, (reduce, window, values) in self._series.items()
+            ],
+        }
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self.episodes.clear()
+        self.episodes.extend(EpisodeSummary(0, *episode) for episode in state["episodes"])
+        self._lifetime = self._reported = state["lifetime"]
+        self._series = {
+            tuple(path): Series(reduce, window, list(values))
+            for path, reduce, window, values in state["series"]
+        }
+        self._outdated = {path for path, series in self._series.items() if series.window is None}
+
+
+def _means(episodes: Iterable[Mapping[Any, float]]) -> dict[str, float]:
+    returns: dict[Hashable, list[float]] = {}
+    for episode in episodes:
+        for key, value in episode.items():
+            returns.setdefault(str(key), []).append(value)
+    return {str(key): fmean(values) for key, values in returns.items()}
+
+
+def _nest(result: Result, path: tuple[str, ...], value: float) -> None:
+    for key in path[:-1]:
+        result = result.setdefault(key, {})
+        if not isinstance(result, dict):
+            break
+    if not isinstance(result, dict) or path[-1] in result:
+        raise ConfigError(f"log_value({path!r}): one key is used for both a number and a group.")
+    result[path[-1]] = value
+
+
+def scalars(result: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    """Every finite number in a result, under its path joined with slashes."""
+    for key, value in result.items():
+        if isinstance(value, Mapping):
+            yield from scalars(value, f"{prefix}{key}/")
+        elif isinstance(value, int | float) and math.isfinite(value):
+            yield f"{prefix}{key}", value

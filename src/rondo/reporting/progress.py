@@ -1,0 +1,100 @@
+"""Progress while training: a live panel on a terminal, and plain lines elsewhere."""
+
+import sys
+import time
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from rondo.reporting.metrics import Result
+
+_BLOCKS = "▁▂▃▄▅▆▇█"
+_CURVE_WIDTH = 48
+_SECONDS_BETWEEN_LINES = 1.0
+_MOST_POLICIES = 8
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def _facts(result: Result) -> dict[str, str]:
+    runners = result["env_runners"]
+    speed = runners["num_env_steps_sampled"] / result["time_this_iter_s"]
+    facts = {
+        "iteration": f"{result['training_iteration']:,}",
+        "steps": f"{result['num_env_steps_sampled_lifetime']:,}",
+        "return": _figure(runners["episode_return_mean"]),
+        "length": _figure(runners["episode_len_mean"]),
+        "steps/s": f"{speed:,.0f}",
+        "time": f"{result['time_total_s']:.1f}s",
+    }
+    if len(by_policy := runners["module_episode_returns_mean"]) > 1:
+        for policy_id in list(by_policy)[:_MOST_POLICIES]:
+            facts[f"return of {policy_id}"] = _figure(by_policy[policy_id])
+    return facts
+
+
+class PlainProgress:
+    """At most a line a second, and always the last one."""
+
+    def __init__(self, title: str) -> None:
+        print(title, flush=True)
+        self._next_line_at = 0.0
+        self._unprinted: Result | None = None
+
+    def show(self, result: Result, fraction: float | None) -> None:
+        self._unprinted = result
+        if time.monotonic() >= self._next_line_at:
+            self._next_line_at = time.monotonic() + _SECONDS_BETWEEN_LINES
+            self.close()
+
+    def close(self) -> None:
+        if self._unprinted is not None:
+            facts = _facts(self._unprinted)
+            print("  ".join(f"{name} {value}" for name, value in facts.items()), flush=True)
+            self._unprinted = None
+
+
+class LiveProgress:
+    def __init__(self, title: str) -> None:
+        self._title = Text(title, style="bold")
+        self._returns: list[float] = []
+        self._latest: tuple[Result, float | None] | None = None
+        self._live = Live(console=Console(), get_renderable=self._panel, refresh_per_second=4)
+        self._live.start(refresh=True)
+
+    def show(self, result: Result, fraction: float | None) -> None:
+        self._latest = result, fraction
+        if (mean := result["env_runners"]["episode_return_mean"]) is not None:
+            self._returns.append(mean)
+
+    def close(self) -> None:
+        self._live.stop()
+
+    def _panel(self) -> RenderableType:
+        if self._latest is None:
+            return self._title
+        result, fraction = self._latest
+        grid = Table.grid(padding=(0, 2))
+        for name, value in _facts(result).items():
+            grid.add_row(Text(name, style="dim"), Text(value))
+        if self._returns and self._live.console.encoding.startswith("utf"):
+            grid.add_row(Text("curve", style="dim"), Text(self._curve(), style="green"))
+        if fraction is not None:
+            grid.add_row(Text("done", style="dim"), ProgressBar(1, fraction, _CURVE_WIDTH))
+        return Group(self._title, grid)
+
+    def _curve(self) -> str:
+        last, points = len(self._returns) - 1, min(len(self._returns), _CURVE_WIDTH)
+        values = [self._returns[last * point // max(1, points - 1)] for point in range(points)]
+        low, span = min(values), (max(values) - min(values)) or 1.0
+        return "".join(_BLOCKS[round((value - low) / span * 7)] for value in values)
+
+
+def open_progress(title: str) -> LiveProgress | PlainProgress:
+    live = sys.stdout.isatty() and not Console().is_dumb_terminal
+    return LiveProgress(title) if live else PlainProgress(title)

@@ -1,0 +1,94 @@
+"""Episodes, as callbacks and mapping functions see them and as results sum them up."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rondo.envs.batch import EnvBatch
+from rondo.envs.roster import SOLE_AGENT, AgentId
+from rondo.errors import ConfigError
+from rondo.reporting.metrics import EpisodeSummary
+
+Mapper = Callable[[AgentId, "Episode"], str]
+
+
+class Episode:
+    """One episode of one env.
+
+    id_: a number that no other episode of the run has. It is also the env's seed.
+    custom_data: a dict for callbacks to keep things in until the episode ends.
+    """
+
+    def __init__(self, seed: int, env_index: int, mapper: Mapper, envs: EnvBatch | None) -> None:
+        self.id_ = self.seed = seed
+        self.env_index = env_index
+        self.custom_data: dict[str, Any] = {}
+        self.policies: dict[AgentId, str] = {}  # Of the agents that have been mapped so far.
+        self._mapper = mapper
+        self._envs = envs
+        self._returns: dict[AgentId, float] = {}
+        self._infos: dict[AgentId, Any] = {}
+        self._length = 0
+
+    @property
+    def is_done(self) -> bool:
+        return self._envs is None
+
+    def module_for(self, agent_id: AgentId = SOLE_AGENT) -> str:
+        """The id of the agent's policy, which stays the same for the whole episode."""
+        if agent_id not in self.policies:
+            self.policies[agent_id] = self._mapper(agent_id, self)
+        return self.policies[agent_id]
+
+    def generator(self) -> np.random.Generator:
+        """A fresh generator seeded by this episode. Every call repeats the same draws, so a
+        mapping function can make one choice for all agents, reproducibly."""
+        return np.random.default_rng([self.seed, 1])
+
+    def env_steps(self) -> int:
+        self._refresh()
+        return self._length
+
+    __len__ = env_steps
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def agent_returns(self) -> dict[AgentId, float]:
+        """The return so far of each agent that has taken part."""
+        self._refresh()
+        return self._returns
+
+    def get_return(self) -> float:
+        """The return so far, summed over the agents."""
+        return sum(self.agent_returns.values())
+
+    def get_infos(self, index: int = -1) -> Any:
+        """The latest info; with several agents, a dict of them by agent."""
+        if index != -1:
+            raise ConfigError(
+                "An episode keeps only its latest info, get_infos(-1). Collect earlier ones in "
+                "on_episode_step, in episode.custom_data."
+            )
+        self._refresh()
+        return self._infos.get(SOLE_AGENT, self._infos)
+
+    def _refresh(self) -> None:
+        if (envs := self._envs) is None:
+            return
+        self._length = envs.episode_length(self.env_index)
+        for slot, agent in enumerate(envs.roster.agents, self.env_index * envs.num_agents):
+            total = envs.returns.item(slot)
+            if total or agent in self.policies or envs.num_agents == 1:
+                self._returns[agent], self._infos[agent] = total, envs.infos[slot]
+
+    def finish(self, finished_at: int) -> EpisodeSummary:
+        self._refresh()
+        self._envs = None
+        by_policy: dict[str, float] = {}
+        for agent, total in self._returns.items():
+            policy_id = self.module_for(agent)
+            by_policy[policy_id] = by_policy.get(policy_id, 0.0) + total
+        return EpisodeSummary(finished_at, self._length, by_policy, self._returns)

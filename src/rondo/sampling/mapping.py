@@ -1,0 +1,160 @@
+"""Which policy drives which agent."""
+
+import inspect
+import os
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any
+
+from rondo.config.policy_spec import DEFAULT_POLICY
+from rondo.config.settings import Settings
+from rondo.envs.roster import AgentId, Roster
+from rondo.errors import ConfigError, RondoError, describe, logger, suggest
+from rondo.sampling.episodes import Episode
+
+_PROBES = 200
+
+
+@dataclass
+class PolicyMapping:
+    """Either a fixed `table`, or a `function` that is asked in each episode."""
+
+    roster: Roster
+    policy_ids: list[str]
+    table: dict[AgentId, str] | None = None
+    function: Callable[..., str] | None = None
+    # For each policy, an agent whose spaces it has.
+    examples: dict[str, AgentId] = field(default_factory=dict)
+
+    def __call__(self, agent: AgentId, episode: Episode) -> str:
+        if self.table is not None:
+            return self.table[agent]
+        assert self.function is not None
+        try:
+            policy_id = self.function(agent, episode)
+        except RondoError:
+            raise
+        except Exception as error:
+            raise ConfigError(
+                f"policy_mapping_fn raised for agent {agent!r}: {describe(error)}"
+            ) from error
+        self.admit(agent, policy_id)
+        return str(policy_id)
+
+    def admit(self, agent: AgentId, policy_id: object) -> None:
+        if policy_id not in self.policy_ids:
+            raise ConfigError(
+                f"Agent {agent!r} is mapped to {policy_id!r}, which is not one of the policies. "
+                + suggest(policy_id, self.policy_ids)
+            )
+        other, roster = self.examples.setdefault(str(policy_id), agent), self.roster
+        if roster.group_of[other] != roster.group_of[agent]:
+            raise ConfigError(
+                f"Agents {other!r} and {agent!r} cannot share policy {policy_id!r}: their "
+                f"observation and action spaces are {roster.spaces[other]} and "
+                f"{roster.spaces[agent]}. Map them to different policies."
+            )
+
+
+def resolve_mapping(settings: Settings, roster: Roster) -> PolicyMapping:
+    """The mapping that the settings describe, with an example agent for every policy."""
+    declared = None if settings.policies is None else list(settings.policies)
+    if (function := settings.policy_mapping_fn) is not None:
+        if declared is None:
+            raise ConfigError("policy_mapping_fn needs `policies`: the ids that it may return.")
+        _check_signature(function)
+        mapping = PolicyMapping(roster, declared, function=function)
+    else:
+        if settings.policy_mapping is not None:
+            table = _match(settings.policy_mapping, roster, declared)
+        else:
+            table = _default_table(roster, declared)
+        policy_ids = declared or list(dict.fromkeys(table.values()))
+        mapping = PolicyMapping(roster, policy_ids, table=table)
+        for agent, policy_id in table.items():
+            mapping.admit(agent, policy_id)
+    _find_examples(mapping)
+    return mapping
+
+
+def _check_signature(function: Callable[..., Any]) -> None:
+    try:
+        inspect.signature(function).bind("agent_id", "episode")
+    except TypeError as error:
+        raise ConfigError(
+            f"policy_mapping_fn is called as fn(agent_id, episode); yours is {error}."
+        ) from None
+
+
+def _match(
+    rules: Mapping[Any, str], roster: Roster, declared: list[str] | None
+) -> dict[AgentId, str]:
+    def matches(pattern: Any, agent: AgentId) -> bool:
+        return bool(pattern == agent) or (
+            isinstance(pattern, str) and (pattern == str(agent) or fnmatchcase(str(agent), pattern))
+        )
+
+    table: dict[AgentId, str] = {}
+    for pattern, policy_id in rules.items():
+        if declared is not None and policy_id not in declared:
+            raise ConfigError(
+                f"policy_mapping sends {pattern!r} to {policy_id!r}, which is not one of the "
+                f"policies. {suggest(policy_id, declared)}"
+            )
+        matched = [agent for agent in roster.agents if matches(pattern, agent)]
+        if not matched:
+            hint = suggest(pattern, roster.agents)
+            logger.warning("policy_mapping's %r matches no agent. %s", pattern, hint)
+        table = dict.fromkeys(matched, policy_id) | table
+    if unmatched := [agent for agent in roster.agents if agent not in table]:
+        raise ConfigError(
+            f"No entry of policy_mapping matches the agents {unmatched}. Add their ids, or a "
+            "pattern such as '*'."
+        )
+    return {agent: table[agent] for agent in roster.agents}
+
+
+def _default_table(roster: Roster, declared: Collection[str] | None) -> dict[AgentId, str]:
+    if declared is None:
+        names = _group_names(roster.groups)
+        return {agent: names[roster.group_of[agent]] for agent in roster.agents}
+    if len(declared) == 1:
+        return dict.fromkeys(roster.agents, next(iter(declared)))
+    if unnamed := [agent for agent in roster.agents if str(agent) not in declared]:
+        raise ConfigError(
+            f"There are several policies, and none is named after the agents {unnamed}. Say who "
+            "drives them with policy_mapping or policy_mapping_fn."
+        )
+    return {agent: str(agent) for agent in roster.agents}
+
+
+def _group_names(groups: list[list[AgentId]]) -> list[str]:
+    """Name each group after what its agents' ids share: red_0 and red_1 get "red"."""
+    if len(groups) == 1:
+        return [DEFAULT_POLICY]
+    names = [os.path.commonprefix([str(agent) for agent in group]) for group in groups]  # noqa: RUF071
+    for candidates in [name.rstrip("0123456789").strip("_-") for name in names], names:
+        if all(name.isidentifier() for name in candidates) and len(set(candidates)) == len(groups):
+            return candidates
+    return [f"policy_{index}" for index in range(len(groups))]
+
+
+def _find_examples(mapping: PolicyMapping) -> None:
+    roster = mapping.roster
+    if mapping.function is not None and len(roster.groups) > 1:
+        # Only the function knows which spaces each policy gets, so ask it about trial episodes,
+        # whose ids lie above those of real ones.
+        for number in range(_PROBES):
+            episode = Episode(2**31 + number, 0, mapping, None)
+            for agent in roster.agents:
+                episode.module_for(agent)
+            if len(mapping.examples) == len(mapping.policy_ids):
+                break
+    for policy_id in mapping.policy_ids:
+        if policy_id not in mapping.examples and len(roster.groups) > 1:
+            raise ConfigError(
+                f"No agent is mapped to policy {policy_id!r}, so its spaces are unknown. Map an "
+                "agent to it, or remove it."
+            )
+        mapping.examples.setdefault(policy_id, roster.agents[0])

@@ -1,0 +1,269 @@
+"""The runner: envs, copies of the policies, and the loop between them."""
+
+import copy
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rondo.callbacks import Hooks
+from rondo.config.plain import from_plain, to_plain
+from rondo.envs.batch import Observations, Outcome
+from rondo.envs.making import make_batch
+from rondo.envs.roster import Roster
+from rondo.envs.sources import EnvSource
+from rondo.errors import EnvError
+from rondo.experience.table import Table
+from rondo.maths.seeds import derive_seed, episode_seed, generator
+from rondo.maths.trees import State
+from rondo.policy.policy import Policy
+from rondo.reporting.metrics import EpisodeSummary, LoggedValues, MetricsLogger
+from rondo.sampling.episodes import Episode
+from rondo.sampling.lane import Lane
+from rondo.sampling.mapping import PolicyMapping
+from rondo.sampling.rewind import ActionLog
+
+
+@dataclass(frozen=True)
+class RunnerSpec:
+    source: EnvSource
+    env_config: dict[Any, Any]
+    num_envs: int
+    num_envs_given: bool
+    num_processes: int  # 0 for the one runner in the main process.
+    seed: int
+    hooks: Hooks
+
+
+@dataclass(frozen=True)
+class Role:
+    """A policy as runners use it. `recorded` is what its learner reads, or None if it has none."""
+
+    policy: Policy
+    explores: bool
+    recorded: tuple[str, ...] | None
+
+
+@dataclass(slots=True)
+class Fragment:
+    env_steps: int
+    tables: dict[str, Table]
+    episodes: list[EpisodeSummary]
+    logged: LoggedValues
+
+
+Updates = Mapping[str, tuple[int, Any]]  # By policy: a version, and the snapshot of it.
+
+
+class Runner:
+    def __init__(self, spec: RunnerSpec, index: int) -> None:
+        self._spec, self._index = spec, index
+        worker_index = index + 1 if spec.num_processes else 0
+        self._envs = make_batch(
+            spec.source.name,
+            lambda vector_index: spec.source.make(spec.env_config, worker_index, vector_index),
+            spec.num_envs,
+            spec.num_envs_given,
+        )
+        self._lanes: dict[str, Lane] = {}
+        self._sole_lane: Lane | None = None
+        self._episodes: list[Episode] = []
+        self._log = ActionLog(self._envs)
+        self._logger = MetricsLogger()
+        self._seed_key = derive_seed(spec.seed, "episodes")
+        self._next_episode = index  # Runners take turns at the run's episode numbers.
+        self._in_play = False
+
+    def describe(self) -> tuple[Roster, int]:
+        return self._envs.roster, self._envs.num_envs
+
+    def install(self, roles: Mapping[str, Role], mapping: PolicyMapping) -> None:
+        self._mapping = mapping
+        for policy_id, role in roles.items():
+            randomness = generator(self._spec.seed, "actions", policy_id, self._index)
+            self._lanes[policy_id] = Lane(
+                copy.deepcopy(role.policy),
+                self._envs.num_slots,
+                randomness,
+                role.explores,
+                role.recorded,
+            )
+        alone = len(self._lanes) == 1 and mapping.table is not None
+        self._sole_lane = next(iter(self._lanes.values())) if alone else None
+
+    def sample(self, updates: Updates, env_steps: int, deliver: Collection[str]) -> Fragment:
+        """Step at least `env_steps`, and hand over the tables of the policies in `deliver`."""
+        self._load(updates)
+        in_play, self._in_play = self._in_play, False  # An error leaves the episodes in doubt.
+        if not in_play:
+            self._start([self._draw_seed() for _ in range(self._envs.num_envs)])
+        steps, summaries, began = 0, [], self._envs.steps
+        while steps < env_steps:
+            outcome = self._step()
+            steps += outcome.env_steps
+            for env in outcome.finished:
+                summaries.append(self._finish(env, self._envs.steps - began))
+                self._reset(env, self._draw_seed())
+            self._observe()
+        self._log.trim()
+        cuts = {policy_id: self._lanes[policy_id].cut() for policy_id in deliver}
+        self._in_play = True
+        tables = {policy_id: table for policy_id, table in cuts.items() if table is not None}
+        return Fragment(steps, tables, summaries, self._logger.take())
+
+    def play(self, updates: Updates, seeds: Sequence[int], explore: Collection[str]) -> Fragment:
+        """One whole episode for each seed, in order, with only the policies in `explore` sampling.
+
+        Nothing carries over from one seed to the next. The members of a vector env play
+        consecutive seeds together, and only the first episode of each counts.
+        """
+        self._load(updates)
+        width, summaries = self._envs.num_envs, []
+        for start in range(0, len(seeds), width):
+            wave = list(seeds[start : start + width])
+            for policy_id, lane in self._lanes.items():
+                lane.explores = policy_id in explore
+                lane.generator = generator(wave[0], "evaluation", policy_id)
+            self._start(wave)
+            finished: dict[int, EpisodeSummary] = {}
+            while True:
+                outcome = self._step()
+                for env in outcome.finished:
+                    if env < len(wave) and env not in finished:
+                        finished[env] = self._finish(env, 0)
+                if len(finished) == len(wave):
+                    break
+                for env in outcome.finished:
+                    self._envs.reset(env, wave[0])
+                self._observe()
+            summaries += [finished[env] for env in range(len(wave))]
+        steps = sum(summary.length for summary in summaries)
+        return Fragment(steps, {}, summaries, self._logger.take())
+
+    def _step(self) -> Outcome:
+        envs = self._envs
+        moves = [lane.decide() for lane in self._lanes.values() if lane.pending is not None]
+        self._log.steps.append(moves)
+        outcome = envs.step(envs.by_slot(moves))
+        for slot in outcome.terminated:
+            self._lane_of(slot).terminate(slot, envs.rewards[slot])
+        if outcome.truncated:
+            for lane, seen in self._route(envs.last_seen(np.array(outcome.truncated))):
+                lane.truncate(seen)
+        if "on_episode_step" in self._spec.hooks:
+            for episode in self._episodes:
+                if not episode.is_done and len(episode):
+                    self._call("on_episode_step", episode)
+        return outcome
+
+    def _observe(self) -> None:
+        for lane, seen in self._route(self._envs.waiting()):
+            lane.observe(seen)
+
+    def _route(self, groups: list[Observations]) -> Iterator[tuple[Lane, Observations]]:
+        for seen in groups:
+            if self._sole_lane is not None and self._envs.num_agents == 1:
+                yield self._sole_lane, seen
+                continue
+            rows: dict[Lane, list[int]] = {}
+            for row, slot in enumerate(seen.slots.tolist()):
+                rows.setdefault(self._lane_of(slot), []).append(row)
+            for lane, own in rows.items():
+                yield lane, seen if len(rows) == 1 else seen.subset(np.array(own))
+
+    def _lane_of(self, slot: int) -> Lane:
+        env, agent = divmod(slot, self._envs.num_agents)
+        return self._lanes[self._episodes[env].module_for(self._envs.roster.agents[agent])]
+
+    def _draw_seed(self) -> int:
+        seed = episode_seed(self._seed_key, self._next_episode)
+        self._next_episode += max(1, self._spec.num_processes)
+        return seed
+
+    def _start(self, seeds: list[int]) -> None:
+        envs = self._envs
+        for lane in self._lanes.values():
+            lane.clear()
+        self._log.steps.clear()
+        envs.reset_all(seeds)
+        self._episodes = [
+            Episode(seeds[env], env, self._mapping, envs)
+            if env < len(seeds)
+            else Episode(seeds[0], env, self._mapping, None)  # A vector env's spare member.
+            for env in range(envs.num_envs)
+        ]
+        for episode in self._episodes[: len(seeds)]:
+            self._call("on_episode_start", episode)
+        self._observe()
+
+    def _reset(self, env: int, seed: int) -> None:
+        self._envs.reset(env, seed)
+        self._episodes[env] = Episode(seed, env, self._mapping, self._envs)
+        self._call("on_episode_start", self._episodes[env])
+
+    def _finish(self, env: int, finished_at: int) -> EpisodeSummary:
+        summary = self._episodes[env].finish(finished_at)
+        self._call("on_episode_end", self._episodes[env])
+        return summary
+
+    def _call(self, hook: str, episode: Episode) -> None:
+        if hook in self._spec.hooks:
+            index = episode.env_index
+            env = self._envs.env_at(index)
+            self._spec.hooks.call(
+                hook, episode=episode, metrics_logger=self._logger, env=env, env_index=index
+            )
+
+    def _load(self, updates: Updates) -> None:
+        for policy_id, (version, snapshot) in updates.items():
+            policy = self._lanes[policy_id].policy
+            policy.load_snapshot(snapshot)
+            policy.version = version
+
+    def foreach_env(self, function: Callable[[Any], Any]) -> list[Any]:
+        return [function(env) for env in self._envs.envs]
+
+    def abandon_episodes(self) -> None:
+        self._in_play = False
+
+    def get_state(self) -> State:
+        agents = self._envs.roster.agents
+        episodes = [
+            {
+                "seed": episode.seed,
+                "policies": [episode.policies.get(agent) for agent in agents],
+                "custom_data": to_plain(episode.custom_data),
+            }
+            for episode in self._episodes
+        ]
+        return {
+            "next_episode": self._next_episode,
+            "lanes": {policy_id: lane.get_state() for policy_id, lane in self._lanes.items()},
+            "episodes": episodes,
+            "replay": self._log.get_state() if self._in_play else None,
+        }
+
+    def set_state(self, state: State) -> str | None:
+        """Returns why the unfinished episodes must start afresh, if they must."""
+        self._in_play, self._next_episode = False, state["next_episode"]
+        for policy_id, lane in self._lanes.items():
+            lane.set_state(state["lanes"][policy_id])
+        if state["replay"] is None:
+            return None
+        self._episodes = []
+        for env, saved in enumerate(state["episodes"]):
+            episode = Episode(saved["seed"], env, self._mapping, self._envs)
+            mapped = zip(self._envs.roster.agents, saved["policies"], strict=True)
+            episode.policies = {agent: policy for agent, policy in mapped if policy is not None}
+            episode.custom_data = from_plain(saved["custom_data"])
+            self._episodes.append(episode)
+        try:
+            obstacle = self._log.replay(state["replay"], [e.seed for e in self._episodes])
+        except EnvError as error:
+            obstacle = f"replaying them failed: {error}"
+        self._in_play = obstacle is None
+        return obstacle
+
+    def close(self) -> None:
+        self._envs.close()

@@ -1,0 +1,1 @@
+"""The `Algorithm`: its policies and learners, its loop, and evaluation."""
