@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -53,8 +53,6 @@ class Means:
 class Learner(ABC, Generic[OwnSettings]):
     """Trains some policies. It owns its optimisers, its generator and whatever else only learning
     needs. A subclass of an algorithm's learner can override `loss`."""
-
-    recorded: ClassVar[tuple[str, ...]]  # The columns of a decision that it reads.
 
     def __init__(self, assignment: Assignment) -> None:
         self.policies = assignment.policies

@@ -55,8 +55,6 @@ class Autograd:
 
 
 class OnPolicyLearner(Learner[OwnSettings]):
-    recorded = ("actions", "action_logp", "action_dist_inputs")
-
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
         ((self.policy_id, self.policy),) = self.policies.items()

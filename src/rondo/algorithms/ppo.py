@@ -26,6 +26,7 @@ from rondo.config.fields import (
 )
 from rondo.errors import ConfigError
 from rondo.kernels import ppo as fused
+from rondo.kernels.acting import log_softmax
 from rondo.kernels.dense import workspace
 from rondo.maths.trees import Array, Columns, State
 from rondo.networks.dense import layer_table
@@ -174,7 +175,7 @@ class FusedGradients:
             workspace(layers, own.minibatch_size),
             matrix(batch["obs"]),
             matrix(batch["actions"]),
-            fused.normalise_logits(matrix(batch["action_dist_inputs"]), sizes),
+            log_softmax(matrix(batch["action_dist_inputs"]), sizes),
             matrix(np.stack(targets, axis=1)),
             np.array([*coefficients, learner.entropy_coeff, learner.kl_coeff]),
             self._totals,

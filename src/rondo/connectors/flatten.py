@@ -27,12 +27,12 @@ class FlattenObservations(Connector):
             else:
                 self._one_hots.append(None)
                 size += math.prod(leaf.shape)
-        self._is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
+        self._is_flat = space.dtype == np.float32 and space.shape == (size,)
         return spaces.Box(-np.inf, np.inf, (size,))
 
     def __call__(self, batch: Tree, context: Any) -> Tree:
-        if self._is_vector:
-            return np.asarray(batch, np.float32)
+        if self._is_flat:
+            return batch
         parts = []
         for leaf, one_hot in zip(leaves(batch), self._one_hots, strict=True):
             flat = leaf.reshape(len(leaf), -1)

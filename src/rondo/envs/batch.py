@@ -60,7 +60,7 @@ class EnvBatch(ABC):
         self.steps = 0
         self.started_at = [0] * num_envs  # The value of `steps` when each episode began.
         self.rewards = np.zeros(self.num_slots)  # Gathered since each agent's last action.
-        self.returns = np.zeros(self.num_slots)
+        self.returns = [0.0] * self.num_slots
         self.infos: list[Any] = [{}] * self.num_slots
 
         self._first = np.ones(self.num_slots, bool)
@@ -118,13 +118,11 @@ class EnvBatch(ABC):
                 env.close()
 
     def _begin(self, env: int) -> None:
-        slots = env if self.num_agents == 1 else self._slots_of(env)
         self.started_at[env] = self.steps
-        self.rewards[slots] = self.returns[slots] = 0.0
-        self._first[slots] = True
-
-    def _slots_of(self, env: int) -> slice:
-        return slice(env * self.num_agents, (env + 1) * self.num_agents)
+        for slot in range(env * self.num_agents, (env + 1) * self.num_agents):
+            self.rewards[slot] = self.returns[slot] = 0.0
+            self._first[slot] = True
+            self.infos[slot] = {}
 
     def _see(self, slot: int, obs: Any, info: Any) -> None:
         """Copy an observation at once, since its env may reuse the array."""
@@ -137,7 +135,7 @@ class EnvBatch(ABC):
 
     def _note(self, slot: int, info: Any) -> None:
         self.infos[slot] = info
-        if not isinstance(info, dict | Mapping):
+        if type(info) is not dict and not isinstance(info, Mapping):
             raise self.broke_contract(slot, f"the info is {info!r}, not a dict")
         if "action_mask" not in info:
             return
@@ -155,7 +153,11 @@ class EnvBatch(ABC):
             raise self.broke_contract(slot, reason)
 
     def _read(self, group: int, slots: Array) -> Observations:
-        obs, masks = take(self._obs[group], slots), self._info_masks[group]
+        if slots is self._all_slots and type(self._obs[group]) is np.ndarray:
+            obs, rewards, first = self._obs[group].copy(), self.rewards.copy(), self._first.copy()
+        else:
+            obs, rewards, first = take((self._obs[group], self.rewards, self._first), slots)
+        masks = self._info_masks[group]
         try:
             self._checkers[group].check(obs)
         except SpaceMismatch as mismatch:
@@ -167,9 +169,11 @@ class EnvBatch(ABC):
         elif masks is not None:
             masks = masks[slots]
             masks[["action_mask" not in self.infos[slot] for slot in slots.tolist()]] = True
-        return Observations(slots, obs, self.rewards[slots], self._first[slots], masks)
+        return Observations(slots, obs, rewards, first, masks)
 
     def _reward(self, slot: int, reward: Any) -> float:
+        if isinstance(reward, float) and math.isfinite(reward):
+            return float(reward)
         if not isinstance(reward, float | int | np.floating):
             array = np.asarray(reward, dtype=object)
             reward = array.item() if array.size == 1 else reward
@@ -180,7 +184,7 @@ class EnvBatch(ABC):
         return float(reward)
 
     def _unpack_reset(self, env: int, result: Any) -> tuple[Any, Any]:
-        if not isinstance(result, tuple | list) or len(result) != 2:
+        if not isinstance(result, (tuple, list)) or len(result) != 2:
             raise self.failed(env, "reset() must return two values, (observation, info)")
         return result[0], result[1]
 

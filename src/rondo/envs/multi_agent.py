@@ -35,7 +35,6 @@ class MultiAgentBatch(EnvBatch):
     def reset(self, env: int, seed: int) -> None:
         self._begin(env)
         self._alive[env], self._ended[env], self._to_act[env] = set(), set(), {}
-        self.infos[self._slots_of(env)] = [{}] * self.num_agents
         try:
             self._start(env, seed)
         except RondoError:

@@ -14,11 +14,15 @@ class GymnasiumBatch(EnvBatch):
     def __init__(self, envs: list[Any], name: str) -> None:
         spaces = envs[0].observation_space, envs[0].action_space
         super().__init__(envs, Roster(name, {SOLE_AGENT: spaces}), len(envs))
-        # An array of this shape and dtype is copied with no further look.
+        # An array of the right shape and dtype is copied as bytes, which costs less than NumPy's
+        # assignment does.
         buffer = self._obs[0]
-        self._form = (
-            (buffer.shape[1:], buffer.dtype) if type(buffer) is np.ndarray else (None, None)
-        )
+        self._form: tuple[Any, Any] = None, None
+        self._rows: list[memoryview] = []
+        if type(buffer) is np.ndarray:
+            self._form = buffer.shape[1:], buffer.dtype
+            self._rows = [row.view(np.uint8).data for row in buffer.reshape(len(envs), -1)]
+        self._reward_cells: Any = self.rewards.data
 
     def reset(self, env: int, seed: int) -> None:
         self._begin(env)
@@ -26,12 +30,16 @@ class GymnasiumBatch(EnvBatch):
             result = self.envs[env].reset(seed=seed)
         except Exception as error:
             raise self.raised(env, "reset", error) from error
-        self._see(env, *self._unpack_reset(env, result))
+        obs, info = self._unpack_reset(env, result)
+        if type(obs) is np.ndarray and (obs.shape, obs.dtype) == self._form and not info:
+            self._rows[env][:] = obs.tobytes()
+        else:
+            self._see(env, obs, info)
 
     def step(self, actions: Sequence[Any], envs: Sequence[int] | None = None) -> Outcome:
         self.steps += 1
-        members, buffer, rewards, infos = self.envs, self._obs[0], self.rewards, self.infos
-        (shape, dtype), ndarray = self._form, np.ndarray
+        members, rows, rewards, infos = self.envs, self._rows, self._reward_cells, self.infos
+        returns, (shape, dtype), ndarray = self.returns, self._form, np.ndarray
         envs = range(self.num_envs) if envs is None else envs
         outcome = Outcome(len(envs), [], [], [])
         try:
@@ -42,7 +50,7 @@ class GymnasiumBatch(EnvBatch):
                 except (TypeError, ValueError):
                     raise self._bad_step_result(env, result) from None
                 if type(obs) is ndarray and obs.shape == shape and obs.dtype is dtype:
-                    buffer[env] = obs
+                    rows[env][:] = obs.tobytes()
                     if info:
                         self._note(env, info)
                     else:
@@ -50,15 +58,16 @@ class GymnasiumBatch(EnvBatch):
                 else:
                     self._see(env, obs, info)
                 # x - x is 0 unless x is NaN or infinite.
-                plain = type(reward) is float and reward - reward == 0.0
-                rewards[env] = reward if plain else self._reward(env, reward)
+                if type(reward) is not float or reward - reward:
+                    reward = self._reward(env, reward)
+                rewards[env] = reward
+                returns[env] += reward
                 if terminated or truncated:
                     self._end(env, terminated, outcome)
         except EnvError:
             raise
         except Exception as error:
             raise self.raised(env, "step", error) from error
-        self.returns += rewards
         self._first.fill(False)
         return outcome
 

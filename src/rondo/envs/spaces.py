@@ -67,7 +67,12 @@ def allocate(space: Space, rows: int) -> Tree:
 
 def write(batch: Tree, row: int | slice, value: Any, name: str = "the observation") -> None:
     """Copy `value` into `batch[row]`. Unlike NumPy, this neither broadcasts nor rounds."""
-    if isinstance(batch, dict):
+    if type(value) is type(batch) is np.ndarray and type(row) is int:
+        if value.dtype == batch.dtype and value.shape == batch.shape[1:]:
+            batch[row] = value
+        else:
+            _write_leaf(batch, row, value, name)
+    elif isinstance(batch, dict):
         if not isinstance(value, Mapping) or value.keys() != batch.keys():
             got = f"the keys {list(value)}" if isinstance(value, Mapping) else "no keys"
             raise SpaceMismatch(f"{name} has {got}, but its space has the keys {list(batch)}")
@@ -109,6 +114,7 @@ class ValueChecker:
     """
 
     def __init__(self, space: Space) -> None:
+        self._is_float_box = isinstance(space, spaces.Box) and space.dtype.kind == "f"
         self._ranges: list[tuple[Array, Array] | None] = []
         for leaf in leaves(space_tree(space)):
             if isinstance(leaf, spaces.Box):
@@ -118,6 +124,8 @@ class ValueChecker:
                 self._ranges.append((starts, starts + sizes))
 
     def check(self, batch: Tree, name: str = "the observation") -> None:
+        if self._is_float_box and np.isfinite(batch).tobytes().find(0) < 0:
+            return  # A quicker form of the test below, for the commonest space.
         for values, bounds in zip(leaves(batch), self._ranges, strict=True):
             if bounds is not None:
                 sound = (values >= bounds[0]) & (values < bounds[1])

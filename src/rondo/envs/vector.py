@@ -74,7 +74,7 @@ class VectorBatch(EnvBatch):
         for start in range(0, self.num_envs, self._width):
             self._step_members(start, actions[start : start + self._width], outcome)
         self.rewards[self._resetting] = 0.0
-        self.returns += self.rewards
+        self.returns = (self.returns + self.rewards).tolist()
         self._first, self._resetting = self._resetting, np.zeros(self.num_envs, bool)
         return outcome
 

@@ -41,8 +41,8 @@ class Table:
             row_start += len(table)
             tail_start += len(table.tail["slots"])
         return Table(
-            _join_columns([table.columns for table in tables]),
-            _join_columns([table.tail for table in tables]),
+            join_columns([table.columns for table in tables]),
+            join_columns([table.tail for table in tables]),
             np.concatenate(successors),
             min(table.weights_version for table in tables),
         )
@@ -57,10 +57,15 @@ class Table:
         return Table(columns, tail, successors, state["weights_version"])
 
 
-def _join_columns(parts: list[Columns]) -> Columns:
-    # An env may send a mask with some observations only; no mask allows every action.
-    widths = {part["action_mask"].shape[1] for part in parts if "action_mask" in part}
-    for width in widths:
-        parts = [{"action_mask": np.ones((len(p["slots"]), width), bool), **p} for p in parts]
-    joined: Columns = concatenate(parts)
-    return joined
+def join_columns(parts: list[Columns]) -> Columns:
+    names = max(parts, key=len)
+    if "action_mask" in names:
+        # An env may send a mask with some observations only; no mask allows every action.
+        width = names["action_mask"].shape[1]
+        parts = [
+            p
+            if "action_mask" in p
+            else {**p, "action_mask": np.ones((len(p["slots"]), width), bool)}
+            for p in parts
+        ]
+    return {name: concatenate([part[name] for part in parts]) for name in names}

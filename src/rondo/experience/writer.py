@@ -2,23 +2,9 @@
 
 import numpy as np
 
-from rondo.experience.table import TERMINATED, Table
-from rondo.maths.trees import (
-    Array,
-    Columns,
-    State,
-    Tree,
-    map_tree,
-    put,
-    take,
-    tree_from_state,
-    tree_to_state,
-    zeros_like,
-)
+from rondo.experience.table import TERMINATED, Table, join_columns
+from rondo.maths.trees import Array, Columns, State, take, tree_from_state, tree_to_state
 
-# As an index this is the buffers' last entry, which is never a row. Writes to the predecessor of
-# an agent's first row land there, and need no test.
-_NO_ROW = -1
 _OPEN = -2
 
 
@@ -26,115 +12,109 @@ class TableWriter:
     """Rows for the agents of one policy. A slot is one agent of one env.
 
     A row opens when its agent observes, and closes when that agent observes again or ends.
-    `cut` hands out the closed rows, and keeps the open ones for the next table.
+    A step only files its arrays away, uncopied, so they must not change afterwards. `cut` links
+    them all at once, hands out the closed rows, and keeps the open ones for the next table.
     """
 
-    def __init__(self, num_slots: int) -> None:
+    def __init__(self) -> None:
+        self._clear()
+
+    def _clear(self) -> None:
         self._size = 0
-        self._capacity = 64
-        self._latest = np.full(num_slots, _NO_ROW)
-        self._observed: Columns = {}
-        self._decided: Columns = {}
-        self._outcomes: Columns = {
-            "rewards": np.zeros(self._capacity, np.float32),
-            "truncateds": np.zeros(self._capacity, bool),
-            "next": np.full(self._capacity, _OPEN),
-        }
+        self._observed: list[Columns] = []
+        self._rewards: list[Array] = []
+        self._decided: list[Columns] = []
+        self._awaits_decision = False
+        self._last_looks: list[slice] = []
+        self._terminations: list[tuple[int, int, float | Array]] = []
 
-    def observe(self, slots: Array, observed: Columns, rewards: Array) -> None:
-        """Open a row for each slot. `rewards`, gathered since its last row, close that one."""
-        start, stop = self._size, self._size + len(slots)
-        if stop >= self._capacity:
-            self._grow(2 * stop)
-        self._size = stop
-        rows, previous = np.arange(start, stop), self._latest[slots]
-        self._outcomes["next"][previous] = rows
-        self._outcomes["rewards"][previous] = rewards
-        self._latest[slots] = rows
-        self._write(self._observed, slice(start, stop), observed)
-        if len(observed) < len(self._observed):
-            self._observed["action_mask"][start:stop] = True
+    def observe(self, observed: Columns, rewards: Array) -> None:
+        """Open rows, with at least the columns `slots` and `first`. `rewards`, gathered since
+        each slot's last row, close that one."""
+        self._observed.append(observed)
+        self._rewards.append(rewards)
+        self._size += len(rewards)
+        self._awaits_decision = True
 
-    def decide(self, count: int, decided: Columns) -> None:
-        """Record what was decided for the `count` rows that were opened last."""
-        self._write(self._decided, slice(self._size - count, self._size), decided)
+    def decide(self, decided: Columns) -> None:
+        """Record what was decided for the rows that were opened last."""
+        self._decided.append(decided)
+        self._awaits_decision = False
 
     def terminate(self, slot: int, reward: float | Array) -> None:
-        row = self._latest[slot]
-        self._outcomes["next"][row] = TERMINATED
-        self._outcomes["rewards"][row] = reward
-        self._latest[slot] = _NO_ROW
+        self._terminations.append((slot, self._size, reward))
 
-    def truncate(self, slots: Array, observed: Columns, rewards: Array) -> None:
+    def truncate(self, observed: Columns, rewards: Array) -> None:
         """End the slots' episodes with a last observation, on which no one acts."""
-        self._outcomes["truncateds"][self._latest[slots]] = True
-        self.observe(slots, observed, rewards)
-        self._latest[slots] = _NO_ROW
+        self._last_looks.append(slice(self._size, self._size + len(rewards)))
+        self.observe(observed, rewards)
+        self._awaits_decision = False
 
     def cut(self, weights_version: int = 0) -> Table | None:
         """Take the closed rows out, if there are any."""
-        size, outcomes = self._size, self._outcomes
-        closed = np.flatnonzero(outcomes["next"][:size] != _OPEN)
-        if not len(closed):
+        if not self._decided:
             return None
-        successors = outcomes["next"][closed]
-        in_tail = np.zeros(size + 1, bool)
-        in_tail[successors] = True
-        in_tail[closed] = False
-        tail = np.flatnonzero(in_tail[:size])
-        # The extra entry sends -1 to itself, be it TERMINATED or _NO_ROW.
-        place = np.full(size + 1, -1)
-        place[closed] = np.arange(len(closed))
-        place[tail] = np.arange(len(closed), len(closed) + len(tail))
+        size = self._size
+        observed, decided = join_columns(self._observed), join_columns(self._decided)
+        successors, rewards = self._link(observed["slots"], observed["first"])
+        is_last_look = np.zeros(size + 1, bool)  # The extra entry answers for TERMINATED.
+        for rows in self._last_looks:
+            is_last_look[rows] = True
+        is_open, was_acted_on = successors == _OPEN, ~is_last_look[:size]
+        decision = np.cumsum(was_acted_on) - 1
+
+        closed, tail = np.flatnonzero(~is_open), np.flatnonzero(is_open & ~observed["first"])
+        place = np.full(size + 1, TERMINATED)
+        place[np.concatenate([closed, tail])] = np.arange(len(closed) + len(tail))
+        successors = successors[closed]
         columns = {
-            **_rows(self._observed, closed),
-            **_rows(self._decided, closed),
-            "rewards": outcomes["rewards"][closed],
+            **take(observed, closed),
+            **take(decided, decision[closed]),
+            "rewards": rewards[closed].astype(np.float32),
             "terminateds": successors == TERMINATED,
-            "truncateds": outcomes["truncateds"][closed],
+            "truncateds": is_last_look[successors],
         }
-        table = Table(columns, _rows(self._observed, tail), place[successors], weights_version)
+        table = Table(columns, take(observed, tail), place[successors], weights_version)
 
-        carried = np.sort(self._latest[self._latest != _NO_ROW])
-        for column in (*self._observed.values(), *self._decided.values()):
-            put(column, slice(len(carried)), take(column, carried))
-        place[carried] = np.arange(len(carried))
-        self._latest = place[self._latest]
-        outcomes["next"][:size] = _OPEN
-        outcomes["truncateds"][:size] = False
-        self._size = len(carried)
-        return table
+        undecided = (self._observed[-1], self._rewards[-1]) if self._awaits_decision else None
+        acted = size - (len(undecided[1]) if undecided else 0)
+        waiting = np.flatnonzero((is_open & was_acted_on)[:acted])
+        self._clear()
+        if len(waiting):
+            self.observe(take(observed, waiting), rewards[waiting])
+            self.decide(take(decided, decision[waiting]))
+        if undecided:
+            self.observe(*undecided)
+        return table if len(closed) else None
 
-    def _write(self, buffers: Columns, rows: slice, values: Columns) -> None:
-        for name, value in values.items():
-            if name not in buffers:
-                buffers[name] = zeros_like(value, self._capacity)
-                if name == "action_mask":
-                    buffers[name][:] = True  # Earlier rows had no mask.
-            put(buffers[name], rows, value)
-
-    def _grow(self, capacity: int) -> None:
-        def grown(leaf: Array) -> Tree:
-            larger = zeros_like(leaf, capacity)
-            larger[: self._size] = leaf[: self._size]
-            return larger
-
-        self._observed, self._decided, self._outcomes = map_tree(
-            grown, (self._observed, self._decided, self._outcomes)
-        )
-        self._outcomes["next"][self._size :] = _OPEN
-        self._capacity = capacity
+    def _link(self, slots: Array, first: Array) -> tuple[Array, Array]:
+        """Each row's successor, and its reward if it has one."""
+        order = np.argsort(slots, kind="stable")
+        ordered = slots[order]
+        goes_on = (ordered[1:] == ordered[:-1]) & ~first[order[1:]]
+        successors = np.full(self._size, _OPEN)
+        successors[order[:-1][goes_on]] = order[1:][goes_on]
+        rewards = np.concatenate(self._rewards).take(successors, axis=0, mode="clip")
+        if self._terminations:
+            ended, when, last_rewards = map(np.array, zip(*self._terminations, strict=True))
+            # The slot's latest row at the time, found in a list sorted by slot and then by time.
+            stride = self._size + 1
+            rows = order[np.searchsorted(ordered * stride + order, ended * stride + when) - 1]
+            successors[rows], rewards[rows] = TERMINATED, last_rewards
+        return successors, rewards
 
     def get_state(self) -> State:
-        rows = take((self._observed, self._decided, self._outcomes), slice(self._size))
-        return {"rows": tree_to_state(rows), "latest": self._latest.copy()}
+        blocks = self._observed, self._rewards, self._decided, self._terminations
+        return {
+            "blocks": [[tree_to_state(block) for block in part] for part in blocks],
+            "last_looks": [[rows.start, rows.stop] for rows in self._last_looks],
+            "awaits_decision": self._awaits_decision,
+        }
 
     def set_state(self, state: State) -> None:
-        self._observed, self._decided, self._outcomes = tree_from_state(state["rows"])
-        self._latest = np.array(state["latest"])
-        self._size = len(self._outcomes["next"])
-        self._grow(2 * self._size + 64)
-
-
-def _rows(columns: Columns, rows: Array) -> Columns:
-    return {name: take(column, rows) for name, column in columns.items()}
+        self._observed, self._rewards, self._decided, self._terminations = (
+            [tree_from_state(block) for block in part] for part in state["blocks"]
+        )
+        self._last_looks = [slice(*rows) for rows in state["last_looks"]]
+        self._awaits_decision = state["awaits_decision"]
+        self._size = sum(map(len, self._rewards))

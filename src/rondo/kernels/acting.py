@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rondo.kernels.activations import exp
 from rondo.kernels.compiling import helper, kernel
 from rondo.kernels.dense import predict
 
@@ -20,14 +21,37 @@ def clip_log_std(log_std: float) -> float:
 
 
 @helper
-def log_sum_exp(logits: NDArray[Any], row: int, start: int, stop: int) -> float:
-    peak = logits[row, start]
-    for i in range(start + 1, stop):
-        peak = max(peak, logits[row, i])
-    total = np.float32(0)
-    for i in range(start, stop):
-        total += np.exp(logits[row, i] - peak)
-    return float(peak + np.log(total))
+def exponentials(values: NDArray[Any]) -> NDArray[Any]:
+    result = np.empty(values.shape, np.float32)
+    inputs, outputs = values.reshape(-1), result.reshape(-1)
+    for i in range(len(inputs)):
+        outputs[i] = exp(inputs[i])
+    return result
+
+
+@kernel
+def log_softmax(parameters: NDArray[Any], choice_sizes: NDArray[Any]) -> NDArray[Any]:
+    """A copy in which each choice's logits have become log-probabilities."""
+    logs, start = parameters.copy(), 0
+    for size in choice_sizes:
+        for row in range(len(logs)):
+            peak = logs[row, start]
+            for i in range(start + 1, start + size):
+                peak = max(peak, logs[row, i])
+            for i in range(start, start + size):
+                logs[row, i] -= peak
+        start += size
+    weights, start = exponentials(logs), 0
+    for size in choice_sizes:
+        for row in range(len(logs)):
+            total = np.float32(0)
+            for i in range(start, start + size):
+                total += weights[row, i]
+            shift = np.log(total)
+            for i in range(start, start + size):
+                logs[row, i] -= shift
+        start += size
+    return logs
 
 
 @kernel
@@ -38,8 +62,7 @@ def act(
     choice_sizes: NDArray[Any],
     obs: NDArray[Any],
     mask: NDArray[Any],
-    choice_noise: NDArray[Any],
-    value_noise: NDArray[Any],
+    noise: NDArray[Any],
 ) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
     """Actions, their log-probabilities, and the parameters of their distributions.
 
@@ -47,7 +70,10 @@ def act(
     """
     outputs = predict(weights, layers, obs)
     rows, width = outputs.shape
-    choices, logits, values = len(choice_sizes), choice_noise.shape[1], value_noise.shape[1]
+    choices, logits = len(choice_sizes), 0
+    for size in choice_sizes:
+        logits += size
+    values = noise.shape[1] - logits
     actions = np.empty((rows, choices + values), np.float32)
     logp = np.empty(rows, np.float32)
     parameters = np.empty((rows, logits + 2 * values), np.float32)
@@ -57,20 +83,23 @@ def act(
         for i in range(mask.shape[1]):
             if not mask[row, i]:
                 parameters[row, i] = MASKED_LOGIT
+    logs = log_softmax(parameters, choice_sizes)
+    for row in range(rows):
         total, start = 0.0, 0
         for choice in range(choices):
             stop = start + choice_sizes[choice]
             best, best_score = start, -math.inf
             for i in range(start, stop):
-                score = parameters[row, i] + choice_noise[row, i]
+                score = parameters[row, i] + noise[row, i]
                 if score > best_score:
                     best, best_score = i, score
             actions[row, choice] = best - start
-            total += parameters[row, best] - log_sum_exp(parameters, row, start, stop)
+            total += logs[row, best]
             start = stop
         for i in range(values):
-            log_std, noise = clip_log_std(parameters[row, logits + values + i]), value_noise[row, i]
-            actions[row, choices + i] = parameters[row, logits + i] + math.exp(log_std) * noise
-            total -= 0.5 * noise * noise + log_std + HALF_LOG_2PI
+            log_std = clip_log_std(parameters[row, logits + values + i])
+            normal = noise[row, logits + i]
+            actions[row, choices + i] = parameters[row, logits + i] + math.exp(log_std) * normal
+            total -= 0.5 * normal * normal + log_std + HALF_LOG_2PI
         logp[row] = total
     return actions, logp, parameters

@@ -6,42 +6,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rondo.kernels.acting import HALF_LOG_2PI, LOG_STD_LIMIT, MASKED_LOGIT, clip_log_std
+from rondo.kernels.acting import (
+    HALF_LOG_2PI,
+    LOG_STD_LIMIT,
+    MASKED_LOGIT,
+    clip_log_std,
+    exponentials,
+    log_softmax,
+)
 from rondo.kernels.activations import exp
-from rondo.kernels.compiling import helper, kernel
+from rondo.kernels.compiling import kernel
 from rondo.kernels.dense import OUTPUTS, SLOPES, backward, forward, gather, grid
 
 METRICS = ("total_loss", "policy_loss", "vf_loss", "vf_loss_unclipped", "entropy", "mean_kl_loss")
 OLD_LOGP, ADVANTAGE, VALUE_TARGET = range(3)  # The columns of `targets`.
-
-
-@helper
-def _log_softmax(
-    logits: NDArray[Any], old: NDArray[Any], row: int, start: int, stop: int, logs: NDArray[Any]
-) -> None:
-    """Log-probabilities of one choice. What the runner masked is masked again."""
-    peak = np.float32(MASKED_LOGIT)
-    for i in range(start, stop):
-        logs[i] = logits[row, i] if old[row, i] > MASKED_LOGIT / 2 else MASKED_LOGIT
-        peak = max(peak, logs[i])
-    total = np.float32(0)
-    for i in range(start, stop):
-        total += exp(logs[i] - peak)
-    shift = peak + np.log(total)
-    for i in range(start, stop):
-        logs[i] -= shift
-
-
-@kernel
-def normalise_logits(parameters: NDArray[Any], choice_sizes: NDArray[Any]) -> NDArray[Any]:
-    """The runner's distributions with log-probabilities for logits, worked out once a batch."""
-    result = parameters.copy()
-    for row in range(len(parameters)):
-        start = 0
-        for size in choice_sizes:
-            _log_softmax(parameters, parameters, row, start, start + size, result[row])
-            start += size
-    return result
 
 
 @kernel
@@ -64,14 +42,15 @@ def ppo_gradient(
     """Fill `gradient`, add the METRICS to `totals`, and return the loss.
 
     The last layer is the value head. `free_log_std_at` is the deviations' place in `weights`,
-    or -1 when the policy head gives them. `old` comes from `normalise_logits`.
+    or -1 when the policy head gives them. `old` comes from `log_softmax`.
     """
     clip, vf_clip, vf_coeff = coefficients[0], coefficients[1], coefficients[2]
     entropy_coeff, kl_coeff = coefficients[3], coefficients[4]
     count, choices = len(rows), len(choice_sizes)
     values = actions.shape[1] - choices
     logits = old.shape[1] - 2 * values
-    obs, old, actions = gather(all_obs, rows), gather(old, rows), gather(actions, rows)
+    obs, old = gather(all_obs, rows), gather(old, rows)
+    actions, targets = gather(actions, rows), gather(targets, rows)
     forward(weights, layers, obs, work)
     outputs = grid(work, OUTPUTS, layers[policy_head], count)
     slopes = grid(work, SLOPES, layers[policy_head], count)
@@ -81,7 +60,12 @@ def ppo_gradient(
     free = free_log_std_at >= 0
     for i in range(values if free else 0):
         gradient[free_log_std_at + i] = 0
-    logs = np.empty(logits, np.float32)
+    for row in range(count):
+        for i in range(logits):
+            if old[row, i] < MASKED_LOGIT / 2:  # What the runner masked is masked again.
+                outputs[row, i] = MASKED_LOGIT
+    logs = log_softmax(outputs, choice_sizes)
+    probabilities, old_probabilities = exponentials(logs), exponentials(old)
     # For each distribution parameter, the slope of log p and that of the entropy and KL terms.
     logp_slope, other_slope = np.empty(old.shape[1]), np.empty(old.shape[1])
     policy_loss = vf_loss = vf_unclipped = entropy = kl = 0.0
@@ -91,18 +75,17 @@ def ppo_gradient(
         logp, start = 0.0, 0
         for choice in range(choices):
             stop, chosen = start + choice_sizes[choice], start + int(actions[row, choice])
-            _log_softmax(outputs, old, row, start, stop, logs)
-            logp += logs[chosen]
+            logp += logs[row, chosen]
             spread = 0.0
             for i in range(start, stop):
                 logp_slope[i] = other_slope[i] = 0.0
                 if old[row, i] > MASKED_LOGIT / 2:
-                    p, old_p = exp(logs[i]), exp(old[row, i])
-                    spread -= p * logs[i]
-                    kl += old_p * (old[row, i] - logs[i])
+                    p, old_p = probabilities[row, i], old_probabilities[row, i]
+                    spread -= p * logs[row, i]
+                    kl += old_p * (old[row, i] - logs[row, i])
                     logp_slope[i], other_slope[i] = -p, kl_coeff * (p - old_p)
             for i in range(start, stop):
-                other_slope[i] -= entropy_coeff * logp_slope[i] * (logs[i] + spread)
+                other_slope[i] -= entropy_coeff * logp_slope[i] * (logs[row, i] + spread)
             logp_slope[chosen] += 1
             entropy += spread
             start = stop
@@ -123,8 +106,8 @@ def ppo_gradient(
             logp_slope[at_std] = inside * (error * error * precision - 1)
             other_slope[at_std] = inside * (kl_coeff * (1 - mismatch) - entropy_coeff)
 
-        advantage = targets[rows[row], ADVANTAGE]
-        ratio = exp(np.float32(logp - targets[rows[row], OLD_LOGP]))
+        advantage = targets[row, ADVANTAGE]
+        ratio = exp(np.float32(logp - targets[row, OLD_LOGP]))
         gain, clipped_gain = advantage * ratio, advantage * min(max(ratio, 1 - clip), 1 + clip)
         policy_loss -= clipped_gain if clipped_gain < gain else gain
         push = 0.0 if clipped_gain < gain else -gain
@@ -135,7 +118,7 @@ def ppo_gradient(
             else:
                 gradient[free_log_std_at + i - slopes.shape[1]] += slope
 
-        miss = predictions[row, 0] - targets[rows[row], VALUE_TARGET]
+        miss = predictions[row, 0] - targets[row, VALUE_TARGET]
         capped = miss * miss > vf_clip
         vf_unclipped += miss * miss
         vf_loss += vf_clip if capped else miss * miss

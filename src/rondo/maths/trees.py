@@ -47,7 +47,7 @@ def take(tree: Tree, rows: Array | slice) -> Tree:
     """The given rows: a view for a slice, a copy for indices."""
     if type(tree) is np.ndarray:
         return tree[rows] if isinstance(rows, slice) else tree.take(rows, axis=0)
-    return map_tree(lambda leaf: leaf[rows], tree)
+    return map_tree(lambda leaf: take(np.asarray(leaf), rows), tree)
 
 
 def put(tree: Tree, rows: Array | slice | int, values: Tree) -> None:
@@ -58,6 +58,8 @@ def put(tree: Tree, rows: Array | slice | int, values: Tree) -> None:
 
 
 def concatenate(trees: Sequence[Tree]) -> Tree:
+    if type(trees[0]) is np.ndarray:
+        return np.concatenate(trees)
     return map_tree(lambda *parts: np.concatenate(parts), *trees)
 
 

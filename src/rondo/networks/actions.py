@@ -27,6 +27,7 @@ class ActionLayout:
         self.num_choices = len(sizes)
         self.num_logits = int(sum(sizes))
         self.num_values = sum(math.prod(leaf.shape) for leaf in self._leaves) - self.num_choices
+        self.width = self.num_logits + self.num_values
         self._start = int(space.start) if isinstance(space, spaces.Discrete) else None
 
     @property

@@ -33,12 +33,14 @@ class ActionDistribution:
         sizes = self.layout.choice_sizes.tolist()
         return list(torch.split(options, sizes, 1)) if len(sizes) > 1 else [options][: len(sizes)]
 
-    def sample(self, choice_noise: Tensor, value_noise: Tensor) -> Tensor:
-        """A float32 matrix of actions. Gumbel and normal noise sample; zeros give the mode."""
-        noises = self._by_choice(choice_noise)
+    def sample(self, noise: Tensor) -> Tensor:
+        """A float32 matrix of actions, from a column of noise for each logit and then each value.
+        Gumbel and normal noise give a sample, and zeros give the mode."""
+        noises = self._by_choice(noise[:, : self.layout.num_logits])
+        value_noise = noise[:, self.layout.num_logits :]
         parts = [
-            (logits + noise).argmax(1, keepdim=True).float()
-            for logits, noise in zip(self.logits, noises, strict=True)
+            (logits + gumbel).argmax(1, keepdim=True).float()
+            for logits, gumbel in zip(self.logits, noises, strict=True)
         ]
         if self.layout.num_values:
             parts.append((self.mean + self.log_std.exp() * value_noise).float())

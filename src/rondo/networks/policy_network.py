@@ -13,6 +13,7 @@ from rondo.networks.dense import Path, is_dense, layer_table
 from rondo.networks.distributions import ActionDistribution
 from rondo.networks.flat import FlatModule, to_tensors
 
+_FLOAT32 = np.dtype(np.float32)
 _NO_MASK = np.zeros((0, 0), bool)
 
 
@@ -41,26 +42,19 @@ class PolicyNetwork(FlatModule):
             outputs = torch.cat([outputs, self.log_std.expand(len(outputs), -1)], 1)
         return ActionDistribution(self.layout, outputs, mask)
 
-    def noise(self, generator: np.random.Generator, rows: int, level: float) -> tuple[Array, Array]:
-        """Exploration, as what `ActionDistribution.sample` adds. `level` is the learner's dial,
-        for the algorithms that have one."""
-        logits, values = self.layout.num_logits, self.layout.num_values
-        return (
-            generator.gumbel(size=(rows, logits)) if logits else np.empty((rows, 0)),
-            generator.standard_normal((rows, values)) if values else np.empty((rows, 0)),
-        )
+    def noise(self, generator: np.random.Generator, rows: int) -> Array:
+        """Exploration, as the argument of `ActionDistribution.sample`."""
+        gumbel = generator.gumbel(size=(rows, self.layout.num_logits))
+        return np.hstack([gumbel, generator.standard_normal((rows, self.layout.num_values))])
 
-    def no_noise(self, rows: int) -> tuple[Array, Array]:
-        return np.zeros((rows, self.layout.num_logits)), np.zeros((rows, self.layout.num_values))
-
-    def decide(self, observed: Columns, noise: tuple[Array, Array], kernels: bool) -> Columns:
+    def decide(self, observed: Columns, noise: Array, kernels: bool) -> Columns:
         """The columns `actions`, `action_logp` and `action_dist_inputs`."""
         mask = observed.get("action_mask")
         if kernels:
-            obs = np.ascontiguousarray(observed["obs"], np.float32)
+            obs = np.ascontiguousarray(observed["obs"], _FLOAT32)
             layers, log_std = self._kernel_view
             sizes, mask = self.layout.choice_sizes, _NO_MASK if mask is None else mask
-            actions, logp, parameters = act(self.weights, layers, log_std, sizes, obs, mask, *noise)
+            actions, logp, parameters = act(self.weights, layers, log_std, sizes, obs, mask, noise)
         else:
             actions, logp, parameters = self._decide_in_torch(observed["obs"], mask, noise)
         actions = self.layout.narrow(actions)
@@ -68,11 +62,11 @@ class PolicyNetwork(FlatModule):
 
     @torch.no_grad()
     def _decide_in_torch(
-        self, obs: Tree, mask: Array | None, noise: tuple[Array, Array]
+        self, obs: Tree, mask: Array | None, noise: Array
     ) -> tuple[Array, Array, Array]:
         outputs = self.policy_head(self.encoder(to_tensors(obs)))
         distribution = self.distribution(outputs, None if mask is None else to_tensors(mask))
-        actions = distribution.sample(*to_tensors(noise))
+        actions = distribution.sample(to_tensors(noise))
         logp = distribution.log_prob(actions)
         return actions.numpy(), logp.numpy(), distribution.parameters.numpy()
 

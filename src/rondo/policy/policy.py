@@ -44,12 +44,15 @@ class Policy:
             observed["action_mask"] = self.network.layout.usable_mask(seen.masks)
         return observed
 
-    def decide(
-        self, observed: Columns, rows: int, generator: np.random.Generator | None, level: float
-    ) -> tuple[Columns, Tree]:
-        """The columns to record, and the env's actions. Without a generator it acts greedily."""
+    def noise(self, generator: np.random.Generator | None, rows: int) -> Array:
+        """What makes `decide` explore; or, without a generator, act greedily."""
+        if generator is None:
+            return np.zeros((rows, self.network.layout.width))
+        return self.network.noise(generator, rows)
+
+    def decide(self, observed: Columns, noise: Array) -> tuple[Columns, Tree]:
+        """The columns to record, and the env's actions."""
         network = self.network
-        noise = network.noise(generator, rows, level) if generator else network.no_noise(rows)
         decided = network.decide(observed, noise, self.kernels)
         return decided, self.module_to_env(network.layout.unflatten(decided["actions"]), None)
 

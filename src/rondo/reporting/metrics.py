@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -25,7 +26,8 @@ _BUILT_IN = (
 )
 
 
-class EpisodeSummary(NamedTuple):
+@dataclass(slots=True)
+class EpisodeSummary:
     finished_at: int  # Vector steps into its fragment, which orders episodes across runners.
     length: int
     by_policy: dict[str, float]
@@ -87,7 +89,8 @@ class EpisodeMetrics:
         self._outdated: set[tuple[str, ...]] = set()
 
     def add(self, episodes: list[EpisodeSummary], logged: Iterable[LoggedValues]) -> None:
-        self.episodes.extend(sorted(episodes, key=lambda episode: episode.finished_at))
+        if episodes:
+            self.episodes.extend(sorted(episodes, key=lambda episode: episode.finished_at))
         self._lifetime += len(episodes)
         for batch in logged:
             for path, series in batch.items():

@@ -80,7 +80,7 @@ class Episode:
             return
         self._length = envs.episode_length(self.env_index)
         for slot, agent in enumerate(envs.roster.agents, self.env_index * envs.num_agents):
-            total = envs.returns.item(slot)
+            total = envs.returns[slot]
             if total or agent in self.policies or envs.num_agents == 1:
                 self._returns[agent], self._infos[agent] = total, envs.infos[slot]
 

@@ -8,32 +8,31 @@ from rondo.experience.writer import TableWriter
 from rondo.maths.trees import Array, Columns, State, Tree, tree_from_state, tree_to_state
 from rondo.policy.policy import Policy
 
+_MOST_NOISE = 2**16  # Numbers drawn at once.
+
 
 class Lane:
-    """The policy, the observations that await its decision, and the rows it has written.
-
-    `recorded` names the columns of a decision that its learner reads; None means no learner.
-    """
+    """The policy, the observations that await its decision, and the rows it has written."""
 
     def __init__(
-        self,
-        policy: Policy,
-        num_slots: int,
-        generator: np.random.Generator,
-        explores: bool,
-        recorded: tuple[str, ...] | None,
+        self, policy: Policy, generator: np.random.Generator, explores: bool, records: bool
     ) -> None:
         self.policy = policy
         self.generator = generator
         self.explores = explores
-        self.level = 0.0
-        self._num_slots = num_slots
-        self._recorded = recorded
+        self._records = records
         self.clear()
+        self.expect(0)
 
     def clear(self) -> None:
         self.pending: Columns | None = None
-        self._writer = None if self._recorded is None else TableWriter(self._num_slots)
+        self._writer = TableWriter() if self._records else None
+
+    def expect(self, rows: int) -> None:
+        """Begin a fragment. Noise is drawn for many steps at once, and what is left is dropped,
+        so that the generator is the only state between fragments."""
+        self._noise_rows = min(rows, _MOST_NOISE // self.policy.network.layout.width)
+        self._noise_left = 0
 
     def _look(self, seen: Observations) -> Columns:
         observed = self.policy.observe(seen)
@@ -43,16 +42,22 @@ class Lane:
     def observe(self, seen: Observations) -> None:
         self.pending = self._look(seen)
         if self._writer is not None:
-            self._writer.observe(seen.slots, self.pending, seen.rewards)
+            self._writer.observe(self.pending, seen.rewards)
 
     def decide(self) -> tuple[Array, Tree]:
         """The slots that were waiting, and their actions."""
         observed, self.pending = self.pending, None
         assert observed is not None
-        slots, generator = observed["slots"], self.generator if self.explores else None
-        decided, actions = self.policy.decide(observed, len(slots), generator, self.level)
+        slots = observed["slots"]
+        if self._noise_left < len(slots):
+            self._noise_left = max(self._noise_rows, len(slots))
+            generator = self.generator if self.explores else None
+            self._noise = self.policy.noise(generator, self._noise_left)
+        rows = slice(self._noise_left - len(slots), self._noise_left)
+        self._noise_left = rows.start
+        decided, actions = self.policy.decide(observed, self._noise[rows])
         if self._writer is not None:
-            self._writer.decide(len(slots), {name: decided[name] for name in self._recorded or ()})
+            self._writer.decide(decided)
         return slots, actions
 
     def terminate(self, slot: int, reward: float) -> None:
@@ -61,7 +66,7 @@ class Lane:
 
     def truncate(self, seen: Observations) -> None:
         if self._writer is not None:
-            self._writer.truncate(seen.slots, self._look(seen), seen.rewards)
+            self._writer.truncate(self._look(seen), seen.rewards)
 
     def cut(self) -> Table | None:
         return None if self._writer is None else self._writer.cut(self.policy.version)

@@ -79,7 +79,7 @@ class ActionLog:
         return None if self._checksum() == state["checksum"] else differs
 
     def _checksum(self) -> int:
-        arrays = [self._envs.returns]
+        arrays = [np.array(self._envs.returns)]
         for seen in self._envs.waiting():
             arrays += [seen.slots, *leaves(seen.obs)]
         return zlib.crc32(b"".join(array.tobytes() for array in arrays))

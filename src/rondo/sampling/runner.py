@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rondo.callbacks import Hooks
+from rondo.callbacks import HOOK_ARGUMENTS, Hooks
 from rondo.config.plain import from_plain, to_plain
 from rondo.envs.batch import Observations, Outcome
 from rondo.envs.making import make_batch
@@ -38,11 +38,11 @@ class RunnerSpec:
 
 @dataclass(frozen=True)
 class Role:
-    """A policy as runners use it. `recorded` is what its learner reads, or None if it has none."""
+    """A policy as runners use it."""
 
     policy: Policy
     explores: bool
-    recorded: tuple[str, ...] | None
+    records: bool
 
 
 @dataclass(slots=True)
@@ -73,7 +73,9 @@ class Runner:
         self._logger = MetricsLogger()
         self._seed_key = derive_seed(spec.seed, "episodes")
         self._next_episode = index  # Runners take turns at the run's episode numbers.
+        self._num_runners = max(1, spec.num_processes)
         self._in_play = False
+        self._hooked = {hook for hook in HOOK_ARGUMENTS if hook in spec.hooks}
 
     def describe(self) -> tuple[Roster, int]:
         return self._envs.roster, self._envs.num_envs
@@ -82,14 +84,9 @@ class Runner:
         self._mapping = mapping
         for policy_id, role in roles.items():
             randomness = generator(self._spec.seed, "actions", policy_id, self._index)
-            self._lanes[policy_id] = Lane(
-                copy.deepcopy(role.policy),
-                self._envs.num_slots,
-                randomness,
-                role.explores,
-                role.recorded,
-            )
-        alone = len(self._lanes) == 1 and mapping.table is not None
+            policy = copy.deepcopy(role.policy)
+            self._lanes[policy_id] = Lane(policy, randomness, role.explores, role.records)
+        alone = len(self._lanes) == 1 and mapping.table is not None and self._envs.num_agents == 1
         self._sole_lane = next(iter(self._lanes.values())) if alone else None
 
     def sample(self, updates: Updates, env_steps: int, deliver: Collection[str]) -> Fragment:
@@ -98,6 +95,8 @@ class Runner:
         in_play, self._in_play = self._in_play, False  # An error leaves the episodes in doubt.
         if not in_play:
             self._start([self._draw_seed() for _ in range(self._envs.num_envs)])
+        for lane in self._lanes.values():
+            lane.expect(env_steps)
         steps, summaries, began = 0, [], self._envs.steps
         while steps < env_steps:
             outcome = self._step()
@@ -125,6 +124,7 @@ class Runner:
             for policy_id, lane in self._lanes.items():
                 lane.explores = policy_id in explore
                 lane.generator = generator(wave[0], "evaluation", policy_id)
+                lane.expect(64)
             self._start(wave)
             finished: dict[int, EpisodeSummary] = {}
             while True:
@@ -151,21 +151,22 @@ class Runner:
         if outcome.truncated:
             for lane, seen in self._route(envs.last_seen(np.array(outcome.truncated))):
                 lane.truncate(seen)
-        if "on_episode_step" in self._spec.hooks:
+        if "on_episode_step" in self._hooked:
             for episode in self._episodes:
                 if not episode.is_done and len(episode):
                     self._call("on_episode_step", episode)
         return outcome
 
     def _observe(self) -> None:
+        if self._sole_lane is not None:
+            for seen in self._envs.waiting():
+                self._sole_lane.observe(seen)
+            return
         for lane, seen in self._route(self._envs.waiting()):
             lane.observe(seen)
 
     def _route(self, groups: list[Observations]) -> Iterator[tuple[Lane, Observations]]:
         for seen in groups:
-            if self._sole_lane is not None and self._envs.num_agents == 1:
-                yield self._sole_lane, seen
-                continue
             rows: dict[Lane, list[int]] = {}
             for row, slot in enumerate(seen.slots.tolist()):
                 rows.setdefault(self._lane_of(slot), []).append(row)
@@ -173,13 +174,14 @@ class Runner:
                 yield lane, seen if len(rows) == 1 else seen.subset(np.array(own))
 
     def _lane_of(self, slot: int) -> Lane:
+        if self._sole_lane is not None:
+            return self._sole_lane
         env, agent = divmod(slot, self._envs.num_agents)
         return self._lanes[self._episodes[env].module_for(self._envs.roster.agents[agent])]
 
     def _draw_seed(self) -> int:
-        seed = episode_seed(self._seed_key, self._next_episode)
-        self._next_episode += max(1, self._spec.num_processes)
-        return seed
+        self._next_episode += self._num_runners
+        return episode_seed(self._seed_key, self._next_episode - self._num_runners)
 
     def _start(self, seeds: list[int]) -> None:
         envs = self._envs
@@ -208,7 +210,7 @@ class Runner:
         return summary
 
     def _call(self, hook: str, episode: Episode) -> None:
-        if hook in self._spec.hooks:
+        if hook in self._hooked:
             index = episode.env_index
             env = self._envs.env_at(index)
             self._spec.hooks.call(

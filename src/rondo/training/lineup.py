@@ -53,16 +53,11 @@ class Lineup:
             )
 
     def roles(self, *, recording: bool) -> dict[str, Role]:
-        recorded = {
-            policy_id: learner.recorded
-            for learner in self.learners
-            for policy_id in learner.policies
-        }
         return {
             policy_id: Role(
                 policy,
-                explores=policy_id in recorded or self.specs[policy_id].explore,
-                recorded=recorded.get(policy_id) if recording else None,
+                explores=policy_id in self.trained or self.specs[policy_id].explore,
+                records=recording and policy_id in self.trained,
             )
             for policy_id, policy in self.policies.items()
         }
@@ -99,5 +94,5 @@ def _build_policy(
     policy = Policy(env_to_module, network.flatten(), module_to_env, settings.compute != "torch")
     # Compile here and once, not in every runner process.
     blank = np.zeros((1, *(env_to_module.output_space.shape or ())), np.float32)
-    policy.decide({"obs": blank}, 1, None, 0.0)
+    policy.decide({"obs": blank}, policy.noise(None, 1))
     return policy
