@@ -1,0 +1,146 @@
+"""The kernels against torch, which is their reference."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import rondo
+from rondo import NumericalError
+from rondo.algorithms.on_policy import Autograd
+from tests.algorithms.helpers import ACTIONS, build, learner_of
+
+MODELS = {
+    "default": {},
+    "no hidden layer": {"fcnet_hiddens": []},
+    "shared, no hidden layer": {"fcnet_hiddens": [], "vf_share_layers": True},
+    "one unit": {"fcnet_hiddens": [1], "fcnet_activation": "linear", "free_log_std": False},
+    "deep relu": {"fcnet_hiddens": [7, 33, 2, 9], "fcnet_activation": "relu"},
+    "shared elu": {"fcnet_hiddens": [130, 3], "fcnet_activation": "elu", "vf_share_layers": True},
+    "shared with heads": {
+        "fcnet_hiddens": [9],
+        "fcnet_activation": "silu",
+        "head_fcnet_hiddens": [5, 6],
+        "head_fcnet_activation": "tanh",
+        "vf_share_layers": True,
+        "free_log_std": False,
+    },
+    "heads": {"fcnet_activation": "swish", "head_fcnet_hiddens": [4], "free_log_std": False},
+}
+ROWS = 300  # More than one block of the forward pass.
+
+
+@pytest.fixture(params=[(a, m) for a in ACTIONS for m in MODELS], ids="-".join)
+def learner(request):
+    actions, model = request.param
+    settings = {"entropy_coeff": 0.3, "kl_coeff": 0.7, "vf_clip_param": 1.5, "clip_param": 0.1}
+    with build(actions, model_config=MODELS[model], compute="kernels", **settings) as algo:
+        learner = learner_of(algo)
+        shake(learner.network, 0.1)
+        yield learner
+
+
+def shake(network, scale):
+    network.weights += np.random.default_rng(1).normal(0, scale, network.weights.shape)
+
+
+def observations(network, masked):
+    generator = np.random.default_rng(0)
+    observed = {"obs": generator.standard_normal((ROWS, 5), np.float32)}
+    if masked and network.layout.num_logits:
+        mask = generator.random((ROWS, network.layout.num_logits)) < 0.6
+        observed["action_mask"] = network.layout.usable_mask(mask)
+    return observed, network.noise(generator, ROWS)
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_gradients_match_autograd(learner, masked):
+    network, generator = learner.network, np.random.default_rng(2)
+    observed, noise = observations(network, masked)
+    batch = observed | network.decide(observed, noise, kernels=False)
+    batch["advantages"], batch["value_targets"] = generator.standard_normal((2, ROWS), np.float32)
+    shake(network, 0.02)  # Away from the old policy, so that clipping and KL take part.
+    fused, reference = learner.gradients(batch), Autograd(learner, batch)
+    assert type(fused) is not Autograd
+    for size in 64, 13, 1:
+        rows = generator.permutation(ROWS)[:size]
+        expected_loss, expected = reference.compute(rows), learner.optimiser.gradient.copy()
+        learner.optimiser.gradient[:] = np.nan
+        assert fused.compute(rows) == pytest.approx(expected_loss, rel=1e-3, abs=1e-4)
+        tolerance = 2e-4 * abs(expected).max()
+        np.testing.assert_allclose(learner.optimiser.gradient, expected, 1e-3, tolerance)
+    assert fused.take_metrics() == pytest.approx(reference.take_metrics(), rel=1e-3, abs=1e-4)
+
+
+def test_acting_and_valuing_match_torch(learner):
+    network = learner.network
+    for masked, explore in (False, True), (True, True), (True, False):
+        observed, noise = observations(network, masked)
+        found, expected = (network.decide(observed, noise * explore, k) for k in (True, False))
+        for name, column in expected.items():
+            np.testing.assert_allclose(found[name], column, 1e-3, 1e-4, err_msg=name, strict=True)
+        assert found["action_logp"].min() > -100  # No forbidden option was chosen.
+    found, expected = (network.values(observed["obs"], kernels) for kernels in (True, False))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("compute", ["torch", "kernels"])
+@pytest.mark.parametrize("limit", [None, 0.5])
+def test_adam_matches_torch_and_skips_non_finite_gradients(compute, limit):
+    with build(compute=compute, model_config={"fcnet_hiddens": [5]}) as algo:
+        optimiser, weights = learner_of(algo).optimiser, learner_of(algo).network.weights
+    twin, generator = torch.tensor(weights, requires_grad=True), np.random.default_rng(0)
+    reference = torch.optim.Adam([twin], lr=0.01, eps=1e-3)
+    for scale in np.tile([1, 1e-3, 30, 0], 5):
+        for poison in np.nan, np.inf:
+            optimiser.gradient[3] = poison
+            with pytest.raises(NumericalError, match="gradient"):
+                optimiser.step(0.0, 0.01, 1e-3, limit)
+        optimiser.gradient[:] = generator.normal(0, scale, weights.shape)
+        twin.grad = torch.tensor(optimiser.gradient)
+        norm = torch.nn.utils.clip_grad_norm_([twin], limit or np.inf).item()
+        reference.step()
+        assert optimiser.step(0.0, 0.01, 1e-3, limit) == pytest.approx(norm, rel=1e-5)
+        np.testing.assert_allclose(weights, twin.detach(), atol=1e-6)
+
+
+def test_both_paths_train_alike_and_share_one_state_format():
+    with build("mixed", compute="kernels") as fast, build("mixed", compute="torch") as general:
+        fast.train()
+        general.set_state(fast.get_state())
+        fast.train(), general.train()
+        found, expected = (algo.get_weights()["default_policy"] for algo in (fast, general))
+    for name in expected:
+        np.testing.assert_allclose(found[name], expected[name], atol=5e-5)
+
+
+def run_a_small_kernel(**environment):
+    script = (
+        "import numpy as np; from rondo.kernels.dense import workspace;"
+        "print(workspace(np.ones((1, 8), int), 3).shape)"
+    )
+    command, env = [sys.executable, "-c", script], os.environ | environment
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+    assert done.stdout == "(4, 6)\n", done.stderr
+    return done.stderr
+
+
+def test_only_the_first_compilation_is_announced(tmp_path):
+    assert run_a_small_kernel(NUMBA_CACHE_DIR=str(tmp_path)).count("Compiling") == 1
+    assert run_a_small_kernel(NUMBA_CACHE_DIR=str(tmp_path)) == ""
+
+
+def test_a_read_only_install_works(tmp_path):
+    ignore = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(rondo.__file__).parent, tmp_path / "rondo", ignore=ignore)
+    # A file where each cache folder would go stops even root from writing there.
+    blocked = tmp_path / "rondo" / "kernels" / "__pycache__"
+    blocked.touch()
+    homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(blocked))
+    message = run_a_small_kernel(PYTHONPATH=str(tmp_path), NUMBA_CACHE_DIR="", **homes)
+    assert "set NUMBA_CACHE_DIR" in message
