@@ -16,7 +16,9 @@ each_env = pytest.mark.parametrize("env", [Counter, ParallelGame, TurnGame, Dict
 @given(st.integers(0, 2**63 - 1), st.integers(0, 2**30))
 def test_episode_seeds_never_repeat(key, start):
     """Among this many random 31-bit numbers, some 20 pairs would be equal."""
-    numbers = start + np.arange(300_000, dtype=np.uint64)
+    scattered = np.random.default_rng(start).choice(2**31, 200_000, replace=False)
+    scattered = scattered[(scattered < start) | (scattered >= start + 100_000)]
+    numbers = np.append(start + np.arange(100_000), scattered).astype(np.uint64)
     seeds = np.sort(episode_seed(key, numbers))
     assert np.diff(seeds).all()
     assert seeds[-1] < 2**31
