@@ -11,11 +11,13 @@ from rondo.errors import ConfigError, EnvError, NumericalError, RondoError
 from rondo.registry import register_env
 
 if TYPE_CHECKING:
-    from rondo.algorithms.ppo import PPOConfig
+    from rondo.algorithms import DQNConfig, MADDPGConfig, MAPPOConfig, PPOConfig
     from rondo.config.builder import AlgorithmConfig
     from rondo.config.changes import UNSET
     from rondo.config.policy_spec import PolicySpec
+    from rondo.policy.policy import Policy
     from rondo.training.algorithm import Algorithm
+    from rondo.training.self_play import SelfPlay
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,11 +26,16 @@ __all__ = [
     "AlgorithmConfig",
     "Callback",
     "ConfigError",
+    "DQNConfig",
     "EnvError",
+    "MADDPGConfig",
+    "MAPPOConfig",
     "NumericalError",
     "PPOConfig",
+    "Policy",
     "PolicySpec",
     "RondoError",
+    "SelfPlay",
     "register_env",
 ]
 
@@ -36,6 +43,8 @@ _LAZY = {
     "UNSET": "rondo.config.changes:UNSET",
     "Algorithm": registry.TRAINER,
     "AlgorithmConfig": "rondo.config.builder:AlgorithmConfig",
+    "Policy": "rondo.policy.policy:Policy",
+    "SelfPlay": "rondo.training.self_play:SelfPlay",
     "PolicySpec": "rondo.config.policy_spec:PolicySpec",
     **{f"{name}Config": path for name, path in registry.ALGORITHMS.items()},
 }

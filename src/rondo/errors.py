@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import traceback
 from collections.abc import Iterable
 
 # With no handler configured, Python prints this logger's warnings to stderr.
@@ -38,3 +39,9 @@ def suggest(name: object, valid: Iterable[object]) -> str:
 
 def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
+
+
+def describe_with_place(error: BaseException) -> str:
+    """For an error in users' code, whose traceback may be hidden or lie in another process."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{describe(error)} (at {place.filename}:{place.lineno})"

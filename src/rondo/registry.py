@@ -9,6 +9,9 @@ from typing import Any
 from rondo.errors import ConfigError, describe, suggest
 
 ALGORITHMS = {
+    "DQN": "rondo.algorithms.dqn:DQNConfig",
+    "MADDPG": "rondo.algorithms.maddpg:MADDPGConfig",
+    "MAPPO": "rondo.algorithms.mappo:MAPPOConfig",
     "PPO": "rondo.algorithms.ppo:PPOConfig",
 }
 TRAINER = "rondo.training.algorithm:Algorithm"

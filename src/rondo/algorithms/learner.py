@@ -1,21 +1,28 @@
 """What the training loop asks of a learner."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from rondo.algorithms.central import team_of
+from rondo.algorithms.memory_budget import MemoryBudget
+from rondo.algorithms.optimiser import Adam
 from rondo.config.fields import value_at
 from rondo.config.settings import Settings
 from rondo.envs.spaces import Space
+from rondo.errors import ConfigError
 from rondo.maths.seeds import generator
-from rondo.maths.trees import Columns, State
+from rondo.maths.trees import Array, Columns, State
 from rondo.networks.actions import ActionLayout
 from rondo.networks.policy_network import PolicyNetwork
-from rondo.policy.policy import Policy
+from rondo.policy.neural import NeuralPolicy
+from rondo.sampling.mapping import PolicyMapping
+from rondo.sampling.recording import Recording
 from rondo.sampling.runner import Fragment
 
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
@@ -25,10 +32,14 @@ OwnSettings = TypeVar("OwnSettings", bound=Settings)
 class Assignment:
     """What a learner is given to work with."""
 
-    policies: dict[str, Policy]
+    policies: dict[str, NeuralPolicy]
     settings: Any
     seed: int
     num_envs: int  # In all runners together.
+    mapping: PolicyMapping
+    teammates: list[str]  # The trained policies with these very settings, its own among them.
+    memory: MemoryBudget
+    find_state_space: Callable[[], Space | None]
 
 
 class Means:
@@ -54,8 +65,13 @@ class Learner(ABC, Generic[OwnSettings]):
     """Trains some policies. It owns its optimisers, its generator and whatever else only learning
     needs. A subclass of an algorithm's learner can override `loss`."""
 
+    trains_teams = False  # Whether one learner takes all the policies with the same settings.
+
     def __init__(self, assignment: Assignment) -> None:
+        self.assignment = assignment
         self.policies = assignment.policies
+        self.recording = Recording()
+        self.optimisers: list[Adam] = []
         self.settings: OwnSettings = assignment.settings
         self.generator: np.random.Generator = generator(assignment.seed, "learner", *self.policies)
         self.lifetime_steps = 0  # The run's count of env steps, which schedules follow.
@@ -96,26 +112,85 @@ class Learner(ABC, Generic[OwnSettings]):
     def loss(self, batch: Columns) -> tuple[Tensor, dict[str, Any]]:
         """The loss of a minibatch of tensors, and numbers to report."""
 
+    def backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array | None]:
+        """Put the gradient of `loss` in the optimisers, without applying it. Return the loss, its
+        metrics, and each row's `td_error` if the metrics had one."""
+        modules = [optimiser.module for optimiser in self.optimisers]
+        stateful = [module.train() for module in modules if module.has_training_mode]
+        try:
+            result = self.loss(batch)
+        finally:
+            for module in stateful:
+                module.eval()
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Tensor)):
+            raise ConfigError(f"{type(self).__name__}.loss must return (tensor, dict of metrics).")
+        loss, metrics = result[0], dict(result[1])
+        inputs = [parameter for optimiser in self.optimisers for parameter in optimiser.zero()]
+        torch.autograd.backward(loss, inputs=inputs)
+        if (errors := metrics.pop("td_error", None)) is None:
+            return loss.item(), metrics, None
+        errors = errors.detach().abs()
+        return loss.item(), {**metrics, "td_error_mean": errors.mean()}, errors.numpy()
+
+    def apply_gradients(self, loss: float) -> float:
+        """Step every optimiser, or none if anything is not finite. Return the gradient's norm."""
+        own, total = self.settings, 0.0
+        for optimiser in self.optimisers[1:]:
+            optimiser.check(loss)
+        for optimiser in self.optimisers:
+            total += (
+                optimiser.step(loss, self.lr_of(optimiser), own.adam_epsilon, own.grad_clip) ** 2
+            )
+        self.num_updates += 1
+        return float(total**0.5)
+
     @property
     def lr(self) -> float:
         return value_at(self.settings.lr, self.lifetime_steps)
 
+    def lr_of(self, optimiser: Adam) -> float:
+        return self.lr
+
+    def follow_schedules(self, lifetime_steps: int) -> None:
+        self.lifetime_steps = lifetime_steps
+
+    def weights_replaced(self, policy_id: str) -> None:
+        """The user has set one of its policies' weights."""
+        return None
+
+    def fits(self, assignment: Assignment) -> bool:
+        """Whether it can go on under a changed assignment."""
+        central = self.recording.central
+        same_team = central is None or team_of(assignment)[0] == central
+        return same_team and list(assignment.policies) == list(self.policies)
+
+    def adopt(self, assignment: Assignment) -> None:
+        self.assignment, self.settings = assignment, assignment.settings
+
+    def in_force(self) -> dict[str, Any]:
+        """The part of a report that is not a mean."""
+        return {
+            "lr": self.lr,
+            "num_gradient_updates_lifetime": self.num_updates,
+            "compute": "kernels" if self.kernels else "torch",
+        }
+
     def report(self) -> dict[str, dict[str, Any]]:
         """For each policy, the means since the last report and the values in force."""
         return {
-            policy_id: {
-                "total_loss": None,
-                **means.take(),
-                "lr": self.lr,
-                "num_gradient_updates_lifetime": self.num_updates,
-                "compute": "kernels" if self.kernels else "torch",
-            }
+            policy_id: {"total_loss": None, **means.take(), **self.in_force()}
             for policy_id, means in self.metrics.items()
         }
 
     def get_state(self) -> State:
-        return {"generator": self.generator.bit_generator.state, "num_updates": self.num_updates}
+        return {
+            "generator": self.generator.bit_generator.state,
+            "num_updates": self.num_updates,
+            "optimisers": [optimiser.get_state() for optimiser in self.optimisers],
+        }
 
     def set_state(self, state: State) -> None:
         self.generator.bit_generator.state = state["generator"]
         self.num_updates = state["num_updates"]
+        for optimiser, saved in zip(self.optimisers, state["optimisers"], strict=True):
+            optimiser.set_state(saved)

@@ -4,6 +4,9 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
+import torch
+from torch import Tensor
+
 from rondo.algorithms.learner import Assignment, Learner, Means
 from rondo.algorithms.optimiser import Adam
 from rondo.config.fields import Flag, Fraction, setting
@@ -16,8 +19,11 @@ from rondo.maths.returns import explained_variance
 from rondo.maths.trees import Array, Columns, State, take
 from rondo.networks.actions import ActionLayout
 from rondo.networks.actor_critic import ActorCritic
+from rondo.networks.distributions import ActionDistribution
 from rondo.networks.flat import to_tensors
 from rondo.sampling.runner import Fragment
+
+_CRITIC_ROWS = 1024
 
 
 class OnPolicySettings(Settings):
@@ -45,10 +51,9 @@ class Autograd:
         self._learner, self._batch, self._means = learner, batch, Means()
 
     def compute(self, rows: Array) -> float:
-        loss, metrics = self._learner.loss(to_tensors(take(self._batch, rows)))
-        self._learner.optimiser.backward(loss)
+        loss, metrics, _ = self._learner.backward(to_tensors(take(self._batch, rows)))
         self._means.add({**metrics, "total_loss": loss})
-        return loss.item()
+        return loss
 
     def take_metrics(self) -> dict[str, float]:
         return self._means.take()
@@ -62,7 +67,7 @@ class OnPolicyLearner(Learner[OwnSettings]):
         self.network = self.policy.network
         self.kernels = self.policy.kernels and self.has_fused_loss()
         self.optimiser = Adam(self.network, self.policy_id, self.kernels)
-        self._num_envs = assignment.num_envs
+        self.optimisers.append(self.optimiser)
         self._tables: list[Table] = []
         self._steps_held = 0
 
@@ -79,7 +84,7 @@ class OnPolicyLearner(Learner[OwnSettings]):
     def steps_wanted(self) -> int:
         missing = self.settings.train_batch_size - self._steps_held
         length = self.settings.rollout_fragment_length
-        return missing if length == "auto" else min(missing, length * self._num_envs)
+        return missing if length == "auto" else min(missing, length * self.assignment.num_envs)
 
     def learn(self, env_steps: int, fragments: Sequence[Fragment]) -> int:
         self._tables += [f.tables[self.policy_id] for f in fragments if self.policy_id in f.tables]
@@ -116,17 +121,25 @@ class OnPolicyLearner(Learner[OwnSettings]):
         )
         return batch
 
+    def forward(self, batch: Columns) -> tuple[ActionDistribution, Tensor]:
+        """The action distribution and the value of each row."""
+        distribution, values = self.network(batch)
+        return distribution, values
+
+    def critic_values(self, batch: Columns) -> Tensor:
+        return self.network.values(batch)
+
+    @torch.no_grad()
     def values(self, observed: Columns) -> Array:
-        return self.network.values(observed["obs"], self.policy.kernels)
+        if self.kernels:
+            return self.network.values_by_kernel(observed["obs"])
+        # In pieces, so that a batch of images is never in floats all at once.
+        starts = range(0, len(observed["slots"]), _CRITIC_ROWS)
+        pieces = (take(observed, slice(start, start + _CRITIC_ROWS)) for start in starts)
+        return torch.cat([self.critic_values(to_tensors(piece)) for piece in pieces]).numpy()
 
     def gradients(self, batch: Columns) -> Gradients:
         return Autograd(self, batch)
-
-    def apply_gradients(self, loss: float) -> float:
-        settings = self.settings
-        norm = self.optimiser.step(loss, self.lr, settings.adam_epsilon, settings.grad_clip)
-        self.num_updates += 1
-        return norm
 
     @abstractmethod
     def update(self, batch: Columns) -> None: ...
@@ -134,13 +147,11 @@ class OnPolicyLearner(Learner[OwnSettings]):
     def get_state(self) -> State:
         return {
             **super().get_state(),
-            "optimiser": self.optimiser.get_state(),
             "tables": [table.get_state() for table in self._tables],
             "steps_held": self._steps_held,
         }
 
     def set_state(self, state: State) -> None:
         super().set_state(state)
-        self.optimiser.set_state(state["optimiser"])
         self._tables = [Table.from_state(table) for table in state["tables"]]
         self._steps_held = state["steps_held"]

@@ -22,15 +22,27 @@ class Adam:
         self.steps = 0
         self._mean, self._square = np.zeros_like(module.weights), np.zeros_like(module.weights)
         self._policy_id, self._kernels = policy_id, kernels
-        self._parameters = [p for p in module.parameters() if p.requires_grad]
-        views = module.views_of(torch.from_numpy(self.gradient))
-        for parameter, view in zip(module.parameters(), views, strict=True):
-            parameter.grad = view if parameter.requires_grad else None
+        views = zip(
+            module.parameters(), module.views_of(torch.from_numpy(self.gradient)), strict=True
+        )
+        self._views = [(parameter, view) for parameter, view in views if parameter.requires_grad]
 
-    def backward(self, loss: Tensor) -> None:
-        """Make `gradient` that of `loss`."""
+    def zero(self) -> list[Tensor]:
+        """Have the next backward pass write to `gradient`, and return the parameters."""
         self.gradient.fill(0)
-        torch.autograd.backward(loss, inputs=self._parameters)
+        for parameter, view in self._views:
+            if parameter.grad is not view:
+                parameter.grad = view
+        return [parameter for parameter, _ in self._views]
+
+    def check(self, loss: float) -> None:
+        """The test that `step` makes, for when several optimisers must step or refuse together."""
+        for what, value in (
+            ("loss", loss),
+            ("gradient", torch.from_numpy(self.gradient).norm().item()),
+        ):
+            if not math.isfinite(value):
+                raise self._not_finite(what, value)
 
     def step(self, loss: float, lr: float, epsilon: float, max_norm: float | None) -> float:
         """Apply `gradient` unless it or its `loss` is not finite, and return its norm."""

@@ -88,7 +88,7 @@ class PPOLearner(OnPolicyLearner[PPOSettings]):
         return self.settings.minibatch_size
 
     def loss(self, batch: Columns) -> tuple[Tensor, dict[str, Any]]:
-        distribution, values = self.network(batch)
+        distribution, values = self.forward(batch)
         ratio = torch.exp(distribution.log_prob(batch["actions"]) - batch["action_logp"])
         advantages = batch["advantages"]
         clipped = ratio.clamp(1 - self.clip, 1 + self.clip)
@@ -140,9 +140,9 @@ class PPOLearner(OnPolicyLearner[PPOSettings]):
     def gradients(self, batch: Columns) -> Gradients:
         return FusedGradients(self, batch) if self.kernels else super().gradients(batch)
 
-    def report(self) -> dict[str, dict[str, Any]]:
-        in_force = {"curr_kl_coeff": self.kl_coeff, "curr_entropy_coeff": self.entropy_coeff}
-        return {policy_id: metrics | in_force for policy_id, metrics in super().report().items()}
+    def in_force(self) -> dict[str, Any]:
+        own = {"curr_kl_coeff": self.kl_coeff, "curr_entropy_coeff": self.entropy_coeff}
+        return super().in_force() | own
 
     def get_state(self) -> State:
         return {**super().get_state(), "kl_scale": self.kl_scale}

@@ -2,14 +2,13 @@
 
 import os
 import sys
-import traceback
 from typing import Annotated
 
 import typer
 
 import rondo
 from rondo.cli.train import train
-from rondo.errors import EnvError, RondoError
+from rondo.errors import RondoError
 
 app = typer.Typer(
     add_completion=False,
@@ -41,8 +40,4 @@ def main() -> None:
         app(prog_name="rondo")
     except RondoError as error:
         print(f"Error: {error}", file=sys.stderr)
-        if isinstance(error, EnvError) and error.__cause__ is not None:
-            # The env's own code raised, and its author needs to know where.
-            for frame in traceback.extract_tb(error.__cause__.__traceback__)[-1:]:
-                print(f"Raised at {frame.filename}:{frame.lineno}", file=sys.stderr)
         sys.exit(2)

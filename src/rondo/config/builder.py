@@ -11,16 +11,19 @@ from pydantic import BaseModel, ValidationError
 
 from rondo import registry
 from rondo.callbacks import HOOK_ARGUMENTS
-from rondo.config.changes import ALIASES, UNSET, changed, copied
+from rondo.config.changes import ALIASES, UNSET, changed, copied, same
 from rondo.config.files import read_settings, settings_as_yaml
-from rondo.config.plain import find_unsaved, to_plain
+from rondo.config.plain import find_unsaved
+from rondo.config.policy_spec import PolicySpec
 from rondo.config.settings import ModelSettings, Settings
-from rondo.errors import ConfigError, suggest
+from rondo.errors import ConfigError, logger, suggest
 
 if TYPE_CHECKING:
     from rondo.training.algorithm import Algorithm
 
 _NOT_GIVEN: Any = object()
+_POLICY_SECTIONS = ("training", "rl_module", "connectors", "learners")
+_INHERITED = ("compute", "device", "normalize_actions")  # A policy's own only if it gives them.
 
 
 class AlgorithmConfig:
@@ -139,6 +142,49 @@ class AlgorithmConfig:
         """The validated settings, as the engine reads them."""
         return self._settings
 
+    @property
+    def learner(self) -> Any:
+        """The class of this config's learners."""
+        return self.default_learner
+
+    def _is_for_policy(self, name: str) -> bool:
+        return name in _INHERITED or self._section_of(name) in _POLICY_SECTIONS
+
+    def for_one_policy(self) -> Self:
+        """A frozen copy with only the settings that a `PolicySpec` can supply."""
+        own = {name: value for name, value in self._given.items() if self._is_for_policy(name)}
+        if dropped := [name for name in self._given if name not in own]:
+            logger.warning(
+                "PolicySpec(config=) supplies training, model, connector and exploration settings. "
+                "The run's own config decides %s.",
+                ", ".join(dropped),
+            )
+        return type(self)()._adopt(own).copy(frozen=True)
+
+    def policy_settings(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in self.to_dict().items()
+            if name == "algorithm"
+            or (name in self._given if name in _INHERITED else self._is_for_policy(name))
+        }
+
+    def as_seen_by(self, spec: PolicySpec) -> "AlgorithmConfig":
+        """This run's config with one policy's own settings in place."""
+        if spec.config is None:
+            return self
+        if isinstance(spec.config, AlgorithmConfig):
+            shared = {
+                name: value
+                for name, value in self._given.items()
+                if name in _INHERITED or not self._is_for_policy(name)
+            }
+            return type(spec.config)()._adopt({**shared, **spec.config._given})
+        for key in spec.config:
+            if not self._is_for_policy(str(key).partition(".")[0]):
+                raise ConfigError(f"{key!r} is a setting of the whole run, not of one policy.")
+        return self.copy().update_from_dict(spec.config)
+
     def was_given(self, name: str) -> bool:
         return name in self._given
 
@@ -180,7 +226,9 @@ class AlgorithmConfig:
         try:
             settings = self.settings_class(**self.settings_class.with_defaults(given))
         except ValidationError as error:
-            raise ConfigError(" ".join(map(_explain, error.errors()))) from None
+            raise ConfigError(
+                " ".join(_explain(self.settings_class, problem) for problem in error.errors())
+            ) from None
         if settings.policies is not None:
             given = {**given, "policies": settings.policies}  # A list of ids must merge as a dict.
         self._settings: Settings = settings
@@ -190,7 +238,8 @@ class AlgorithmConfig:
     def __getattr__(self, name: str) -> Any:
         values = {} if name.startswith("_") else _as_dict(self._settings)
         if ALIASES.get(name, name) not in values:
-            raise AttributeError(f"There is no setting {name!r}. {suggest(name, values)}")
+            known = [*values, *(entry for entry in dir(type(self)) if not entry.startswith("_"))]
+            raise AttributeError(f"There is no setting {name!r}. {suggest(name, known)}")
         return copied(values[ALIASES.get(name, name)], read_only=True)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -202,7 +251,7 @@ class AlgorithmConfig:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, AlgorithmConfig):
             return NotImplemented
-        return bool(to_plain(self.to_dict()) == to_plain(other.to_dict()))
+        return self is other or same(self.to_dict(), other.to_dict())
 
     def __repr__(self) -> str:
         given = ", ".join(f"{name}={value!r}" for name, value in self._given.items())
@@ -217,10 +266,12 @@ def _as_dict(settings: BaseModel) -> dict[str, Any]:
     }
 
 
-def _explain(problem: Any) -> str:
+def _explain(declared: type[BaseModel], problem: Any) -> str:
     key, value = ".".join(map(str, problem["loc"])), problem["input"]
     if problem["type"] == "extra_forbidden":
-        return f"Unknown key {key!r}. {suggest(problem['loc'][-1], ModelSettings.model_fields)}"
+        outer, *_, inner = problem["loc"]
+        (group,) = [f for name, f in declared.model_fields.items() if (f.alias or name) == outer]
+        return f"Unknown key {key!r}. {suggest(inner, type(group.default).model_fields)}"
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
     if problem["type"] == "model_type":
         reason = "it must be a dict"

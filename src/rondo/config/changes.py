@@ -33,6 +33,8 @@ def changed(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
     for key, value in changes.items():
         name, _, path = str(key).partition(".")
         name, old = ALIASES.get(name, name), result.get(name)
+        if value is None and name in ("env_config", "model_config") and not path:
+            value = {}  # As a YAML key with nothing under it reads.
         if path:
             value = _with_entry(old, path.split("."), value, key)
         elif isinstance(value, Mapping):
@@ -56,6 +58,25 @@ def _with_entry(container: Any, path: list[str], value: Any, dotted_key: str) ->
     return {key: kept for key, kept in entries.items() if kept is not UNSET}
 
 
+def same(one: Any, other: Any, ordered: bool = False) -> bool:
+    """Whether two values of a setting mean the same. The order of `policy_mapping` counts."""
+    if one is other:
+        return True
+    if isinstance(one, Mapping) and isinstance(other, Mapping):
+        if list(one) != list(other) if ordered else one.keys() != other.keys():
+            return False
+        return all(same(one[key], other[key], key == "policy_mapping") for key in one)
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        alike = isinstance(one, tuple) == isinstance(other, tuple) and len(one) == len(other)
+        return alike and all(map(same, one, other))
+    if isinstance(one, np.ndarray) or isinstance(other, np.ndarray):
+        return bool(np.array_equal(one, other))
+    for describe in "get_config", "to_dict":
+        if type(one) is type(other) and not isinstance(one, type) and hasattr(one, describe):
+            return same(getattr(one, describe)(), getattr(other, describe)())
+    return (one == other) is True or (one == other) is np.True_
+
+
 def _refuse_edit(*args: Any, **kwargs: Any) -> NoReturn:
     raise ConfigError(
         "Editing this value would not change the config. Use a builder method, or "
@@ -71,11 +92,20 @@ class _ReadOnlyDict(dict[Any, Any]):
         return dict, (dict(self),)
 
 
+class _ReadOnlyList(list[Any]):
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse_edit
+    append = clear = extend = insert = pop = remove = reverse = sort = _refuse_edit
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
 def copied(value: Any, *, read_only: bool = False) -> Any:
     """Copy containers and arrays, and share every other object: it may be a user's live one."""
     if type(value) in (dict, _ReadOnlyDict):
         entries = {key: copied(entry, read_only=read_only) for key, entry in value.items()}
         return _ReadOnlyDict(entries) if read_only else entries
-    if type(value) in (list, tuple):
-        return type(value)(copied(entry, read_only=read_only) for entry in value)
+    if type(value) in (list, _ReadOnlyList, tuple):
+        kind: Any = tuple if type(value) is tuple else _ReadOnlyList if read_only else list
+        return kind(copied(entry, read_only=read_only) for entry in value)
     return value.copy() if isinstance(value, np.ndarray) else value

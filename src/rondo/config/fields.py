@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Annotated, Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field, PlainValidator
 
 from rondo import registry
+from rondo.errors import ConfigError
 
 
 def setting(default: Any, section: str, help: str, *, fixed: bool = False, **field: Any) -> Any:
@@ -34,7 +35,7 @@ def whole(value: Any) -> int:
     return int(value)
 
 
-def _flag(value: Any) -> bool:
+def flag(value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError("it must be true or false")
     return bool(value)
@@ -72,11 +73,28 @@ def _schedule(value: Any) -> float | list[list[float]]:
     return points
 
 
+def _probabilities(value: Any) -> float | list[list[float]]:
+    schedule = _schedule(value)
+    if max([level for _, level in schedule] if isinstance(schedule, list) else [schedule]) > 1:
+        raise ValueError("it must not be above 1")
+    return schedule
+
+
+def checked(name: str, value: Any, read: Callable[[Any], Any], least: float | None = None) -> Any:
+    """An argument of a function, read as a setting would be."""
+    try:
+        if least is not None and read(value) < least:
+            raise ValueError(f"it must be at least {least}")
+        return read(value)
+    except ValueError as error:
+        raise ConfigError(f"{name} cannot be {value!r}: {error}.") from None
+
+
 def _cap(value: Any) -> Any:
     return None if isinstance(value, float) and value == math.inf else value
 
 
-Flag = Annotated[bool, BeforeValidator(_flag)]
+Flag = Annotated[bool, BeforeValidator(flag)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(whole)]
 Size = Annotated[int, Field(ge=1), BeforeValidator(whole)]
 Sizes = Annotated[list[Size], BeforeValidator(as_list)]
@@ -86,6 +104,7 @@ Positive = Annotated[float, Field(gt=0), BeforeValidator(number)]
 Cap = Annotated[Positive | None, BeforeValidator(_cap)]  # None or infinity switches it off.
 Code = Annotated[Any, BeforeValidator(code)]
 Schedule = Annotated[float | list[list[float]], PlainValidator(_schedule)]
+Probabilities = Annotated[float | list[list[float]], PlainValidator(_probabilities)]
 
 
 def value_at(schedule: float | list[list[float]], step: int) -> float:

@@ -20,9 +20,18 @@ def _yaml() -> YAML:
     return yaml
 
 
+def _with_python_none(value: Any) -> Any:
+    """People write None where YAML wants null."""
+    if isinstance(value, dict):
+        return {key: _with_python_none(entry) for key, entry in value.items()}
+    if isinstance(value, list):
+        return [_with_python_none(entry) for entry in value]
+    return None if value == "None" else value
+
+
 def _parse(text: str | bytes, origin: str) -> Any:
     try:
-        return from_plain(_yaml().load(text))
+        return from_plain(_with_python_none(_yaml().load(text)))
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
@@ -53,5 +62,5 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, _, text = map(str.strip, assignment.partition("="))
         if not key or not text:
             raise ConfigError(f"--set takes KEY=VALUE, as in --set lr=3e-4, not {assignment!r}.")
-        values[key] = None if text == "None" else _parse(text, f"--set {assignment}")
+        values[key] = _parse(text, f"--set {assignment}")
     return values

@@ -4,6 +4,7 @@ What those formats lack is a dict with a `$` key:
 
     {"$tuple": [1, 2]}                      {"$items": [[key, value], ...]}
     {"$array": [1, 2], "dtype": "int64"}    {"$float": "inf"}    {"$path": "a/b"}
+    {"$date": "2024-01-31"}    {"$datetime": "2024-01-31T09:30:00"}    {"$set": [1, 2]}
     {"$code": "module:name"}                {"$make": "module:Class", "with": {arguments}}
     {"$unsaved": "what it was"}, for a value with no name, which must be given again
 """
@@ -12,6 +13,7 @@ import math
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +40,11 @@ def to_plain(value: Any, *, integer_keys: bool = False) -> Any:
             return value
         if isinstance(value, os.PathLike):
             return {"$path": os.fspath(value)}
-        if type(value) is list:
+        if isinstance(value, date):
+            return {"$datetime" if isinstance(value, datetime) else "$date": value.isoformat()}
+        if type(value) is set:
+            return {"$set": convert(sorted(value, key=repr))}
+        if isinstance(value, list):
             return [convert(entry) for entry in value]
         if type(value) is tuple:
             return {"$tuple": convert(list(value))}
@@ -86,6 +92,12 @@ def _from_dict(entries: dict[Any, Any]) -> Any:
             return np.array(items, dtype)
         case {"$float": text}:
             return float(text)
+        case {"$date": text}:
+            return date.fromisoformat(text)
+        case {"$datetime": text}:
+            return datetime.fromisoformat(text)
+        case {"$set": items}:
+            return set(items)
         case {"$path": text}:
             return Path(text)
         case {"$code": name}:

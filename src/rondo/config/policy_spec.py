@@ -1,31 +1,65 @@
 """What a policy is, in a run with several."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import Any
 
+from rondo import registry
 from rondo.config.fields import as_list
 from rondo.errors import ConfigError, suggest
 
 DEFAULT_POLICY = "default_policy"
+RANDOM = "random"
 
 
 @dataclass(frozen=True, kw_only=True)
 class PolicySpec:
     """One policy. With no arguments it is a new one, of the run's algorithm.
 
+    config: a config of any algorithm, which supplies this policy's training, model, connector and
+        exploration settings; or a dict of such settings that change the run's for this policy.
+    act: makes it scripted: `act(raw observation) -> action`, or "random" for legal random moves.
     explore: whether it samples its actions while frozen. By default it then acts greedily.
+    spaces_of: an agent whose spaces it has. Needed only if agents differ and none is mapped to it.
     """
 
+    config: Any = None
+    act: Callable[[Any], Any] | str | None = None
     explore: bool = False
+    spaces_of: Hashable | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.explore, bool):
             raise ConfigError(f"PolicySpec(explore=) is True or False, not {self.explore!r}.")
+        if isinstance(self.act, str) and ":" in self.act:
+            object.__setattr__(self, "act", registry.load(self.act))
+        if not (self.act is None or callable(self.act) or self.act == RANDOM):
+            raise ConfigError(f"PolicySpec(act=) is a function or 'random', not {self.act!r}.")
+        if self.act is not None and (self.config is not None or self.explore):
+            raise ConfigError(
+                "A scripted policy, PolicySpec(act=), takes no config and no explore."
+            )
+        object.__setattr__(self, "config", _policy_config(self.config))
 
     def to_dict(self) -> dict[str, Any]:
         values = {field: getattr(self, field.name) for field in fields(self)}
-        return {field.name: value for field, value in values.items() if value is not field.default}
+        given = {field.name: value for field, value in values.items() if value is not field.default}
+        if hasattr(self.config, "policy_settings"):
+            given["config"] = self.config.policy_settings()
+        return given
+
+
+def _policy_config(config: Any) -> Any:
+    if isinstance(config, Mapping) and "algorithm" in config:
+        config = registry.algorithm_config_class(config["algorithm"]).from_dict(config)
+    if hasattr(config, "for_one_policy"):
+        return config.for_one_policy()
+    if not isinstance(config, Mapping | None):
+        raise ConfigError(
+            f"PolicySpec(config=) takes a config such as DQNConfig(), not {config!r}."
+        )
+    return None if config is None else dict(config)
 
 
 def as_policies(value: Any) -> dict[str, PolicySpec]:
@@ -47,4 +81,16 @@ def as_spec(policy_id: object, spec: object) -> PolicySpec:
     for key in spec or ():
         if key not in known:
             raise ConfigError(f"Unknown key 'policies.{policy_id}.{key}'. {suggest(key, known)}")
-    return PolicySpec(**(spec or {}))
+    with about_policy(policy_id):
+        return PolicySpec(**(spec or {}))
+
+
+@contextmanager
+def about_policy(policy_id: str) -> Iterator[None]:
+    """Have any ConfigError inside name the policy."""
+    try:
+        yield
+    except ConfigError as error:
+        if repr(policy_id) not in str(error):
+            error.args = (f"Policy {policy_id!r}: {error}",)
+        raise

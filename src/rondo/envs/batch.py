@@ -9,11 +9,20 @@ from typing import Any
 import numpy as np
 
 from rondo.envs.roster import Roster
-from rondo.envs.spaces import SpaceMismatch, ValueChecker, allocate, num_options, split, write
-from rondo.errors import EnvError, describe
-from rondo.maths.trees import Array, Tree, leaves, take
+from rondo.envs.spaces import (
+    SpaceMismatch,
+    ValueChecker,
+    allocate,
+    mask_rows,
+    num_options,
+    split,
+    write,
+)
+from rondo.errors import EnvError, describe_with_place
+from rondo.maths.trees import Array, Tree, take
 
-Moves = list[tuple[Array, Tree]]  # One step's slots and their actions, in a few batches.
+# One step's actions, in a few batches that each begin with their slots and their actions.
+Moves = list[tuple[Array, Tree, *tuple[Any, ...]]]
 
 
 @dataclass(slots=True)
@@ -100,11 +109,16 @@ class EnvBatch(ABC):
         if self.num_agents == 1 and len(moves) == 1 and len(moves[0][0]) == self.num_slots:
             return split(self._action_spaces[0], moves[0][1])
         actions: list[Any] = [None] * self.num_slots
-        for slots, batch in moves:
+        for slots, batch, *_ in moves:
             space = self._action_spaces[self.group_of_slot[slots[0]]]
             for slot, action in zip(slots.tolist(), split(space, batch), strict=True):
                 actions[slot] = action
         return actions
+
+    def peek(self, slots: Array) -> Tree:
+        """The latest observations of slots with equal spaces, in the shape of `slots`. Those of
+        agents that are not there are stale."""
+        return take(self._obs[self.group_of_slot[slots.flat[0]]], slots)
 
     def env_at(self, env: int) -> Any:
         return self.envs[env]
@@ -134,7 +148,7 @@ class EnvBatch(ABC):
         self._note(slot, info)
 
     def _note(self, slot: int, info: Any) -> None:
-        self.infos[slot] = info
+        self.infos[slot] = info = {} if info is None else info
         if type(info) is not dict and not isinstance(info, Mapping):
             raise self.broke_contract(slot, f"the info is {info!r}, not a dict")
         if "action_mask" not in info:
@@ -143,14 +157,10 @@ class EnvBatch(ABC):
         width, masks = self._num_options[group], self._info_masks[group]
         if masks is None:
             masks = self._info_masks[group] = np.ones((self.num_slots, width), bool)
-        mask = np.concatenate([np.ravel(part) for part in leaves(info["action_mask"])])
-        self._check_mask_size(slot, mask.size, width)
-        masks[slot] = mask
-
-    def _check_mask_size(self, slot: int, size: int, width: int) -> None:
-        if size != width:
-            reason = f"the action_mask has {size} entries, but there are {width} discrete actions"
-            raise self.broke_contract(slot, reason)
+        try:
+            masks[slot] = mask_rows(info["action_mask"], 1, width)[0]
+        except SpaceMismatch as mismatch:
+            raise self.broke_contract(slot, str(mismatch)) from None
 
     def _read(self, group: int, slots: Array) -> Observations:
         if slots is self._all_slots and type(self._obs[group]) is np.ndarray:
@@ -160,16 +170,22 @@ class EnvBatch(ABC):
         masks = self._info_masks[group]
         try:
             self._checkers[group].check(obs)
+            if type(obs) is dict and "action_mask" in obs:
+                masks = mask_rows(obs["action_mask"], len(slots), self._num_options[group])
+            elif masks is not None:
+                masks = masks[slots]
+                masks[["action_mask" not in self.infos[slot] for slot in slots.tolist()]] = True
         except SpaceMismatch as mismatch:
             raise self.broke_contract(int(slots[mismatch.row]), str(mismatch)) from None
-        if type(obs) is dict and "action_mask" in obs:
-            parts = [part.reshape(len(slots), -1) != 0 for part in leaves(obs["action_mask"])]
-            masks = np.concatenate(parts, axis=1)
-            self._check_mask_size(int(slots[0]), masks.shape[1], self._num_options[group])
-        elif masks is not None:
-            masks = masks[slots]
-            masks[["action_mask" not in self.infos[slot] for slot in slots.tolist()]] = True
         return Observations(slots, obs, rewards, first, masks)
+
+    def _flag(self, slot: int, flag: Any) -> bool:
+        if type(flag) not in (bool, np.bool_) and (isinstance(flag, dict) or np.size(flag) != 1):
+            hint = "; a multi-agent env must list `possible_agents`" * isinstance(flag, dict)
+            raise self.broke_contract(
+                slot, f"terminated or truncated is {flag!r}, not a bool{hint}"
+            )
+        return bool(flag)
 
     def _reward(self, slot: int, reward: Any) -> float:
         if isinstance(reward, float) and math.isfinite(reward):
@@ -202,7 +218,7 @@ class EnvBatch(ABC):
         return self.failed(env, reason, [self.roster.agents[agent]])
 
     def raised(self, env: int, method: str, error: Exception) -> EnvError:
-        return self.failed(env, f"{method}() raised {describe(error)}")
+        return self.failed(env, f"{method}() raised {describe_with_place(error)}")
 
     def failed(self, env: int, reason: str, agents: Sequence[Any] = ()) -> EnvError:
         named = agents or self.roster.agents

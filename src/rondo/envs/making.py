@@ -65,7 +65,11 @@ def _batch_of(name: str, envs: list[Any]) -> EnvBatch:
         raise ConfigError(f"{name} made {env!r}, which is no env: it lacks reset() or step().")
     inner = getattr(env, "unwrapped", env)
     if _is_dict_env(inner):
-        return DictBatch(envs, _roster(name, inner), lists_the_living=False)
+        return DictBatch(
+            envs,
+            _roster(name, env if hasattr(env, "possible_agents") else inner),
+            lists_the_living=False,
+        )
     for space in "observation_space", "action_space":
         if getattr(env, space, None) is None:
             raise ConfigError(f"{name} has no {space}. Set it in the env's __init__.")

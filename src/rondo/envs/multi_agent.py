@@ -104,8 +104,10 @@ class DictBatch(MultiAgentBatch):
     def __init__(self, envs: list[Any], roster: Roster, lists_the_living: bool) -> None:
         super().__init__(envs, roster)
         self._lists_the_living = lists_the_living
+        self._departed: list[set[int]] = [set() for _ in envs]
 
     def _start(self, env: int, seed: int) -> None:
+        self._departed[env] = set()
         obs, infos = self._unpack_reset(env, self.envs[env].reset(seed=seed))
         self._require_dicts(env, observations=obs, infos=infos)
         self._observe(env, obs, infos, done=set())
@@ -126,14 +128,18 @@ class DictBatch(MultiAgentBatch):
         alive, agents = self._alive[env], self.roster.agents
         base, over = env * self.num_agents, bool(terminated.get(ALL) or truncated.get(ALL))
         flagged = {
-            self._slot(env, agent)
+            slot
             for flags in (terminated, truncated)
             for agent, flag in flags.items()
-            if flag and agent != ALL
+            if flag is not False
+            and agent != ALL
+            and self._flag(slot := self._slot(env, agent), flag)
         }
         done = set(range(base, base + self.num_agents)) if over else flagged
         if self._lists_the_living:
-            done = done | (alive - {self._slot(env, agent) for agent in self.envs[env].agents})
+            listed = {self._slot(env, agent) for agent in self.envs[env].agents}
+            done = done | (alive - listed)
+            self._admit_returning(env, listed, flagged)
         self._observe(env, obs, infos, done)
         for agent, reward in rewards.items():
             if (
@@ -146,7 +152,17 @@ class DictBatch(MultiAgentBatch):
             # An agent's own flags outrank those of "__all__".
             cut = truncated.get(agent) or (truncated.get(ALL) and not terminated.get(ALL))
             self._end(env, slot, bool(terminated.get(agent) or not cut), outcome)
-        return over if ALL in terminated or ALL in truncated else not alive
+        if self._lists_the_living:
+            self._departed[env] = self._ended[env] - listed
+        if ALL in terminated or ALL in truncated:
+            return over or len(self._ended[env]) == self.num_agents
+        return not alive
+
+    def _admit_returning(self, env: int, listed: set[int], flagged: set[int]) -> None:
+        """An agent that has left `env.agents` and comes back with both flags false lives anew."""
+        for slot in (self._departed[env] & listed) - flagged:
+            self._ended[env].remove(slot)
+            self.rewards[slot], self._first[slot] = 0.0, True
 
     def _observe(
         self, env: int, obs: Mapping[Any, Any], infos: Mapping[Any, Any], done: set[int]
@@ -192,7 +208,11 @@ class TurnBatch(MultiAgentBatch):
             obs, reward, terminated, truncated, info = game.last()
             if slot in departed:
                 raise self.broke_contract(slot, "it has ended, but step(None) did not remove it")
-            done = terminated or truncated or slot in self._ended[env]
+            done = (
+                self._flag(slot, terminated)
+                or self._flag(slot, truncated)
+                or slot in self._ended[env]
+            )
             if slot not in self._ended[env]:
                 self._pay(slot, reward)
                 if obs is not None or not done:

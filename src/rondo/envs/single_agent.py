@@ -62,8 +62,8 @@ class GymnasiumBatch(EnvBatch):
                     reward = self._reward(env, reward)
                 rewards[env] = reward
                 returns[env] += reward
-                if terminated or truncated:
-                    self._end(env, terminated, outcome)
+                if terminated is not False or truncated is not False:
+                    self._end(env, terminated, truncated, outcome)
         except EnvError:
             raise
         except Exception as error:
@@ -71,15 +71,11 @@ class GymnasiumBatch(EnvBatch):
         self._first.fill(False)
         return outcome
 
-    def _end(self, env: int, terminated: Any, outcome: Outcome) -> None:
-        if isinstance(terminated, dict):
-            raise self.failed(
-                env,
-                "step() returned dicts, as a multi-agent env does; such an env must list its "
-                "agents in `possible_agents`",
-            )
-        (outcome.terminated if terminated else outcome.truncated).append(env)
-        outcome.finished.append(env)
+    def _end(self, env: int, terminated: Any, truncated: Any, outcome: Outcome) -> None:
+        terminated, truncated = self._flag(env, terminated), self._flag(env, truncated)
+        if terminated or truncated:
+            (outcome.terminated if terminated else outcome.truncated).append(env)
+            outcome.finished.append(env)
 
     def waiting(self) -> list[Observations]:
         return [self._read(0, self._all_slots)]

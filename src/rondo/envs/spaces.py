@@ -160,6 +160,18 @@ def stack(space: Space, values: list[Any], name: str = "the observation") -> Tre
     return batch
 
 
+def mask_rows(mask: Tree, rows: int, width: int) -> Array:
+    """An action mask, whole or in a part for each choice, as a boolean matrix."""
+    is_ragged_list = isinstance(mask, list) and any(np.ndim(part) for part in mask)
+    parts = leaves(tuple(mask) if is_ragged_list else mask)
+    joined = np.concatenate([np.reshape(part, (rows, -1)) != 0 for part in parts], axis=1)
+    if joined.shape[1] != width:
+        raise SpaceMismatch(
+            f"the action_mask has {joined.shape[1]} entries, but there are {width} discrete actions"
+        )
+    return joined
+
+
 def num_options(space: Space) -> int:
     """The length of an action mask: the options of all the space's choices, end to end."""
     discrete = [leaf for leaf in leaves(space_tree(space)) if not isinstance(leaf, spaces.Box)]

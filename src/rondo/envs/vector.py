@@ -85,17 +85,20 @@ class VectorBatch(EnvBatch):
             result = self.env_at(start).step(batch)
         except Exception as error:
             raise self.raised(start, "step", error) from error
-        if len(result) != 5:
+        if not isinstance(result, tuple | list) or len(result) != 5:
             raise self._bad_step_result(start, result)
         obs, rewards, terminated, truncated, infos = result
         self._see_all(start, obs, infos)
         try:
             write(self.rewards, members, rewards, "the reward")
+            flags = np.zeros((2, self._width), bool)
+            write(flags[0], slice(None), terminated, "terminated")
+            write(flags[1], slice(None), truncated, "truncated")
         except SpaceMismatch as mismatch:
             raise self.broke_contract(start, str(mismatch)) from None
         for member in np.flatnonzero(~np.isfinite(self.rewards[members])).tolist():
             self._reward(start + member, self.rewards[start + member])
-        ended = np.logical_or(terminated, truncated) & ~self._resetting[members]
+        ended = flags.any(axis=0) & ~self._resetting[members]
         for member in np.flatnonzero(ended).tolist():
             env = start + member
             (outcome.terminated if terminated[member] else outcome.truncated).append(env)
@@ -113,6 +116,8 @@ class VectorBatch(EnvBatch):
             write(self._obs[0], members, obs)
         except SpaceMismatch as mismatch:
             raise self.broke_contract(start, str(mismatch)) from None
+        if not isinstance(infos, dict):
+            raise self.failed(start, f"the info must be a dict of columns, not {type(infos)}")
         self.infos[members] = [{}] * self._width
         for member in range(self._width if infos else 0):
             self._note(start + member, _info_of(infos, member))

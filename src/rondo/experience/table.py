@@ -1,11 +1,19 @@
 """One policy's experience: a row for each decision, in columns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from rondo.maths.trees import Array, Columns, State, concatenate, tree_from_state, tree_to_state
+from rondo.maths.trees import (
+    Array,
+    Columns,
+    State,
+    concatenate,
+    count_rows,
+    tree_from_state,
+    tree_to_state,
+)
 
 TERMINATED = -1
 
@@ -25,6 +33,8 @@ class Table:
     tail: Columns
     next: Array
     weights_version: int = 0  # Of the weights that the runner held when it cut the table.
+    # For a central critic: the env as a whole, at the moments that the column `joint_row` names.
+    joint: Columns = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.next)
@@ -33,28 +43,33 @@ class Table:
     def join(tables: Sequence["Table"]) -> "Table":
         if len(tables) == 1:
             return tables[0]
-        successors = []
-        row_start, tail_start = 0, sum(map(len, tables))
+        successors, rows, tails = [], list[Columns](), list[Columns]()
+        row_start, tail_start, joint_start = 0, sum(map(len, tables)), 0
         for table in tables:
             shift = np.where(table.next < len(table), row_start, tail_start - len(table))
             successors.append(np.where(table.next == TERMINATED, TERMINATED, table.next + shift))
+            for joined, part in (rows, table.columns), (tails, table.tail):
+                moved = {"joint_row": part["joint_row"] + joint_start} if table.joint else {}
+                joined.append(part | moved)
             row_start += len(table)
             tail_start += len(table.tail["slots"])
+            joint_start += count_rows(table.joint) if table.joint else 0
         return Table(
-            join_columns([table.columns for table in tables]),
-            join_columns([table.tail for table in tables]),
+            join_columns(rows),
+            join_columns(tails),
             np.concatenate(successors),
             min(table.weights_version for table in tables),
+            concatenate([table.joint for table in tables]),
         )
 
     def get_state(self) -> State:
-        arrays = tree_to_state((self.columns, self.tail, self.next))
+        arrays = tree_to_state((self.columns, self.tail, self.next, self.joint))
         return {"arrays": arrays, "weights_version": self.weights_version}
 
     @staticmethod
     def from_state(state: State) -> "Table":
-        columns, tail, successors = tree_from_state(state["arrays"])
-        return Table(columns, tail, successors, state["weights_version"])
+        columns, tail, successors, joint = tree_from_state(state["arrays"])
+        return Table(columns, tail, successors, state["weights_version"], joint)
 
 
 def join_columns(parts: list[Columns]) -> Columns:

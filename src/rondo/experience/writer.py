@@ -87,6 +87,10 @@ class TableWriter:
             self.observe(*undecided)
         return table if len(closed) else None
 
+    def held(self, column: str) -> Array:
+        """One observed column of the rows that are still here."""
+        return np.concatenate([np.zeros(0, np.int64), *(rows[column] for rows in self._observed)])
+
     def _link(self, slots: Array, first: Array) -> tuple[Array, Array]:
         """Each row's successor, and its reward if it has one."""
         order = np.argsort(slots, kind="stable")

@@ -59,6 +59,7 @@ def act(
     weights: NDArray[Any],
     layers: NDArray[Any],
     free_log_std: NDArray[Any],
+    squash_mean: bool,
     choice_sizes: NDArray[Any],
     obs: NDArray[Any],
     mask: NDArray[Any],
@@ -80,6 +81,8 @@ def act(
     for row in range(rows):
         for i in range(logits + 2 * values):
             parameters[row, i] = outputs[row, i] if i < width else free_log_std[i - width]
+        for i in range(logits, logits + values if squash_mean else 0):
+            parameters[row, i] = np.tanh(parameters[row, i])
         for i in range(mask.shape[1]):
             if not mask[row, i]:
                 parameters[row, i] = MASKED_LOGIT

@@ -71,18 +71,18 @@ def count_rows(tree: Tree) -> int:
     return len(leaves(tree)[0])
 
 
-def tree_to_state(tree: Tree) -> Any:
-    """A copy made of what JSON keeps: it would turn tuples into lists, and keys into strings."""
+def tree_to_state(tree: Tree, copy: bool = True) -> Any:
+    """The tree in what JSON keeps: it would turn tuples into lists, and keys into strings."""
     if isinstance(tree, dict):
-        return {"dict": [[key, tree_to_state(branch)] for key, branch in tree.items()]}
+        return {"dict": [[key, tree_to_state(branch, copy)] for key, branch in tree.items()]}
     if isinstance(tree, tuple):
-        return [tree_to_state(branch) for branch in tree]
-    return np.array(tree)
+        return [tree_to_state(branch, copy) for branch in tree]
+    return np.array(tree, copy=copy or None)
 
 
-def tree_from_state(state: Any) -> Tree:
+def tree_from_state(state: Any, copy: bool = True) -> Tree:
     if isinstance(state, dict):
-        return {key: tree_from_state(branch) for key, branch in state["dict"]}
+        return {key: tree_from_state(branch, copy) for key, branch in state["dict"]}
     if isinstance(state, list):
-        return tuple(tree_from_state(branch) for branch in state)
-    return np.array(state)
+        return tuple(tree_from_state(branch, copy) for branch in state)
+    return np.array(state, copy=copy or None)

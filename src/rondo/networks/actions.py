@@ -24,6 +24,7 @@ class ActionLayout:
         discrete = [leaf for leaf in self._leaves if not isinstance(leaf, spaces.Box)]
         sizes = [size for leaf in discrete for size in choices_of(leaf)[0]]
         self.choice_sizes = np.array(sizes, np.int64)
+        self._first_options = np.cumsum(self.choice_sizes) - self.choice_sizes
         self.num_choices = len(sizes)
         self.num_logits = int(sum(sizes))
         self.num_values = sum(math.prod(leaf.shape) for leaf in self._leaves) - self.num_choices
@@ -39,6 +40,15 @@ class ActionLayout:
             return spaces.Box(-np.inf, np.inf, leaf.shape) if is_box else leaf
 
         return space_from_tree(map_tree(unbounded, self._tree))
+
+    @property
+    def is_one_choice(self) -> bool:
+        return self._start is not None
+
+    @property
+    def is_bounded(self) -> bool:
+        boxes = [leaf for leaf in self._leaves if isinstance(leaf, spaces.Box)]
+        return all((np.abs([box.low, box.high], dtype=float) < 1e38).all() for box in boxes)
 
     def narrow(self, actions: Array) -> Array:
         """From a float32 matrix to the form described above."""
@@ -62,9 +72,31 @@ class ActionLayout:
             parts.append(part.reshape(len(actions), *leaf.shape))
         return from_leaves(self._tree, parts)
 
+    def flatten(self, actions: Tree) -> Array:
+        """The env's actions as a float32 matrix, with finite bounds scaled to -1 and 1."""
+        choices, values = [], []
+        for leaf, part in zip(self._leaves, leaves(actions), strict=True):
+            part = part.reshape(len(part), -1).astype(np.float64)
+            if not isinstance(leaf, spaces.Box):
+                choices.append(part - choices_of(leaf)[1])
+                continue
+            low, high = leaf.low.ravel().astype(float), leaf.high.ravel().astype(float)
+            scalable = (low > -1e38) & (low < high) & (high < 1e38)
+            low, high = np.where(scalable, low, -1), np.where(scalable, high, 1)
+            values.append((2 * part - low - high) / (high - low))
+        return np.concatenate([*choices, *values], axis=1, dtype=np.float32)
+
+    def encode(self, actions: Array) -> Array:
+        """As a critic reads them: each choice one-hot, and then the values."""
+        actions = actions.reshape(len(actions), -1)
+        encoded = np.zeros((len(actions), self.width), np.float32)
+        options = actions[:, : self.num_choices].astype(np.int64) + self._first_options
+        encoded[np.arange(len(actions))[:, None], options] = 1
+        encoded[:, self.num_logits :] = actions[:, self.num_choices :]
+        return encoded
+
     def usable_mask(self, mask: Array) -> Array:
         """An agent must act even when its mask forbids all of a choice; then all are allowed."""
-        starts = np.cumsum(self.choice_sizes) - self.choice_sizes
-        stuck = ~np.logical_or.reduceat(mask, starts, axis=1)
+        stuck = ~np.logical_or.reduceat(mask, self._first_options, axis=1)
         usable: Array = mask | np.repeat(stuck, self.choice_sizes, axis=1)
         return usable

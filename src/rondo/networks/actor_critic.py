@@ -1,5 +1,7 @@
 """The network of the on-policy algorithms: a policy and a value function."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -7,53 +9,57 @@ from torch import Tensor, nn
 from rondo.config.settings import ModelSettings
 from rondo.envs.spaces import Space
 from rondo.kernels.dense import predict
-from rondo.maths.trees import Array, Columns, Tree
+from rondo.maths.trees import Array, Columns
 from rondo.networks.actions import ActionLayout
-from rondo.networks.dense import DenseStack, Path, layer_table
+from rondo.networks.dense import Path, layer_table
 from rondo.networks.distributions import ActionDistribution
-from rondo.networks.flat import to_tensors
+from rondo.networks.encoders import build_encoder, build_head
 from rondo.networks.policy_network import PolicyNetwork
 
 
 class ActorCritic(PolicyNetwork):
-    def __init__(self, observations: Space, layout: ActionLayout, model: ModelSettings) -> None:
+    """`with_critic=False` leaves the value function to a learner that has a central one."""
+
+    def __init__(
+        self,
+        observations: Space,
+        layout: ActionLayout,
+        model: ModelSettings,
+        with_critic: bool = True,
+    ) -> None:
         super().__init__(layout)
-
-        def encoder() -> DenseStack:
-            (inputs,) = observations.shape or ()
-            return DenseStack(inputs, model.fcnet_hiddens, model.fcnet_activation)
-
-        def head(outputs: int, gain: float) -> DenseStack:
-            hidden = DenseStack(features, model.head_fcnet_hiddens, model.head_fcnet_activation)
-            return hidden.add(outputs, "linear", gain)
-
-        self.encoder = encoder()
-        features = self.encoder.output_size
+        self.encoder = build_encoder(observations, model, orthogonal=True)
         deviations = 0 if model.free_log_std else layout.num_values
         # A small gain starts the policy near uniform, whatever the observations' scale.
-        self.policy_head = head(layout.num_logits + layout.num_values + deviations, gain=0.01)
-        self.value_encoder = None if model.vf_share_layers else encoder()
-        self.value_head = head(1, gain=1.0)
+        self.policy_head = build_head(self.encoder, model, layout.width + deviations, gain=0.01)
+        separate = with_critic and not model.vf_share_layers
+        self.value_encoder = (
+            build_encoder(observations, model, orthogonal=True) if separate else None
+        )
+        self.value_head = build_head(self.encoder, model, 1, gain=1.0) if with_critic else None
         if model.free_log_std and layout.num_values:
             self.log_std = nn.Parameter(torch.zeros(layout.num_values))
 
     @property
     def value_path(self) -> Path:
+        assert self.value_head is not None
         return self.encoder if self.value_encoder is None else self.value_encoder, self.value_head
 
-    def forward(self, batch: Columns) -> tuple[ActionDistribution, Tensor]:
+    def forward(self, batch: Columns) -> tuple[ActionDistribution, Any]:
         """The action distribution and the value of each row."""
         features = self.encoder(batch["obs"])
         distribution = self.distribution(self.policy_head(features), batch.get("action_mask"))
+        if self.value_head is None:
+            return distribution, None
         if self.value_encoder is not None:
             features = self.value_encoder(batch["obs"])
         return distribution, self.value_head(features).squeeze(1)
 
-    @torch.no_grad()
-    def values(self, obs: Tree, kernels: bool) -> Array:
-        if kernels:
-            layers, _ = layer_table(self, self.value_path)
-            return predict(self.weights, layers, np.ascontiguousarray(obs, np.float32))[:, 0]
+    def values(self, batch: Columns) -> Tensor:
         encoder, head = self.value_path
-        values: Array = head(encoder(to_tensors(obs))).numpy()[:, 0]
+        values: Tensor = head(encoder(batch["obs"])).squeeze(1)
         return values
+
+    def values_by_kernel(self, obs: Array) -> Array:
+        layers, _ = layer_table(self, self.value_path)
+        return predict(self.weights, layers, np.ascontiguousarray(obs, np.float32))[:, 0]

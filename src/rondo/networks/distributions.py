@@ -23,20 +23,20 @@ class ActionDistribution:
             allowed = parameters[:, :logits].masked_fill(~mask, MASKED_LOGIT)
             parameters = torch.cat([allowed, parameters[:, logits:]], 1) if values else allowed
         self.parameters = parameters
-        self.logits = self._by_choice(parameters[:, :logits] if values else parameters)
+        self.logits = self.by_choice(parameters[:, :logits] if values else parameters)
         self.log_probs = [torch.log_softmax(part, 1) for part in self.logits]
         if values:
             self.mean = parameters[:, logits : logits + values]
             self.log_std = parameters[:, logits + values :].clamp(-LOG_STD_LIMIT, LOG_STD_LIMIT)
 
-    def _by_choice(self, options: Tensor) -> list[Tensor]:
+    def by_choice(self, options: Tensor) -> list[Tensor]:
         sizes = self.layout.choice_sizes.tolist()
         return list(torch.split(options, sizes, 1)) if len(sizes) > 1 else [options][: len(sizes)]
 
     def sample(self, noise: Tensor) -> Tensor:
         """A float32 matrix of actions, from a column of noise for each logit and then each value.
         Gumbel and normal noise give a sample, and zeros give the mode."""
-        noises = self._by_choice(noise[:, : self.layout.num_logits])
+        noises = self.by_choice(noise[:, : self.layout.num_logits])
         value_noise = noise[:, self.layout.num_logits :]
         parts = [
             (logits + gumbel).argmax(1, keepdim=True).float()

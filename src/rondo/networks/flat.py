@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from rondo.maths.trees import Array, Tree, map_tree
 
+_MODELESS = nn.Linear, nn.Conv2d, nn.Identity, nn.ModuleList, nn.LSTM, nn.GRU
+
 
 class FlatModule(nn.Module):
     weights: Array
@@ -19,7 +21,12 @@ class FlatModule(nn.Module):
         for parameter, view in zip(self.parameters(), self.views_of(flat), strict=True):
             parameter.data = view
         self.weights = flat.numpy()
-        self._buffer_owners = [module for module in self.modules() if module._buffers]
+        self._has_buffers = any(True for _ in self.buffers())
+        # Switching modes walks every module, so it is done only where a user's might care.
+        self.has_training_mode = any(
+            not type(module).__module__.startswith("rondo.") and type(module) not in _MODELESS
+            for module in self.modules()
+        )
         return self.eval()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -35,7 +42,7 @@ class FlatModule(nn.Module):
 
     def arrays(self) -> list[Array]:
         """Views of everything that training changes."""
-        buffers = self.buffers() if self._buffer_owners else ()
+        buffers = self.buffers() if self._has_buffers else ()
         return [self.weights, *(buffer.numpy() for buffer in buffers)]
 
     def load_arrays(self, arrays: list[Array]) -> None:

@@ -22,6 +22,8 @@ class PolicyNetwork(FlatModule):
 
     encoder: nn.Module
     policy_head: nn.Module
+    squashes_mean = False  # Whether the means of values pass through tanh.
+    exploration = 0.0  # The dial that a learner turns, in networks whose `noise` has one.
 
     def __init__(self, layout: ActionLayout) -> None:
         super().__init__()
@@ -38,6 +40,9 @@ class PolicyNetwork(FlatModule):
         return is_dense(list(self.children()))
 
     def distribution(self, outputs: Tensor, mask: Tensor | None = None) -> ActionDistribution:
+        if self.squashes_mean and self.layout.num_values:
+            logits = self.layout.num_logits
+            outputs = torch.cat([outputs[:, :logits], outputs[:, logits:].tanh()], 1)
         if self.log_std is not None:
             outputs = torch.cat([outputs, self.log_std.expand(len(outputs), -1)], 1)
         return ActionDistribution(self.layout, outputs, mask)
@@ -54,7 +59,9 @@ class PolicyNetwork(FlatModule):
             obs = np.ascontiguousarray(observed["obs"], _FLOAT32)
             layers, log_std = self._kernel_view
             sizes, mask = self.layout.choice_sizes, _NO_MASK if mask is None else mask
-            actions, logp, parameters = act(self.weights, layers, log_std, sizes, obs, mask, noise)
+            actions, logp, parameters = act(
+                self.weights, layers, log_std, self.squashes_mean, sizes, obs, mask, noise
+            )
         else:
             actions, logp, parameters = self._decide_in_torch(observed["obs"], mask, noise)
         actions = self.layout.narrow(actions)

@@ -1,71 +1,103 @@
 """A policy: everything between a raw observation and an action that the env accepts."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from rondo.connectors.base import Pipeline
 from rondo.envs.batch import Observations
 from rondo.envs.spaces import Space
+from rondo.errors import ConfigError
 from rondo.maths.trees import Array, Columns, State, Tree
-from rondo.networks.policy_network import PolicyNetwork
+from rondo.networks.actions import ActionLayout
+from rondo.policy.actor import Actor
 
 
-class Policy:
-    def __init__(
-        self,
-        env_to_module: Pipeline,
-        network: PolicyNetwork,
-        module_to_env: Pipeline,
-        kernels: bool,
-    ) -> None:
-        self.env_to_module = env_to_module
-        self.network = network
-        self.module_to_env = module_to_env
-        self.kernels = kernels
-        self.version = 0  # Counts changes, so that runners are sent only what is new to them.
+class Policy(ABC):
+    """Users call `act` and `actor`. Runners call `observe`, `noise` and `decide` on batches."""
+
+    layout: ActionLayout
+    version = 0  # Counts changes, so that runners are sent only what is new to them.
+    always_explores = False
 
     @property
-    def observation_space(self) -> Space:
-        return self.env_to_module.input_space
+    @abstractmethod
+    def observation_space(self) -> Space: ...
 
     @property
-    def action_space(self) -> Space:
-        return self.module_to_env.output_space
+    @abstractmethod
+    def action_space(self) -> Space: ...
+
+    def actor(self, seed: int | None = None) -> Actor:
+        """One agent's player for one episode. `seed` seeds its exploration."""
+        return Actor(self, seed)
+
+    def act(self, obs: Any, info: Mapping[str, Any] | None = None, explore: bool = False) -> Any:
+        """The action for one raw observation, ready for the env."""
+        return self.actor().act(obs, info=info, explore=explore)
+
+    def weight_views(self) -> dict[str, Array]:
+        return {}
 
     def get_weights(self) -> dict[str, Array]:
-        """Copies of the network's parameters, by name."""
-        return self.network.get_state()
+        """Copies of what it has learnt, by name."""
+        return {name: np.array(view) for name, view in self.weight_views().items()}
+
+    def check_weights(self, weights: object, owner: str) -> None:
+        own = self.weight_views()
+        if not isinstance(weights, Mapping):
+            raise ConfigError(f"The weights of {owner} must be a dict of arrays by name.")
+        if weights.keys() != own.keys():
+            raise ConfigError(
+                f"The weights do not fit {owner}: they lack {[n for n in own if n not in weights]} "
+                f"and have {[n for n in weights if n not in own]} too many. They must come from a "
+                "policy of the same algorithm, model_config and connectors."
+            )
+        for name, view in own.items():
+            try:
+                given = np.asarray(weights[name], np.float64)
+            except (TypeError, ValueError):
+                raise ConfigError(f"The weights of {owner}: {name!r} is not numeric.") from None
+            if given.shape != view.shape:
+                raise ConfigError(
+                    f"The weights do not fit {owner}: {name!r} has shape {given.shape}, not "
+                    f"{view.shape}. They must come from the same model_config and spaces."
+                )
+            if not (np.abs(given) <= np.finfo(np.float32).max).all():
+                raise ConfigError(f"The weights of {owner}: {name!r} is not finite.")
+
+    def set_weights(self, weights: Mapping[str, Array]) -> None:
+        """Take what `get_weights` gave. Weights that do not fit change nothing."""
+        self.check_weights(weights, "the policy")
+        for name, view in self.weight_views().items():
+            view[...] = weights[name]
+        self.version += 1
 
     def observe(self, seen: Observations) -> Columns:
-        """What the network will see."""
-        observed = {"obs": self.env_to_module(seen.obs, seen)}
+        """What the decision will rest on."""
+        observed = {"obs": seen.obs}
         if seen.masks is not None:
-            observed["action_mask"] = self.network.layout.usable_mask(seen.masks)
+            observed["action_mask"] = self.layout.usable_mask(seen.masks)
         return observed
 
     def noise(self, generator: np.random.Generator | None, rows: int) -> Array:
         """What makes `decide` explore; or, without a generator, act greedily."""
-        if generator is None:
-            return np.zeros((rows, self.network.layout.width))
-        return self.network.noise(generator, rows)
+        return np.zeros((rows, self.layout.width))
 
+    @abstractmethod
     def decide(self, observed: Columns, noise: Array) -> tuple[Columns, Tree]:
         """The columns to record, and the env's actions."""
-        network = self.network
-        decided = network.decide(observed, noise, self.kernels)
-        return decided, self.module_to_env(network.layout.unflatten(decided["actions"]), None)
 
     def snapshot(self) -> Any:
         """What brings a runner's copy up to date. It is made of views: send it at once."""
-        return self.network.arrays()
+        return None
 
     def load_snapshot(self, snapshot: Any) -> None:
-        self.network.load_arrays(snapshot)
+        return None
 
     def get_state(self) -> State:
-        return {"network": self.network.get_state()}
+        return {"weights": self.get_weights()}
 
     def set_state(self, state: State) -> None:
-        self.network.set_state(state["network"])
-        self.version += 1
+        self.set_weights(state["weights"])

@@ -25,7 +25,7 @@ class Episode:
         self.env_index = env_index
         self.custom_data: dict[str, Any] = {}
         self.policies: dict[AgentId, str] = {}  # Of the agents that have been mapped so far.
-        self._mapper = mapper
+        self.mapper = mapper
         self._envs = envs
         self._returns: dict[AgentId, float] = {}
         self._infos: dict[AgentId, Any] = {}
@@ -38,7 +38,7 @@ class Episode:
     def module_for(self, agent_id: AgentId = SOLE_AGENT) -> str:
         """The id of the agent's policy, which stays the same for the whole episode."""
         if agent_id not in self.policies:
-            self.policies[agent_id] = self._mapper(agent_id, self)
+            self.policies[agent_id] = self.mapper(agent_id, self)
         return self.policies[agent_id]
 
     def generator(self) -> np.random.Generator:

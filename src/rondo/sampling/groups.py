@@ -7,8 +7,10 @@ from typing import Any
 
 from rondo.envs.making import require_same_agents
 from rondo.envs.roster import Roster
+from rondo.envs.spaces import Space
+from rondo.sampling.lane import Role
 from rondo.sampling.mapping import PolicyMapping
-from rondo.sampling.runner import Fragment, Role, Runner, RunnerSpec, Updates
+from rondo.sampling.runner import Fragment, Runner, RunnerSpec, Updates
 
 
 class RunnerGroup(ABC):
@@ -54,6 +56,10 @@ class RunnerGroup(ABC):
     @property
     def num_envs(self) -> int:
         return self.size * self.envs_per_runner
+
+    def state_space(self) -> Space | None:
+        space: Space | None = self.call("state_space")[0]
+        return space
 
     def install(self, roles: Mapping[str, Role], mapping: PolicyMapping) -> None:
         self.call("install", roles, mapping)

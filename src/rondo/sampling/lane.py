@@ -1,51 +1,76 @@
 """One policy's share of a runner."""
 
+import copy
+from dataclasses import dataclass
+
 import numpy as np
 
-from rondo.envs.batch import Observations
+from rondo.envs.batch import EnvBatch, Observations
 from rondo.experience.table import Table
 from rondo.experience.writer import TableWriter
-from rondo.maths.trees import Array, Columns, State, Tree, tree_from_state, tree_to_state
+from rondo.maths.trees import Columns, State, tree_from_state, tree_to_state
 from rondo.policy.policy import Policy
+from rondo.sampling.joint import JointLog, Move, Presence
+from rondo.sampling.recording import Recording
 
 _MOST_NOISE = 2**16  # Numbers drawn at once.
+
+
+@dataclass(frozen=True)
+class Role:
+    """A policy as runners use it. It has a `recording` if it has a learner."""
+
+    policy: Policy
+    explores: bool
+    recording: Recording | None
 
 
 class Lane:
     """The policy, the observations that await its decision, and the rows it has written."""
 
     def __init__(
-        self, policy: Policy, generator: np.random.Generator, explores: bool, records: bool
+        self, role: Role, generator: np.random.Generator, envs: EnvBatch, presence: Presence
     ) -> None:
-        self.policy = policy
         self.generator = generator
-        self.explores = explores
-        self._records = records
+        self._envs, self._presence = envs, presence
+        self.cast(role)
         self.clear()
         self.expect(0)
 
+    def cast(self, role: Role) -> None:
+        self.policy = copy.deepcopy(role.policy)
+        self.explores, self.recording = role.explores, role.recording
+
     def clear(self) -> None:
         self.pending: Columns | None = None
-        self._writer = TableWriter() if self._records else None
+        self._writer = self._joint = None
+        if (recording := self.recording) is not None and not recording.joint_for:
+            self._writer, self._for_replay = TableWriter(), recording.for_replay
+            if recording.central is not None:
+                self._joint = JointLog(self._envs, recording, self._presence)
 
     def expect(self, rows: int) -> None:
         """Begin a fragment. Noise is drawn for many steps at once, and what is left is dropped,
         so that the generator is the only state between fragments."""
-        self._noise_rows = min(rows, _MOST_NOISE // self.policy.network.layout.width)
+        self._noise_rows = min(rows, _MOST_NOISE // self.policy.layout.width)
         self._noise_left = 0
 
-    def _look(self, seen: Observations) -> Columns:
+    def _look(self, seen: Observations, ending: bool) -> tuple[Columns, Columns]:
+        """What the policy decides on, and what is written down of it."""
         observed = self.policy.observe(seen)
         observed["slots"], observed["first"] = seen.slots, seen.first
-        return observed
+        if self._joint is not None:
+            observed["joint_row"] = self._joint.note(seen.slots, ending)
+        if self._writer is not None and self._for_replay:
+            return observed, {**observed, "obs": seen.obs}
+        return observed, observed
 
     def observe(self, seen: Observations) -> None:
-        self.pending = self._look(seen)
+        self.pending, written = self._look(seen, ending=False)
         if self._writer is not None:
-            self._writer.observe(self.pending, seen.rewards)
+            self._writer.observe(written, seen.rewards)
 
-    def decide(self) -> tuple[Array, Tree]:
-        """The slots that were waiting, and their actions."""
+    def decide(self) -> Move:
         observed, self.pending = self.pending, None
         assert observed is not None
         slots = observed["slots"]
@@ -57,8 +82,8 @@ class Lane:
         self._noise_left = rows.start
         decided, actions = self.policy.decide(observed, self._noise[rows])
         if self._writer is not None:
-            self._writer.decide(decided)
-        return slots, actions
+            self._writer.decide({"actions": decided["actions"]} if self._for_replay else decided)
+        return slots, actions, decided.get("actions")
 
     def terminate(self, slot: int, reward: float) -> None:
         if self._writer is not None:
@@ -66,16 +91,22 @@ class Lane:
 
     def truncate(self, seen: Observations) -> None:
         if self._writer is not None:
-            self._writer.truncate(self._look(seen), seen.rewards)
+            self._writer.truncate(self._look(seen, ending=True)[1], seen.rewards)
 
     def cut(self) -> Table | None:
-        return None if self._writer is None else self._writer.cut(self.policy.version)
+        if self._writer is None:
+            return None
+        table = self._writer.cut(self.policy.version)
+        if table is not None and self._joint is not None:
+            self._joint.attach(table, self._writer.held("joint_row"))
+        return table
 
     def get_state(self) -> State:
         return {
             "generator": self.generator.bit_generator.state,
             "pending": None if self.pending is None else tree_to_state(self.pending),
             "writer": None if self._writer is None else self._writer.get_state(),
+            "joint": None if self._joint is None else self._joint.get_state(),
         }
 
     def set_state(self, state: State) -> None:
@@ -83,3 +114,5 @@ class Lane:
         self.pending = None if state["pending"] is None else tree_from_state(state["pending"])
         if self._writer is not None:
             self._writer.set_state(state["writer"])
+        if self._joint is not None:
+            self._joint.set_state(state["joint"])

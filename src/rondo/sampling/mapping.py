@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
@@ -13,7 +13,7 @@ from rondo.envs.roster import AgentId, Roster
 from rondo.errors import ConfigError, RondoError, describe, logger, suggest
 from rondo.sampling.episodes import Episode
 
-_PROBES = 200
+_TRIALS = 200
 
 
 @dataclass
@@ -42,6 +42,13 @@ class PolicyMapping:
         self.admit(agent, policy_id)
         return str(policy_id)
 
+    def candidates(self, policy_id: str) -> list[int]:
+        """The places in the roster of the agents that the policy may come to drive."""
+        roster = self.roster
+        group = roster.groups[roster.group_of[self.examples[policy_id]]]
+        driven = [a for a in group if self.table is None or self.table[a] == policy_id]
+        return [roster.agents.index(agent) for agent in driven or [self.examples[policy_id]]]
+
     def admit(self, agent: AgentId, policy_id: object) -> None:
         if policy_id not in self.policy_ids:
             raise ConfigError(
@@ -57,8 +64,11 @@ class PolicyMapping:
             )
 
 
-def resolve_mapping(settings: Settings, roster: Roster) -> PolicyMapping:
-    """The mapping that the settings describe, with an example agent for every policy."""
+def resolve_mapping(
+    settings: Settings, roster: Roster, known: Mapping[str, AgentId] | None = None
+) -> PolicyMapping:
+    """The mapping that the settings describe, with an example agent for every policy. `known`
+    has those of the policies that exist already."""
     declared = None if settings.policies is None else list(settings.policies)
     if (function := settings.policy_mapping_fn) is not None:
         if declared is None:
@@ -70,12 +80,43 @@ def resolve_mapping(settings: Settings, roster: Roster) -> PolicyMapping:
             table = _match(settings.policy_mapping, roster, declared)
         else:
             table = _default_table(roster, declared)
-        policy_ids = declared or list(dict.fromkeys(table.values()))
-        mapping = PolicyMapping(roster, policy_ids, table=table)
-        for agent, policy_id in table.items():
-            mapping.admit(agent, policy_id)
+        mapping = PolicyMapping(roster, declared or list(dict.fromkeys(table.values())), table)
+    mapping.examples = {p: agent for p, agent in (known or {}).items() if p in mapping.policy_ids}
+    for policy_id, spec in (settings.policies or {}).items():
+        if spec.spaces_of is not None:
+            if spec.spaces_of not in roster.spaces:
+                raise ConfigError(
+                    f"Policy {policy_id!r} takes its spaces from {spec.spaces_of!r}, which is no "
+                    f"agent. {suggest(spec.spaces_of, roster.agents)}"
+                )
+            mapping.admit(spec.spaces_of, policy_id)
+    for agent, policy_id in (mapping.table or {}).items():
+        mapping.admit(agent, policy_id)
     _find_examples(mapping)
     return mapping
+
+
+def drives_any_agent(settings: Settings, roster: Roster, policy_id: str) -> bool:
+    """For a mapping function, this is as far as trial episodes show."""
+    if settings.policy_mapping is not None:
+        return policy_id in settings.policy_mapping.values()
+    trials = _trial_episodes(resolve_mapping(settings, roster))
+    return any(policy_id in episode.policies.values() for episode in trials)
+
+
+def _trial_episodes(mapping: PolicyMapping) -> Iterator[Episode]:
+    """Made-up episodes with every agent mapped. Their ids lie above those of real ones."""
+    for number in range(_TRIALS):
+        episode = Episode(2**31 + number, 0, mapping, None)
+        for agent in mapping.roster.agents:
+            episode.module_for(agent)
+        yield episode
+
+
+def matches(pattern: Any, agent: AgentId) -> bool:
+    return bool(pattern == agent) or (
+        isinstance(pattern, str) and (pattern == str(agent) or fnmatchcase(str(agent), pattern))
+    )
 
 
 def _check_signature(function: Callable[..., Any]) -> None:
@@ -90,11 +131,6 @@ def _check_signature(function: Callable[..., Any]) -> None:
 def _match(
     rules: Mapping[Any, str], roster: Roster, declared: list[str] | None
 ) -> dict[AgentId, str]:
-    def matches(pattern: Any, agent: AgentId) -> bool:
-        return bool(pattern == agent) or (
-            isinstance(pattern, str) and (pattern == str(agent) or fnmatchcase(str(agent), pattern))
-        )
-
     table: dict[AgentId, str] = {}
     for pattern, policy_id in rules.items():
         if declared is not None and policy_id not in declared:
@@ -143,18 +179,13 @@ def _group_names(groups: list[list[AgentId]]) -> list[str]:
 def _find_examples(mapping: PolicyMapping) -> None:
     roster = mapping.roster
     if mapping.function is not None and len(roster.groups) > 1:
-        # Only the function knows which spaces each policy gets, so ask it about trial episodes,
-        # whose ids lie above those of real ones.
-        for number in range(_PROBES):
-            episode = Episode(2**31 + number, 0, mapping, None)
-            for agent in roster.agents:
-                episode.module_for(agent)
+        for _ in _trial_episodes(mapping):  # Only the function knows who gets which spaces.
             if len(mapping.examples) == len(mapping.policy_ids):
                 break
     for policy_id in mapping.policy_ids:
         if policy_id not in mapping.examples and len(roster.groups) > 1:
             raise ConfigError(
                 f"No agent is mapped to policy {policy_id!r}, so its spaces are unknown. Map an "
-                "agent to it, or remove it."
+                "agent to it, or give it PolicySpec(spaces_of=agent_id)."
             )
         mapping.examples.setdefault(policy_id, roster.agents[0])

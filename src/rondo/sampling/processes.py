@@ -13,6 +13,7 @@ import cloudpickle
 from loky.backend.context import get_context
 
 from rondo.errors import ConfigError, EnvError, describe
+from rondo.interrupts import uninterrupted
 from rondo.sampling.groups import RunnerGroup
 from rondo.sampling.runner import Runner, RunnerSpec
 from rondo.sampling.serving import serve
@@ -69,9 +70,10 @@ class ProcessGroup(RunnerGroup):
         return answers
 
     def _send(self, index: int, message: bytes) -> None:
-        self._busy.add(index)
         try:
-            self._pipes[index].send_bytes(message)
+            with uninterrupted():
+                self._busy.add(index)
+                self._pipes[index].send_bytes(message)
         except OSError:
             raise self._died(index) from None
 
@@ -80,10 +82,11 @@ class ProcessGroup(RunnerGroup):
             while not self._pipes[index].poll(1.0):
                 if not self._processes[index].is_alive():
                     raise EOFError
-            message = self._pipes[index].recv_bytes()
+            with uninterrupted():
+                message = self._pipes[index].recv_bytes()
+                self._busy.discard(index)
         except (EOFError, OSError):
             raise self._died(index) from None
-        self._busy.discard(index)
         return pickle.loads(message)
 
     def _died(self, index: int) -> EnvError:

@@ -44,7 +44,7 @@ class ActionLog:
             return {"obstacle": f"an episode was longer than {LONGEST_REPLAY} steps"}
         by_group: dict[int, list[Any]] = {}
         for step, moves in enumerate(self.steps, envs.steps - len(self.steps)):
-            for slots, actions in moves:
+            for slots, actions, *_ in moves:
                 group = envs.group_of_slot[slots[0]]
                 by_group.setdefault(group, []).append((np.full(len(slots), step), slots, actions))
         return {

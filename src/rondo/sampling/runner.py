@@ -1,6 +1,5 @@
 """The runner: envs, copies of the policies, and the loop between them."""
 
-import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,18 +8,20 @@ import numpy as np
 
 from rondo.callbacks import HOOK_ARGUMENTS, Hooks
 from rondo.config.plain import from_plain, to_plain
-from rondo.envs.batch import Observations, Outcome
+from rondo.envs.batch import Moves, Observations, Outcome
 from rondo.envs.making import make_batch
 from rondo.envs.roster import Roster
 from rondo.envs.sources import EnvSource
+from rondo.envs.spaces import Space
+from rondo.envs.state import find_state_space
 from rondo.errors import EnvError
 from rondo.experience.table import Table
 from rondo.maths.seeds import derive_seed, episode_seed, generator
 from rondo.maths.trees import State
-from rondo.policy.policy import Policy
 from rondo.reporting.metrics import EpisodeSummary, LoggedValues, MetricsLogger
 from rondo.sampling.episodes import Episode
-from rondo.sampling.lane import Lane
+from rondo.sampling.joint import JointWriter, Presence
+from rondo.sampling.lane import Lane, Role
 from rondo.sampling.mapping import PolicyMapping
 from rondo.sampling.rewind import ActionLog
 
@@ -34,15 +35,6 @@ class RunnerSpec:
     num_processes: int  # 0 for the one runner in the main process.
     seed: int
     hooks: Hooks
-
-
-@dataclass(frozen=True)
-class Role:
-    """A policy as runners use it."""
-
-    policy: Policy
-    explores: bool
-    records: bool
 
 
 @dataclass(slots=True)
@@ -68,6 +60,8 @@ class Runner:
         )
         self._lanes: dict[str, Lane] = {}
         self._sole_lane: Lane | None = None
+        self._teams: dict[str, JointWriter] = {}  # By the first of their policies.
+        self._presence, self._tracks_presence = Presence(self._envs), False
         self._episodes: list[Episode] = []
         self._log = ActionLog(self._envs)
         self._logger = MetricsLogger()
@@ -75,19 +69,59 @@ class Runner:
         self._next_episode = index  # Runners take turns at the run's episode numbers.
         self._num_runners = max(1, spec.num_processes)
         self._in_play = False
-        self._hooked = {hook for hook in HOOK_ARGUMENTS if hook in spec.hooks}
+        self.set_hooks(spec.hooks)
 
     def describe(self) -> tuple[Roster, int]:
         return self._envs.roster, self._envs.num_envs
 
+    def state_space(self) -> Space | None:
+        self._in_play = False
+        return find_state_space(self._envs)
+
+    def set_hooks(self, hooks: Hooks) -> None:
+        self._hooks, self._hooked = hooks, {hook for hook in HOOK_ARGUMENTS if hook in hooks}
+
     def install(self, roles: Mapping[str, Role], mapping: PolicyMapping) -> None:
-        self._mapping = mapping
+        """Take on these policies in place of the present ones. Agents keep theirs until their
+        episodes end; the episodes restart only if such a policy goes, or is recorded otherwise."""
+        in_use = {
+            policy_id for episode in self._settled() for policy_id in episode.policies.values()
+        }
+        old, self._lanes, self._mapping = self._lanes, {}, mapping
+        teams, self._teams = self._teams, {}
         for policy_id, role in roles.items():
-            randomness = generator(self._spec.seed, "actions", policy_id, self._index)
-            policy = copy.deepcopy(role.policy)
-            self._lanes[policy_id] = Lane(policy, randomness, role.explores, role.records)
-        alone = len(self._lanes) == 1 and mapping.table is not None and self._envs.num_agents == 1
-        self._sole_lane = next(iter(self._lanes.values())) if alone else None
+            lane, recording = old.get(policy_id), role.recording
+            if lane is not None and lane.recording == recording:
+                lane.cast(role)
+                in_use.discard(policy_id)
+            else:
+                randomness = generator(self._spec.seed, "actions", policy_id, self._index)
+                lane = Lane(
+                    role, lane.generator if lane else randomness, self._envs, self._presence
+                )
+                teams.pop(policy_id, None)
+                if recording is not None and recording.central is not None:
+                    self._in_play = False  # Joint rows need everyone followed from the start.
+            self._lanes[policy_id] = lane
+            if recording is not None and recording.joint_for[:1] == (policy_id,):
+                self._teams[policy_id] = teams.get(policy_id) or JointWriter(
+                    self._envs, recording, self._presence, self._policy_of
+                )
+        self._in_play &= not in_use
+        for episode in self._episodes:
+            episode.mapper = mapping
+        recordings = [role.recording for role in roles.values() if role.recording is not None]
+        self._tracks_presence = any(recording.central is not None for recording in recordings)
+        alone = len(roles) == 1 and mapping.table is not None and self._envs.num_agents == 1
+        self._sole_lane = (
+            self._lanes[next(iter(roles))] if alone and not self._tracks_presence else None
+        )
+
+    def _settled(self) -> list[Episode]:
+        """The episodes, with the mapping noted that the path for a sole policy never asks for."""
+        for episode in self._episodes if self._sole_lane is not None else ():
+            episode.module_for(self._envs.roster.agents[0])
+        return self._episodes
 
     def sample(self, updates: Updates, env_steps: int, deliver: Collection[str]) -> Fragment:
         """Step at least `env_steps`, and hand over the tables of the policies in `deliver`."""
@@ -104,9 +138,12 @@ class Runner:
             for env in outcome.finished:
                 summaries.append(self._finish(env, self._envs.steps - began))
                 self._reset(env, self._draw_seed())
-            self._observe()
+            self._observe(outcome.finished)
         self._log.trim()
         cuts = {policy_id: self._lanes[policy_id].cut() for policy_id in deliver}
+        for policy_id, team in self._teams.items():
+            if policy_id in deliver:
+                cuts[policy_id] = team.cut(self._lanes[policy_id].policy.version)
         self._in_play = True
         tables = {policy_id: table for policy_id, table in cuts.items() if table is not None}
         return Fragment(steps, tables, summaries, self._logger.take())
@@ -136,20 +173,27 @@ class Runner:
                     break
                 for env in outcome.finished:
                     self._envs.reset(env, wave[0])
-                self._observe()
+                self._observe(outcome.finished)
             summaries += [finished[env] for env in range(len(wave))]
         steps = sum(summary.length for summary in summaries)
         return Fragment(steps, {}, summaries, self._logger.take())
 
     def _step(self) -> Outcome:
         envs = self._envs
-        moves = [lane.decide() for lane in self._lanes.values() if lane.pending is not None]
-        self._log.steps.append(moves)
-        outcome = envs.step(envs.by_slot(moves))
+        moves = {p: lane.decide() for p, lane in self._lanes.items() if lane.pending is not None}
+        played: Moves = list(moves.values())
+        self._log.steps.append(played)
+        outcome = envs.step(envs.by_slot(played))
+        truncated = envs.last_seen(np.array(outcome.truncated)) if outcome.truncated else []
+        if self._tracks_presence:
+            self._presence.after_step(outcome)
+            for team in self._teams.values():
+                team.decide(moves)
+                team.settle(outcome, truncated)
         for slot in outcome.terminated:
             self._lane_of(slot).terminate(slot, envs.rewards[slot])
-        if outcome.truncated:
-            for lane, seen in self._route(envs.last_seen(np.array(outcome.truncated))):
+        if truncated:
+            for lane, seen in self._route(truncated):
                 lane.truncate(seen)
         if "on_episode_step" in self._hooked:
             for episode in self._episodes:
@@ -157,12 +201,17 @@ class Runner:
                     self._call("on_episode_step", episode)
         return outcome
 
-    def _observe(self) -> None:
+    def _observe(self, finished: list[int]) -> None:
+        waiting = self._envs.waiting()
         if self._sole_lane is not None:
-            for seen in self._envs.waiting():
+            for seen in waiting:
                 self._sole_lane.observe(seen)
             return
-        for lane, seen in self._route(self._envs.waiting()):
+        if self._tracks_presence:
+            self._presence.after_resets(finished, waiting)
+            for team in self._teams.values():
+                team.observe(waiting)
+        for lane, seen in self._route(waiting):
             lane.observe(seen)
 
     def _route(self, groups: list[Observations]) -> Iterator[tuple[Lane, Observations]]:
@@ -173,11 +222,12 @@ class Runner:
             for lane, own in rows.items():
                 yield lane, seen if len(rows) == 1 else seen.subset(np.array(own))
 
-    def _lane_of(self, slot: int) -> Lane:
-        if self._sole_lane is not None:
-            return self._sole_lane
+    def _policy_of(self, slot: int) -> str:
         env, agent = divmod(slot, self._envs.num_agents)
-        return self._lanes[self._episodes[env].module_for(self._envs.roster.agents[agent])]
+        return self._episodes[env].module_for(self._envs.roster.agents[agent])
+
+    def _lane_of(self, slot: int) -> Lane:
+        return self._sole_lane or self._lanes[self._policy_of(slot)]
 
     def _draw_seed(self) -> int:
         self._next_episode += self._num_runners
@@ -185,8 +235,10 @@ class Runner:
 
     def _start(self, seeds: list[int]) -> None:
         envs = self._envs
-        for lane in self._lanes.values():
-            lane.clear()
+        parts: list[Lane | JointWriter] = [*self._lanes.values(), *self._teams.values()]
+        for part in parts:
+            part.clear()
+        self._presence.clear()
         self._log.steps.clear()
         envs.reset_all(seeds)
         self._episodes = [
@@ -197,7 +249,7 @@ class Runner:
         ]
         for episode in self._episodes[: len(seeds)]:
             self._call("on_episode_start", episode)
-        self._observe()
+        self._observe([])
 
     def _reset(self, env: int, seed: int) -> None:
         self._envs.reset(env, seed)
@@ -213,7 +265,7 @@ class Runner:
         if hook in self._hooked:
             index = episode.env_index
             env = self._envs.env_at(index)
-            self._spec.hooks.call(
+            self._hooks.call(
                 hook, episode=episode, metrics_logger=self._logger, env=env, env_index=index
             )
 
@@ -237,11 +289,13 @@ class Runner:
                 "policies": [episode.policies.get(agent) for agent in agents],
                 "custom_data": to_plain(episode.custom_data),
             }
-            for episode in self._episodes
+            for episode in self._settled()
         ]
         return {
             "next_episode": self._next_episode,
             "lanes": {policy_id: lane.get_state() for policy_id, lane in self._lanes.items()},
+            "teams": {policy_id: team.get_state() for policy_id, team in self._teams.items()},
+            "alive": self._presence.alive.copy(),
             "episodes": episodes,
             "replay": self._log.get_state() if self._in_play else None,
         }
@@ -251,6 +305,9 @@ class Runner:
         self._in_play, self._next_episode = False, state["next_episode"]
         for policy_id, lane in self._lanes.items():
             lane.set_state(state["lanes"][policy_id])
+        for policy_id, team in self._teams.items():
+            team.set_state(state["teams"][policy_id])
+        self._presence.alive[:] = state["alive"]
         if state["replay"] is None:
             return None
         self._episodes = []

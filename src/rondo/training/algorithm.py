@@ -4,27 +4,31 @@ import copy
 import os
 import secrets
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Self
 
 from rondo.callbacks import HOOK_ARGUMENTS, Callback, Hooks
 from rondo.config.builder import AlgorithmConfig
-from rondo.config.fields import whole
+from rondo.config.fields import checked, flag, whole
+from rondo.config.policy_spec import PolicySpec, as_spec
 from rondo.config.settings import Settings
+from rondo.envs.roster import AgentId
 from rondo.envs.sources import resolve
 from rondo.errors import ConfigError, RondoError, describe, logger
 from rondo.maths.trees import Array, State
+from rondo.policy.policy import Policy
 from rondo.reporting.metrics import Result
 from rondo.reporting.progress import open_progress
 from rondo.reporting.run_folder import RunLog, create_run_folder
 from rondo.sampling.runner import RunnerSpec
 from rondo.sampling.starting import start_runners
 from rondo.training.evaluation import Evaluator
-from rondo.training.fitting import Limits, checked
+from rondo.training.fitting import Limits
 from rondo.training.lineup import Lineup
 from rondo.training.loop import TrainingLoop
+from rondo.training.policy_changes import Function, Rules, with_mapping, with_policy, without_policy
 from rondo.training.threads import threads_for
 
 
@@ -57,7 +61,7 @@ class Algorithm:
             config.env_runners(num_envs_per_env_runner=self._runners.envs_per_runner)
             self._config = config.copy(frozen=True)
             with threads_for([]):
-                self._lineup = Lineup(self._config, self._runners.roster, self._runners.num_envs)
+                self._lineup = Lineup(self._config, self._runners)
             self._runners.install(self._lineup.roles(recording=True), self._lineup.mapping)
             self._loop = TrainingLoop(settings, self._lineup, self._runners)
             self._evaluator = Evaluator(
@@ -66,6 +70,7 @@ class Algorithm:
             resources.callback(self._evaluator.close)
             self._resources = resources
             self._hooks.call("on_algorithm_init", algorithm=self)
+            self._runners.call("set_hooks", self._spec.hooks)  # With what that hook set up.
             self._resources = resources.pop_all()
 
     @property
@@ -149,7 +154,7 @@ class Algorithm:
         count = checked("episodes", count, whole, least=1)
         seed = None if seed is None else checked("seed", seed, whole, least=0)
         with threads_for([]):
-            scores = self._evaluator.evaluate(count, seed, explore)
+            scores = self._evaluator.evaluate(count, seed, checked("explore", explore, flag))
         self._hooks.call("on_evaluate_end", algorithm=self, evaluation_metrics=scores)
         return scores
 
@@ -170,6 +175,85 @@ class Algorithm:
         for policy_id in chosen:
             self._lineup.require(policy_id, "get_weights")
         return {policy_id: known[policy_id].get_weights() for policy_id in chosen}
+
+    def set_weights(self, weights: Mapping[str, Mapping[str, Array]]) -> None:
+        """Take what `get_weights` gave, for some policies or all. The weights reach the runners and
+        the target networks; if any do not fit, nothing changes."""
+        if not isinstance(weights, Mapping):
+            raise ConfigError("set_weights takes {policy_id: {name: array}}, as get_weights gives.")
+        for policy_id, own in weights.items():
+            self._lineup.require(policy_id, "set_weights")
+            self._lineup.policies[policy_id].check_weights(own, f"policy {policy_id!r}")
+        for policy_id, own in weights.items():
+            self._lineup.policies[policy_id].set_weights(own)
+            if learner := self._lineup.learner_of(policy_id):
+                learner.weights_replaced(policy_id)
+
+    @property
+    def agents(self) -> list[AgentId]:
+        """Every agent that may appear in the env."""
+        return list(self._runners.roster.agents)
+
+    @property
+    def policy_specs(self) -> dict[str, PolicySpec]:
+        return dict(self._lineup.specs)
+
+    @property
+    def trained_policies(self) -> list[str]:
+        return list(self._lineup.trained)
+
+    def get_policy(self, policy_id: str | None = None) -> Policy:
+        """The live policy, which goes on learning. The id can be left out if there is only one."""
+        policies = self._lineup.policies
+        if policy_id is None and len(policies) > 1:
+            raise ConfigError(f"get_policy needs one of the ids {list(policies)}.")
+        policy_id = next(iter(policies)) if policy_id is None else policy_id
+        self._lineup.require(policy_id, "get_policy")
+        return policies[policy_id]
+
+    def add_policy(
+        self,
+        policy_id: str,
+        spec: PolicySpec | None = None,
+        *,
+        train: bool | None = None,
+        policy_mapping: Rules = None,
+        policy_mapping_fn: Function = None,
+    ) -> Policy:
+        """Add a policy, which learns unless it is scripted or `train` is False. A new mapping
+        replaces the old one from each env's next episode on."""
+        spec = as_spec(policy_id, spec)
+        train = spec.act is None if train is None else checked("train", train, flag)
+        change = policy_id, spec, train, policy_mapping, policy_mapping_fn
+        self._change_policies(with_policy(self._config, self._lineup, *change))
+        return self.get_policy(policy_id)
+
+    def remove_policy(
+        self, policy_id: str, *, policy_mapping: Rules = None, policy_mapping_fn: Function = None
+    ) -> None:
+        """Remove a policy that the mapping, or the new one given here, no longer uses. A runner in
+        which it is still playing starts its episodes afresh."""
+        change = policy_id, policy_mapping, policy_mapping_fn
+        self._change_policies(without_policy(self._config, self._lineup, *change))
+
+    def set_policy_mapping(
+        self, policy_mapping: Rules = None, *, policy_mapping_fn: Function = None
+    ) -> None:
+        """Replace the mapping. Agents keep their policies until their episodes end."""
+        change = policy_mapping, policy_mapping_fn
+        self._change_policies(with_mapping(self._config, self._lineup, *change))
+
+    def _change_policies(self, config: AlgorithmConfig) -> None:
+        self._require_running()
+        config = config.copy(frozen=True)
+        config.settings.check()
+        with threads_for([]):
+            lineup = Lineup(config, self._runners, self._lineup)
+        self._runners.install(lineup.roles(recording=True), lineup.mapping)
+        lineup.take_over()
+        self._config, self._lineup = config, lineup
+        self._loop.attach(config.settings, lineup, self._runners)
+        self._evaluator.attach(lineup)
 
     def get_state(self) -> State:
         """Everything that training has changed, as JSON values and arrays. It has no settings."""

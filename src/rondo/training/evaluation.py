@@ -36,6 +36,11 @@ class Evaluator:
             self._runners = runners
         return self._runners
 
+    def attach(self, lineup: Lineup) -> None:
+        self._lineup = lineup
+        if self._runners is not None:
+            self._runners.install(lineup.roles(recording=False), lineup.mapping)
+
     def evaluate(self, episodes: int, seed: int | None, explore: bool) -> Result:
         if seed is None:
             key, first = derive_seed(self._spec.seed, "episodes"), self._episodes_drawn
@@ -43,7 +48,7 @@ class Evaluator:
             self._episodes_drawn += episodes
         else:
             seeds = list(range(seed, seed + episodes))
-        fragments = self.runners.play(seeds, self._lineup.exploring_in_evaluation(explore))
+        fragments = self.runners.play(seeds, self._lineup.exploring(explore))
         played = [episode for fragment in fragments for episode in fragment.episodes]
         metrics = EpisodeMetrics(episodes)
         metrics.add(played, [fragment.logged for fragment in fragments])

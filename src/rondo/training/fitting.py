@@ -1,22 +1,10 @@
 """The limits that end `Algorithm.fit`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
-from rondo.config.fields import number, whole
-from rondo.errors import ConfigError
+from rondo.config.fields import checked, number, whole
 from rondo.reporting.metrics import Result
-
-
-def checked(name: str, value: Any, read: Callable[[Any], Any], least: float | None = None) -> Any:
-    """An argument, read as a setting would be."""
-    try:
-        if least is not None and read(value) < least:
-            raise ValueError(f"it must be at least {least}")
-        return read(value)
-    except ValueError as error:
-        raise ConfigError(f"{name} cannot be {value!r}: {error}.") from None
 
 
 @dataclass(frozen=True)

@@ -1,49 +1,126 @@
 """A run's policies, who they drive, and the learners behind them."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import numpy as np
-
 from rondo.algorithms.learner import Assignment, Learner
+from rondo.algorithms.memory_budget import MemoryBudget
 from rondo.config.builder import AlgorithmConfig
-from rondo.config.policy_spec import PolicySpec
-from rondo.connectors.actions import ClipActions, UnsquashActions
-from rondo.connectors.base import Pipeline
-from rondo.connectors.flatten import FlattenObservations
-from rondo.envs.roster import Roster
-from rondo.envs.spaces import Space
+from rondo.config.policy_spec import PolicySpec, about_policy
 from rondo.errors import ConfigError, logger, suggest
 from rondo.maths.seeds import derive_seed
 from rondo.maths.trees import State
-from rondo.networks.actions import ActionLayout
-from rondo.networks.flat import seeded
+from rondo.policy.building import build_policy
+from rondo.policy.neural import NeuralPolicy
 from rondo.policy.policy import Policy
-from rondo.sampling.mapping import resolve_mapping
-from rondo.sampling.runner import Role
+from rondo.policy.scripted import RandomPolicy, ScriptedPolicy
+from rondo.sampling.groups import RunnerGroup
+from rondo.sampling.lane import Role
+from rondo.sampling.mapping import PolicyMapping, resolve_mapping
 
 
 class Lineup:
-    def __init__(self, config: AlgorithmConfig, roster: Roster, num_envs: int) -> None:
-        settings = config.settings
-        self.mapping = resolve_mapping(settings, roster)
-        policy_ids = self.mapping.policy_ids
-        self.specs = settings.policies or dict.fromkeys(policy_ids, PolicySpec())
-        chosen = settings.policies_to_train
-        self.trained = policy_ids if chosen is None else chosen
+    """Given a `previous` lineup, it keeps those policies and learners that still apply. That one is
+    left untouched until `take_over`, so a change that is refused changes nothing."""
+
+    def __init__(
+        self, config: AlgorithmConfig, runners: RunnerGroup, previous: "Lineup | None" = None
+    ) -> None:
+        self._config, self._runners = config, runners
+        self._handovers: list[Callable[[], None]] = []
+        known = previous.mapping.examples if previous else {}
+        self.mapping: PolicyMapping = resolve_mapping(config.settings, runners.roster, known)
+        self.specs = config.settings.policies or dict.fromkeys(
+            self.mapping.policy_ids, PolicySpec()
+        )
+        self.trained = self._choose_trained()
+        self.configs: dict[str, AlgorithmConfig] = {}
+        self.policies: dict[str, Policy] = {}
+        for policy_id, spec in self.specs.items():
+            with about_policy(policy_id):
+                self.policies[policy_id] = self._policy(policy_id, spec, previous)
+
+        kept = previous.memory.reserved if previous else {}
+        self.memory: MemoryBudget = MemoryBudget({p: kept[p] for p in kept if p in self.trained})
+        self.learners: list[Learner[Any]] = []
         for policy_id in self.trained:
+            if not any(policy_id in learner.policies for learner in self.learners):
+                with about_policy(policy_id):
+                    self.learners.append(self._learner(policy_id, previous))
+
+    def _choose_trained(self) -> list[str]:
+        chosen, table = self._config.settings.policies_to_train, self.mapping.table
+        for policy_id in chosen or ():
             self.require(policy_id, "policies_to_train")
-            if self.mapping.table is not None and policy_id not in self.mapping.table.values():
+            if self.specs[policy_id].act is not None:
+                raise ConfigError(
+                    f"Policy {policy_id!r} is scripted, and has nothing to learn. Leave it out of "
+                    "policies_to_train."
+                )
+        learnable = [policy_id for policy_id, spec in self.specs.items() if spec.act is None]
+        trained = [policy_id for policy_id in learnable if chosen is None or policy_id in chosen]
+        for policy_id in trained:
+            if table is not None and policy_id not in table.values():
                 logger.warning("No agent is mapped to policy %r, so it will not learn.", policy_id)
-        self.policies = {
-            policy_id: _build_policy(policy_id, config, *roster.spaces[agent])
-            for policy_id in policy_ids
-            for agent in [self.mapping.examples[policy_id]]
+        return trained
+
+    def _policy(self, policy_id: str, spec: PolicySpec, previous: "Lineup | None") -> Policy:
+        spaces = self.mapping.roster.spaces[self.mapping.examples[policy_id]]
+        if spec.act is not None:
+            if isinstance(spec.act, str):
+                return RandomPolicy(*spaces)
+            return ScriptedPolicy(policy_id, spec.act, *spaces)
+        config = self.configs[policy_id] = self._config.as_seen_by(spec)
+        config.settings.check()
+        if previous is None or policy_id not in previous.configs:
+            return build_policy(config, *spaces, derive_seed(config.seed, "weights", policy_id))
+        return previous.policies[policy_id]
+
+    def _learner(self, policy_id: str, previous: "Lineup | None") -> Learner[Any]:
+        config = self.configs[policy_id]
+        teammates = [other for other in self.trained if self.configs[other] == config]
+        policies = {
+            member: policy
+            for member in (teammates if config.learner.trains_teams else [policy_id])
+            if isinstance(policy := self.policies[member], NeuralPolicy)
         }
-        self.learners: list[Learner[Any]] = [
-            config.default_learner(Assignment({policy_id: policy}, settings, config.seed, num_envs))
-            for policy_id, policy in self.policies.items()
-            if policy_id in self.trained
-        ]
+        assignment = Assignment(
+            policies,
+            config.settings,
+            config.seed,
+            self._runners.num_envs,
+            self.mapping,
+            teammates,
+            self.memory,
+            self._runners.state_space,
+        )
+        before = previous.learner_of(policy_id) if previous else None
+        if before is not None and before.fits(assignment):
+            self._handovers.append(partial(before.adopt, assignment))
+            return before
+        if before is not None:
+            logger.warning(
+                "The critic of policy %r now reads other agents, so its learner starts afresh. "
+                "The policy keeps its weights.",
+                policy_id,
+            )
+        learner: Learner[Any] = config.learner(assignment)
+        if config.compute == "kernels" and not learner.kernels:
+            logger.warning(
+                "%s's loss has no kernel: policy %r acts with kernels and learns with torch.",
+                config.algorithm,
+                policy_id,
+            )
+        return learner
+
+    def take_over(self) -> None:
+        for handover in self._handovers:
+            handover()
+        self._handovers.clear()
+
+    def learner_of(self, policy_id: str) -> Learner[Any] | None:
+        return next((learner for learner in self.learners if policy_id in learner.policies), None)
 
     def require(self, policy_id: object, asker: str) -> None:
         if policy_id not in self.mapping.policy_ids:
@@ -53,21 +130,24 @@ class Lineup:
             )
 
     def roles(self, *, recording: bool) -> dict[str, Role]:
+        exploring = self.exploring(True) if self.trained else self.exploring(False)
         return {
-            policy_id: Role(
-                policy,
-                explores=policy_id in self.trained or self.specs[policy_id].explore,
-                records=recording and policy_id in self.trained,
-            )
+            policy_id: Role(policy, policy_id in exploring, learner.recording if learner else None)
             for policy_id, policy in self.policies.items()
+            for learner in [self.learner_of(policy_id) if recording else None]
         }
 
-    def exploring_in_evaluation(self, explore: bool) -> list[str]:
-        """`explore` decides for the policies that learn. Frozen ones act as they do in training,
-        unless none learns."""
+    def exploring(self, explore: bool) -> list[str]:
+        """`explore` decides for the policies that learn, or for all if none does. The frozen ones
+        follow their specs."""
         asked = (self.trained or self.specs) if explore else ()
-        sampling = [p for p, spec in self.specs.items() if spec.explore and p not in self.trained]
-        return [*asked, *sampling]
+        return [
+            policy_id
+            for policy_id, spec in self.specs.items()
+            if policy_id in asked
+            or self.policies[policy_id].always_explores
+            or (spec.explore and policy_id not in self.trained)
+        ]
 
     def get_state(self) -> State:
         return {
@@ -80,19 +160,3 @@ class Lineup:
             policy.set_state(state["policies"][policy_id])
         for learner, saved in zip(self.learners, state["learners"], strict=True):
             learner.set_state(saved)
-
-
-def _build_policy(
-    policy_id: str, config: AlgorithmConfig, observations: Space, actions: Space
-) -> Policy:
-    settings, layout = config.settings, ActionLayout(actions)
-    env_to_module = Pipeline([FlattenObservations()], observations)
-    fit = UnsquashActions if settings.normalize_actions else ClipActions
-    module_to_env = Pipeline([fit(actions)] if layout.num_values else [], layout.network_space)
-    with seeded(derive_seed(config.seed, "weights", policy_id)):
-        network = config.default_learner.build_network(env_to_module.output_space, layout, settings)
-    policy = Policy(env_to_module, network.flatten(), module_to_env, settings.compute != "torch")
-    # Compile here and once, not in every runner process.
-    blank = np.zeros((1, *(env_to_module.output_space.shape or ())), np.float32)
-    policy.decide({"obs": blank}, policy.noise(None, 1))
-    return policy

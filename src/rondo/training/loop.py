@@ -2,7 +2,9 @@
 
 import math
 import time
+from typing import Any
 
+from rondo.algorithms.learner import Learner
 from rondo.config.settings import Settings
 from rondo.maths.trees import State
 from rondo.reporting.metrics import EpisodeMetrics, Result
@@ -12,20 +14,28 @@ from rondo.training.lineup import Lineup
 
 class TrainingLoop:
     def __init__(self, settings: Settings, lineup: Lineup, runners: RunnerGroup) -> None:
-        self._settings, self._lineup, self._runners = settings, lineup, runners
         self._episodes = EpisodeMetrics(settings.metrics_num_episodes_for_smoothing)
         self.steps_sampled = self.steps_trained = 0
         # For each learner, the env steps whose rows still lie in the runners. They stay there
         # until it is due, so a learner with short fragments cuts no one else's.
-        self._undelivered = [0] * len(lineup.learners)
+        self._undelivered: dict[Learner[Any], int] = {}
         self._interrupted = False
+        self.attach(settings, lineup, runners)
+
+    def attach(self, settings: Settings, lineup: Lineup, runners: RunnerGroup) -> None:
+        self._settings, self._lineup, self._runners = settings, lineup, runners
+        self._undelivered = {
+            learner: self._undelivered.get(learner, 0) for learner in lineup.learners
+        }
+        for learner in lineup.learners:
+            learner.follow_schedules(self.steps_sampled)
 
     def iterate(self) -> Result:
         learners, runners = self._lineup.learners, self._runners
         if self._interrupted:
             runners.call("abandon_episodes")
             runners.forget_versions()
-            self._undelivered = [0] * len(learners)
+            self._undelivered = dict.fromkeys(learners, 0)
         self._interrupted = True
         batches = [learner.steps_per_iteration for learner in learners]
         least = self._settings.min_sample_timesteps_per_iteration
@@ -35,10 +45,7 @@ class TrainingLoop:
 
         while self.steps_sampled < start + length:
             began = time.perf_counter()
-            wanted = [
-                learner.steps_wanted() - waited
-                for learner, waited in zip(learners, self._undelivered, strict=True)
-            ]
+            wanted = [learner.steps_wanted() - self._undelivered[learner] for learner in learners]
             vector_steps = max(1, math.ceil(min(wanted, default=length) / runners.num_envs))
             due = [i for i, steps in enumerate(wanted) if steps <= vector_steps * runners.num_envs]
             fragments = runners.sample(vector_steps, [p for i in due for p in learners[i].policies])
@@ -50,10 +57,10 @@ class TrainingLoop:
             )
             sampled = time.perf_counter()
             for i, learner in enumerate(learners):
-                learner.lifetime_steps = self.steps_sampled
-                self._undelivered[i] += steps
+                learner.follow_schedules(self.steps_sampled)
+                self._undelivered[learner] += steps
                 if i in due:
-                    delivered, self._undelivered[i] = self._undelivered[i], 0
+                    delivered, self._undelivered[learner] = self._undelivered[learner], 0
                     trained[i] += learner.learn(delivered, fragments)
             sampling_time += sampled - began
             learning_time += time.perf_counter() - sampled
@@ -77,14 +84,15 @@ class TrainingLoop:
         return {
             "steps_sampled": self.steps_sampled,
             "steps_trained": self.steps_trained,
-            "undelivered": list(self._undelivered),
+            "undelivered": list(self._undelivered.values()),
             "interrupted": self._interrupted,
             "episodes": self._episodes.get_state(),
         }
 
     def set_state(self, state: State) -> None:
         self.steps_sampled, self.steps_trained = state["steps_sampled"], state["steps_trained"]
-        self._undelivered, self._interrupted = list(state["undelivered"]), state["interrupted"]
+        self._undelivered = dict(zip(self._lineup.learners, state["undelivered"], strict=True))
+        self._interrupted = state["interrupted"]
         self._episodes.set_state(state["episodes"])
         for learner in self._lineup.learners:
-            learner.lifetime_steps = self.steps_sampled
+            learner.follow_schedules(self.steps_sampled)

@@ -1,0 +1,113 @@
+"""From a replay of joint rows to the tensors that a critic of joint actions reads."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from rondo.connectors.base import Pipeline
+from rondo.connectors.flatten import FlattenObservations
+from rondo.envs.spaces import Space, allocate
+from rondo.envs.team import Team
+from rondo.experience.replay import OPEN, Replay, Transitions
+from rondo.maths.trees import Array, Columns, Tree, map_tree
+from rondo.networks.actions import ActionLayout
+from rondo.networks.flat import to_tensors
+from rondo.policy.neural import NeuralPolicy
+from rondo.sampling.joint import NOT_OURS
+from rondo.sampling.mapping import PolicyMapping
+
+
+class JointBatches:
+    """The learner's own agents are seen through their policies' pipelines, and the others through
+    the default one. `sources` has the resulting spaces: each policy's, then each squad's, which
+    is None if the critic reads none of that squad but the learner's own."""
+
+    def __init__(
+        self,
+        policies: Mapping[str, NeuralPolicy],
+        mapping: PolicyMapping,
+        team: Team,
+        named: frozenset[int],
+    ) -> None:
+        roster = mapping.roster
+        self._policies, self._team, self._spaces = (
+            list(policies.values()),
+            team,
+            team.spaces(roster),
+        )
+        self._squad_of = [team.groups.index(roster.group_of[mapping.examples[p]]) for p in policies]
+        self._layouts = [ActionLayout(actions) for _, actions in self._spaces]
+        self._others = [
+            Pipeline([FlattenObservations()], observations)
+            if named & set(team.members[squad])
+            else None
+            for (observations, _), squad in zip(self._spaces, team.squads, strict=True)
+        ]
+        self.sources: list[Space | None] = [
+            *(policy.env_to_module.output_space for policy in self._policies),
+            *(None if pipeline is None else pipeline.output_space for pipeline in self._others),
+        ]
+        widths = [layout.width for layout in self._layouts]
+        self.action_widths: list[int] = np.repeat(widths, team.squad_sizes).tolist()
+
+    def example(self) -> Columns:
+        sizes, members = self._team.squad_sizes, len(self._team.members)
+        obs = [allocate(space, size) for (space, _), size in zip(self._spaces, sizes, strict=True)]
+        squads = list(zip(sizes, self._layouts, strict=True))
+        return {
+            "obs": map_tree(lambda leaf: leaf[None], tuple(obs)),
+            "actions": tuple(np.zeros((1, n, layout.width), np.float32) for n, layout in squads),
+            "action_masks": tuple(
+                np.zeros((1, n, layout.num_logits), bool) for n, layout in squads
+            ),
+            **{name: np.zeros((1, members), bool) for name in ("present", "acting", "agent_first")},
+            "driver": np.zeros((1, members), np.int16),
+            "rewards": np.zeros((1, members), np.float32),
+            "barrier": np.zeros(1, bool),
+        }
+
+    def of(self, replay: Replay, sampled: Transitions) -> Columns:
+        columns, rows, after = replay.columns, sampled.rows, sampled.next_rows
+        # No one acted on a last observation: there, others are taken to repeat their actions.
+        acted = np.where(replay.next[after] == OPEN, rows, after)
+        return {
+            "now": self._moment(replay, rows, rows, columns["acting"][rows]),
+            "next": self._moment(replay, after, acted, columns["present"][after]),
+            **to_tensors(
+                {
+                    "rewards": sampled.rewards,
+                    "discounts": sampled.discounts,
+                    "weights": sampled.weights,
+                }
+            ),
+        }
+
+    def _moment(self, replay: Replay, rows: Array, action_rows: Array, present: Array) -> Columns:
+        columns, squads = replay.columns, self._team.squads
+        driver, members = columns["driver"][rows], len(self._team.members)
+        actions = np.zeros((len(rows), members, max(self.action_widths)), np.float32)
+        for span, played in zip(squads, columns["actions"], strict=True):
+            actions[:, span, : played.shape[2]] = played[action_rows]
+        actions *= present[:, :, None]
+
+        def find(squad: int, driven_by: int) -> tuple[Array, Array, Array]:
+            row, member = np.nonzero((present & (driver == driven_by))[:, squads[squad]])
+            return row * members + squads[squad].start + member, rows[row], member
+
+        def raw(squad: int, at: Array, member: Array) -> Tree:
+            return map_tree(lambda leaf: leaf[at, member], columns["obs"][squad])
+
+        seen, masks = list[Tree](), []
+        for place, (policy, squad) in enumerate(zip(self._policies, self._squad_of, strict=True)):
+            places, at, member = find(squad, place)
+            obs = policy.env_to_module(raw(squad, at, member), None) if len(at) else None
+            seen.append(to_tensors((places, obs)) if len(at) else None)
+            masks.append(to_tensors(columns["action_masks"][squad][at, member]))
+        for squad, pipeline in enumerate(self._others):
+            places, at, member = find(squad, NOT_OURS)
+            obs = (
+                pipeline(raw(squad, at, member), None) if pipeline is not None and len(at) else None
+            )
+            seen.append(None if obs is None else to_tensors((places, obs)))
+        tensors = to_tensors({"present": present.astype(np.float32), "actions": actions})
+        return {"seen": seen, "masks": masks, **tensors}

@@ -1,0 +1,105 @@
+"""Critics that read a whole team. They belong to learners, never to policies."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from rondo.config.settings import ModelSettings
+from rondo.envs.spaces import Space
+from rondo.maths.trees import Tree
+from rondo.networks.actions import ActionLayout
+from rondo.networks.dense import ACTIVATIONS, DenseStack
+from rondo.networks.encoders import build_encoder
+from rondo.networks.flat import FlatModule
+
+
+def _embedder(observations: Space, model: ModelSettings, width: int) -> nn.Module:
+    """An encoder of the policy's kind, cut down to one dense layer of `width`."""
+    encoder: nn.Module = build_encoder(
+        observations, model.model_copy(update={"fcnet_hiddens": [width]})
+    )
+    return encoder
+
+
+class TeamValue(FlatModule):
+    """V for one agent, from its own observation, the joint vector, and which agent it is."""
+
+    def __init__(self, own: Space, joint_size: int, num_agents: int, model: ModelSettings) -> None:
+        super().__init__()
+        self.own = build_encoder(own, model.model_copy(update={"fcnet_hiddens": []}), True)
+        self.num_agents = num_agents
+        inputs = self.own.output_size + joint_size + num_agents
+        self.head = DenseStack(inputs, model.fcnet_hiddens, model.fcnet_activation).add(
+            1, "linear", 1.0
+        )
+
+    def forward(self, obs: Tree, joint: Tensor, agents: Tensor) -> Tensor:
+        who = nn.functional.one_hot(agents, self.num_agents)
+        values: Tensor = self.head(torch.cat([self.own(obs), joint, who], 1)).squeeze(1)
+        return values
+
+
+class TeamQ(FlatModule):
+    """Q_i(o_1..o_n, a_1..a_n) for each of a learner's agents i.
+
+    Observations are embedded by the `embedders`: one for each of the learner's policies, then one
+    for each squad's other agents. A layer with weights for every member mixes the embeddings and
+    the others' actions into a context. Policy p's head reads that context beside agent i's own
+    embedding and real-valued actions, and scores each of its options, so that Q is exactly linear
+    in i's one-hot choices. Agents that share a policy thereby share what is learnt, and the
+    gradient that reaches a Gumbel-softmax sample compares all the options at once.
+    """
+
+    def __init__(
+        self,
+        sources: Sequence[Space | None],
+        own_layouts: Sequence[ActionLayout],
+        action_widths: Sequence[int],
+        model: ModelSettings,
+    ) -> None:
+        super().__init__()
+        width, *deeper = model.fcnet_hiddens or [64]
+        members, self.width = len(action_widths), width
+        self.layouts = list(own_layouts)
+        self.activation = model.fcnet_activation
+        self.embedders = nn.ModuleList(
+            nn.Identity() if space is None else _embedder(space, model, width) for space in sources
+        )
+        self.mix_observations = nn.Linear(members * (width + 1), width)
+        bound = sum(action_widths) ** -0.5
+        self.mix_actions = nn.Parameter(
+            torch.empty(members, max(action_widths), width).uniform_(-bound, bound)
+        )
+        self.identities = nn.Parameter(torch.zeros(members, width))
+        self.own_paths = nn.ModuleList(nn.Linear(width + a.num_values, width) for a in own_layouts)
+        self.heads = nn.ModuleList(
+            DenseStack(width, deeper, self.activation, False).add(1 + a.num_logits, "linear", None)
+            for a in own_layouts
+        )
+
+    def read(
+        self, seen: Sequence[tuple[Tensor, Tree] | None], present: Tensor, actions: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Each member's embedding and context, flat over (row, member). `seen` has, for each
+        embedder, such flat places and their observations. `actions` is zero for the absent."""
+        rows, members = present.shape
+        embeddings = torch.zeros(rows * members, self.width)
+        for embedder, source in zip(self.embedders, seen, strict=True):
+            if source is not None:
+                embeddings = embeddings.index_copy(0, source[0], embedder(source[1]))
+        mixed = self.mix_observations(torch.cat([embeddings.view(rows, -1), present], 1))
+        each = torch.einsum("rma,maw->rmw", actions, self.mix_actions)
+        contexts = (mixed + each.sum(1)).unsqueeze(1) - each + self.identities
+        return embeddings, contexts.reshape(rows * members, -1)
+
+    def forward(self, policy: int, embeddings: Tensor, contexts: Tensor, actions: Tensor) -> Tensor:
+        """Q of some agents of one policy, given their own encoded `actions`."""
+        layout = self.layouts[policy]
+        choices, values = (
+            actions[:, : layout.num_logits],
+            actions[:, layout.num_logits : layout.width],
+        )
+        own = self.own_paths[policy](torch.cat([embeddings, values], 1))
+        scores: Tensor = self.heads[policy](ACTIVATIONS[self.activation](own + contexts))
+        return scores[:, 0] + (scores[:, 1:] * choices).sum(1)

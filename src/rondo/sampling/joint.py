@@ -1,0 +1,225 @@
+"""Joint rows, for central critics: an env step with a place for each member of a team."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from rondo.envs.batch import EnvBatch, Observations, Outcome
+from rondo.envs.state import StateReader
+from rondo.errors import ConfigError
+from rondo.experience.table import Table
+from rondo.experience.writer import TableWriter
+from rondo.maths.trees import (
+    Array,
+    Columns,
+    State,
+    Tree,
+    concatenate,
+    count_rows,
+    take,
+    tree_from_state,
+    tree_to_state,
+)
+from rondo.networks.actions import ActionLayout
+from rondo.sampling.recording import Recording
+
+NOT_OURS = -1
+Move = tuple[Array, Tree, Array | None]  # Slots, the env's actions, and the network's.
+
+
+class Presence:
+    """By slot: who is `alive`, and who is `present`, which adds those just truncated."""
+
+    def __init__(self, envs: EnvBatch) -> None:
+        self._by_env = envs.num_envs, envs.num_agents
+        self.alive, self.present = np.zeros((2, envs.num_slots), bool)
+
+    def clear(self) -> None:
+        self.alive[:] = self.present[:] = False
+
+    def after_step(self, outcome: Outcome) -> None:
+        self.alive[outcome.terminated] = False
+        self.present[:] = self.alive
+        self.alive[outcome.truncated] = False
+
+    def after_resets(self, finished: list[int], waiting: list[Observations]) -> None:
+        self.present.reshape(self._by_env)[finished] = False
+        for seen in waiting:
+            self.alive[seen.slots] = self.present[seen.slots] = True
+
+
+class JointLog:
+    """The joint rows that a policy's own rows point at, through their column `joint_row`."""
+
+    def __init__(self, envs: EnvBatch, recording: Recording, presence: Presence) -> None:
+        self._envs, self._team, self._presence = envs, recording.central, presence
+        space = recording.state_space
+        self._states = None if space is None else StateReader(envs, space)
+        self._blocks: list[Columns] = []
+        self._start = self._stop = 0
+
+    def note(self, slots: Array, ending: bool) -> Array:
+        """Log the envs of these slots as they are now, and return each slot's joint row."""
+        envs, team = self._envs, self._team
+        assert team is not None
+        involved, row_of_slot = np.unique(slots // envs.num_agents, return_inverse=True)
+        if self._states is not None:
+            self._blocks.append({"state": self._states.read(involved, ending)})
+        else:
+            members = team.slots(involved, envs.num_agents)
+            obs = tuple(envs.peek(members[:, squad]) for squad in team.squads)
+            self._blocks.append({"obs": obs, "present": self._presence.present[members]})
+        self._stop += len(involved)
+        return row_of_slot + (self._stop - len(involved))
+
+    def attach(self, table: Table, still_needed: Array) -> None:
+        """Give `table` its joint rows, and forget those before the first that is still needed."""
+        table.joint = concatenate(self._blocks)
+        table.columns["joint_row"] -= self._start
+        table.tail["joint_row"] -= self._start
+        keep = int(still_needed.min(initial=self._stop))
+        self._blocks = [take(table.joint, np.arange(keep, self._stop) - self._start)]
+        self._start = keep
+
+    def get_state(self) -> State:
+        states = None if self._states is None else tree_to_state(self._states.latest)
+        return {
+            "blocks": tree_to_state(tuple(self._blocks)),
+            "start": self._start,
+            "states": states,
+        }
+
+    def set_state(self, state: State) -> None:
+        self._blocks, self._start = list(tree_from_state(state["blocks"])), state["start"]
+        self._stop = self._start + sum(map(count_rows, self._blocks))
+        if self._states is not None:
+            self._states.latest = tree_from_state(state["states"])
+
+
+class JointWriter:
+    """Writes one Table for several policies. Its slots are envs, and each row has:
+
+    obs, action_masks, actions: by squad; raw observations, and actions as `encode` gives them.
+    present: who observed, be it to act or because it was truncated. acting: who acts.
+    driver: each member's policy, as a place in `joint_for`, or NOT_OURS.
+    agent_first: whose episode starts here. rewards: each member's.
+
+    An env has rows only while one of the learner's own agents is alive in it.
+    """
+
+    def __init__(
+        self,
+        envs: EnvBatch,
+        recording: Recording,
+        presence: Presence,
+        policy_of: Callable[[int], str],
+    ) -> None:
+        assert recording.central is not None
+        self.recording, self._presence = recording, presence
+        self._envs, self._team, self._policy_of = envs, recording.central, policy_of
+        self._slots = self._team.slots(np.arange(envs.num_envs), envs.num_agents)
+        self._layouts = [ActionLayout(actions) for _, actions in self._team.spaces(envs.roster)]
+        self._place = {policy_id: place for place, policy_id in enumerate(recording.joint_for)}
+        self._named = np.isin(self._team.members, list(recording.named))
+        self.clear()
+
+    def clear(self) -> None:
+        self._writer = TableWriter()
+        self._active = np.zeros(self._envs.num_envs, bool)
+        self._acting = np.zeros(self._slots.shape, bool)
+        self._rewards = np.zeros(self._slots.shape)
+        self._truncated: list[Observations] = []
+
+    def _look(self, groups: list[Observations]) -> Columns:
+        """All envs' rows, given the observations that await an action."""
+        envs, slots = self._envs, self._slots
+        acting, first = np.zeros(envs.num_slots, bool), np.zeros(envs.num_slots, bool)
+        masks = [np.ones((envs.num_slots, layout.num_logits), bool) for layout in self._layouts]
+        for seen in groups:
+            acting[seen.slots], first[seen.slots] = True, seen.first
+            group = envs.group_of_slot[seen.slots[0]]
+            if seen.masks is not None and group in self._team.groups:
+                squad = self._team.groups.index(group)
+                masks[squad][seen.slots] = self._layouts[squad].usable_mask(seen.masks)
+        driver = np.full(slots.shape, NOT_OURS, np.int16)
+        present, alive = self._presence.present[slots], self._presence.alive[slots]
+        driver[present] = [
+            self._place.get(self._policy_of(s), NOT_OURS) for s in slots[present].tolist()
+        ]
+        present &= (driver != NOT_OURS) | self._named
+        return {
+            "obs": tuple(envs.peek(slots[:, squad]) for squad in self._team.squads),
+            "action_masks": tuple(
+                m[slots[:, s]] for m, s in zip(masks, self._team.squads, strict=True)
+            ),
+            "present": present,
+            "acting": acting[slots] & present & alive,
+            "agent_first": first[slots],
+            "driver": driver,
+            "barrier": (present & ~alive).any(axis=1),
+            "slots": np.arange(envs.num_envs),
+            "first": ~self._active,
+        }
+
+    def observe(self, groups: list[Observations]) -> None:
+        rows = self._look(self._truncated + groups)
+        self._acting, self._truncated = rows["acting"], []
+        waiting = rows["present"] & self._presence.alive[self._slots] & ~rows["acting"]
+        if waiting.any():
+            agent = self._envs.roster.agents[self._team.members[np.argwhere(waiting)[0, 1]]]
+            raise turn_based_refusal(self.recording.joint_for[0], f"agent {agent!r} skipped a step")
+        self._active = (rows["acting"] & (rows["driver"] != NOT_OURS)).any(axis=1)
+        if len(envs := np.flatnonzero(self._active)):
+            self._writer.observe(take(rows, envs), self._rewards[envs])
+
+    def decide(self, moves: Mapping[str, Move]) -> None:
+        if not self._active.any():
+            return
+        envs = self._envs
+        actions = [np.zeros((envs.num_slots, layout.width), np.float32) for layout in self._layouts]
+        for policy_id, (slots, played, own) in moves.items():
+            if (group := envs.group_of_slot[slots[0]]) in self._team.groups:
+                squad = self._team.groups.index(group)
+                layout = self._layouts[squad]
+                if policy_id in self._place and own is not None:
+                    actions[squad][slots] = layout.encode(own).clip(-1, 1)
+                else:
+                    actions[squad][slots] = layout.encode(layout.flatten(played))
+        slots = self._slots[self._active]
+        by_squad = zip(actions, self._team.squads, strict=True)
+        self._writer.decide({"actions": tuple(a[slots[:, squad]] for a, squad in by_squad)})
+
+    def settle(self, outcome: Outcome, truncated: list[Observations]) -> None:
+        """Take the step's rewards, and close the rows of envs in which our agents are all gone."""
+        self._rewards, self._truncated = self._envs.rewards[self._slots] * self._acting, truncated
+        if not outcome.terminated and not outcome.truncated:
+            return
+        rows = self._look(truncated)
+        ours = rows["present"] & (rows["driver"] != NOT_OURS)
+        over = self._active & ~(ours & self._presence.alive[self._slots]).any(axis=1)
+        for env in np.flatnonzero(over & ~ours.any(axis=1)).tolist():
+            self._writer.terminate(env, self._rewards[env])
+        if len(cut_short := np.flatnonzero(over & ours.any(axis=1))):
+            self._writer.truncate(take(rows, cut_short), self._rewards[cut_short])
+        self._active = self._active & ~over
+
+    def cut(self, weights_version: int) -> Table | None:
+        return self._writer.cut(weights_version)
+
+    def get_state(self) -> State:
+        return {
+            "writer": self._writer.get_state(),
+            "active": self._active.copy(),
+            "acting": self._acting.copy(),
+        }
+
+    def set_state(self, state: State) -> None:
+        self._writer.set_state(state["writer"])
+        self._active, self._acting = np.array(state["active"]), np.array(state["acting"])
+
+
+def turn_based_refusal(policy_id: str, evidence: str) -> ConfigError:
+    return ConfigError(
+        f"Policy {policy_id!r} has a critic of joint actions, so every agent must act on every "
+        f"step, but this env is turn-based ({evidence}). Use PPO, MAPPO or DQN for it."
+    )
