@@ -51,7 +51,7 @@ def load(path: str) -> Any:
     try:
         return reduce(getattr, name.split("."), module)
     except AttributeError:
-        public = [entry for entry in dir(module) if not entry.startswith("_")]
+        public = [entry for entry in dir(module) if callable(getattr(module, entry, None))]
         raise ConfigError(f"{module_name} has no {name!r}. {suggest(name, public)}") from None
 
 

@@ -36,7 +36,10 @@ def _parse(text: str | bytes, origin: str) -> Any:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
         cause = getattr(error, "problem", None) or error
-        raise ConfigError(f"{origin}{where}: not valid YAML: {cause}.") from None
+        shown = text.decode(errors="replace") if isinstance(text, bytes) else text
+        odd = "\t" in shown or "\xa0" in shown
+        hint = " Replace its tabs and non-breaking spaces with plain spaces." * odd
+        raise ConfigError(f"{origin}{where}: not valid YAML: {cause}.{hint}") from None
 
 
 def read_settings(path: Path) -> dict[str, Any]:

@@ -25,6 +25,8 @@ def make_batch(name: str, make: Callable[[int], Any], count: int, count_given: b
 
         def add() -> None:
             env = make(len(envs))
+            if not (hasattr(env, "reset") and hasattr(env, "step")):
+                raise ConfigError(f"{name} made {env!r}, which is no env: it lacks reset or step.")
             if any(env is other for other in envs):
                 raise ConfigError(f"{name} returned the same env twice. It must make a new one.")
             envs.append(env)
@@ -61,8 +63,6 @@ def _batch_of(name: str, envs: list[Any]) -> EnvBatch:
         return TurnBatch(envs, _roster(name, env, turn_based=True))
     if isinstance(env, pettingzoo.ParallelEnv):
         return DictBatch(envs, _roster(name, env), lists_the_living=True)
-    if not (hasattr(env, "reset") and hasattr(env, "step")):
-        raise ConfigError(f"{name} made {env!r}, which is no env: it lacks reset() or step().")
     inner = getattr(env, "unwrapped", env)
     if _is_dict_env(inner):
         return DictBatch(
@@ -113,9 +113,9 @@ def _roster(name: str, env: Any, turn_based: bool = False) -> Roster:
 
 
 def _space(env: Any, kind: str, agent: AgentId, agents: list[AgentId]) -> Any:
-    shared, by_agent = getattr(env, f"{kind}_space", None), getattr(env, f"{kind}_spaces", None)
-    if callable(shared):
+    if callable(shared := getattr(env, f"{kind}_space", None)):
         return shared(agent)
+    by_agent = getattr(env, f"{kind}_spaces", None)
     if isinstance(by_agent, Mapping) and by_agent:
         return by_agent[agent]
     if isinstance(shared, dict) or _is_keyed_by(shared, agents):

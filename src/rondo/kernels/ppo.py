@@ -108,9 +108,9 @@ def ppo_gradient(
 
         advantage = targets[row, ADVANTAGE]
         ratio = exp(np.float32(logp - targets[row, OLD_LOGP]))
-        gain, clipped_gain = advantage * ratio, advantage * min(max(ratio, 1 - clip), 1 + clip)
-        policy_loss -= clipped_gain if clipped_gain < gain else gain
-        push = 0.0 if clipped_gain < gain else -gain
+        clipped = ratio > 1 + clip if advantage > 0 else ratio < 1 - clip
+        policy_loss -= advantage * (min(max(ratio, 1 - clip), 1 + clip) if clipped else ratio)
+        push = 0.0 if clipped else -advantage * ratio
         for i in range(len(logp_slope)):
             slope = share * (push * logp_slope[i] + other_slope[i])
             if i < slopes.shape[1]:

@@ -34,7 +34,7 @@ class ActionLog:
             self.steps.popleft()
 
     def _longest_episode(self) -> int:
-        return self._envs.steps - min(self._envs.started_at)
+        return max(0, self._envs.steps - min(self._envs.started_at))
 
     def get_state(self) -> State:
         envs = self._envs
