@@ -1,0 +1,9 @@
+# One DQN policy drives all of red, against a blue team that moves at random.
+algorithm: DQN
+env: magent2.environments.battle_v4:parallel_env
+env_config: {map_size: 16, max_cycles: 100}
+policies: {red: {}, blue: {act: random}}
+policy_mapping: {red_*: red, blue_*: blue}
+gamma: 0.95
+model_config: {fcnet_hiddens: [64, 64]}
+replay_buffer_config: {capacity: 100000}
