@@ -1,3 +1,4 @@
+import re
 from contextlib import ExitStack
 
 import pytest
@@ -7,6 +8,28 @@ from tests.support import ALGORITHMS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "only(*names): the algorithms that a test applies to")
+    config.addinivalue_line("markers", "turn_based: its game is, though its parameters do not say")
+    config.addinivalue_line("markers", "learning: a loss with no kernel needs only one `compute`")
+
+
+def applies(item):
+    given = getattr(item, "callspec", None)
+    if given is None or (recipe := given.params.get("recipe")) is None:
+        return True
+    if (only := item.get_closest_marker("only")) and recipe.name not in only.args:
+        return False
+    if item.get_closest_marker("learning") and not recipe.fused and "torch" in given.id:
+        return False
+    turns = item.get_closest_marker("turn_based") or re.search("aec|dict-turns|TurnGame", given.id)
+    return recipe.takes_turns or not turns
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = filter(applies, items)
 
 
 @pytest.fixture(params=ALGORITHMS, ids=lambda recipe: recipe.name)
@@ -25,3 +48,10 @@ def build(recipe):
     """`build(env, **flat_settings)` gives a tiny run of each algorithm, stopped after the test."""
     with ExitStack() as running:
         yield lambda env, **settings: running.enter_context(recipe.config(env, **settings).build())
+
+
+@pytest.fixture
+def start():
+    """`start(recipe, env, **flat_settings)` gives a tiny run of one algorithm, likewise."""
+    with ExitStack() as running:
+        yield lambda recipe, env, **own: running.enter_context(recipe.config(env, **own).build())

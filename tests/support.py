@@ -5,12 +5,17 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
 from types import FunctionType, ModuleType
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from gymnasium import spaces
 
 import rondo
+from rondo.maths.trees import concatenate, map_tree
 
 TINY = {"seed": 0, "num_envs_per_env_runner": 2, "model_config": {"fcnet_hiddens": [16]}}
 
@@ -22,12 +27,15 @@ class Recipe:
     iteration: from a number of env steps to the settings that make an iteration that long.
     eager: settings with which it learns a one-step task from some 1,500 steps.
     accepts: whether it can act in an action space. It must refuse the others when built.
+    fused: whether a kernel computes its loss. takes_turns: whether it plays turn-based games.
     """
 
     name: str
     iteration: Callable[[int], dict]
     eager: dict
     accepts: Callable[[object], bool] = lambda action_space: True
+    fused: bool = True
+    takes_turns: bool = True
 
     def config(self, env, *, steps=24, eager=False, **settings):
         config = rondo.AlgorithmConfig.from_dict({"algorithm": self.name, "env": env, **TINY})
@@ -35,13 +43,44 @@ class Recipe:
         return config.update_from_dict(settings)
 
 
-ALGORITHMS = [
-    Recipe(
-        "PPO",
-        iteration=lambda steps: {"train_batch_size": steps, "num_epochs": 1},
-        eager={"lr": 0.03, "num_epochs": 4, "use_kl_loss": False, "num_envs_per_env_runner": 16},
-    ),
-]
+def one_epoch(steps):
+    return {"train_batch_size": steps, "num_epochs": 1}
+
+
+def one_replay_update(steps):
+    return {
+        "min_sample_timesteps_per_iteration": steps,
+        "train_batch_size": steps,
+        "training_intensity": 1,
+        "num_steps_sampled_before_learning_starts": 0,
+        "replay_buffer_config": {"capacity": 2000},
+    }
+
+
+EAGER = {"lr": 0.03, "num_envs_per_env_runner": 16}
+EAGER_PPO = {**EAGER, "num_epochs": 4, "use_kl_loss": False}
+PPO = Recipe("PPO", one_epoch, EAGER_PPO)
+MAPPO = Recipe("MAPPO", one_epoch, EAGER_PPO, fused=False)
+DQN = Recipe(
+    "DQN",
+    one_replay_update,
+    {
+        **EAGER,
+        "training_intensity": 8,
+        "target_network_update_freq": 0,
+        "epsilon": [[0, 1.0], [300, 0.1]],
+    },
+    accepts=lambda space: isinstance(space, spaces.Discrete),
+)
+MADDPG = Recipe(
+    "MADDPG",
+    one_replay_update,
+    {**EAGER, "training_intensity": 8, "tau": 1.0, "policy_regularization": 0.01},
+    accepts=lambda space: spaces.flatten_space(space).is_bounded(),
+    fused=False,
+    takes_turns=False,
+)
+ALGORITHMS = [PPO, DQN, MAPPO, MADDPG]
 
 
 class Row(NamedTuple):
@@ -55,36 +94,101 @@ class Row(NamedTuple):
     next_obs: tuple
 
 
+def learner_of(algo, policy_id="default_policy"):
+    """None for a frozen or scripted policy."""
+    return algo._lineup.learner_of(policy_id)
+
+
+def on_delivery(learner, listen):
+    """Call `listen(policy_id, table)` for each table that the learner is given from now on."""
+
+    def spy(env_steps, fragments):
+        for fragment in fragments:
+            for policy_id in fragment.tables.keys() & learner.policies.keys():
+                listen(policy_id, fragment.tables[policy_id])
+        return learn(env_steps, fragments)
+
+    learn, learner.learn = learner.learn, spy
+
+
 def record_rows(algo):
     """Lists, by policy id, that fill with the rows that the learners are given from now on."""
     rows = defaultdict(list)
 
-    def spy_on(learner, learn):
-        def spy(env_steps, fragments):
-            for fragment in fragments:
-                for policy_id in fragment.tables.keys() & learner.policies.keys():
-                    rows[policy_id] += rows_of(fragment.tables[policy_id])
-            return learn(env_steps, fragments)
-
-        learner.learn = spy
+    def listen(learner, policy_id, table):
+        if learner.recording.joint_for:
+            for member, row in rows_of_joint(learner, table):
+                rows[member].append(row)
+        elif learner.recording.for_replay:
+            rows[policy_id] += rows_of(table, learner.policies[policy_id].env_to_module)
+        else:
+            rows[policy_id] += rows_of(table)
 
     for learner in algo._lineup.learners:
-        spy_on(learner, learner.learn)
+        on_delivery(learner, partial(listen, learner))
     return rows
 
 
-def rows_of(table):
+def rows_of(table, pipeline=lambda obs, context: obs):
     columns = table.columns
-    seen = [tuple(obs.ravel().tolist()) for obs in (*columns["obs"], *table.tail["obs"])]
+    observed = pipeline(concatenate([columns["obs"], table.tail["obs"]]), None)
+    seen = [tuple(obs.ravel().tolist()) for obs in observed]
     outcomes = [columns[n].tolist() for n in ("actions", "rewards", "terminateds", "truncateds")]
     successors = [seen[index] if index >= 0 else () for index in table.next]
     return list(map(Row, seen[: len(table)], *outcomes, successors))
 
 
+def rows_of_joint(learner, table):
+    """Each decision of the learner's own agents in a joint table, with its policy's id."""
+    own, squads = table.columns, learner.recording.central.squads
+    every = concatenate([{name: own[name] for name in table.tail}, table.tail])
+    for row, member in np.argwhere(own["acting"] & (own["driver"] >= 0)):
+        policy_id, policy = list(learner.policies.items())[own["driver"][row, member]]
+        squad = next(index for index, span in enumerate(squads) if member < span.stop)
+        place, after = member - squads[squad].start, table.next[row]
+        raw = map_tree(itemgetter(([row, after], place)), every["obs"][squad])
+        obs, next_obs = map(tuple, policy.env_to_module(raw, None).tolist())
+        action = own["actions"][squad][row, place]
+        action = int(action.argmax()) if policy.layout.is_one_choice else action.tolist()
+        lives = bool(after >= 0 and every["present"][after, member])
+        ending = not lives, lives and not every["acting"][after, member], next_obs * lives
+        yield policy_id, Row(obs, action, float(own["rewards"][row, member]), *ending)
+
+
+def joint_batch(learner, count=256):
+    """A sample of a joint replay, as the loss is given it."""
+    own = learner.settings
+    sampled = learner.replay.sample(np.random.default_rng(0), count, own.n_step, own.gamma)
+    return learner.batches.of(learner.replay, sampled)
+
+
+def central_values(algo, policy_id="default_policy"):
+    """Observations, and a central critic's estimates in the situations in which they were made.
+    An on-policy run takes one more iteration to get them."""
+    learner = learner_of(algo, policy_id)
+    if learner.recording.joint_for:
+        now, place = joint_batch(learner)["now"], list(learner.policies).index(policy_id)
+        places, obs = now["seen"][place]
+        inputs = *learner.critic.read(now["seen"], now["present"], now["actions"]), now["actions"]
+        values = learner.critic(place, *(part.flatten(0, -2)[places] for part in inputs))
+        return obs.numpy(), values.detach().numpy()
+    batches, update = [], learner.update
+    learner.update = batches.append
+    algo.train()
+    learner.update = update
+    return batches[0]["obs"], batches[0]["vf_preds"]
+
+
 def value_of(algo, obs, policy_id="default_policy"):
     """The critic's estimate for one flat observation."""
-    (learner,) = (learner for learner in algo._lineup.learners if policy_id in learner.policies)
-    return float(learner.values({"obs": np.array([obs], np.float32)})[0])
+    learner, obs = learner_of(algo, policy_id), np.array([obs], np.float32)
+    if learner.recording.central is not None:
+        seen, values = central_values(algo, policy_id)
+        distances = np.abs(seen - obs).sum(axis=1)
+        return float(values[distances == distances.min()].mean())
+    if learner.recording.for_replay:
+        return learner.network(torch.from_numpy(obs)).max().item()
+    return float(learner.values({"obs": obs, "slots": np.zeros(1, int)})[0])
 
 
 def bytes_held(algo):

@@ -267,3 +267,35 @@ GAMES = {
     "dict-lingering": lambda lives=None: DictGame(lives, lingering=True),
     "dict-turns": lambda lives=None: DictGame(lives, turns=True),
 }
+
+
+class Returning(ParallelGame):
+    """bob terminates at step 2, is away for a step, and then lives anew until step 6."""
+
+    def __init__(self):
+        super().__init__({"ann": Life(0, 6), "bob": Life(0, 2)})
+
+    def begin(self, seed):
+        self.lives["bob"] = Life(0, 2)
+        super().begin(seed)
+
+    def play(self, actions):
+        if self.t == 2:
+            self.lives["bob"] = Life(3, 6)
+        return super().play(actions)
+
+
+class Riddles(ParallelGame):
+    """One step. Each agent sees a cue of its own, and is paid 1 for answering with it."""
+
+    def __init__(self, agents="ab"):
+        super().__init__(dict.fromkeys(agents, Life(0, 1)))
+
+    def cue(self, agent):
+        return self.seeds[-1] // 3 ** self.possible_agents.index(agent) % 3
+
+    def view(self, agent):
+        return np.eye(3, dtype=np.float32)[self.cue(agent)]
+
+    def pay(self, agent):
+        return float(self.open[agent].action == self.cue(agent))

@@ -3,8 +3,16 @@
 import pytest
 from gymnasium.spaces import Dict, Discrete
 
-from tests.support import bytes_held, gathered, record_rows, train, value_of
-from tests.toy_envs import GAMES, DictGame, Life, ParallelGame, TurnGame, box
+from tests.support import (
+    MADDPG,
+    bytes_held,
+    changed_policies,
+    gathered,
+    record_rows,
+    train,
+    value_of,
+)
+from tests.toy_envs import GAMES, DictGame, Life, ParallelGame, Returning, TurnGame, box
 
 each_game = pytest.mark.parametrize("game", GAMES.values(), ids=GAMES)
 CASTS = {
@@ -52,6 +60,13 @@ def test_an_ended_agent_gets_no_more_actions_or_rows(build, kind):
     assert [agent for agent, *_ in gathered(algo, "moves")] == list("ababbbb")
     assert [(row.reward, row.terminated) for row in rows["a"]] == [(1, False), (2, True)]
     assert [row.terminated for row in rows["b"]] == [False] * 4 + [True]
+
+
+def test_an_agent_that_leaves_and_returns_lives_anew(build):
+    algo = build(Returning)
+    rows = record_rows(algo)
+    assert algo.train()["env_runners"]["agent_episode_returns_mean"] == {"ann": 21, "bob": 19.25}
+    assert all_rows(rows) == sorted(gathered(algo, "ledger"))
 
 
 def test_an_episode_goes_on_while_no_one_is_alive(build):
@@ -123,6 +138,8 @@ def test_the_last_move_pays_each_player_once_on_its_own_last_move(build, kind, f
     assert result["env_runners"]["module_episode_returns_mean"] == {"x": 1, "o": -1}
 
 
+@pytest.mark.turn_based
+@pytest.mark.learning
 def test_values_are_discounted_by_a_players_own_decisions(build, compute):
     settings = {"gamma": 0.5, "lr": [[0, 0.05], [1600, 0.003]], "policies": ["x", "o"]}
     algo = build(lambda: duel("aec", 4), compute=compute, eager=True, steps=48, **settings)
@@ -131,11 +148,14 @@ def test_values_are_discounted_by_a_players_own_decisions(build, compute):
     assert values == pytest.approx([-0.5, 0.5, -1, 1], abs=0.15)
 
 
-def test_a_policy_with_no_closed_row_waits_for_one(build):
+def test_a_policy_with_no_closed_row_waits_for_one(build, recipe):
     lives = {"early": Life(0, 9), "late": Life(6, 9)}
     algo = build(lambda: ParallelGame(lives), steps=6, policies=list(lives))
     rows = record_rows(algo)
-    assert train(algo, 2)["learners"]["late"]["num_gradient_updates_lifetime"] == 0
+    before = algo.get_weights()
+    report = train(algo, 2)["learners"]["late"]
+    assert changed_policies(before, algo.get_weights()) == {"early"}
+    assert report["num_gradient_updates_lifetime"] == (2 if recipe is MADDPG else 0)  # Its team's.
     assert algo.train()["learners"]["late"]["num_gradient_updates_lifetime"] > 0
     assert all_rows(rows) == sorted(gathered(algo, "ledger"))
 
@@ -155,5 +175,7 @@ def test_memory_stays_flat_over_many_short_episodes(build, game):
         policy_mapping_fn=lambda agent, episode: ["trained", "frozen"][episode.id_ % 2],
         metrics_num_episodes_for_smoothing=5,
     )
-    early, late = held_after(20), held_after(200)
+    # What is held depends on who drives whom just then, so compare the peaks.
+    early = max(held_after(3) for _ in range(7))
+    late = max(held_after(iterations) for iterations in (200, *[3] * 6))
     assert late - early < 1600  # Half a pointer for each of 400 episodes.

@@ -77,6 +77,7 @@ def test_a_random_mapping_is_drawn_once_for_each_agent_and_episode(build, game):
         assert sorted(rows[policy_id]) == sorted(own)
 
 
+@pytest.mark.learning
 def test_separate_policies_learn_opposite_habits(build, compute):
     class Blind(ParallelGame):
         def view(self, agent):
@@ -103,13 +104,16 @@ def test_only_the_policies_to_train_change(build, chosen, compute):
 
 
 @pytest.mark.parametrize(("explore", "distinct"), [(False, 1), (True, 3)])
-def test_a_frozen_policy_is_greedy_unless_told_to_explore(build, explore, distinct, compute):
+def test_a_frozen_policy_is_greedy_unless_told_to_explore(
+    build, recipe, explore, distinct, compute
+):
     class Still(ParallelGame):
         def view(self, agent):
             return 0 * super().view(agent) + 1
 
     policies = {"a": PolicySpec(), "b": PolicySpec(explore=explore)}
-    algo = build(Still, compute=compute, steps=60, policies=policies, policies_to_train=["a"])
+    own = {"compute": compute, **({"epsilon": 0.9} if recipe.name == "DQN" else {})}
+    algo = build(Still, steps=60, policies=policies, policies_to_train=["a"], **own)
     algo.train()
     played = {p: {move[2] for move in gathered(algo, "moves") if move[0] == p} for p in "ab"}
     assert (len(played["a"]), len(played["b"])) == (3, distinct)

@@ -85,7 +85,8 @@ def test_acting_and_valuing_match_torch(learner):
         for name, column in expected.items():
             np.testing.assert_allclose(found[name], column, 1e-3, 1e-4, err_msg=name, strict=True)
         assert found["action_logp"].min() > -100  # No forbidden option was chosen.
-    found, expected = (network.values(observed["obs"], kernels) for kernels in (True, False))
+    found = network.values_by_kernel(observed["obs"])
+    expected = network.values({"obs": torch.from_numpy(observed["obs"])}).detach().numpy()
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 

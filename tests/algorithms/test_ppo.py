@@ -112,9 +112,9 @@ def test_each_epoch_visits_every_row_once_in_a_new_order(monkeypatch):
 def test_the_critic_values_each_batch_in_one_pass(compute, monkeypatch):
     settings = {"num_epochs": 3, "minibatch_size": 16, "rollout_fragment_length": 8}
     with build(compute=compute, **settings) as algo:
-        network, rows = learner_of(algo).network, []
-        values = network.values
-        monkeypatch.setattr(network, "values", lambda o, k: rows.append(len(o)) or values(o, k))
+        learner, rows = learner_of(algo), []
+        values = learner.values
+        monkeypatch.setattr(learner, "values", lambda o: rows.append(len(o["obs"])) or values(o))
         algo.fit(iterations=2, progress=False)
     assert len(rows) == 2
     assert min(rows) > 64  # The tail is valued in the same pass.

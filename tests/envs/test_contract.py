@@ -87,6 +87,7 @@ BAD_VALUES = {
 
 @pytest.mark.parametrize("fault", BAD_VALUES)
 @pytest.mark.parametrize("kind", ["single", "parallel", "dict", "aec"])
+@pytest.mark.only("PPO")
 def test_a_bad_value_is_traced_to_its_agent(build, kind, fault):
     part, value, cause = BAD_VALUES[fault]
     if kind == "single":
@@ -131,6 +132,7 @@ KINDS = {
     ],
     ids=["four-values", "no-result", "step-raises", "reset-without-info", "reset-raises"],
 )
+@pytest.mark.only("PPO", "MADDPG")
 def test_a_bad_call_is_reported(build, kind, method, spoil, step, cause):
     make, agent = KINDS[kind]
     algo = build(sabotaged(make, method, spoil, when=lambda env: True))
@@ -170,16 +172,6 @@ def test_an_observation_outside_its_space(build, space, obs, cause, step):
 )
 def test_a_muddle_about_agents(build, game, spoil, agent, cause):
     assert_refused(build(sabotaged(lambda: game(LIVES), "step", spoil)), agent, 3, cause)
-
-
-def test_an_agent_that_comes_back_after_its_end(build):
-    def faulty():
-        env = ParallelGame({"ann": Life(0, 6), "bob": Life(0, 2)})
-        living = env.living
-        env.living = lambda: ["ann", "bob"] if env.t == 3 else living()
-        return env
-
-    assert_refused(build(faulty), "bob", 3, "ended")
 
 
 @pytest.mark.parametrize("obs", [np.zeros(3, np.float32), [0, 0, 0]], ids=["array", "list"])

@@ -59,6 +59,7 @@ DICT_TAKERS = {
 
 
 @pytest.mark.parametrize("env", NAMES.values(), ids=NAMES)
+@pytest.mark.only("PPO")
 def test_env_config_reaches_an_env_by_any_name(build, env):
     algo = build(env, env_config={"wage": 2.5})
     assert algo.train()["env_runners"]["episode_return_mean"] == 7.5
@@ -66,6 +67,7 @@ def test_env_config_reaches_an_env_by_any_name(build, env):
 
 
 @pytest.mark.parametrize("env", DICT_TAKERS.values(), ids=DICT_TAKERS)
+@pytest.mark.only("PPO")
 def test_each_env_gets_its_own_dict_with_its_indices(build, env):
     given = {"wage": 2.0, 7: [(1, 2)]}
     algo = build(env, env_config=given, num_envs_per_env_runner=3)
@@ -88,7 +90,9 @@ def test_each_env_gets_its_own_dict_with_its_indices(build, env):
     ],
 )
 @pytest.mark.filterwarnings("error:The `.*_spaces` dictionary is deprecated")
-def test_published_envs_train(build, env, env_config, length, policies):
+def test_published_envs_train(build, recipe, env, env_config, length, policies):
+    if env == "Pendulum-v1" and recipe.name == "DQN":
+        pytest.skip("DQN does not act in this space")
     result = build(env, env_config=env_config, steps=8, num_envs_per_env_runner=1).train()
     assert result["num_env_steps_sampled_lifetime"] == 8
     assert result["env_runners"]["episode_len_mean"] == length
@@ -102,6 +106,7 @@ def test_a_native_vector_env_trains(build):
     assert scores["episode_return_mean"] == scores["episode_len_mean"] >= 8
 
 
+@pytest.mark.turn_based
 def test_tictactoe_is_played_by_its_rules(build):
     """An illegal move would end the game early, with a total of -1."""
     scores = train(build("classic/tictactoe-v3", steps=40), 2)["env_runners"]
@@ -138,6 +143,7 @@ def test_tictactoe_is_played_by_its_rules(build):
     ],
     ids=lambda value: value[:24] if isinstance(value, str) else type(value).__name__,
 )
+@pytest.mark.only("PPO")
 def test_mistakes_are_refused_with_a_hint(build, env, env_config, message):
     with pytest.raises(ConfigError, match=message):
         build(env, env_config=env_config)
@@ -147,18 +153,21 @@ def test_mistakes_are_refused_with_a_hint(build, env, env_config, message):
     ("env", "module", "package"),
     [("mpe/simple_tag-v4", "mpe2", "mpe2"), ("ALE/Pong-v5", "ale_py", "ale-py")],
 )
+@pytest.mark.only("PPO")
 def test_a_missing_family_says_what_to_install(build, monkeypatch, env, module, package):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ConfigError, match=f"pip install {package}"):
         build(env)
 
 
+@pytest.mark.only("PPO")
 def test_a_factory_must_make_a_new_env_each_time(build):
     env = Counter()
     with pytest.raises(ConfigError, match="same env twice"):
         build(lambda: env)
 
 
+@pytest.mark.only("PPO")
 def test_copies_with_other_spaces_are_refused_and_closed(build):
     closed = []
 
@@ -172,6 +181,7 @@ def test_copies_with_other_spaces_are_refused_and_closed(build):
     assert sorted(closed) == [0, 1]
 
 
+@pytest.mark.only("PPO")
 def test_a_failing_constructor_keeps_its_cause(build):
     def broken():
         raise OSError("no licence")

@@ -15,12 +15,14 @@ def one_state(truncates):
     return Chain([1.0] * 5, truncates, blind=True)
 
 
+@pytest.mark.learning
 def test_a_truncated_state_is_worth_its_endless_future(build, compute):
     algo = build(lambda: one_state(truncates=True), compute=compute, **SETTLING)
     train(algo, 30)
     assert value_of(algo, [1]) == pytest.approx(10, abs=0.3)
 
 
+@pytest.mark.learning
 def test_a_terminated_state_is_worth_what_is_left(build, compute):
     algo = build(lambda: one_state(truncates=False), compute=compute, **SETTLING)
     train(algo, 30)
@@ -28,6 +30,7 @@ def test_a_terminated_state_is_worth_what_is_left(build, compute):
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.only("PPO", "DQN")
 def test_vector_envs_bootstrap_at_truncations(build, mode):
     algo = build(vector_of(lambda: one_state(truncates=True), mode, 16), **SETTLING)
     train(algo, 30)
@@ -35,6 +38,7 @@ def test_vector_envs_bootstrap_at_truncations(build, mode):
 
 
 @pytest.mark.parametrize("fragment", ["auto", 1])
+@pytest.mark.learning
 def test_a_late_reward_is_discounted_across_fragment_cuts(build, compute, fragment):
     settings = {**SETTLING, "gamma": 0.5, "rollout_fragment_length": fragment}
     algo = build(lambda: Chain([0.0, 0.0, 4.0]), compute=compute, **settings)
@@ -48,6 +52,13 @@ def mark_nested(cue, action):
     return (sum(right) - 5 * abs(dial[0] - (0.2 + 0.6 * cue))) / 4
 
 
+PATIENT = {  # An actor that climbs its critic must not outrun it.
+    "lr": 0.003,
+    "critic_lr": 0.01,
+    "exploration_noise": 0.5,
+    "train_batch_size": 64,
+    "model_config": {"fcnet_hiddens": [64, 64]},
+}
 QUIZZES = {  # An action space, its marks, and the least that a policy which reads the cue earns.
     "discrete": (Discrete(3, start=-1), lambda cue, action: action == 2 * cue - 1, 1),
     "box": (Box(10, 20, (1,)), lambda cue, action: -abs(action[0] - (12 + 5 * cue)), -1),
@@ -60,11 +71,13 @@ QUIZZES = {  # An action space, its marks, and the least that a policy which rea
 
 
 @pytest.mark.parametrize("quiz", QUIZZES)
+@pytest.mark.learning
 def test_the_best_action_for_each_observation_is_learnt(build, recipe, quiz, compute):
     space, mark, least = QUIZZES[quiz]
     if not recipe.accepts(space):
         pytest.skip(f"{recipe.name} does not act in this space")
-    algo = build(lambda: Quiz(space, mark), compute=compute, eager=True, steps=128)
+    own = PATIENT if recipe.name == "MADDPG" else {}
+    algo = build(lambda: Quiz(space, mark), compute=compute, eager=True, steps=128, **own)
     train(algo, 12)
     assert min(algo.evaluate(2, seed=0)["env_runners"]["episode_returns"]) >= least
 

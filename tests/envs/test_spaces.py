@@ -69,8 +69,9 @@ def test_only_members_of_the_action_space_reach_the_env(build, recipe, space, co
     before = algo.get_weights()
     result = algo.train()
     algo.evaluate(2)
-    assert result["learners"]["default_policy"]["compute"] == compute
-    assert changed_policies(before, algo.get_weights()) == {"default_policy"}
+    assert result["learners"]["default_policy"]["compute"] == (compute if recipe.fused else "torch")
+    if (space, recipe.name) != (SPACES["discrete-of-one"], "MAPPO"):  # Only its critic can learn.
+        assert changed_policies(before, algo.get_weights()) == {"default_policy"}
 
     explored, greedy = gathered(algo, "actions"), gathered(algo, "actions", evaluation=True)
     assert (len(explored), len(greedy)) == (48, 6)

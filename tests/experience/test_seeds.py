@@ -30,6 +30,7 @@ def test_no_two_episodes_share_a_seed(build, env):
     seeds = []
     for run_seed in 0, 1:
         algo = build(env, seed=run_seed, num_envs_per_env_runner=3, steps=60)
+        algo.foreach_env(lambda env: env.seeds.clear())  # MAPPO resets one to look for a state().
         for _ in range(2):
             algo.train()
             algo.evaluate(5)
