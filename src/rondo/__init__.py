@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rondo import registry
 from rondo.callbacks import Callback
-from rondo.errors import ConfigError, EnvError, NumericalError, RondoError
+from rondo.errors import ConfigError, ConnectorError, EnvError, NumericalError, RondoError
 from rondo.registry import register_env
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ __all__ = [
     "AlgorithmConfig",
     "Callback",
     "ConfigError",
+    "ConnectorError",
     "DQNConfig",
     "EnvError",
     "MADDPGConfig",

@@ -34,6 +34,10 @@ class Callback:
     def on_episode_end(self, *, episode: Any, metrics_logger: Any, **kwargs: Any) -> None:
         """An episode is over, and its env not yet reset. Also offered: `env` and `env_index`."""
 
+    def for_run(self) -> "Callback":
+        """The object that a run uses: this one, unless runs must not share its state."""
+        return self
+
     def get_state(self) -> dict[str, Any]:
         """What the run's state should hold for this callback, as JSON values and arrays."""
         return {}

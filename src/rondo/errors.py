@@ -17,6 +17,10 @@ class ConfigError(RondoError):
     """A setting or an argument is unknown, out of range, or at odds with another."""
 
 
+class ConnectorError(ConfigError):
+    """A connector raised, or does not fit the spaces around it."""
+
+
 class EnvError(RondoError):
     """An environment raised, or broke the contract of its API."""
 

@@ -14,6 +14,7 @@ ALGORITHMS = {
     "MAPPO": "rondo.algorithms.mappo:MAPPOConfig",
     "PPO": "rondo.algorithms.ppo:PPOConfig",
 }
+CONNECTORS = "rondo.connectors"
 TRAINER = "rondo.training.algorithm:Algorithm"
 
 registered_envs: dict[str, Callable[..., Any]] = {}

@@ -10,9 +10,10 @@ from torch import Tensor
 from rondo.algorithms.learner import Assignment
 from rondo.algorithms.off_policy import ReplayLearner, ReplayLearnerSettings
 from rondo.algorithms.optimiser import Adam
+from rondo.algorithms.stored import StoredObservations
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.fields import Flag, Probabilities, setting, value_at
-from rondo.envs.spaces import Space, allocate
+from rondo.envs.spaces import Space
 from rondo.errors import ConfigError
 from rondo.experience.replay import Transitions
 from rondo.kernels.dense import workspace
@@ -57,10 +58,11 @@ class DQNLearner(ReplayLearner[DQNSettings]):
         self.kernels = self.policy.kernels and self.has_fused_loss()
         self.optimiser = Adam(self.network, self.policy_id, self.kernels)
         self.optimisers.append(self.optimiser)
-        self.recording = Recording(for_replay=True)
+        self.stored = StoredObservations(self.policy)
+        self.recording, self.history = Recording(self.stored.split), self.stored.history
         self.replay = self.make_replay(
             {
-                "obs": allocate(self.policy.stored_space, 1),
+                **self.stored.example(),
                 "action_mask": np.ones((1, self.network.layout.num_logits), bool),
                 "actions": np.zeros(1, np.int64),
                 "rewards": np.zeros(1, np.float32),
@@ -80,7 +82,7 @@ class DQNLearner(ReplayLearner[DQNSettings]):
             raise ConfigError(
                 f"DQN needs a Discrete action space, not {layout.space}. PPO can drive any."
             )
-        network = QNetwork(observations, layout, settings.network, settings.dueling)
+        network = QNetwork(observations, layout, settings, settings.dueling)
         network.exploration = value_at(settings.epsilon, 2**62)  # If frozen, as if long trained.
         return network
 
@@ -105,7 +107,7 @@ class DQNLearner(ReplayLearner[DQNSettings]):
 
     def batch_of(self, sampled: Transitions) -> Columns:
         columns, count = self.replay.columns, len(sampled.rows)
-        both = self.policy.recall(self.replay, np.concatenate([sampled.rows, sampled.next_rows]))
+        both = self.stored.recall(self.replay, np.concatenate([sampled.rows, sampled.next_rows]))
         return {
             "obs": take(both, slice(count)),
             "next_obs": take(both, slice(count, None)),

@@ -1,13 +1,14 @@
 """From a replay of joint rows to the tensors that a critic of joint actions reads."""
 
+import copy
 from collections.abc import Mapping
 
 import numpy as np
 
-from rondo.connectors.base import Pipeline
 from rondo.connectors.flatten import FlattenObservations
 from rondo.envs.spaces import Space, allocate
 from rondo.envs.team import Team
+from rondo.errors import ConfigError
 from rondo.experience.replay import OPEN, Replay, Transitions
 from rondo.maths.trees import Array, Columns, Tree, map_tree
 from rondo.networks.actions import ActionLayout
@@ -28,6 +29,7 @@ class JointBatches:
         mapping: PolicyMapping,
         team: Team,
         named: frozenset[int],
+        flattening: FlattenObservations,
     ) -> None:
         roster = mapping.roster
         self._policies, self._team, self._spaces = (
@@ -38,15 +40,27 @@ class JointBatches:
         self._squad_of = [team.groups.index(roster.group_of[mapping.examples[p]]) for p in policies]
         self._layouts = [ActionLayout(actions) for _, actions in self._spaces]
         self._others = [
-            Pipeline([FlattenObservations()], observations)
-            if named & set(team.members[squad])
-            else None
-            for (observations, _), squad in zip(self._spaces, team.squads, strict=True)
+            copy.copy(flattening) if named & set(team.members[squad]) else None
+            for squad in team.squads
         ]
         self.sources: list[Space | None] = [
             *(policy.env_to_module.output_space for policy in self._policies),
-            *(None if pipeline is None else pipeline.output_space for pipeline in self._others),
+            *(
+                None if flatten is None else flatten.output_space(observations)
+                for flatten, (observations, _) in zip(self._others, self._spaces, strict=True)
+            ),
         ]
+        for policy, squad in zip(self._policies, self._squad_of, strict=True):
+            pipeline = policy.env_to_module
+            if any(c.history is None and pipeline.memory_of(p) for p, c in enumerate(pipeline)):
+                raise ConfigError(
+                    "MADDPG reruns connectors, so each with memory must set `history`."
+                )
+            if policy.layout.width != self._layouts[squad].width:
+                raise ConfigError(
+                    "MADDPG's critic reads the env's actions: it must act in their space."
+                )
+        self.history = max(sum(c.history or 0 for c in p.env_to_module) for p in self._policies)
         widths = [layout.width for layout in self._layouts]
         self.action_widths: list[int] = np.repeat(widths, team.squad_sizes).tolist()
 
@@ -63,6 +77,7 @@ class JointBatches:
             **{name: np.zeros((1, members), bool) for name in ("present", "acting", "agent_first")},
             "driver": np.zeros((1, members), np.int16),
             "rewards": np.zeros((1, members), np.float32),
+            "last_rewards": np.zeros((1, members), np.float32),
             "barrier": np.zeros(1, bool),
         }
 
@@ -88,7 +103,8 @@ class JointBatches:
         actions = np.zeros((len(rows), members, max(self.action_widths)), np.float32)
         for span, played in zip(squads, columns["actions"], strict=True):
             actions[:, span, : played.shape[2]] = played[action_rows]
-        actions *= present[:, :, None]
+        ours = (driver != NOT_OURS)[:, :, None]  # Their noise can leave the range that was played.
+        actions = np.where(ours, actions.clip(-1, 1), actions) * present[:, :, None]
 
         def find(squad: int, driven_by: int) -> tuple[Array, Array, Array]:
             row, member = np.nonzero((present & (driver == driven_by))[:, squads[squad]])
@@ -100,7 +116,7 @@ class JointBatches:
         seen, masks = list[Tree](), []
         for place, (policy, squad) in enumerate(zip(self._policies, self._squad_of, strict=True)):
             places, at, member = find(squad, place)
-            obs = policy.env_to_module(raw(squad, at, member), None) if len(at) else None
+            obs = self._recall(replay, policy, squad, at, member) if len(at) else None
             seen.append(to_tensors((places, obs)) if len(at) else None)
             masks.append(to_tensors(columns["action_masks"][squad][at, member]))
         for squad, pipeline in enumerate(self._others):
@@ -111,3 +127,28 @@ class JointBatches:
             seen.append(None if obs is None else to_tensors((places, obs)))
         tensors = to_tensors({"present": present.astype(np.float32), "actions": actions})
         return {"seen": seen, "masks": masks, **tensors}
+
+    def _recall(
+        self, replay: Replay, policy: NeuralPolicy, squad: int, at: Array, member: Array
+    ) -> Tree:
+        """What the policy would see now of some members' observations."""
+        columns, place = replay.columns, self._team.squads[squad].start + member
+        if policy.env_to_module.is_plain:
+            return policy.env_to_module(
+                map_tree(lambda leaf: leaf[at, member], columns["obs"][squad])
+            )
+        steps = []
+        for _ in range(self.history + 1):
+            first = columns["agent_first"][at, place]
+            before = np.where(
+                first | (replay.previous[at] < 0), at, replay.previous[at] % replay.capacity
+            )
+            context = {
+                "agents": np.array(self._team.members)[place],
+                "rewards": columns["last_rewards"][at, place] * ~first,
+                "previous_actions": columns["actions"][squad][before, member] * ~first[:, None],
+            }
+            obs = map_tree(lambda leaf, at=at: leaf[at, member], columns["obs"][squad])
+            steps.append((obs, context, first))
+            at = before
+        return policy.rerun(steps[::-1], 0)

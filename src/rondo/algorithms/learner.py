@@ -1,7 +1,8 @@
 """What the training loop asks of a learner."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -14,8 +15,11 @@ from rondo.algorithms.memory_budget import MemoryBudget
 from rondo.algorithms.optimiser import Adam
 from rondo.config.fields import value_at
 from rondo.config.settings import Settings
+from rondo.connectors.base import Connector
+from rondo.connectors.learning import LearnerPipeline
 from rondo.envs.spaces import Space
 from rondo.errors import ConfigError
+from rondo.experience.table import Table
 from rondo.maths.seeds import generator
 from rondo.maths.trees import Array, Columns, State
 from rondo.networks.actions import ActionLayout
@@ -36,6 +40,7 @@ class Assignment:
     settings: Any
     seed: int
     num_envs: int  # In all runners together.
+    envs_per_runner: int
     mapping: PolicyMapping
     teammates: list[str]  # The trained policies with these very settings, its own among them.
     memory: MemoryBudget
@@ -78,6 +83,7 @@ class Learner(ABC, Generic[OwnSettings]):
         self.num_updates = 0
         self.metrics = {policy_id: Means() for policy_id in self.policies}
         self.kernels = False
+        self.pipeline = self._make_pipeline()
 
     @classmethod
     @abstractmethod
@@ -89,6 +95,27 @@ class Learner(ABC, Generic[OwnSettings]):
     def has_fused_loss(cls) -> bool:
         """Whether a kernel computes this very class's loss."""
         return False
+
+    def default_connectors(self) -> list[Connector]:
+        return []
+
+    def _make_pipeline(self) -> LearnerPipeline:
+        own = self.settings
+        defaults = (
+            self.default_connectors() if own.add_default_connectors_to_learner_pipeline else []
+        )
+        return LearnerPipeline([*copy.deepcopy(own.learner), *defaults])
+
+    def tables_in(self, fragments: Sequence[Fragment]) -> Iterator[Table]:
+        """Its table from each runner that has one, with slots that no other runner's shares."""
+        key, stride = next(iter(self.policies)), len(self.assignment.mapping.roster.agents)
+        for runner, fragment in enumerate(fragments):
+            if (table := fragment.tables.get(key)) is not None:
+                for part in (table.columns, table.tail) if runner else ():
+                    part["slots"] = (
+                        part["slots"] + runner * stride * self.assignment.envs_per_runner
+                    )
+                yield table
 
     @property
     @abstractmethod
@@ -161,11 +188,15 @@ class Learner(ABC, Generic[OwnSettings]):
     def fits(self, assignment: Assignment) -> bool:
         """Whether it can go on under a changed assignment."""
         central = self.recording.central
-        same_team = central is None or team_of(assignment)[0] == central
+        same_team = central is None or (
+            team_of(assignment)[0] == central and tuple(assignment.teammates) == self.recording.ours
+        )
         return same_team and list(assignment.policies) == list(self.policies)
 
     def adopt(self, assignment: Assignment) -> None:
         self.assignment, self.settings = assignment, assignment.settings
+        statistics, self.pipeline = self.pipeline.get_state(), self._make_pipeline()
+        self.pipeline.set_state(statistics)
 
     def in_force(self) -> dict[str, Any]:
         """The part of a report that is not a mean."""
@@ -186,11 +217,13 @@ class Learner(ABC, Generic[OwnSettings]):
         return {
             "generator": self.generator.bit_generator.state,
             "num_updates": self.num_updates,
+            "connectors": copy.deepcopy(self.pipeline.get_state()),
             "optimisers": [optimiser.get_state() for optimiser in self.optimisers],
         }
 
     def set_state(self, state: State) -> None:
         self.generator.bit_generator.state = state["generator"]
         self.num_updates = state["num_updates"]
+        self.pipeline.set_state(state["connectors"])
         for optimiser, saved in zip(self.optimisers, state["optimisers"], strict=True):
             optimiser.set_state(saved)

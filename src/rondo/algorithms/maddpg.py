@@ -23,6 +23,7 @@ from rondo.networks.actions import ActionLayout
 from rondo.networks.central_critics import TeamQ
 from rondo.networks.deterministic import DeterministicActor
 from rondo.networks.flat import seeded
+from rondo.policy.building import default_flattening
 from rondo.sampling.joint import turn_based_refusal
 from rondo.sampling.recording import Recording
 
@@ -59,15 +60,18 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
         if roster.turn_based:
             raise turn_based_refusal(names[0], f"{roster.env_name} is an AEC env")
         team, named = team_of(assignment)
-        self.recording = Recording(central=team, joint_for=names, named=named)
-        self.batches = JointBatches(self.policies, assignment.mapping, team, named)
+        self.recording = Recording(central=team, ours=names, named=named, shared=True)
+        self.batches = JointBatches(
+            self.policies, assignment.mapping, team, named, default_flattening(self.settings)
+        )
+        self.history = self.batches.history
         self.replay = self.make_replay(self.batches.example())
         networks = [policy.network for policy in self.policies.values()]
         self.actors = [network for network in networks if isinstance(network, DeterministicActor)]
         layouts = [actor.layout for actor in self.actors]
         with seeded(derive_seed(assignment.seed, "critic", *names)):
             self.critic = TeamQ(
-                self.batches.sources, layouts, self.batches.action_widths, self.settings.network
+                self.batches.sources, layouts, self.batches.action_widths, self.settings
             ).flatten()
         self.target_actors = [self.target_of(actor) for actor in self.actors]
         self.target_critic = self.target_of(self.critic)
@@ -85,7 +89,7 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
                 f"MADDPG stretches tanh over a Box's bounds, so it needs normalize_actions and "
                 f"finite bounds, and has {layout.space}. Bound the space, or use PPO or MAPPO."
             )
-        network = DeterministicActor(observations, layout, settings.network)
+        network = DeterministicActor(observations, layout, settings)
         network.exploration = value_at(settings.exploration_noise, 2**62)
         return network
 

@@ -12,7 +12,6 @@ from rondo.algorithms.optimiser import Adam
 from rondo.algorithms.ppo import PPOLearner, PPOSettings
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.fields import setting
-from rondo.connectors.base import Pipeline
 from rondo.connectors.flatten import FlattenObservations
 from rondo.envs.spaces import Space
 from rondo.errors import ConfigError
@@ -25,6 +24,7 @@ from rondo.networks.actor_critic import ActorCritic
 from rondo.networks.central_critics import TeamValue
 from rondo.networks.distributions import ActionDistribution
 from rondo.networks.flat import seeded
+from rondo.networks.recurrent import counted_rows
 from rondo.sampling.recording import Recording
 
 
@@ -52,27 +52,31 @@ class MAPPOLearner(PPOLearner):
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
         own, roster = assignment.settings, assignment.mapping.roster
-        self._team, _ = team_of(assignment)
+        self._team, named = team_of(assignment)
         wants_state = own.critic_input != "observations" and own.critic_agents is None
         state_space = assignment.find_state_space() if wants_state else None
         if state_space is None and own.critic_input == "state":
             raise ConfigError(f"{roster.env_name} has no state(). Set critic_input='observations'.")
-        self.recording = Recording(central=self._team, state_space=state_space)
+        self.recording = Recording(
+            None, self._team, state_space, tuple(assignment.teammates), named
+        )
         spaces = [state_space] if state_space else [space for space, _ in self._team.spaces(roster)]
-        self._flatteners = [Pipeline([FlattenObservations()], space) for space in spaces]
-        widths = np.array([flattener.output_space.shape for flattener in self._flatteners])[:, 0]
+        self._flatteners = [FlattenObservations() for _ in spaces]
+        widths = np.array(
+            [f.output_space(s).shape for f, s in zip(self._flatteners, spaces, strict=True)]
+        )[:, 0]
         size = int(widths[0] if state_space else (widths + 1) @ self._team.squad_sizes)
         self._moments, self._num_agents = Moments((size,)), len(roster.agents)
         with seeded(derive_seed(assignment.seed, "critic", self.policy_id)):
             inputs = self.policy.env_to_module.output_space
-            self.critic = TeamValue(inputs, size, self._num_agents, own.network).flatten()
+            self.critic = TeamValue(inputs, size, self._num_agents, own).flatten()
         self.optimisers.append(Adam(self.critic, self.policy_id, kernels=False))
 
     @classmethod
     def build_network(
         cls, observations: Space, layout: ActionLayout, settings: PPOSettings
     ) -> ActorCritic:
-        return ActorCritic(observations, layout, settings.network, with_critic=False)
+        return ActorCritic(observations, layout, settings, with_critic=False)
 
     @classmethod
     def has_fused_loss(cls) -> bool:
@@ -98,7 +102,9 @@ class MAPPOLearner(PPOLearner):
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
     def forward(self, batch: Columns) -> tuple[ActionDistribution, Tensor]:
-        return self.network(batch)[0], self.critic_values(batch)
+        return self.network(batch)[0], self.critic_values(
+            counted_rows(batch, ("obs", "joint_row", "slots"))
+        )
 
     def critic_values(self, batch: Columns) -> Tensor:
         joint, agents = self._joint[batch["joint_row"]], batch["slots"] % self._num_agents

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator
 from rondo.algorithms.learner import Assignment, Learner
 from rondo.config.fields import Count, Fraction, NonNegative, Positive, Size, setting
 from rondo.config.settings import Declared, Settings
+from rondo.connectors.base import LearnerContext
 from rondo.errors import ConfigError
 from rondo.experience.replay import Replay, Transitions
 from rondo.maths.trees import Array, Columns, State
@@ -57,6 +58,14 @@ class ReplayLearnerSettings(Settings):
     )
     tau: Fraction = setting(0.005, "training", "How far an update moves the targets; 1 copies.")
 
+    def check(self) -> None:
+        super().check()
+        if self.network.is_recurrent:
+            raise ConfigError(
+                "Recurrent networks (use_lstm, use_gru) need an on-policy algorithm such as PPO. "
+                "With replay, give it memory with .connectors(env_to_module=[FrameStacking(4)])."
+            )
+
 
 OwnSettings = TypeVar("OwnSettings", bound=ReplayLearnerSettings)
 Module = TypeVar("Module", bound=FlatModule)
@@ -66,6 +75,7 @@ class ReplayLearner(Learner[OwnSettings]):
     """`train_batch_size` is the rows of one update."""
 
     replay: Replay
+    history = 0  # Earlier entries that connectors need in order to run again.
 
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
@@ -106,10 +116,13 @@ class ReplayLearner(Learner[OwnSettings]):
         return max(1, each_update, _REMOTE_FRAGMENT * envs if own.num_env_runners else 0)
 
     def learn(self, env_steps: int, fragments: Sequence[Fragment]) -> int:
-        own, key = self.settings, next(iter(self.policies))
-        for runner, fragment in enumerate(fragments):
-            if key in fragment.tables:
-                self.replay.add(fragment.tables[key], runner)
+        own = self.settings
+        for table in self.tables_in(fragments):
+            if len(self.pipeline):  # On the way in, so that each reward is seen once and in order.
+                table.columns = self.pipeline(
+                    table.columns, LearnerContext(table, own, next(iter(self.policies)))
+                )
+            self.replay.add(table)
         self._steps_stored += env_steps
         earning = min(env_steps, self._steps_stored - own.num_steps_sampled_before_learning_starts)
         if earning <= 0:
@@ -143,6 +156,7 @@ class ReplayLearner(Learner[OwnSettings]):
             own.n_step,
             own.gamma,
             beta=own.replay_buffer_config.beta,
+            history=self.history,
         )
 
     @abstractmethod

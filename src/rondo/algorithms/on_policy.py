@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,7 +14,9 @@ from rondo.config.fields import Flag, Fraction, setting
 from rondo.config.settings import Settings
 from rondo.connectors.advantages import GeneralAdvantageEstimation
 from rondo.connectors.base import Connector, LearnerContext
+from rondo.connectors.sequences import CutSequences
 from rondo.envs.spaces import Space
+from rondo.errors import ConfigError
 from rondo.experience.table import Table
 from rondo.maths.returns import explained_variance
 from rondo.maths.trees import Array, Columns, State, take
@@ -75,7 +78,7 @@ class OnPolicyLearner(Learner[OwnSettings]):
     def build_network(
         cls, observations: Space, layout: ActionLayout, settings: OwnSettings
     ) -> ActorCritic:
-        return ActorCritic(observations, layout, settings.network)
+        return ActorCritic(observations, layout, settings)
 
     @property
     def steps_per_iteration(self) -> int:
@@ -87,7 +90,7 @@ class OnPolicyLearner(Learner[OwnSettings]):
         return missing if length == "auto" else min(missing, length * self.assignment.num_envs)
 
     def learn(self, env_steps: int, fragments: Sequence[Fragment]) -> int:
-        self._tables += [f.tables[self.policy_id] for f in fragments if self.policy_id in f.tables]
+        self._tables += self.tables_in(fragments)
         self._steps_held += env_steps
         if self._steps_held < self.settings.train_batch_size:
             return 0
@@ -95,6 +98,8 @@ class OnPolicyLearner(Learner[OwnSettings]):
         if not tables:
             return 0
         batch = self.prepare(Table.join(tables))
+        if not len(batch["loss_mask"]):
+            return 0
         weights, state = [array.copy() for array in self.network.arrays()], self.get_state()
         try:
             self.update(batch)
@@ -107,22 +112,45 @@ class OnPolicyLearner(Learner[OwnSettings]):
         return steps
 
     def default_connectors(self) -> list[Connector]:
-        own = self.settings
-        return [GeneralAdvantageEstimation(own.gamma, own.lambda_, own.standardize_advantages)]
+        cut = [CutSequences()] if self.settings.network.is_recurrent else []
+        return [GeneralAdvantageEstimation(), *cut]
 
     def prepare(self, table: Table) -> Columns:
-        """Run the learner pipeline."""
-        batch, context = table.columns, LearnerContext(table, self.settings, self.values)
-        for connector in self.default_connectors():
-            batch = connector(batch, context)
-        explained = explained_variance(batch["value_targets"], batch["vf_preds"])
-        self.metrics[self.policy_id].add(
-            {"vf_explained_var": explained, "num_module_steps_trained": len(table)}
-        )
-        return batch
+        """Run the learner pipeline, and drop the rows or chunks in which nothing counts."""
+        context = LearnerContext(table, self.settings, self.policy_id, self.values)
+        batch = self.pipeline({**table.columns, "loss_mask": np.ones(len(table), bool)}, context)
+        needed = {
+            "advantages": "GeneralAdvantageEstimation",
+            "value_targets": "GeneralAdvantageEstimation",
+        }
+        needed |= {"seq_lens": "CutSequences"} if self.settings.network.is_recurrent else {}
+        for column, source in needed.items():
+            if column not in batch and (
+                column == "seq_lens" or self.settings.learner_class is None
+            ):
+                raise ConfigError(
+                    f"The learner pipeline of policy {self.policy_id!r} gave no {column!r}. "
+                    f"Without the default connectors, add {source}() or a connector of your own."
+                )
+        mask, means = batch["loss_mask"], self.metrics[self.policy_id]
+        means.add({"num_module_steps_trained": np.count_nonzero(mask)})
+        if "vf_preds" in batch and mask.any():
+            explained = explained_variance(batch["value_targets"][mask], batch["vf_preds"][mask])
+            means.add({"vf_explained_var": explained})
+        counts = mask.reshape(len(mask), -1).any(axis=1)
+        return batch if counts.all() else dict(take(batch, np.flatnonzero(counts)))
+
+    def minibatches(self, batch: Columns, size: int) -> list[Array]:
+        """A shuffle of the batch, in parts of `size` rows; the last may be short. Chunks stay
+        whole, and their padding does not count."""
+        order = self.generator.permutation(len(batch["loss_mask"]))
+        if "seq_lens" not in batch:
+            return [order[start : start + size] for start in range(0, len(order), size)]
+        rows = batch["loss_mask"].sum(axis=1)[order]
+        return np.split(order, np.flatnonzero(np.diff((np.cumsum(rows) - rows) // size)) + 1)
 
     def forward(self, batch: Columns) -> tuple[ActionDistribution, Tensor]:
-        """The action distribution and the value of each row."""
+        """The action distribution and the value of each row that `counted_rows` gives."""
         distribution, values = self.network(batch)
         return distribution, values
 

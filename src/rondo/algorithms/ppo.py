@@ -31,6 +31,9 @@ from rondo.kernels.dense import workspace
 from rondo.maths.trees import Array, Columns, State
 from rondo.networks.dense import layer_table
 from rondo.networks.distributions import ActionDistribution
+from rondo.networks.recurrent import counted_rows
+
+_LOSS_COLUMNS = "actions", "action_logp", "action_dist_inputs", "advantages", "value_targets"
 
 
 class PPOSettings(OnPolicySettings):
@@ -89,6 +92,7 @@ class PPOLearner(OnPolicyLearner[PPOSettings]):
 
     def loss(self, batch: Columns) -> tuple[Tensor, dict[str, Any]]:
         distribution, values = self.forward(batch)
+        batch = counted_rows(batch, _LOSS_COLUMNS)
         ratio = torch.exp(distribution.log_prob(batch["actions"]) - batch["action_logp"])
         advantages = batch["advantages"]
         clipped = ratio.clamp(1 - self.clip, 1 + self.clip)
@@ -116,11 +120,8 @@ class PPOLearner(OnPolicyLearner[PPOSettings]):
     def update(self, batch: Columns) -> None:
         gradients, size = self.gradients(batch), self.settings.minibatch_size
         for _ in range(self.settings.num_epochs):
-            order = self.generator.permutation(len(batch["actions"]))
-            norms = [
-                self.apply_gradients(gradients.compute(order[start : start + size]))
-                for start in range(0, len(order), size)
-            ]
+            parts = self.minibatches(batch, size)
+            norms = [self.apply_gradients(gradients.compute(rows)) for rows in parts]
             epoch = gradients.take_metrics()
             self.metrics[self.policy_id].add({**epoch, "grad_norm": fmean(norms)})
         if self.kl_coeff and "mean_kl_loss" in epoch:
@@ -135,7 +136,7 @@ class PPOLearner(OnPolicyLearner[PPOSettings]):
 
     @classmethod
     def has_fused_loss(cls) -> bool:
-        return cls.loss is PPOLearner.loss
+        return cls.loss is PPOLearner.loss and cls.forward is PPOLearner.forward
 
     def gradients(self, batch: Columns) -> Gradients:
         return FusedGradients(self, batch) if self.kernels else super().gradients(batch)

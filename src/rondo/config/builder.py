@@ -59,6 +59,10 @@ class AlgorithmConfig:
         """The network, through `model_config`."""
         return self._set("rl_module", settings)
 
+    def connectors(self, **settings: Any) -> Self:
+        """Lists of connectors for `joint`, `env_to_module`, `module_to_env` and `learner`."""
+        return self._set("connectors", settings)
+
     def learners(self, **settings: Any) -> Self:
         """What computes the updates."""
         return self._set("learners", settings)
@@ -142,13 +146,17 @@ class AlgorithmConfig:
         """The validated settings, as the engine reads them."""
         return self._settings
 
-    @property
-    def learner(self) -> Any:
+    def learner_type(self) -> Any:
         """The class of this config's learners."""
-        return self.default_learner
+        chosen = self._settings.learner_class or self.default_learner
+        if not (isinstance(chosen, type) and issubclass(chosen, self.default_learner)):
+            name = self.default_learner.__name__
+            raise ConfigError(f"learner_class must be a subclass of rondo.algorithms.{name}.")
+        return chosen
 
     def _is_for_policy(self, name: str) -> bool:
-        return name in _INHERITED or self._section_of(name) in _POLICY_SECTIONS
+        own = self._section_of(name) in _POLICY_SECTIONS and name != "joint"
+        return own or name in _INHERITED
 
     def for_one_policy(self) -> Self:
         """A frozen copy with only the settings that a `PolicySpec` can supply."""

@@ -5,12 +5,14 @@ What those formats lack is a dict with a `$` key:
     {"$tuple": [1, 2]}                      {"$items": [[key, value], ...]}
     {"$array": [1, 2], "dtype": "int64"}    {"$float": "inf"}    {"$path": "a/b"}
     {"$date": "2024-01-31"}    {"$datetime": "2024-01-31T09:30:00"}    {"$set": [1, 2]}
+    {"$space": {"type": "Discrete", "n": 2, ...}}
     {"$code": "module:name"}                {"$make": "module:Class", "with": {arguments}}
     {"$unsaved": "what it was"}, for a value with no name, which must be given again
 """
 
 import math
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -18,8 +20,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from rondo import registry
+from rondo.config.plain_spaces import describe_space, make_space
 from rondo.errors import ConfigError, RondoError, describe
 
 
@@ -54,12 +58,15 @@ def to_plain(value: Any, *, integer_keys: bool = False) -> Any:
             if all(map(keeps_key, value)):
                 return {key: convert(entry) for key, entry in value.items()}
             return {"$items": [[convert(key), convert(entry)] for key, entry in value.items()]}
+        if isinstance(value, spaces.Space):
+            return {"$space": convert(describe_space(value))}
         if name := registry.name_of(value):
             return {"$code": name}
         if not isinstance(value, type) and (name := registry.name_of(type(value))):
             if name.startswith("rondo.") and hasattr(value, "to_dict"):
                 return convert(value.to_dict())
             if hasattr(value, "get_config"):
+                name = _public_name(name)
                 return {"$make": name, "with": convert(value.get_config())}
         return {"$unsaved": getattr(value, "__qualname__", f"a {type(value).__qualname__} object")}
 
@@ -67,6 +74,15 @@ def to_plain(value: Any, *, integer_keys: bool = False) -> Any:
         return (type(key) is str and key[:1] != "$") or (integer_keys and type(key) is int)
 
     return convert(value)
+
+
+def _public_name(name: str) -> str:
+    """Files name built-ins by their public paths, which never move."""
+    module, _, attribute = name.partition(":")
+    for public in registry.CONNECTORS, "rondo":
+        if module.startswith(f"{public}.") and attribute in sys.modules[public].__all__:
+            return f"{public}:{attribute}"
+    return name
 
 
 def from_plain(value: Any) -> Any:
@@ -100,6 +116,8 @@ def _from_dict(entries: dict[Any, Any]) -> Any:
             return set(items)
         case {"$path": text}:
             return Path(text)
+        case {"$space": description}:
+            return make_space(description)
         case {"$code": name}:
             return _code(name)
         case {"$make": name, "with": arguments}:

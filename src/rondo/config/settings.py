@@ -22,7 +22,7 @@ from rondo.config.fields import (
     whole,
 )
 from rondo.config.policy_spec import PolicySpec, as_policies
-from rondo.errors import ConfigError
+from rondo.errors import ConfigError, logger
 
 Activation = Literal["tanh", "relu", "elu", "silu", "swish", "linear"]
 
@@ -54,6 +54,43 @@ def _callbacks(value: Any) -> list[Any]:
     return found
 
 
+def _filters(value: Any) -> list[list[Any]]:
+    def sides(size: Any) -> Any:
+        pair = isinstance(size, list | tuple) and len(size) == 2
+        if min(read := [whole(side) for side in (size if pair else [size])]) < 1:
+            raise ValueError("its numbers must be at least 1")
+        return read if pair else read[0]
+
+    layers = [as_list(layer) for layer in as_list(value)]
+    if any(len(layer) < 3 or layer[3:] not in ([], ["same"], ["valid"]) for layer in layers):
+        raise ValueError("each layer is [channels, kernel, stride], and perhaps 'same' or 'valid'")
+    return [[sides(whole(layer[0])), *map(sides, layer[1:3]), *layer[3:]] for layer in layers]
+
+
+def _connectors(value: Any) -> list[Any]:
+    """Instances; or, as a file spells them, a name or {name: arguments}."""
+    base = registry.load(f"{registry.CONNECTORS}:Connector")
+    connectors = []
+    for entry in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(entry, str) or (isinstance(entry, Mapping) and len(entry) == 1):
+            name, arguments = (entry, {}) if isinstance(entry, str) else next(iter(entry.items()))
+            made = registry.load(name if ":" in name else f"{registry.CONNECTORS}:{name}")
+            try:
+                entry = made(**(arguments or {}))
+            except TypeError as error:
+                raise ValueError(str(error)) from None
+        if not isinstance(entry, base):
+            raise ValueError(
+                "it must be a list of Connector instances, such as [MeanStdFilter()]. Wrap a "
+                "function in ObservationLambda or ActionLambda"
+            )
+        connectors.append(entry)
+    return connectors
+
+
+Connectors = Annotated[list[Any], PlainValidator(_connectors)]
+
+
 class Declared(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True)
 
@@ -69,6 +106,24 @@ class ModelSettings(Declared):
     free_log_std: Flag = setting(
         True, "model", "Whether a Box action's deviation is a parameter, not a network output."
     )
+    conv_filters: Annotated[list[list[Any]], PlainValidator(_filters)] | None = setting(
+        None,
+        "model",
+        "[channels, kernel, stride] and perhaps 'valid', for each convolution; null picks them by "
+        "the image's size, and [] flattens images.",
+    )
+    conv_activation: Activation = setting("relu", "model", "Activation of the convolutions.")
+    use_lstm: Flag = setting(False, "model", "Whether an LSTM follows the encoder.")
+    use_gru: Flag = setting(False, "model", "Whether a GRU follows the encoder.")
+    lstm_cell_size: Size = setting(64, "model", "Width of the LSTM or GRU.")
+    max_seq_len: Size = setting(20, "model", "Steps through which a recurrent gradient flows.")
+    lstm_use_prev_action: Flag = setting(False, "model", "Whether it is given its last action.")
+    lstm_use_prev_reward: Flag = setting(False, "model", "Whether it is given its last reward.")
+    custom_model_config: dict[str, Any] = setting({}, "model", "Keys for a custom encoder.")
+
+    @property
+    def is_recurrent(self) -> bool:
+        return self.use_lstm or self.use_gru
 
 
 class Settings(Declared):
@@ -107,6 +162,23 @@ class Settings(Declared):
         ModelSettings(), "rl_module", "The network's shape.", fixed=True, alias="model_config"
     )
 
+    encoder: Code | None = setting(
+        None, "rl_module", "An nn.Module class to use in place of the default encoder.", fixed=True
+    )
+
+    joint: Connectors = setting(
+        [], "connectors", "Transforms of all agents' observations.", fixed=True
+    )
+    env_to_module: Connectors = setting([], "connectors", "Transforms of observations.", fixed=True)
+    module_to_env: Connectors = setting([], "connectors", "Transforms of actions.", fixed=True)
+    learner: Connectors = setting([], "connectors", "Transforms of the batch to learn from.")
+    add_default_connectors_to_learner_pipeline: Flag = setting(
+        True, "connectors", "Whether GAE and the cut into sequences follow those."
+    )
+
+    learner_class: Code | None = setting(
+        None, "learners", "A subclass of the algorithm's learner, which overrides loss."
+    )
     compute: Literal["auto", "torch", "kernels"] = setting(
         "auto", "learners", "What does the arithmetic; auto takes the kernels where they apply."
     )
@@ -159,6 +231,9 @@ class Settings(Declared):
         values = {**cls.defaults, **given}
         if isinstance(values.get("model_config"), Mapping):
             shape = {**cls.defaults.get("model_config", {}), **values["model_config"]}
+            if values.get("encoder") is not None:  # It may have keys of its own.
+                own = {k: shape.pop(k) for k in list(shape) if k not in ModelSettings.model_fields}
+                shape["custom_model_config"] = {**shape.get("custom_model_config", {}), **own}
             values["model_config"] = shape
         return values
 
@@ -167,3 +242,12 @@ class Settings(Declared):
         the builder's calls may come in any order."""
         if self.policy_mapping is not None and self.policy_mapping_fn is not None:
             raise ConfigError("Give policy_mapping or policy_mapping_fn; set the other to None.")
+        model = self.network
+        if model.use_lstm and model.use_gru:
+            raise ConfigError("Set model_config.use_lstm or model_config.use_gru, not both.")
+        if model.custom_model_config and self.encoder is None:
+            raise ConfigError("model_config.custom_model_config is for .rl_module(encoder=...).")
+        for name, field in ModelSettings.model_fields.items():
+            is_for_memory = name.startswith("lstm_") or name == "max_seq_len"
+            if is_for_memory and getattr(model, name) != field.default and not model.is_recurrent:
+                logger.warning("model_config.%s has no effect without use_lstm or use_gru.", name)

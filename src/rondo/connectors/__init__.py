@@ -1,1 +1,38 @@
 """Whole-batch transforms between env and network, and between experience and loss."""
+
+from rondo.connectors.actions import ClipActions, UnsquashActions
+from rondo.connectors.advantages import GeneralAdvantageEstimation
+from rondo.connectors.base import Connector, Context, JointContext, LearnerContext
+from rondo.connectors.flatten import FlattenObservations, OneHot, SinglePrecision
+from rondo.connectors.images import ImagePreprocessing
+from rondo.connectors.lambdas import ActionLambda, ObservationLambda
+from rondo.connectors.normalising import ClipObservations, MeanStdFilter
+from rondo.connectors.pipeline import Pipeline
+from rondo.connectors.recent import AgentIdOneHot, FrameStacking, PrevActionsPrevRewards
+from rondo.connectors.rewards import ClipRewards, ScaleRewards
+from rondo.connectors.sequences import CutSequences
+
+__all__ = [
+    "ActionLambda",
+    "AgentIdOneHot",
+    "ClipActions",
+    "ClipObservations",
+    "ClipRewards",
+    "Connector",
+    "Context",
+    "CutSequences",
+    "FlattenObservations",
+    "FrameStacking",
+    "GeneralAdvantageEstimation",
+    "ImagePreprocessing",
+    "JointContext",
+    "LearnerContext",
+    "MeanStdFilter",
+    "ObservationLambda",
+    "OneHot",
+    "Pipeline",
+    "PrevActionsPrevRewards",
+    "ScaleRewards",
+    "SinglePrecision",
+    "UnsquashActions",
+]

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rondo.connectors.base import Connector
-from rondo.envs.spaces import Space, space_tree
+from rondo.envs.spaces import Space, same_form, space_tree
 from rondo.maths.trees import Array, Tree, map_tree
 
 
@@ -36,22 +36,27 @@ class _BoxFit:
 
 
 class ClipActions(Connector):
-    """Clips each Box of an action to its bounds in `space`, rounding if its dtype is whole."""
+    """Clips each Box of an action to its bounds in `space`, by default the policy's action space,
+    and rounds it if its dtype is whole."""
 
+    ignores_context = True
     stretch = False
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space | None = None) -> None:
         self.space = space
-        self._fits = map_tree(
-            lambda leaf: _BoxFit(leaf, self.stretch) if isinstance(leaf, spaces.Box) else None,
-            space_tree(space),
-        )
 
     def output_space(self, space: Space) -> Space:
-        return self.space
+        def fit(leaf: Space) -> _BoxFit | None:
+            return _BoxFit(leaf, self.stretch) if isinstance(leaf, spaces.Box) else None
+
+        bounded = self.space or self.action_space
+        if not same_form(space, bounded):
+            raise ValueError(f"it is for actions of {bounded}")
+        self.fits = map_tree(fit, space_tree(bounded))
+        return bounded
 
     def __call__(self, batch: Tree, context: Any) -> Tree:
-        return map_tree(lambda fit, leaf: leaf if fit is None else fit(leaf), self._fits, batch)
+        return map_tree(lambda fit, leaf: leaf if fit is None else fit(leaf), self.fits, batch)
 
 
 class UnsquashActions(ClipActions):

@@ -1,46 +1,132 @@
-"""What a connector is."""
+"""What a connector is, and what it is told besides its batch."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 from rondo.config.settings import Settings
+from rondo.envs.roster import SOLE_AGENT, AgentId
 from rondo.envs.spaces import Space
+from rondo.errors import ConfigError
 from rondo.experience.table import Table
-from rondo.maths.trees import Array, Columns, Tree
+from rondo.maths.trees import Array, Columns, State, Tree, map_tree
+
+
+@dataclass(slots=True)
+class Context:
+    """For `env_to_module` and `module_to_env` connectors. The arrays have the batch's rows.
+
+    agents: each row's agent, as a position in the connector's `agent_ids`.
+    first: whether the row starts its agent's episode.
+    rewards: what the agent's last action earned; 0 at a start.
+    previous_actions: that action, with choices one-hot and then the values; zeros at a start.
+    action_mask: the legal actions, or None. A connector may replace it.
+    training: whether statistics should be updated. It is False in evaluation, for frozen and
+        loaded policies, and when replay is sampled.
+    memory: this connector's arrays for these agents; assign to its keys to change them.
+    """
+
+    agents: Array
+    first: Array
+    rewards: Array
+    previous_actions: Array
+    action_mask: Array | None = None
+    training: bool = False
+    memory: dict[str, Array] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class JointContext:
+    env_index: int
+    first: bool  # Whether these are an episode's first observations.
 
 
 @dataclass(slots=True)
 class LearnerContext:
     table: Table  # Where the batch came from: its `next` index and its tail.
     settings: Settings
-    critic: Callable[[Columns], Array]  # The value of each row of some observation columns.
+    policy_id: str
+    critic: Callable[[Columns], Array] | None = None  # Values observation columns, if on-policy.
 
 
 class Connector:
-    """A transform of a whole batch, which has a leading row axis."""
+    """A transform of a whole batch, which has a leading row axis. Only `__call__` is required.
 
-    def __call__(self, batch: Tree, context: Any) -> Tree:
-        raise NotImplementedError
+    Settings are the constructor's arguments. Statistics are shared by all agents and runners.
+    Memory belongs to one agent for one episode. Before `output_space` is called, the pipeline
+    sets `action_space` and `agent_ids`.
+    """
+
+    action_space: Space  # The one that the policy's network acts in.
+    agent_ids: tuple[AgentId, ...] = (SOLE_AGENT,)
+    # How many earlier observations its memory depends on; None if there is no limit. With a limit,
+    # replay can store this connector's input and run it again.
+    history: int | None = None
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]] = (), {}
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        connector = super().__new__(cls)
+        connector._arguments = args, kwargs
+        return connector
+
+    def __call__(self, batch: Any, context: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(batch, context)")
 
     def output_space(self, space: Space) -> Space:
         """The space of the rows that come out, given that of the rows that go in."""
         return space
 
+    def get_config(self) -> dict[str, Any]:
+        """Keyword arguments that make it again. By default, those that it was made with."""
+        args, kwargs = self._arguments
+        parameters = list(inspect.signature(type(self).__init__).parameters.values())[1:]
+        names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+        if len(args) > len(names):
+            raise ConfigError(f"{self.name} takes unnamed arguments, so it must define get_config.")
+        return {**dict(zip(names, args, strict=False)), **kwargs}
 
-class Pipeline:
-    """Connectors in a row."""
+    def initial_memory(self) -> dict[str, Array]:
+        """What one agent's `context.memory` holds when its episode starts, with no row axis."""
+        return {}
 
-    def __init__(self, connectors: Iterable[Connector], input_space: Space) -> None:
-        self._connectors = list(connectors)
-        self.input_space = self.output_space = input_space
-        for connector in self._connectors:
-            self.output_space = connector.output_space(self.output_space)
+    def get_state(self) -> State:
+        """Its statistics, as JSON values and arrays."""
+        return {}
 
-    def __call__(self, batch: Tree, context: Any) -> Tree:
-        for connector in self._connectors:
-            batch = connector(batch, context)
-        return batch
+    def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave."""
 
-    def __iter__(self) -> Iterator[Connector]:
-        return iter(self._connectors)
+    def take_delta(self) -> Any:
+        """On a runner: what the statistics gained since the last call. Define this and
+        `merge_deltas` to count every runner; by default the first runner's state wins."""
+        return self.get_state()
+
+    def merge_deltas(self, deltas: list[Any]) -> None:
+        """In the main process: take in each runner's delta."""
+        self.set_state(deltas[0])
+
+    @property
+    def name(self) -> str:
+        return vars(self).get("name") or type(self).__name__
+
+    @name.setter
+    def name(self, name: str) -> None:
+        vars(self)["name"] = name
+
+    def __repr__(self) -> str:
+        args, kwargs = self._arguments
+        shown = [_short(arg) for arg in args] + [f"{k}={_short(v)}" for k, v in kwargs.items()]
+        return f"{self.name}({', '.join(shown)})"
+
+
+def _short(value: Any) -> str:
+    return getattr(value, "__name__", None) or " ".join(repr(value).split())
+
+
+def map_features(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    """`map_tree`, except that an observation's action mask passes untouched."""
+    if not (isinstance(tree, dict) and "action_mask" in tree):
+        return map_tree(function, tree, *others)
+    features = {key: branch for key, branch in tree.items() if key != "action_mask"}
+    return {**tree, **map_tree(function, features, *others)}

@@ -34,11 +34,16 @@ class Observations:
     rewards: Array  # Gathered since the agent's last action.
     first: Array  # Whether it has yet to act in this episode.
     masks: Array | None = None
+    agents: Array | None = None  # Places in the roster, where the slots do not tell.
+    raw: list[Any] | None = None  # What the env gave, where joint connectors changed it.
 
     def subset(self, rows: Array) -> "Observations":
         masks = None if self.masks is None else self.masks[rows]
         obs = take(self.obs, rows)
-        return Observations(self.slots[rows], obs, self.rewards[rows], self.first[rows], masks)
+        raw = None if self.raw is None else [self.raw[row] for row in rows]
+        return Observations(
+            self.slots[rows], obs, self.rewards[rows], self.first[rows], masks, raw=raw
+        )
 
 
 @dataclass(slots=True)

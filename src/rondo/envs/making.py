@@ -10,14 +10,20 @@ import pettingzoo
 from gymnasium import spaces
 
 from rondo.envs.batch import EnvBatch
-from rondo.envs.multi_agent import DictBatch, TurnBatch
+from rondo.envs.multi_agent import DictBatch, MakeJoint, MultiAgentBatch, TurnBatch
 from rondo.envs.roster import AgentId, Roster
 from rondo.envs.single_agent import GymnasiumBatch
 from rondo.envs.vector import VectorBatch
 from rondo.errors import ConfigError, EnvError, describe
 
 
-def make_batch(name: str, make: Callable[[int], Any], count: int, count_given: bool) -> EnvBatch:
+def make_batch(
+    name: str,
+    make: Callable[[int], Any],
+    count: int,
+    count_given: bool,
+    joint: MakeJoint | None = None,
+) -> EnvBatch:
     """`count` envs from `make(vector_index)`. A vector env counts as its members; just one is
     made unless the user asked for a count."""
     with ExitStack() as on_failure:
@@ -38,9 +44,13 @@ def make_batch(name: str, make: Callable[[int], Any], count: int, count_given: b
             count = math.ceil(count / envs[0].num_envs) if count_given else 1
         while len(envs) < count:
             add()
-        batch = _batch_of(name, envs)
+        batch = _batch_of(name, envs, joint)
+        if joint is not None and not isinstance(batch, MultiAgentBatch):
+            raise ConfigError(
+                f"Joint connectors need several agents; for {name} use env_to_module."
+            )
         for other in envs[1:]:
-            require_same_agents(batch.roster, _batch_of(name, [other]).roster)
+            require_same_agents(batch.roster, _batch_of(name, [other], joint).roster)
         on_failure.pop_all()
         return batch
 
@@ -55,19 +65,20 @@ def require_same_agents(roster: Roster, other: Roster) -> None:
             )
 
 
-def _batch_of(name: str, envs: list[Any]) -> EnvBatch:
+def _batch_of(name: str, envs: list[Any], joint: MakeJoint | None) -> EnvBatch:
     env = envs[0]
     if isinstance(env, gymnasium.vector.VectorEnv):
         return VectorBatch(envs, name)
     if isinstance(env, pettingzoo.AECEnv):
-        return TurnBatch(envs, _roster(name, env, turn_based=True))
+        return TurnBatch(envs, _roster(name, env, turn_based=True), joint)
     if isinstance(env, pettingzoo.ParallelEnv):
-        return DictBatch(envs, _roster(name, env), lists_the_living=True)
+        return DictBatch(envs, _roster(name, env), joint, lists_the_living=True)
     inner = getattr(env, "unwrapped", env)
     if _is_dict_env(inner):
         return DictBatch(
             envs,
             _roster(name, env if hasattr(env, "possible_agents") else inner),
+            joint,
             lists_the_living=False,
         )
     for space in "observation_space", "action_space":

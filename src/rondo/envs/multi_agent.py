@@ -1,16 +1,21 @@
 """PettingZoo's parallel and turn-based envs, and RLlib-style dict envs."""
 
+import copy
+import dataclasses
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from rondo.envs.batch import EnvBatch, Observations, Outcome
 from rondo.envs.roster import AgentId, Roster
+from rondo.envs.spaces import Space, SpaceMismatch, split, stack
 from rondo.errors import RondoError, suggest
+from rondo.maths.trees import Array
 
 ALL = "__all__"
+MakeJoint = Callable[[dict[AgentId, Space]], Any]  # Makes the joint pipeline, from a layer above.
 _NOT_AGENTS = (ALL, "__common__")
 
 
@@ -18,8 +23,15 @@ class MultiAgentBatch(EnvBatch):
     """Tracks who is alive. An agent joins with its first observation and, once ended, gets no
     more actions or rewards."""
 
-    def __init__(self, envs: list[Any], roster: Roster) -> None:
+    def __init__(self, envs: list[Any], roster: Roster, make_joint: MakeJoint | None) -> None:
+        self.joint = None
+        if make_joint is not None:
+            raw = {agent: observations for agent, (observations, _) in roster.spaces.items()}
+            self.joint = make_joint(raw)
+            spaces = {a: (self.joint.output_spaces[a], roster.spaces[a][1]) for a in raw}
+            roster = dataclasses.replace(roster, spaces=spaces, raw_spaces=raw)
         super().__init__(envs, roster, len(envs))
+        self._raw: list[Any] = [None] * self.num_slots
         self._index = {agent: index for index, agent in enumerate(roster.agents)}
         self._alive: list[set[int]] = [set() for _ in envs]
         self._ended: list[set[int]] = [set() for _ in envs]
@@ -78,6 +90,37 @@ class MultiAgentBatch(EnvBatch):
             )
         return env * self.num_agents + self._index[agent]
 
+    def _see_together(
+        self, env: int, seen: dict[int, tuple[Any, Any]], others: dict[int, Any]
+    ) -> None:
+        """Take observations and infos by slot. Joint connectors also get the `others`' latest."""
+        if self.joint is not None and seen:
+            agents, base, spaces = (
+                self.roster.agents,
+                env * self.num_agents,
+                self.joint.input_spaces,
+            )
+            for slot, obs in (others | {slot: obs for slot, (obs, _) in seen.items()}).items():
+                space = spaces[agents[slot - base]]
+                try:
+                    self._raw[slot] = split(space, stack(space, [obs]))[0]
+                except SpaceMismatch as mismatch:
+                    raise self.broke_contract(slot, str(mismatch)) from None
+            raw = {agents[slot - base]: self._raw[slot] for slot in sorted(others | seen)}
+            joined = self.joint(copy.deepcopy(raw), env, self.episode_length(env) == 0)
+            for slot, (obs, info) in seen.items():
+                if isinstance(obs, Mapping) and "action_mask" in obs:
+                    info = {**(info or {}), "action_mask": obs["action_mask"]}
+                seen[slot] = joined[agents[slot - base]], info
+        for slot, (obs, info) in seen.items():
+            self._see(slot, obs, info)
+
+    def _read(self, group: int, slots: Array) -> Observations:
+        seen = super()._read(group, slots)
+        if self.joint is not None:
+            seen.raw = [self._raw[slot] for slot in slots.tolist()]
+        return seen
+
     def _pay(self, slot: int, reward: Any) -> None:
         if reward := self._reward(slot, reward):
             self.rewards[slot] += reward
@@ -101,8 +144,10 @@ class DictBatch(MultiAgentBatch):
     those in `env.agents` act, and the episode ends with the last of them.
     """
 
-    def __init__(self, envs: list[Any], roster: Roster, lists_the_living: bool) -> None:
-        super().__init__(envs, roster)
+    def __init__(
+        self, envs: list[Any], roster: Roster, make_joint: MakeJoint | None, lists_the_living: bool
+    ) -> None:
+        super().__init__(envs, roster, make_joint)
         self._lists_the_living = lists_the_living
         self._departed: list[set[int]] = [set() for _ in envs]
 
@@ -168,14 +213,17 @@ class DictBatch(MultiAgentBatch):
         self, env: int, obs: Mapping[Any, Any], infos: Mapping[Any, Any], done: set[int]
     ) -> None:
         living = set(self.envs[env].agents) if self._lists_the_living else None
+        seen = {}
         for agent in obs:
             if agent in _NOT_AGENTS or (slot := self._slot(env, agent)) in self._ended[env]:
                 continue
             acts = slot not in done and (living is None or agent in living)
             if acts or (slot in self._alive[env] and obs[agent] is not None):
-                self._see(slot, obs[agent], infos.get(agent, {}))
+                seen[slot] = obs[agent], infos.get(agent, {})
             if acts:
                 self._call_to_act(env, agent, slot)
+        silent = self._alive[env] - seen.keys() if self.joint is not None else ()
+        self._see_together(env, seen, {slot: self._raw[slot] for slot in silent})
         for agent in (living or set()) - obs.keys():
             if (slot := self._slot(env, agent)) not in done and slot not in self._ended[env]:
                 raise self.broke_contract(slot, "it is in `agents`, but got no observation")
@@ -216,7 +264,11 @@ class TurnBatch(MultiAgentBatch):
             if slot not in self._ended[env]:
                 self._pay(slot, reward)
                 if obs is not None or not done:
-                    self._see(slot, obs, info)
+                    others = (
+                        [a for a in game.agents if a != agent] if self.joint is not None else []
+                    )
+                    views = {self._slot(env, other): game.observe(other) for other in others}
+                    self._see_together(env, {slot: (obs, info)}, views)
             if not done:
                 self._call_to_act(env, agent, slot)
                 return True

@@ -18,6 +18,7 @@ class Roster:
     env_name: str
     spaces: dict[AgentId, tuple[Space, Space]]
     turn_based: bool = False
+    raw_spaces: dict[AgentId, Space] | None = None  # Of observations before joint connectors.
 
     def __post_init__(self) -> None:
         for agent, (observations, actions) in self.spaces.items():

@@ -51,6 +51,34 @@ def check_supported(space: Any, owner: str) -> None:
         raise ConfigError(f"{owner} is empty: {space!r}.")
 
 
+def same_form(one: Space | None, other: Space | None) -> bool:
+    """Whether rows of one can stand for rows of the other: Boxes may differ in bounds and dtype."""
+
+    def form(leaf: Any) -> Any:
+        return list(leaf.shape) if isinstance(leaf, spaces.Box) else leaf
+
+    if one is None or other is None:
+        return False
+    return bool(map_tree(form, space_tree(one)) == map_tree(form, space_tree(other)))
+
+
+def channel_axis(shape: tuple[int, ...]) -> int:
+    """Channels are last, unless the third axis from the end is the shortest of the three."""
+    first = len(shape) > 2 and shape[-3] < min(shape[-2:])
+    return len(shape) - (3 if first else 1)
+
+
+def is_image(leaf: Space, generous: bool = False) -> bool:
+    """A Box of three or four axes whose sides are at least 5, or of two to four axes of bytes from
+    0 to 255. With `generous`, any Box of two to four axes."""
+    if not isinstance(leaf, spaces.Box) or not 2 <= len(leaf.shape) <= 4:
+        return False
+    if generous or (leaf.dtype == np.uint8 and leaf.high.max() == 255):
+        return True
+    last = channel_axis(leaf.shape) == len(leaf.shape) - 1
+    return len(leaf.shape) > 2 and min(leaf.shape[-3:-1] if last else leaf.shape[-2:]) >= 5
+
+
 def choices_of(leaf: Space) -> tuple[Array, Array]:
     """The number of options and the first option of each choice in a discrete leaf, flat."""
     if isinstance(leaf, spaces.Discrete):
@@ -160,12 +188,12 @@ def stack(space: Space, values: list[Any], name: str = "the observation") -> Tre
     return batch
 
 
-def mask_rows(mask: Tree, rows: int, width: int) -> Array:
+def mask_rows(mask: Tree, rows: int, width: int | None = None) -> Array:
     """An action mask, whole or in a part for each choice, as a boolean matrix."""
     is_ragged_list = isinstance(mask, list) and any(np.ndim(part) for part in mask)
     parts = leaves(tuple(mask) if is_ragged_list else mask)
     joined = np.concatenate([np.reshape(part, (rows, -1)) != 0 for part in parts], axis=1)
-    if joined.shape[1] != width:
+    if width not in (None, joined.shape[1]):
         raise SpaceMismatch(
             f"the action_mask has {joined.shape[1]} entries, but there are {width} discrete actions"
         )

@@ -9,10 +9,8 @@ from rondo.maths.trees import Array, Tree, take
 
 
 def find_state_space(envs: EnvBatch) -> Space | None:
-    """None if the env has no state. It resets the first env, whose episode is then lost."""
+    """None if the env has no state. It resets the first env, so give it a spare one."""
     env = envs.env_at(0)
-    if not envs.replayable or not callable(getattr(env, "state", None)):
-        return None
     envs.reset(0, 0)
     try:
         state = env.state()

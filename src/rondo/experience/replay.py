@@ -52,7 +52,7 @@ class Replay:
         self.next, self.previous = np.zeros(capacity, np.int64), np.zeros(capacity, np.int64)
         self.priorities = None if alpha is None else Priorities(capacity, alpha)
         self._added = self._oldest = 0
-        self._latest: dict[int, Array] = {}  # By runner, each slot's newest entry.
+        self._latest = np.zeros(0, np.int64)  # Each slot's newest entry.
 
     @staticmethod
     def bytes_per_row(example: Columns, prioritised: bool) -> int:
@@ -62,11 +62,13 @@ class Replay:
     def __len__(self) -> int:
         return self._added - self._oldest
 
-    def add(self, table: Table, runner: int) -> None:
+    def add(self, table: Table) -> None:
         closed = len(table)
         slots = np.concatenate([table.columns["slots"], table.tail["slots"]])
         first = np.concatenate([table.columns["first"], table.tail["first"]])
-        latest = self._latest_of(runner, int(slots.max()))
+        if (unseen := slots.max() + 1 - len(self._latest)) > 0:
+            self._latest = np.concatenate([self._latest, np.full(unseen, -1)])
+        latest = self._latest
         predecessor = np.full(len(slots) + 1, -1)  # The extra entry takes TERMINATED's writes.
         predecessor[table.next] = np.arange(closed)
         predecessor = predecessor[:-1]
@@ -96,13 +98,6 @@ class Replay:
         self.previous[rows[kept & new]] = previous[kept & new]
         if self.priorities is not None:
             self.priorities.admit(rows[kept], successors[kept] != OPEN)
-
-    def _latest_of(self, runner: int, highest_slot: int) -> Array:
-        latest = self._latest.get(runner, np.zeros(0, np.int64))
-        if highest_slot >= len(latest):
-            unseen = np.full(highest_slot + 1 - len(latest), -1)
-            latest = self._latest[runner] = np.concatenate([latest, unseen])
-        return latest
 
     def sample(
         self,
@@ -199,7 +194,7 @@ class Replay:
             "entries": tree_to_state(
                 take((self.columns, self.next, self.previous), rows), copy=False
             ),
-            "latest": [[runner, serials.copy()] for runner, serials in self._latest.items()],
+            "latest": self._latest.copy(),
             "priorities": None if self.priorities is None else self.priorities.get_state(rows),
         }
 
@@ -210,7 +205,7 @@ class Replay:
         rows, newest = self._stored_rows(), slice(len(entries[1]) - len(self), None)
         own = self.columns, self.next, self.previous
         map_tree(lambda column, saved: put(column, rows, saved[newest]), own, entries)
-        self._latest = {runner: np.array(serials) for runner, serials in state["latest"]}
+        self._latest = np.array(state["latest"])
         if self.priorities is not None:
             self.priorities = Priorities(self.capacity, self.priorities.alpha)
             self.priorities.admit(rows, self.next[rows] != OPEN)

@@ -5,29 +5,35 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from rondo.config.settings import ModelSettings
+from rondo.config.settings import Settings
 from rondo.envs.spaces import Space
 from rondo.maths.trees import Tree
 from rondo.networks.actions import ActionLayout
 from rondo.networks.dense import ACTIVATIONS, DenseStack
-from rondo.networks.encoders import build_encoder
+from rondo.networks.encoders import build_encoder, default_encoder
 from rondo.networks.flat import FlatModule
 
 
-def _embedder(observations: Space, model: ModelSettings, width: int) -> nn.Module:
-    """An encoder of the policy's kind, cut down to one dense layer of `width`."""
-    encoder: nn.Module = build_encoder(
-        observations, model.model_copy(update={"fcnet_hiddens": [width]})
-    )
+def _embedder(observations: Space, settings: Settings, width: int, own: bool) -> nn.Module:
+    """An encoder of the policy's kind, ending in one dense layer of `width`."""
+    model = settings.network
+    if own and settings.encoder is not None:
+        custom = build_encoder(observations, settings)
+        return nn.Sequential(
+            custom, DenseStack(custom.output_size, [width], model.fcnet_activation, False)
+        )
+    encoder: nn.Module = default_encoder(observations, model, [width])
     return encoder
 
 
 class TeamValue(FlatModule):
     """V for one agent, from its own observation, the joint vector, and which agent it is."""
 
-    def __init__(self, own: Space, joint_size: int, num_agents: int, model: ModelSettings) -> None:
+    def __init__(self, own: Space, joint_size: int, num_agents: int, settings: Settings) -> None:
         super().__init__()
-        self.own = build_encoder(own, model.model_copy(update={"fcnet_hiddens": []}), True)
+        model = settings.network
+        custom = settings.encoder is not None
+        self.own = build_encoder(own, settings) if custom else default_encoder(own, model, [], True)
         self.num_agents = num_agents
         inputs = self.own.output_size + joint_size + num_agents
         self.head = DenseStack(inputs, model.fcnet_hiddens, model.fcnet_activation).add(
@@ -56,15 +62,19 @@ class TeamQ(FlatModule):
         sources: Sequence[Space | None],
         own_layouts: Sequence[ActionLayout],
         action_widths: Sequence[int],
-        model: ModelSettings,
+        settings: Settings,
     ) -> None:
         super().__init__()
+        model = settings.network
         width, *deeper = model.fcnet_hiddens or [64]
         members, self.width = len(action_widths), width
         self.layouts = list(own_layouts)
         self.activation = model.fcnet_activation
         self.embedders = nn.ModuleList(
-            nn.Identity() if space is None else _embedder(space, model, width) for space in sources
+            nn.Identity()
+            if space is None
+            else _embedder(space, settings, width, place < len(own_layouts))
+            for place, space in enumerate(sources)
         )
         self.mix_observations = nn.Linear(members * (width + 1), width)
         bound = sum(action_widths) ** -0.5

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rondo.config.settings import ModelSettings
+from rondo.config.settings import Settings
 from rondo.envs.spaces import Space
 from rondo.maths.trees import Array, Tree
 from rondo.networks.actions import ActionLayout
@@ -18,9 +18,10 @@ class DeterministicActor(PolicyNetwork):
 
     squashes_mean = True
 
-    def __init__(self, observations: Space, layout: ActionLayout, model: ModelSettings) -> None:
+    def __init__(self, observations: Space, layout: ActionLayout, settings: Settings) -> None:
         super().__init__(layout)
-        self.encoder = build_encoder(observations, model)
+        model = settings.network
+        self.encoder = build_encoder(observations, settings)
         self.policy_head = build_head(self.encoder, model, layout.width, gain=0.01)
         self.log_std = torch.zeros(layout.num_values)
 

@@ -9,7 +9,16 @@ from torch import Tensor, nn
 
 from rondo.maths.trees import Array, Tree, map_tree
 
-_MODELESS = nn.Linear, nn.Conv2d, nn.Identity, nn.ModuleList, nn.LSTM, nn.GRU
+_MODELESS = (
+    nn.Linear,
+    nn.Conv2d,
+    nn.Identity,
+    nn.ModuleList,
+    nn.ModuleDict,
+    nn.Sequential,
+    nn.LSTM,
+    nn.GRU,
+)
 
 
 class FlatModule(nn.Module):

@@ -12,6 +12,7 @@ from rondo.networks.actions import ActionLayout
 from rondo.networks.dense import Path, is_dense, layer_table
 from rondo.networks.distributions import ActionDistribution
 from rondo.networks.flat import FlatModule, to_tensors
+from rondo.networks.recurrent import RecurrentEncoder
 
 _FLOAT32 = np.dtype(np.float32)
 _NO_MASK = np.zeros((0, 0), bool)
@@ -39,6 +40,24 @@ class PolicyNetwork(FlatModule):
         """Whether the kernels can run it."""
         return is_dense(list(self.children()))
 
+    @cached_property
+    def recurrent_parts(self) -> list[RecurrentEncoder]:
+        return [part for part in self.children() if isinstance(part, RecurrentEncoder)]
+
+    @property
+    def state_size(self) -> int:
+        return sum(part.state_size for part in self.recurrent_parts)
+
+    def step(self, obs: Tree, state: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """The head's outputs for one step, and the next recurrent state, if there is one."""
+        if state is None:
+            return self.policy_head(self.encoder(obs)), None
+        # The critic's memory moves on too, since its chunks start from stored states.
+        features, states = zip(
+            *(part.step(obs, state) for part in self.recurrent_parts), strict=True
+        )
+        return self.policy_head(features[0]), torch.cat(states, 1)
+
     def distribution(self, outputs: Tensor, mask: Tensor | None = None) -> ActionDistribution:
         if self.squashes_mean and self.layout.num_values:
             logits = self.layout.num_logits
@@ -53,29 +72,41 @@ class PolicyNetwork(FlatModule):
         return np.hstack([gumbel, generator.standard_normal((rows, self.layout.num_values))])
 
     def decide(self, observed: Columns, noise: Array, kernels: bool) -> Columns:
-        """The columns `actions`, `action_logp` and `action_dist_inputs`."""
-        mask = observed.get("action_mask")
-        if kernels:
-            obs = np.ascontiguousarray(observed["obs"], _FLOAT32)
-            layers, log_std = self._kernel_view
-            sizes, mask = self.layout.choice_sizes, _NO_MASK if mask is None else mask
-            actions, logp, parameters = act(
-                self.weights, layers, log_std, self.squashes_mean, sizes, obs, mask, noise
-            )
-        else:
-            actions, logp, parameters = self._decide_in_torch(observed["obs"], mask, noise)
+        """The columns `actions`, `action_logp`, `action_dist_inputs` and perhaps `state_out`."""
+        if not kernels:
+            return self._decide_in_torch(observed, noise)
+        obs, mask = (
+            np.ascontiguousarray(observed["obs"], _FLOAT32),
+            observed.get("action_mask", _NO_MASK),
+        )
+        layers, log_std = self._kernel_view
+        actions, logp, parameters = act(
+            self.weights,
+            layers,
+            log_std,
+            self.squashes_mean,
+            self.layout.choice_sizes,
+            obs,
+            mask,
+            noise,
+        )
         actions = self.layout.narrow(actions)
         return {"actions": actions, "action_logp": logp, "action_dist_inputs": parameters}
 
     @torch.no_grad()
-    def _decide_in_torch(
-        self, obs: Tree, mask: Array | None, noise: Array
-    ) -> tuple[Array, Array, Array]:
-        outputs = self.policy_head(self.encoder(to_tensors(obs)))
-        distribution = self.distribution(outputs, None if mask is None else to_tensors(mask))
+    def _decide_in_torch(self, observed: Columns, noise: Array) -> Columns:
+        given = to_tensors(
+            {k: observed[k] for k in ("obs", "action_mask", "state_in") if k in observed}
+        )
+        outputs, state = self.step(given["obs"], given.get("state_in"))
+        distribution = self.distribution(outputs, given.get("action_mask"))
         actions = distribution.sample(to_tensors(noise))
-        logp = distribution.log_prob(actions)
-        return actions.numpy(), logp.numpy(), distribution.parameters.numpy()
+        return {
+            "actions": self.layout.narrow(actions.numpy()),
+            "action_logp": distribution.log_prob(actions).numpy(),
+            "action_dist_inputs": distribution.parameters.numpy(),
+            **({} if state is None else {"state_out": state.numpy()}),
+        }
 
     @cached_property
     def _kernel_view(self) -> tuple[Array, Array]:

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from rondo.config.settings import ModelSettings
+from rondo.config.settings import Settings
 from rondo.envs.spaces import Space
 from rondo.maths.trees import Array, Tree
 from rondo.networks.actions import ActionLayout
@@ -18,10 +18,11 @@ class QNetwork(PolicyNetwork):
     A, which ranks the actions as Q does. `exploration` is epsilon."""
 
     def __init__(
-        self, observations: Space, layout: ActionLayout, model: ModelSettings, dueling: bool
+        self, observations: Space, layout: ActionLayout, settings: Settings, dueling: bool
     ) -> None:
         super().__init__(layout)
-        self.encoder = build_encoder(observations, model)
+        model = settings.network
+        self.encoder = build_encoder(observations, settings)
         self.policy_head = build_head(self.encoder, model, layout.num_logits)
         self.value_head = build_head(self.encoder, model, 1) if dueling else None
 

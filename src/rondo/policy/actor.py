@@ -5,21 +5,33 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rondo.config.fields import checked, number
+from rondo.connectors.memory import Memory
 from rondo.envs.batch import Observations
+from rondo.envs.roster import AgentId
 from rondo.envs.spaces import SpaceMismatch, ValueChecker, mask_rows, split, stack
-from rondo.errors import ConfigError
-from rondo.maths.trees import Array, Tree
+from rondo.errors import ConfigError, suggest
+from rondo.maths.trees import map_tree
 
 if TYPE_CHECKING:
     from rondo.policy.policy import Policy
 
 
 class Actor:
-    """One agent in one episode. Make a new one for the next episode."""
+    """One agent's memory for one episode. Make a new one for the next."""
 
-    def __init__(self, policy: "Policy", seed: int | None) -> None:
+    def __init__(self, policy: "Policy", agent_id: AgentId | None, seed: int | None) -> None:
+        agents = policy.agent_ids
+        if agent_id is not None and agents and agent_id not in agents:
+            raise ConfigError(
+                f"This policy knows no agent {agent_id!r}. {suggest(agent_id, agents)}"
+            )
+        self._agent = (
+            agents.index(agent_id) if agent_id in agents else 0 if len(agents) == 1 else -1
+        )
         self._policy, self._seed = policy, seed
         self._generator: np.random.Generator | None = None
+        self.memory = Memory(1)
         self._first = True
 
     def act(
@@ -34,24 +46,30 @@ class Actor:
         policy, generator = self._policy, None
         if explore or policy.always_explores:
             generator = self._generator = self._generator or np.random.default_rng(self._seed)
-        observed = policy.observe(self._as_batch(obs, reward, info or {}))
-        _, actions = policy.decide(observed, policy.noise(generator, 1))
+        observed = policy.observe(self.as_batch(obs, reward, info), self.memory)
+        _, actions = policy.decide(observed, policy.noise(generator, 1), self.memory)
         self._first = False
         return split(policy.action_space, actions)[0]
 
-    def _as_batch(self, obs: Any, reward: float, info: Mapping[str, Any]) -> Observations:
-        space = self._policy.observation_space
+    def as_batch(self, obs: Any, reward: float, info: Mapping[str, Any] | None) -> Observations:
+        space, joint = self._policy.observation_space, self._policy.joint
         try:
-            batch = stack(space, [obs])
-            ValueChecker(space).check(batch)
-            masks = self._mask(batch, info)
+            if space is None:
+                batch = map_tree(lambda leaf: np.array(leaf)[None], obs)
+            else:
+                batch = stack(space, [obs])
+                ValueChecker(space).check(batch)
+            holders = [h for h in (batch, info) if isinstance(h, Mapping) and "action_mask" in h]
+            masks = mask_rows(holders[0]["action_mask"], 1) if holders else None
         except SpaceMismatch as mismatch:
-            raise ConfigError(f"This policy observes {space}, but {mismatch}.") from None
-        rewards, first = np.array([reward], float).reshape(1), np.array([self._first])
-        return Observations(np.zeros(1, np.int64), batch, rewards, first, masks)
+            hint = f" {JOINT_HINT}" if joint else ""
+            raise ConfigError(f"This policy observes {space}, but {mismatch}.{hint}") from None
+        rewards = np.array([checked("reward", np.asarray(reward).reshape(()).item(), number)])
+        slots, agents = np.zeros(1, np.int64), np.array([self._agent])
+        return Observations(slots, batch, rewards, np.array([self._first]), masks, agents)
 
-    def _mask(self, batch: Tree, info: Mapping[str, Any]) -> Array | None:
-        for holder in batch, info:
-            if isinstance(holder, Mapping) and "action_mask" in holder:
-                return mask_rows(holder["action_mask"], 1, self._policy.layout.num_logits)
-        return None
+
+JOINT_HINT = (
+    "It was trained behind joint connectors, so give it its agent's entry of "
+    "policy.joint({agent: observation, ...})."
+)

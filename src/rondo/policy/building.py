@@ -1,27 +1,100 @@
 """Making a policy from settings and spaces."""
 
+import copy
+
+import numpy as np
+
 from rondo.config.builder import AlgorithmConfig
+from rondo.config.settings import Settings
+from rondo.connectors.acting import ActingPipeline
 from rondo.connectors.actions import ClipActions, UnsquashActions
-from rondo.connectors.base import Pipeline
-from rondo.connectors.flatten import FlattenObservations
-from rondo.envs.spaces import Space, allocate
+from rondo.connectors.base import Connector
+from rondo.connectors.flatten import FlattenObservations, SinglePrecision
+from rondo.connectors.joint import JointPipeline
+from rondo.connectors.lambdas import ActionLambda
+from rondo.connectors.recent import PrevActionsPrevRewards
+from rondo.envs.roster import AgentId, Roster
+from rondo.envs.spaces import Space, allocate, same_form
+from rondo.errors import ConfigError
 from rondo.networks.actions import ActionLayout
 from rondo.networks.flat import seeded
 from rondo.policy.neural import NeuralPolicy
 
 
 def build_policy(
-    config: AlgorithmConfig, observations: Space, actions: Space, seed: int
+    config: AlgorithmConfig, roster: Roster, agent: AgentId, seed: int
 ) -> NeuralPolicy:
-    settings, layout = config.settings, ActionLayout(actions)
-    env_to_module = Pipeline([FlattenObservations()], observations)
-    fit = UnsquashActions if settings.normalize_actions else ClipActions
-    module_to_env = Pipeline([fit(actions)] if layout.num_values else [], layout.network_space)
-    with seeded(seed):
-        network = config.learner.build_network(env_to_module.output_space, layout, settings)
-    policy = NeuralPolicy(
-        env_to_module, network.flatten(), module_to_env, settings.compute != "torch"
+    """A new policy for agents with the spaces of `agent`."""
+    settings, (observations, env_actions) = config.settings, roster.spaces[agent]
+    after = copy.deepcopy(settings.module_to_env)
+    declared = after[0].input_space if after and isinstance(after[0], ActionLambda) else None
+    layout, agents = ActionLayout(declared or env_actions), tuple(roster.agents)
+    if layout.num_values and not any(isinstance(connector, ClipActions) for connector in after):
+        after.insert(0, UnsquashActions() if settings.normalize_actions else ClipActions())
+    before = [*copy.deepcopy(settings.env_to_module), *_closing_connectors(settings)]
+    env_to_module = ActingPipeline("env_to_module", before, observations, layout.space, agents)
+    module_to_env = ActingPipeline(
+        "module_to_env", after, layout.network_space, layout.space, agents
     )
-    # Compile here and once, not in every runner process.
-    policy.decide({"obs": allocate(env_to_module.output_space, 1)}, policy.noise(None, 1))
+    require_playable(module_to_env, env_actions)
+    joint = None
+    if roster.raw_spaces is not None:
+        joint = JointPipeline(copy.deepcopy(settings.joint), roster.raw_spaces)
+    return assemble(config, env_to_module, module_to_env, layout, joint, seed)
+
+
+def _closing_connectors(settings: Settings) -> list[Connector]:
+    model, closing = settings.network, list[Connector]()
+    if model.is_recurrent and (model.lstm_use_prev_action or model.lstm_use_prev_reward):
+        closing.append(
+            PrevActionsPrevRewards(model.lstm_use_prev_action, model.lstm_use_prev_reward)
+        )
+    if settings.encoder is not None:
+        return [*closing, SinglePrecision()]
+    return [*closing, default_flattening(settings)]
+
+
+def default_flattening(settings: Settings) -> FlattenObservations:
+    filters = settings.network.conv_filters
+    return FlattenObservations(keep_images=True if filters is None else "all" if filters else False)
+
+
+def require_playable(module_to_env: ActingPipeline, env_actions: Space) -> None:
+    if not same_form(module_to_env.output_space, env_actions):
+        raise ConfigError(
+            f"module_to_env puts out {module_to_env.output_space}, but the env takes {env_actions}."
+            " End it with an ActionLambda(fn, space=the env's action space)."
+        )
+
+
+def assemble(
+    config: AlgorithmConfig,
+    env_to_module: ActingPipeline,
+    module_to_env: ActingPipeline,
+    layout: ActionLayout,
+    joint: JointPipeline | None,
+    seed: int,
+) -> NeuralPolicy:
+    settings, inputs = config.settings, env_to_module.output_space
+    env_to_module.expected = inputs
+    if settings.network.conv_filters and settings.encoder is None and len(inputs.shape or ()) == 1:
+        raise ConfigError(
+            f"model_config.conv_filters is set, but the network's input, {inputs}, has no image."
+        )
+    with seeded(seed):
+        network = config.learner_type().build_network(inputs, layout, settings).flatten()
+    policy = NeuralPolicy(
+        env_to_module, network, module_to_env, uses_kernels(settings, network.is_dense), joint
+    )
+    if policy.kernels:  # Compile here and once, not in every runner process.
+        network.decide({"obs": allocate(inputs, 1)}, np.zeros((1, layout.width)), kernels=True)
     return policy
+
+
+def uses_kernels(settings: Settings, is_dense: bool) -> bool:
+    if settings.compute == "kernels" and not is_dense:
+        raise ConfigError(
+            "compute='kernels' runs only the built-in dense networks, and this one is recurrent, "
+            "convolutional or custom. Use compute='auto'."
+        )
+    return is_dense and settings.compute != "torch"

@@ -1,36 +1,54 @@
 """Policies that act through a network."""
 
+import copy
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from rondo.connectors.base import Pipeline
+from rondo.connectors.acting import ActingPipeline
+from rondo.connectors.base import Context
+from rondo.connectors.joint import JointPipeline
+from rondo.connectors.memory import Memory
 from rondo.envs.batch import Observations
+from rondo.envs.roster import AgentId
 from rondo.envs.spaces import Space
-from rondo.experience.replay import Replay
-from rondo.maths.trees import Array, Columns, State, Tree, take
+from rondo.errors import ConfigError
+from rondo.maths.trees import Array, Columns, State, Tree, count_rows
 from rondo.networks.policy_network import PolicyNetwork
 from rondo.policy.policy import Policy
+from rondo.policy.tracing import Trace, trace
+
+CONTEXT_COLUMNS = ("agents", "rewards", "previous_actions")
 
 
 class NeuralPolicy(Policy):
-    """observation -> env_to_module -> network -> module_to_env -> action"""
+    """observation -> env_to_module -> network -> module_to_env -> action
+
+    `joint`, if there is one, must first be applied to all agents' observations.
+    """
 
     def __init__(
         self,
-        env_to_module: Pipeline,
+        env_to_module: ActingPipeline,
         network: PolicyNetwork,
-        module_to_env: Pipeline,
+        module_to_env: ActingPipeline,
         kernels: bool,
+        joint: JointPipeline | None = None,
     ) -> None:
         self.env_to_module = env_to_module
         self.network = network
         self.module_to_env = module_to_env
         self.kernels = kernels
+        self.joint = joint
         self.layout = network.layout
+        self.agent_ids = env_to_module.agent_ids
+        self._pipelines = env_to_module, module_to_env
+        self._no_action = np.zeros(self.layout.width, np.float32)
+        self._blank_state = np.zeros(network.state_size, np.float32)
 
     @property
-    def observation_space(self) -> Space:
+    def observation_space(self) -> Space | None:
         return self.env_to_module.input_space
 
     @property
@@ -38,44 +56,163 @@ class NeuralPolicy(Policy):
         return self.module_to_env.output_space
 
     @property
-    def stored_space(self) -> Space:
-        """The space of what replay keeps of an observation."""
-        return self.observation_space
+    def has_memory(self) -> bool:
+        remembers = any(p.has_memory or any(c.history for c in p) for p in self._pipelines)
+        return remembers or self.network.state_size > 0
 
-    def weight_views(self) -> dict[str, Array]:
-        return self.network.named_arrays()
+    @property
+    def _needs_context(self) -> bool:
+        return not (self.env_to_module.is_plain and self.module_to_env.is_plain)
+
+    def trace(
+        self, obs: Any, info: Mapping[str, Any] | None = None, agent_id: AgentId | None = None
+    ) -> Trace:
+        """Each transform's name, input and output, for a greedy step that starts an episode."""
+        return trace(self, self.actor(agent_id), obs, info)
 
     def explore_at(self, level: float) -> None:
         if level != self.network.exploration:
             self.network.exploration = level
             self.version += 1
 
-    def observe(self, seen: Observations) -> Columns:
-        observed = super().observe(seen)
-        observed["obs"] = self.env_to_module(seen.obs, seen)
+    def observe(
+        self, seen: Observations, memory: Memory, training: bool = False, split: int | None = None
+    ) -> Columns:
+        pipeline, slots = self.env_to_module, seen.slots
+        context = self.context_of(seen, memory, training) if self._needs_context else None
+        if split is None:
+            obs = pipeline(seen.obs, context, memory, slots)
+        else:
+            stored = pipeline(seen.obs, context, memory, slots, range(split))
+            obs = pipeline(stored, context, memory, slots, range(split, len(pipeline)))
+        observed = self.network_input(
+            obs, context.action_mask if context else seen.masks, seen, memory
+        )
+        if context is not None:
+            observed["context"] = {name: getattr(context, name) for name in CONTEXT_COLUMNS}
+        if split is not None:
+            observed["stored"] = stored
         return observed
 
-    def recall(self, replay: Replay, rows: Array) -> Tree:
-        """What the network would see now of some replay entries."""
-        return self.env_to_module(take(replay.columns["obs"], rows), None)
+    def network_input(
+        self, obs: Tree, masks: Array | None, seen: Observations, memory: Memory
+    ) -> Columns:
+        slots = seen.slots
+        observed: Columns = {"obs": obs, "slots": slots, "first": seen.first}
+        if masks is not None:
+            if masks.shape[1] != self.layout.num_logits:
+                raise ConfigError(
+                    f"The action mask has {masks.shape[1]} entries, but this policy chooses among "
+                    f"{self.layout.num_logits}. Translate it in an ObservationLambda whose output "
+                    "has an 'action_mask', or set context.action_mask in a connector."
+                )
+            observed["action_mask"] = self.layout.usable_mask(masks)
+        if self._blank_state.size:
+            observed["state_in"] = memory.read("network", self._blank_state, slots, seen.first)
+        return observed
+
+    def context_of(self, seen: Observations, memory: Memory, training: bool) -> Context:
+        slots, first = seen.slots, seen.first
+        agents = slots % memory.num_agents if seen.agents is None else seen.agents
+        previous = memory.read("previous_actions", self._no_action, slots, first)
+        rewards = (seen.rewards * ~first).astype(np.float32)
+        return Context(agents, first, rewards, previous, seen.masks, training)
+
+    def rerun(self, steps: Sequence[tuple[Tree, Columns, Array]], split: int) -> Tree:
+        """What the network would see now of the last of some consecutive steps from replay. Each
+        has the input of the connector at `split`, the CONTEXT_COLUMNS, and `first`."""
+        pipeline, rows = self.env_to_module, count_rows(steps[0][0])
+        memory, slots = Memory(rows), np.arange(rows)
+        remembering = [
+            position for position in range(len(pipeline)) if pipeline.memory_of(position)
+        ]
+        for number, (stored, columns, first) in enumerate(steps, 1):
+            context = Context(first=first, **columns) if columns else None
+            # Earlier steps only have to fill the memories.
+            stop = len(pipeline) if number == len(steps) else max(remembering, default=-1) + 1
+            obs = pipeline(stored, context, memory, slots, range(split, stop))
+        return obs
 
     def noise(self, generator: np.random.Generator | None, rows: int) -> Array:
         return self.network.noise(generator, rows) if generator else super().noise(None, rows)
 
-    def decide(self, observed: Columns, noise: Array) -> tuple[Columns, Tree]:
-        decided = self.network.decide(observed, noise, self.kernels)
-        return decided, self.module_to_env(self.layout.unflatten(decided["actions"]), None)
+    def decide(
+        self, observed: Columns, noise: Array, memory: Memory, training: bool = False
+    ) -> tuple[Columns, Tree]:
+        decided, slots = self.network.decide(observed, noise, self.kernels), observed["slots"]
+        if self._blank_state.size:
+            memory.write("network", slots, decided.pop("state_out"))
+        context = None
+        if "context" in observed:
+            memory.write("previous_actions", slots, self.layout.encode(decided["actions"]))
+            mask = observed.get("action_mask")
+            context = Context(
+                first=observed["first"], action_mask=mask, training=training, **observed["context"]
+            )
+        actions = self.layout.unflatten(decided["actions"])
+        return decided, self.module_to_env(actions, context, memory, slots)
+
+    def _statistics(self) -> State:
+        return {p.place: p.get_state() for p in self._pipelines if p.has_statistics}
+
+    def _set_statistics(self, statistics: State) -> None:
+        for pipeline in self._pipelines:
+            pipeline.set_state(statistics.get(pipeline.place, {}))
+
+    def get_weights(self) -> dict[str, Array]:
+        numbers = {
+            name: np.array(holder[key]) for name, holder, key in _numbers_in(self._statistics())
+        }
+        return self.network.get_state() | numbers
+
+    def _load_weights(self, weights: Mapping[str, Array]) -> None:
+        self.network.set_state(weights)
+        statistics = copy.deepcopy(self._statistics())
+        for name, holder, key in _numbers_in(statistics):
+            old, new = holder[key], np.array(weights[name])
+            holder[key] = new.astype(old.dtype) if isinstance(old, np.ndarray) else new.tolist()
+        self._set_statistics(statistics)
+
+    def take_news(self) -> tuple[list[dict[str, Any]] | None, dict[str, float]]:
+        gained = any(pipeline.has_statistics for pipeline in self._pipelines)
+        deltas = [pipeline.take_deltas() for pipeline in self._pipelines] if gained else None
+        return deltas, self.env_to_module.take_timers() | self.module_to_env.take_timers()
+
+    def merge_deltas(self, deltas: list[Any]) -> None:
+        for pipeline, *own in zip(self._pipelines, *deltas, strict=True):
+            pipeline.merge_deltas(own)
+        self.version += 1
 
     def snapshot(self) -> Any:
-        return self.network.arrays(), self.network.exploration
+        return self.network.arrays(), self.network.exploration, self._statistics()
 
     def load_snapshot(self, snapshot: Any) -> None:
-        arrays, self.network.exploration = snapshot
+        arrays, self.network.exploration, statistics = snapshot
         self.network.load_arrays(arrays)
+        if statistics:
+            self._set_statistics(statistics)
 
     def get_state(self) -> State:
-        return {**super().get_state(), "exploration": self.network.exploration}
+        return {
+            "network": self.network.get_state(),
+            "exploration": self.network.exploration,
+            "statistics": copy.deepcopy(self._statistics()),
+        }
 
     def set_state(self, state: State) -> None:
-        super().set_state(state)
+        self.network.set_state(state["network"])
         self.network.exploration = state["exploration"]
+        self._set_statistics(state["statistics"])
+        self.version += 1
+
+
+def _numbers_in(state: State, prefix: str = "") -> Iterator[tuple[str, State, str]]:
+    """The dotted name of each number, array or list of them, and the dict and key that hold it."""
+    for key, value in state.items():
+        if isinstance(value, dict):
+            yield from _numbers_in(value, f"{prefix}{key}.")
+        elif all(
+            isinstance(x, int | float | np.number | np.ndarray)
+            for x in (value if isinstance(value, list) else [value])
+        ):
+            yield f"{prefix}{key}", state, key

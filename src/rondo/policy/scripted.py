@@ -7,6 +7,8 @@ import numpy as np
 from gymnasium import spaces
 
 from rondo.connectors.actions import UnsquashActions
+from rondo.connectors.memory import Memory
+from rondo.envs.batch import Observations
 from rondo.envs.spaces import Space, SpaceMismatch, ValueChecker, space_tree, split, stack
 from rondo.errors import ConfigError, RondoError, describe
 from rondo.maths.trees import Array, Columns, Tree, leaves
@@ -26,6 +28,15 @@ class _FixedPolicy(Policy):
     def action_space(self) -> Space:
         return self.layout.space
 
+    def observe(
+        self, seen: Observations, memory: Memory, training: bool = False, split: int | None = None
+    ) -> Columns:
+        obs = seen.obs if seen.raw is None else stack(self._observations, seen.raw)
+        observed = {"slots": seen.slots, "obs": obs}
+        if seen.masks is not None:
+            observed["action_mask"] = self.layout.usable_mask(seen.masks)
+        return observed
+
 
 class ScriptedPolicy(_FixedPolicy):
     """Calls `script(obs)` for each agent, with its raw observation."""
@@ -36,7 +47,9 @@ class ScriptedPolicy(_FixedPolicy):
         super().__init__(observations, actions)
         self._name, self.script, self._checker = policy_id, script, ValueChecker(actions)
 
-    def decide(self, observed: Columns, noise: Array) -> tuple[Columns, Tree]:
+    def decide(
+        self, observed: Columns, noise: Array, memory: Memory, training: bool = False
+    ) -> tuple[Columns, Tree]:
         try:
             chosen = [self.script(obs) for obs in split(self._observations, observed["obs"])]
             actions = stack(self.action_space, chosen, "its action")
@@ -68,12 +81,15 @@ class RandomPolicy(_FixedPolicy):
     def __init__(self, observations: Space, actions: Space) -> None:
         super().__init__(observations, actions)
         self._stretch = UnsquashActions(actions)
+        self._stretch.output_space(actions)
 
     def noise(self, generator: np.random.Generator | None, rows: int) -> Array:
         assert generator is not None
         return generator.uniform(-1, 1, (rows, self.layout.width))
 
-    def decide(self, observed: Columns, noise: Array) -> tuple[Columns, Tree]:
+    def decide(
+        self, observed: Columns, noise: Array, memory: Memory, training: bool = False
+    ) -> tuple[Columns, Tree]:
         layout = self.layout
         scores = np.where(observed.get("action_mask", True), noise[:, : layout.num_logits], -2)
         parts = np.split(scores, np.cumsum(layout.choice_sizes), axis=1)[:-1]

@@ -166,6 +166,11 @@ def _nest(result: Result, path: tuple[str, ...], value: float) -> None:
     result[path[-1]] = value
 
 
+def add_to(totals: dict[str, float], amounts: Mapping[str, float]) -> None:
+    for name, amount in amounts.items():
+        totals[name] = totals.get(name, 0.0) + amount
+
+
 def scalars(result: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
     """Every finite number in a result, under its path joined with slashes."""
     for key, value in result.items():

@@ -30,9 +30,20 @@ Move = tuple[Array, Tree, Array | None]  # Slots, the env's actions, and the net
 class Presence:
     """By slot: who is `alive`, and who is `present`, which adds those just truncated."""
 
-    def __init__(self, envs: EnvBatch) -> None:
-        self._by_env = envs.num_envs, envs.num_agents
+    def __init__(self, envs: EnvBatch, policy_of: Callable[[int], str]) -> None:
+        self._by_env, self._policy_of = (envs.num_envs, envs.num_agents), policy_of
         self.alive, self.present = np.zeros((2, envs.num_slots), bool)
+
+    def read_by(self, recording: Recording, slots: Array) -> tuple[Array, Array]:
+        """Of a team's slots: who its critic reads now, and each one's place in `ours`."""
+        assert recording.central is not None
+        places = {policy_id: place for place, policy_id in enumerate(recording.ours)}
+        present, driver = self.present[slots], np.full(slots.shape, NOT_OURS, np.int16)
+        driver[present] = [
+            places.get(self._policy_of(s), NOT_OURS) for s in slots[present].tolist()
+        ]
+        named = [member in recording.named for member in recording.central.members]
+        return present & ((driver != NOT_OURS) | named), driver
 
     def clear(self) -> None:
         self.alive[:] = self.present[:] = False
@@ -52,7 +63,7 @@ class JointLog:
     """The joint rows that a policy's own rows point at, through their column `joint_row`."""
 
     def __init__(self, envs: EnvBatch, recording: Recording, presence: Presence) -> None:
-        self._envs, self._team, self._presence = envs, recording.central, presence
+        self._envs, self._recording, self._presence = envs, recording, presence
         space = recording.state_space
         self._states = None if space is None else StateReader(envs, space)
         self._blocks: list[Columns] = []
@@ -60,7 +71,7 @@ class JointLog:
 
     def note(self, slots: Array, ending: bool) -> Array:
         """Log the envs of these slots as they are now, and return each slot's joint row."""
-        envs, team = self._envs, self._team
+        envs, team = self._envs, self._recording.central
         assert team is not None
         involved, row_of_slot = np.unique(slots // envs.num_agents, return_inverse=True)
         if self._states is not None:
@@ -68,7 +79,8 @@ class JointLog:
         else:
             members = team.slots(involved, envs.num_agents)
             obs = tuple(envs.peek(members[:, squad]) for squad in team.squads)
-            self._blocks.append({"obs": obs, "present": self._presence.present[members]})
+            present, _ = self._presence.read_by(self._recording, members)
+            self._blocks.append({"obs": obs, "present": present})
         self._stop += len(involved)
         return row_of_slot + (self._stop - len(involved))
 
@@ -101,26 +113,18 @@ class JointWriter:
 
     obs, action_masks, actions: by squad; raw observations, and actions as `encode` gives them.
     present: who observed, be it to act or because it was truncated. acting: who acts.
-    driver: each member's policy, as a place in `joint_for`, or NOT_OURS.
-    agent_first: whose episode starts here. rewards: each member's.
+    driver: each member's policy, as a place in `ours`, or NOT_OURS.
+    agent_first: whose episode starts here. rewards, last_rewards: each member's.
 
     An env has rows only while one of the learner's own agents is alive in it.
     """
 
-    def __init__(
-        self,
-        envs: EnvBatch,
-        recording: Recording,
-        presence: Presence,
-        policy_of: Callable[[int], str],
-    ) -> None:
+    def __init__(self, envs: EnvBatch, recording: Recording, presence: Presence) -> None:
         assert recording.central is not None
         self.recording, self._presence = recording, presence
-        self._envs, self._team, self._policy_of = envs, recording.central, policy_of
+        self._envs, self._team = envs, recording.central
         self._slots = self._team.slots(np.arange(envs.num_envs), envs.num_agents)
         self._layouts = [ActionLayout(actions) for _, actions in self._team.spaces(envs.roster)]
-        self._place = {policy_id: place for place, policy_id in enumerate(recording.joint_for)}
-        self._named = np.isin(self._team.members, list(recording.named))
         self.clear()
 
     def clear(self) -> None:
@@ -141,12 +145,8 @@ class JointWriter:
             if seen.masks is not None and group in self._team.groups:
                 squad = self._team.groups.index(group)
                 masks[squad][seen.slots] = self._layouts[squad].usable_mask(seen.masks)
-        driver = np.full(slots.shape, NOT_OURS, np.int16)
-        present, alive = self._presence.present[slots], self._presence.alive[slots]
-        driver[present] = [
-            self._place.get(self._policy_of(s), NOT_OURS) for s in slots[present].tolist()
-        ]
-        present &= (driver != NOT_OURS) | self._named
+        present, driver = self._presence.read_by(self.recording, slots)
+        alive = self._presence.alive[slots]
         return {
             "obs": tuple(envs.peek(slots[:, squad]) for squad in self._team.squads),
             "action_masks": tuple(
@@ -156,7 +156,9 @@ class JointWriter:
             "acting": acting[slots] & present & alive,
             "agent_first": first[slots],
             "driver": driver,
-            "barrier": (present & ~alive).any(axis=1),
+            "last_rewards": self._rewards.astype(np.float32),
+            # Sums over n steps stop where an agent ends, since it may come back for another life.
+            "barrier": ((present | self._acting & self._active[:, None]) & ~alive).any(axis=1),
             "slots": np.arange(envs.num_envs),
             "first": ~self._active,
         }
@@ -167,7 +169,7 @@ class JointWriter:
         waiting = rows["present"] & self._presence.alive[self._slots] & ~rows["acting"]
         if waiting.any():
             agent = self._envs.roster.agents[self._team.members[np.argwhere(waiting)[0, 1]]]
-            raise turn_based_refusal(self.recording.joint_for[0], f"agent {agent!r} skipped a step")
+            raise turn_based_refusal(self.recording.ours[0], f"agent {agent!r} skipped a step")
         self._active = (rows["acting"] & (rows["driver"] != NOT_OURS)).any(axis=1)
         if len(envs := np.flatnonzero(self._active)):
             self._writer.observe(take(rows, envs), self._rewards[envs])
@@ -181,8 +183,8 @@ class JointWriter:
             if (group := envs.group_of_slot[slots[0]]) in self._team.groups:
                 squad = self._team.groups.index(group)
                 layout = self._layouts[squad]
-                if policy_id in self._place and own is not None:
-                    actions[squad][slots] = layout.encode(own).clip(-1, 1)
+                if policy_id in self.recording.ours and own is not None:
+                    actions[squad][slots] = layout.encode(own)
                 else:
                     actions[squad][slots] = layout.encode(layout.flatten(played))
         slots = self._slots[self._active]

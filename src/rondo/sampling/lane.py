@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rondo.connectors.memory import Memory
 from rondo.envs.batch import EnvBatch, Observations
 from rondo.experience.table import Table
 from rondo.experience.writer import TableWriter
@@ -40,12 +41,15 @@ class Lane:
     def cast(self, role: Role) -> None:
         self.policy = copy.deepcopy(role.policy)
         self.explores, self.recording = role.explores, role.recording
+        self._trains = role.recording is not None
+        self._split = role.recording.split if role.recording else None
 
     def clear(self) -> None:
         self.pending: Columns | None = None
+        self._memory = Memory(self._envs.num_slots, self._envs.num_agents)
         self._writer = self._joint = None
-        if (recording := self.recording) is not None and not recording.joint_for:
-            self._writer, self._for_replay = TableWriter(), recording.for_replay
+        if (recording := self.recording) is not None and not recording.shared:
+            self._writer = TableWriter()
             if recording.central is not None:
                 self._joint = JointLog(self._envs, recording, self._presence)
 
@@ -57,12 +61,14 @@ class Lane:
 
     def _look(self, seen: Observations, ending: bool) -> tuple[Columns, Columns]:
         """What the policy decides on, and what is written down of it."""
-        observed = self.policy.observe(seen)
-        observed["slots"], observed["first"] = seen.slots, seen.first
+        observed = self.policy.observe(seen, self._memory, self._trains, self._split)
         if self._joint is not None:
             observed["joint_row"] = self._joint.note(seen.slots, ending)
-        if self._writer is not None and self._for_replay:
-            return observed, {**observed, "obs": seen.obs}
+        if self._split is not None:
+            stored = observed.pop("stored")
+            return observed, {**observed, "obs": stored}
+        if "context" in observed:
+            return observed, {name: observed[name] for name in observed if name != "context"}
         return observed, observed
 
     def observe(self, seen: Observations) -> None:
@@ -80,9 +86,11 @@ class Lane:
             self._noise = self.policy.noise(generator, self._noise_left)
         rows = slice(self._noise_left - len(slots), self._noise_left)
         self._noise_left = rows.start
-        decided, actions = self.policy.decide(observed, self._noise[rows])
+        decided, actions = self.policy.decide(
+            observed, self._noise[rows], self._memory, self._trains
+        )
         if self._writer is not None:
-            self._writer.decide({"actions": decided["actions"]} if self._for_replay else decided)
+            self._writer.decide(decided if self._split is None else {"actions": decided["actions"]})
         return slots, actions, decided.get("actions")
 
     def terminate(self, slot: int, reward: float) -> None:
@@ -104,6 +112,7 @@ class Lane:
     def get_state(self) -> State:
         return {
             "generator": self.generator.bit_generator.state,
+            "memory": self._memory.get_state(),
             "pending": None if self.pending is None else tree_to_state(self.pending),
             "writer": None if self._writer is None else self._writer.get_state(),
             "joint": None if self._joint is None else self._joint.get_state(),
@@ -111,6 +120,7 @@ class Lane:
 
     def set_state(self, state: State) -> None:
         self.generator.bit_generator.state = state["generator"]
+        self._memory.set_state(state["memory"])
         self.pending = None if state["pending"] is None else tree_from_state(state["pending"])
         if self._writer is not None:
             self._writer.set_state(state["writer"])

@@ -10,15 +10,17 @@ from rondo.envs.team import Team
 class Recording:
     """By default, a Table of what the policy's network saw and decided.
 
-    for_replay: `obs` is what replay stores, not what the network saw, and only actions are kept.
+    split: for replay, `obs` is the input of the connector at this position, and only actions are
+        kept of a decision.
     central: the Table also gets `joint` rows, of this team's observations or, with a
         `state_space`, of the env's state.
-    joint_for: these policies share one Table in place of their own, a row for each env step.
-    named: members of that team that are read whoever drives them.
+    ours, named: a member is read if one of these policies drives it, or if it is named.
+    shared: `ours` share one Table in place of their own, with a row for each env step.
     """
 
-    for_replay: bool = False
+    split: int | None = None
     central: Team | None = None
     state_space: Space | None = None
-    joint_for: tuple[str, ...] = ()
+    ours: tuple[str, ...] = ()
     named: frozenset[int] = frozenset()
+    shared: bool = False

@@ -1,14 +1,18 @@
 """The runner: envs, copies of the policies, and the loop between them."""
 
+import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from rondo.callbacks import HOOK_ARGUMENTS, Hooks
 from rondo.config.plain import from_plain, to_plain
-from rondo.envs.batch import Moves, Observations, Outcome
+from rondo.connectors.base import Connector
+from rondo.connectors.joint import JointPipeline
+from rondo.envs.batch import EnvBatch, Moves, Observations, Outcome
 from rondo.envs.making import make_batch
 from rondo.envs.roster import Roster
 from rondo.envs.sources import EnvSource
@@ -18,7 +22,7 @@ from rondo.errors import EnvError
 from rondo.experience.table import Table
 from rondo.maths.seeds import derive_seed, episode_seed, generator
 from rondo.maths.trees import State
-from rondo.reporting.metrics import EpisodeSummary, LoggedValues, MetricsLogger
+from rondo.reporting.metrics import EpisodeSummary, LoggedValues, MetricsLogger, add_to
 from rondo.sampling.episodes import Episode
 from rondo.sampling.joint import JointWriter, Presence
 from rondo.sampling.lane import Lane, Role
@@ -35,6 +39,7 @@ class RunnerSpec:
     num_processes: int  # 0 for the one runner in the main process.
     seed: int
     hooks: Hooks
+    joint: list[Connector]
 
 
 @dataclass(slots=True)
@@ -43,6 +48,8 @@ class Fragment:
     tables: dict[str, Table]
     episodes: list[EpisodeSummary]
     logged: LoggedValues
+    deltas: dict[str, Any] = field(default_factory=dict)  # Of connectors' statistics, by policy.
+    timers: dict[str, float] = field(default_factory=dict)
 
 
 Updates = Mapping[str, tuple[int, Any]]  # By policy: a version, and the snapshot of it.
@@ -51,17 +58,11 @@ Updates = Mapping[str, tuple[int, Any]]  # By policy: a version, and the snapsho
 class Runner:
     def __init__(self, spec: RunnerSpec, index: int) -> None:
         self._spec, self._index = spec, index
-        worker_index = index + 1 if spec.num_processes else 0
-        self._envs = make_batch(
-            spec.source.name,
-            lambda vector_index: spec.source.make(spec.env_config, worker_index, vector_index),
-            spec.num_envs,
-            spec.num_envs_given,
-        )
+        self._envs = self._make_envs(spec.num_envs)
         self._lanes: dict[str, Lane] = {}
         self._sole_lane: Lane | None = None
         self._teams: dict[str, JointWriter] = {}  # By the first of their policies.
-        self._presence, self._tracks_presence = Presence(self._envs), False
+        self._presence, self._tracks_presence = Presence(self._envs, self._policy_of), False
         self._episodes: list[Episode] = []
         self._log = ActionLog(self._envs)
         self._logger = MetricsLogger()
@@ -71,12 +72,25 @@ class Runner:
         self._in_play = False
         self.set_hooks(spec.hooks)
 
+    def _make_envs(self, count: int) -> EnvBatch:
+        spec = self._spec
+        worker_index = self._index + 1 if spec.num_processes else 0
+        return make_batch(
+            spec.source.name,
+            lambda vector_index: spec.source.make(spec.env_config, worker_index, vector_index),
+            count,
+            spec.num_envs_given,
+            (lambda raw: JointPipeline(copy.deepcopy(spec.joint), raw)) if spec.joint else None,
+        )
+
     def describe(self) -> tuple[Roster, int]:
         return self._envs.roster, self._envs.num_envs
 
     def state_space(self) -> Space | None:
-        self._in_play = False
-        return find_state_space(self._envs)
+        if not self._envs.replayable or not callable(getattr(self._envs.env_at(0), "state", None)):
+            return None
+        with closing(self._make_envs(1)) as spare:
+            return find_state_space(spare)
 
     def set_hooks(self, hooks: Hooks) -> None:
         self._hooks, self._hooked = hooks, {hook for hook in HOOK_ARGUMENTS if hook in hooks}
@@ -103,9 +117,9 @@ class Runner:
                 if recording is not None and recording.central is not None:
                     self._in_play = False  # Joint rows need everyone followed from the start.
             self._lanes[policy_id] = lane
-            if recording is not None and recording.joint_for[:1] == (policy_id,):
+            if recording is not None and recording.shared and recording.ours[0] == policy_id:
                 self._teams[policy_id] = teams.get(policy_id) or JointWriter(
-                    self._envs, recording, self._presence, self._policy_of
+                    self._envs, recording, self._presence
                 )
         self._in_play &= not in_use
         for episode in self._episodes:
@@ -146,7 +160,15 @@ class Runner:
                 cuts[policy_id] = team.cut(self._lanes[policy_id].policy.version)
         self._in_play = True
         tables = {policy_id: table for policy_id, table in cuts.items() if table is not None}
-        return Fragment(steps, tables, summaries, self._logger.take())
+        fragment = Fragment(steps, tables, summaries, self._logger.take())
+        if joint := getattr(self._envs, "joint", None):
+            fragment.timers = joint.take_timers()
+        for policy_id, lane in self._lanes.items():
+            deltas, timers = lane.policy.take_news()
+            if deltas is not None and lane.recording is not None:
+                fragment.deltas[policy_id] = deltas
+            add_to(fragment.timers, timers)
+        return fragment
 
     def play(self, updates: Updates, seeds: Sequence[int], explore: Collection[str]) -> Fragment:
         """One whole episode for each seed, in order, with only the policies in `explore` sampling.

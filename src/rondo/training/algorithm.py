@@ -29,7 +29,7 @@ from rondo.training.fitting import Limits
 from rondo.training.lineup import Lineup
 from rondo.training.loop import TrainingLoop
 from rondo.training.policy_changes import Function, Rules, with_mapping, with_policy, without_policy
-from rondo.training.threads import threads_for
+from rondo.training.threads import one_thread
 
 
 class Algorithm:
@@ -50,6 +50,7 @@ class Algorithm:
             settings.num_env_runners,
             config.seed,
             self._hooks.for_runners(),
+            settings.joint,
         )
         self.iteration = 0
         self._seconds = 0.0
@@ -60,7 +61,7 @@ class Algorithm:
             self._runners = resources.enter_context(closing(start_runners(self._spec)))
             config.env_runners(num_envs_per_env_runner=self._runners.envs_per_runner)
             self._config = config.copy(frozen=True)
-            with threads_for([]):
+            with one_thread():
                 self._lineup = Lineup(self._config, self._runners)
             self._runners.install(self._lineup.roles(recording=True), self._lineup.mapping)
             self._loop = TrainingLoop(settings, self._lineup, self._runners)
@@ -82,8 +83,8 @@ class Algorithm:
         """Run one iteration."""
         self._require_running()
         settings, began = self._config.settings, time.perf_counter()
-        with threads_for(self._lineup.learners):
-            progress = self._loop.iterate()
+        with one_thread() as available:
+            progress = self._loop.iterate(available)
         self.iteration += 1
         if settings.evaluation_interval and self.iteration % settings.evaluation_interval == 0:
             progress["evaluation"] = self.evaluate()
@@ -153,7 +154,7 @@ class Algorithm:
         count = self._config.settings.evaluation_duration if episodes is None else episodes
         count = checked("episodes", count, whole, least=1)
         seed = None if seed is None else checked("seed", seed, whole, least=0)
-        with threads_for([]):
+        with one_thread():
             scores = self._evaluator.evaluate(count, seed, checked("explore", explore, flag))
         self._hooks.call("on_evaluate_end", algorithm=self, evaluation_metrics=scores)
         return scores
@@ -203,13 +204,13 @@ class Algorithm:
         return list(self._lineup.trained)
 
     def get_policy(self, policy_id: str | None = None) -> Policy:
-        """The live policy, which goes on learning. The id can be left out if there is only one."""
+        """A copy of a policy as it is now, to act with, edit or save. With one, no id is needed."""
         policies = self._lineup.policies
         if policy_id is None and len(policies) > 1:
             raise ConfigError(f"get_policy needs one of the ids {list(policies)}.")
         policy_id = next(iter(policies)) if policy_id is None else policy_id
         self._lineup.require(policy_id, "get_policy")
-        return policies[policy_id]
+        return copy.deepcopy(policies[policy_id])
 
     def add_policy(
         self,
@@ -247,7 +248,7 @@ class Algorithm:
         self._require_running()
         config = config.copy(frozen=True)
         config.settings.check()
-        with threads_for([]):
+        with one_thread():
             lineup = Lineup(config, self._runners, self._lineup)
         self._runners.install(lineup.roles(recording=True), lineup.mapping)
         lineup.take_over()
@@ -302,7 +303,7 @@ def _hooks_of(settings: Settings) -> Hooks:
     callbacks: list[Callback] = []
     for given in settings.callbacks_class:
         try:
-            callbacks.append(given() if isinstance(given, type) else given)
+            callbacks.append(given() if isinstance(given, type) else given.for_run())
         except TypeError as error:
             raise ConfigError(
                 f"Cannot make the callback {given.__name__} ({describe(error)}). If it takes "

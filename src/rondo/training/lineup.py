@@ -66,15 +66,19 @@ class Lineup:
         return trained
 
     def _policy(self, policy_id: str, spec: PolicySpec, previous: "Lineup | None") -> Policy:
-        spaces = self.mapping.roster.spaces[self.mapping.examples[policy_id]]
+        roster, agent = self.mapping.roster, self.mapping.examples[policy_id]
         if spec.act is not None:
+            observations, actions = roster.spaces[agent]
+            spaces = (roster.raw_spaces or {}).get(agent, observations), actions
             if isinstance(spec.act, str):
                 return RandomPolicy(*spaces)
             return ScriptedPolicy(policy_id, spec.act, *spaces)
         config = self.configs[policy_id] = self._config.as_seen_by(spec)
         config.settings.check()
         if previous is None or policy_id not in previous.configs:
-            return build_policy(config, *spaces, derive_seed(config.seed, "weights", policy_id))
+            return build_policy(
+                config, roster, agent, derive_seed(config.seed, "weights", policy_id)
+            )
         return previous.policies[policy_id]
 
     def _learner(self, policy_id: str, previous: "Lineup | None") -> Learner[Any]:
@@ -82,7 +86,7 @@ class Lineup:
         teammates = [other for other in self.trained if self.configs[other] == config]
         policies = {
             member: policy
-            for member in (teammates if config.learner.trains_teams else [policy_id])
+            for member in (teammates if config.learner_type().trains_teams else [policy_id])
             if isinstance(policy := self.policies[member], NeuralPolicy)
         }
         assignment = Assignment(
@@ -90,6 +94,7 @@ class Lineup:
             config.settings,
             config.seed,
             self._runners.num_envs,
+            self._runners.envs_per_runner,
             self.mapping,
             teammates,
             self.memory,
@@ -105,8 +110,12 @@ class Lineup:
                 "The policy keeps its weights.",
                 policy_id,
             )
-        learner: Learner[Any] = config.learner(assignment)
+        learner: Learner[Any] = config.learner_type()(assignment)
         if config.compute == "kernels" and not learner.kernels:
+            if config.default_learner.has_fused_loss():
+                raise ConfigError(
+                    "No kernel computes your learner_class's loss: use compute='auto'."
+                )
             logger.warning(
                 "%s's loss has no kernel: policy %r acts with kernels and learns with torch.",
                 config.algorithm,

@@ -2,14 +2,16 @@
 
 import math
 import time
+from contextlib import nullcontext
 from typing import Any
 
 from rondo.algorithms.learner import Learner
 from rondo.config.settings import Settings
 from rondo.maths.trees import State
-from rondo.reporting.metrics import EpisodeMetrics, Result
+from rondo.reporting.metrics import EpisodeMetrics, Result, add_to
 from rondo.sampling.groups import RunnerGroup
 from rondo.training.lineup import Lineup
+from rondo.training.threads import is_large, threads_for
 
 
 class TrainingLoop:
@@ -30,7 +32,7 @@ class TrainingLoop:
         for learner in lineup.learners:
             learner.follow_schedules(self.steps_sampled)
 
-    def iterate(self) -> Result:
+    def iterate(self, threads: int) -> Result:
         learners, runners = self._lineup.learners, self._runners
         if self._interrupted:
             runners.call("abandon_episodes")
@@ -41,7 +43,8 @@ class TrainingLoop:
         least = self._settings.min_sample_timesteps_per_iteration
         length = max([least, *batches]) or self._settings.train_batch_size
         start, sampling_time, learning_time = self.steps_sampled, 0.0, 0.0
-        trained = [0] * len(learners)
+        large = [threads > 1 and is_large(learner) for learner in learners]
+        trained, timers = [0] * len(learners), dict[str, float]()
 
         while self.steps_sampled < start + length:
             began = time.perf_counter()
@@ -55,19 +58,31 @@ class TrainingLoop:
                 [episode for fragment in fragments for episode in fragment.episodes],
                 [fragment.logged for fragment in fragments],
             )
+            for policy_id in fragments[0].deltas:
+                self._lineup.policies[policy_id].merge_deltas(
+                    [f.deltas[policy_id] for f in fragments]
+                )
+            for fragment in fragments:
+                add_to(timers, fragment.timers)
             sampled = time.perf_counter()
             for i, learner in enumerate(learners):
                 learner.follow_schedules(self.steps_sampled)
                 self._undelivered[learner] += steps
                 if i in due:
                     delivered, self._undelivered[learner] = self._undelivered[learner], 0
-                    trained[i] += learner.learn(delivered, fragments)
+                    with threads_for(learner, threads) if large[i] else nullcontext():
+                        trained[i] += learner.learn(delivered, fragments)
             sampling_time += sampled - began
             learning_time += time.perf_counter() - sampled
 
         self._interrupted = False
         self.steps_trained += max(trained, default=0)
-        timers = {"env_runner_sampling_timer": sampling_time, "learner_update_timer": learning_time}
+        for learner in learners:
+            add_to(timers, learner.pipeline.take_timers())
+        timers |= {
+            "env_runner_sampling_timer": sampling_time,
+            "learner_update_timer": learning_time,
+        }
         return {**self.standing(self.steps_sampled - start), "timers": timers}
 
     def standing(self, new_steps: int = 0) -> Result:

@@ -72,4 +72,7 @@ def with_mapping(
 ) -> AlgorithmConfig:
     if rules is None and function is None:
         raise ConfigError("Give policy_mapping or policy_mapping_fn.")
-    return _changed(config, lineup, lineup.specs, lineup.trained, rules, function)
+    changed = _changed(config, lineup, lineup.specs, lineup.trained, rules, function)
+    if function is not None:
+        drives_any_agent(changed.settings, lineup.mapping.roster, "")  # Its trials may refuse it.
+    return changed

@@ -1,5 +1,6 @@
 """Self-play against a bounded pool of a policy's own past, as a callback."""
 
+import copy
 import dataclasses
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -39,7 +40,8 @@ class SelfPlay(Callback):
     policy: the policy that learns; by default the run's only trained one.
     pool_size: the frozen snapshots, named `<policy>_v0` and so on. The oldest is overwritten.
     interval: iterations between snapshots. The first is the untrained policy.
-    opponents: other policies of the run, such as a scripted one, to draw as well.
+    opponents: other policies of the run, such as a scripted one, to draw as well. The config then
+        needs a mapping to be built with, such as {"*": policy}; this callback replaces it.
     mirror: the share of episodes in which the policy plays itself, and both sides learn.
     explore: whether snapshots sample their actions, which varies the games.
     sides: two lists of agents. By default, the two agents, or the two prefixes of their ids.
@@ -74,6 +76,9 @@ class SelfPlay(Callback):
     def get_config(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
+    def for_run(self) -> "SelfPlay":
+        return copy.copy(self)
+
     def on_algorithm_init(self, *, algorithm: "Algorithm", **kwargs: Any) -> None:
         self._algorithm, self._snapshots = algorithm, 1
         self._first_side = self._choose_sides(algorithm.agents)[0]
@@ -90,6 +95,9 @@ class SelfPlay(Callback):
         for place in range(self.pool_size):
             if self._name(place) not in specs:
                 algorithm.add_policy(self._name(place), frozen, train=False)
+        algorithm.set_weights(
+            {self._name(0): algorithm.get_weights([self._learner])[self._learner]}
+        )
         self._remap()
 
     def _choose_sides(self, agents: list[Hashable]) -> list[list[Hashable]]:

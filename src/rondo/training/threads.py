@@ -1,6 +1,10 @@
-"""How many threads the arithmetic gets."""
+"""How many threads the arithmetic gets.
 
-from collections.abc import Iterator, Sequence
+Torch's pool and BLAS's spin while idle, and slow each other and the envs down many times over. So
+both get one thread, except that a large update gets the one pool that it uses.
+"""
+
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -22,20 +26,28 @@ def _blas() -> Any:
 
 
 @contextmanager
-def threads_for(learners: Sequence[Learner[Any]]) -> Iterator[None]:
-    """Leave at most one pool, torch's or BLAS's, more than a thread: idle pools spin, and slow
-    each other down many times over. The caller's own limits come back afterwards."""
-    heavy = [
-        learner
-        for learner in learners
-        for policy in learner.policies.values()
-        if policy.network.weights.size * learner.rows_per_update > _WORTH_THREADS
-    ]
-    for_torch = any(not learner.kernels for learner in heavy)
+def _limits(for_torch: int, for_blas: int) -> Iterator[None]:
     before = torch.get_num_threads()
-    with _blas().limit(limits=None if heavy and not for_torch else 1):
-        torch.set_num_threads(before if for_torch else 1)
+    with _blas().limit(limits=for_blas):
+        torch.set_num_threads(for_torch)
         try:
             yield
         finally:
             torch.set_num_threads(before)
+
+
+@contextmanager
+def one_thread() -> Iterator[int]:
+    """Gives the number that torch had, which is the caller's say in how many an update may use."""
+    available = torch.get_num_threads()
+    with _limits(1, 1):
+        yield available
+
+
+def is_large(learner: Learner[Any]) -> bool:
+    size = sum(optimiser.gradient.size for optimiser in learner.optimisers)
+    return size * learner.rows_per_update > _WORTH_THREADS
+
+
+def threads_for(learner: Learner[Any], available: int) -> Any:
+    return _limits(1, available) if learner.kernels else _limits(available, 1)

@@ -1,0 +1,86 @@
+"""Preparing images."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rondo.config.fields import checked, whole
+from rondo.connectors.base import Connector, map_features
+from rondo.envs.spaces import Space, channel_axis, is_image, space_from_tree, space_tree
+from rondo.maths.trees import Array, Tree, leaves
+
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
+
+
+class ImagePreprocessing(Connector):
+    """For each image: makes RGB grey, resizes to `size` (a side, or height and width) by averaging
+    areas, and with `scale` maps 0..255 to floats from 0 to 1. Channels come out last.
+
+    Leave `scale` off for the default CNN, which scales bytes itself: floats take four times the
+    memory in batches.
+    """
+
+    ignores_context = True
+
+    def __init__(
+        self, grey: bool = True, size: int | tuple[int, int] | None = 84, scale: bool = False
+    ) -> None:
+        sides = size if isinstance(size, tuple | list) else (size, size)
+        self.size = None if size is None else [checked("size", s, whole, least=1) for s in sides]
+        self.grey, self.scale = grey, scale
+
+    def output_space(self, space: Space) -> Space:
+        def plan(leaf: Any) -> "ImagePlan | None":
+            return ImagePlan(self, leaf) if is_image(leaf, True) and len(leaf.shape) < 4 else None
+
+        self.plans = map_features(plan, space_tree(space))
+        if not any(isinstance(found, ImagePlan) for found in leaves(self.plans)):
+            raise ValueError("there is no image: no Box with two or three axes")
+        outputs = map_features(
+            lambda leaf, p: p.space if p else leaf, space_tree(space), self.plans
+        )
+        return space_from_tree(outputs)
+
+    def __call__(self, batch: Tree, context: Any) -> Tree:
+        return map_features(lambda rows, plan: plan(rows) if plan else rows, batch, self.plans)
+
+
+class ImagePlan:
+    """The steps for one image leaf. Resizing is a matrix on either side."""
+
+    def __init__(self, settings: ImagePreprocessing, leaf: spaces.Box) -> None:
+        self.shape = leaf.shape if len(leaf.shape) == 3 else (*leaf.shape, 1)
+        self.channels_first = channel_axis(self.shape) == 0
+        channels, height, width = (
+            self.shape if self.channels_first else np.roll(self.shape, 1).tolist()
+        )
+        if settings.grey and channels not in (1, 3):
+            raise ValueError(f"grey needs 1 or 3 channels, not {channels}; pass grey=False")
+        self.greys = settings.grey and channels == 3
+        new_height, new_width = settings.size or (height, width)
+        self.left, self.right = _averaging(height, new_height), _averaging(width, new_width).T
+        self.factor = 1 / 255 if settings.scale else 1.0
+        self.dtype = np.float32 if settings.scale or leaf.dtype != np.uint8 else np.uint8
+        shape = new_height, new_width, 1 if self.greys else channels
+        low, high = float(leaf.low.min()) * self.factor, float(leaf.high.max()) * self.factor
+        self.space = spaces.Box(low, high, shape, self.dtype)
+
+    def __call__(self, rows: Array) -> Array:
+        images = rows.reshape(len(rows), *self.shape).astype(np.float32)
+        if self.greys:
+            last = images.transpose(0, 2, 3, 1) if self.channels_first else images
+            images = (last.reshape(-1, 3) @ LUMA).reshape(len(rows), 1, *last.shape[1:3])
+        elif not self.channels_first:
+            images = images.transpose(0, 3, 1, 2)
+        images = (self.left @ images @ self.right).transpose(0, 2, 3, 1)
+        images = np.rint(images) if self.dtype is np.uint8 else images * self.factor
+        return np.ascontiguousarray(images, self.dtype)
+
+
+def _averaging(old: int, new: int) -> Array:
+    """Row i holds each old pixel's share of new pixel i."""
+    edges, pixels = np.arange(new + 1)[:, None] * old / new, np.arange(old)
+    overlap = np.minimum(edges[1:], pixels + 1) - np.maximum(edges[:-1], pixels)
+    shares: Array = (np.maximum(overlap, 0) * new / old).astype(np.float32)
+    return shares

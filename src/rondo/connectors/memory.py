@@ -1,0 +1,31 @@
+"""Per-agent memory: frame stacks, recurrent states, last actions."""
+
+import numpy as np
+
+from rondo.maths.trees import Array, State
+
+
+class Memory:
+    """Named arrays with a row for each slot."""
+
+    def __init__(self, num_slots: int, num_agents: int = 1) -> None:
+        self._num_slots, self.num_agents = num_slots, num_agents
+        self._arrays: dict[str, Array] = {}
+
+    def read(self, name: str, initial: Array, slots: Array, first: Array) -> Array:
+        """A copy of the slots' rows; `initial` for those whose episode starts."""
+        if name not in self._arrays:
+            self._arrays[name] = np.repeat(np.asarray(initial)[None], self._num_slots, axis=0)
+        array = self._arrays[name]
+        if first.any():
+            array[slots[first]] = initial
+        return array.take(slots, axis=0)
+
+    def write(self, name: str, slots: Array, rows: Array) -> None:
+        self._arrays[name][slots] = rows
+
+    def get_state(self) -> State:
+        return {name: array.copy() for name, array in self._arrays.items()}
+
+    def set_state(self, state: State) -> None:
+        self._arrays = {name: np.array(array) for name, array in state.items()}

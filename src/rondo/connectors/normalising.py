@@ -1,0 +1,137 @@
+"""Keeping observations in a range that networks like."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rondo.config.fields import checked, number
+from rondo.connectors.base import Connector, Context, map_features
+from rondo.envs.spaces import Space, space_from_tree, space_tree
+from rondo.errors import ConfigError
+from rondo.maths.moments import Moments
+from rondo.maths.trees import Array, State, Tree, leaves
+
+_EPSILON = 1e-6
+_MOST_HELD = 2**20  # Numbers held back before they are counted.
+
+
+class _Standardiser:
+    """One leaf's statistics. New rows are held back until they are a twentieth of all seen, so
+    that the first observations count at once, and later ones cost next to nothing."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.total, self.delta = Moments(shape), Moments(shape)
+        self._held: list[Array] = []
+        self._rows_held = 0
+        self.refresh()
+
+    def refresh(self) -> None:
+        self.mean, self.scale = self.total.mean, 1 / (self.total.deviation + _EPSILON)
+
+    def see(self, rows: Array) -> None:
+        self._held.append(rows)
+        self._rows_held += len(rows)
+        if 20 * self._rows_held > self.total.count or self._rows_held * self.mean.size > _MOST_HELD:
+            self.count_held()
+
+    def count_held(self) -> None:
+        if self._held:
+            new = Moments(self.mean.shape)
+            new.add(np.concatenate(self._held))
+            self._held, self._rows_held = [], 0
+            for moments in self.total, self.delta:
+                moments.merge(new.count, new.mean, new.squares)
+            self.refresh()
+
+
+class MeanStdFilter(Connector):
+    """(x - mean) / (deviation + 1e-6) for each Box, from the running moments of all runners, and
+    clipped to `clip_by_value`."""
+
+    def __init__(
+        self,
+        de_mean_to_zero: bool = True,
+        de_std_to_one: bool = True,
+        clip_by_value: float | None = 10.0,
+    ) -> None:
+        self.de_mean_to_zero, self.de_std_to_one = de_mean_to_zero, de_std_to_one
+        limit = np.inf if clip_by_value is None else checked("clip_by_value", clip_by_value, number)
+        if limit <= 0:
+            raise ConfigError(f"clip_by_value must be above 0, or None, not {clip_by_value}.")
+        self.limit = limit
+        self._parts: list[_Standardiser] = []
+
+    def output_space(self, space: Space) -> Space:
+        def standardiser(leaf: Space) -> _Standardiser | None:
+            return _Standardiser(leaf.shape) if isinstance(leaf, spaces.Box) else None
+
+        def filtered(leaf: Space, part: _Standardiser | None) -> Space:
+            return leaf if part is None else spaces.Box(-self.limit, self.limit, leaf.shape)
+
+        self.tree = map_features(standardiser, space_tree(space))
+        self._parts = [part for part in leaves(self.tree) if isinstance(part, _Standardiser)]
+        if not self._parts:
+            raise ValueError("there is no Box to filter; put OneHot() first, or leave it out")
+        return space_from_tree(map_features(filtered, space_tree(space), self.tree))
+
+    def __call__(self, batch: Tree, context: Context) -> Tree:
+        def standardise(rows: Array, part: _Standardiser | None) -> Array:
+            if part is None:
+                return rows
+            if context.training:
+                part.see(rows)
+            rows = rows - part.mean if self.de_mean_to_zero else rows
+            rows = rows * part.scale if self.de_std_to_one else rows
+            return np.minimum(np.maximum(rows, -self.limit), self.limit).astype(np.float32)
+
+        return map_features(standardise, batch, self.tree)
+
+    def get_state(self) -> State:
+        states = [part.total.get_state() for part in self._parts]
+        return states[0] if len(states) == 1 else {str(i): state for i, state in enumerate(states)}
+
+    def set_state(self, state: State) -> None:
+        for index, part in enumerate(self._parts):
+            part.total.set_state(state if len(self._parts) == 1 else state[str(index)])
+            part.refresh()
+
+    def take_delta(self) -> list[Moments]:
+        deltas = []
+        for part in self._parts:
+            part.count_held()
+            deltas.append(part.delta)
+            part.delta = Moments(part.mean.shape)
+        return deltas
+
+    def merge_deltas(self, deltas: list[Any]) -> None:
+        for part, *gains in zip(self._parts, *deltas, strict=True):
+            for gain in gains:
+                part.total.merge(gain.count, gain.mean, gain.squares)
+            part.refresh()
+
+
+class ClipObservations(Connector):
+    """Clips every Box of floats to between `low` and `high`."""
+
+    ignores_context = True
+
+    def __init__(self, low: float = -10.0, high: float = 10.0) -> None:
+        self.low = checked("low", low, number)
+        self.high = checked("high", high, number, least=self.low)
+
+    def output_space(self, space: Space) -> Space:
+        def clipped(leaf: Any) -> Any:
+            if leaf.dtype.kind != "f":
+                return leaf
+            return spaces.Box(self.clip(leaf.low), self.clip(leaf.high), dtype=leaf.dtype)
+
+        if not any(leaf.dtype.kind == "f" for leaf in leaves(space_tree(space))):
+            raise ValueError("there is no Box of floats to clip")
+        return space_from_tree(map_features(clipped, space_tree(space)))
+
+    def clip(self, values: Array) -> Array:
+        return values.clip(self.low, self.high) if values.dtype.kind == "f" else values
+
+    def __call__(self, batch: Tree, context: Any) -> Tree:
+        return map_features(self.clip, batch)
