@@ -1,5 +1,7 @@
 """Several algorithms, and frozen and scripted policies, in one game."""
 
+import copy
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -86,6 +88,35 @@ def test_a_team_learns_against_pretrained_frozen_dqn_policies(start):
     np.testing.assert_equal(algo.get_weights()["blue"], weights)
     assert learner_of(algo, "blue") is None
     assert learner_of(algo, "red").recording.central.members == (0, 1)
+
+
+@pytest.mark.only("MAPPO", "MADDPG")
+def test_a_central_critic_reads_another_agents_nested_observations(build):
+    def loss_if_it_sees(seed):
+        space = copy.deepcopy(SPACES["nested"])
+        space.seed(seed)
+        sight = space.sample()
+
+        class Odd(Riddles):
+            def __init__(self):
+                super().__init__()
+                self.observation_spaces["b"] = self.action_spaces["b"] = space
+
+            def view(self, agent):
+                return sight if agent == "b" and self.cue("a") else usual[agent]
+
+            def play(self, actions):
+                self.t = 1
+                return dict.fromkeys("ab", 1.0), dict.fromkeys("ab", True), {}
+
+        policies = {"a": PolicySpec(), "b": PolicySpec(act=lambda obs: usual["b"])}
+        algo = build(Odd, policies=policies, critic_agents=["b"])
+        return algo.train()["learners"]["a"]["total_loss"]
+
+    seeded = copy.deepcopy(SPACES["nested"])
+    seeded.seed(0)
+    usual = {"a": np.ones(3, np.float32), "b": seeded.sample()}
+    assert loss_if_it_sees(1) == loss_if_it_sees(1) != loss_if_it_sees(2)
 
 
 def test_a_dict_changes_the_runs_settings_for_one_policy(build):

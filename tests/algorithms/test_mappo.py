@@ -56,6 +56,15 @@ def test_a_waiting_player_is_read_as_it_last_observed_in_this_episode(start, kin
         assert sorted(seen) == sorted([[tag, number, t], [tag, 1 - number, t - 1]][: 1 + (t > 0)])
 
 
+def test_what_the_dead_last_saw_changes_nothing(start):
+    class Haunted(ParallelGame):
+        def view(self, agent):
+            return super().view(agent) + 9 * (agent == "a" and self.t == 2)
+
+    plain, haunted = (start(MAPPO, game) for game in (ParallelGame, Haunted))
+    assert train(plain, 2)["learners"] == train(haunted, 2)["learners"]
+
+
 def secret(kind, state=False):
     """Both are paid 1 or -1 at the end, by a coin that only `seer` sees, or only the state."""
     game = GAMES[kind]({"seer": Life(0, 2), "blind": Life(0, 2)})

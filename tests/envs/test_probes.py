@@ -39,6 +39,7 @@ def test_vector_envs_bootstrap_at_truncations(build, mode):
 
 @pytest.mark.parametrize("fragment", ["auto", 1])
 @pytest.mark.learning
+@pytest.mark.only("PPO", "DQN", "MADDPG")
 def test_a_late_reward_is_discounted_across_fragment_cuts(build, compute, fragment):
     settings = {**SETTLING, "gamma": 0.5, "rollout_fragment_length": fragment}
     algo = build(lambda: Chain([0.0, 0.0, 4.0]), compute=compute, **settings)

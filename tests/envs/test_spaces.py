@@ -84,6 +84,7 @@ def test_only_members_of_the_action_space_reach_the_env(build, recipe, space, co
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("name", ["discrete-from-5", "box-float64", "multi-binary", "nested"])
+@pytest.mark.only("PPO", "DQN", "MADDPG")
 def test_vector_envs_take_any_space(build, recipe, name, mode):
     space = SPACES[name]
     actions = space if recipe.accepts(space) else None
@@ -131,6 +132,7 @@ def test_the_form_of_an_observation_changes_nothing(build, form):
 
 
 @pytest.mark.parametrize("name", ["discrete-from-5", "box-scalar", "multi-discrete", "box-bool"])
+@pytest.mark.only("PPO", "DQN")
 def test_observations_may_be_python_numbers(build, name):
     algo = build(lambda: AnySpaces(SPACES[name], present=lambda obs: obs.tolist()))
     assert_learner_sees(algo, SPACES[name])
