@@ -116,11 +116,11 @@ def record_rows(algo):
     rows = defaultdict(list)
 
     def listen(learner, policy_id, table):
-        if learner.recording.joint_for:
+        if learner.recording.shared:
             for member, row in rows_of_joint(learner, table):
                 rows[member].append(row)
-        elif learner.recording.for_replay:
-            rows[policy_id] += rows_of(table, learner.policies[policy_id].env_to_module)
+        elif learner.recording.split is not None:
+            rows[policy_id] += rows_of(table, partial(network_input, learner, policy_id))
         else:
             rows[policy_id] += rows_of(table)
 
@@ -129,9 +129,14 @@ def record_rows(algo):
     return rows
 
 
-def rows_of(table, pipeline=lambda obs, context: obs):
+def network_input(learner, policy_id, stored):
+    """What the network sees of observations as replay stores them, if no connector has memory."""
+    return learner.policies[policy_id].rerun([(stored, {}, None)], learner.recording.split or 0)
+
+
+def rows_of(table, pipeline=lambda obs: obs):
     columns = table.columns
-    observed = pipeline(concatenate([columns["obs"], table.tail["obs"]]), None)
+    observed = pipeline(concatenate([columns["obs"], table.tail["obs"]]))
     seen = [tuple(obs.ravel().tolist()) for obs in observed]
     outcomes = [columns[n].tolist() for n in ("actions", "rewards", "terminateds", "truncateds")]
     successors = [seen[index] if index >= 0 else () for index in table.next]
@@ -147,7 +152,7 @@ def rows_of_joint(learner, table):
         squad = next(index for index, span in enumerate(squads) if member < span.stop)
         place, after = member - squads[squad].start, table.next[row]
         raw = map_tree(itemgetter(([row, after], place)), every["obs"][squad])
-        obs, next_obs = map(tuple, policy.env_to_module(raw, None).tolist())
+        obs, next_obs = map(tuple, network_input(learner, policy_id, raw).tolist())
         action = own["actions"][squad][row, place]
         action = int(action.argmax()) if policy.layout.is_one_choice else action.tolist()
         lives = bool(after >= 0 and every["present"][after, member])
@@ -166,7 +171,7 @@ def central_values(algo, policy_id="default_policy"):
     """Observations, and a central critic's estimates in the situations in which they were made.
     An on-policy run takes one more iteration to get them."""
     learner = learner_of(algo, policy_id)
-    if learner.recording.joint_for:
+    if learner.recording.shared:
         now, place = joint_batch(learner)["now"], list(learner.policies).index(policy_id)
         places, obs = now["seen"][place]
         inputs = *learner.critic.read(now["seen"], now["present"], now["actions"]), now["actions"]
@@ -186,7 +191,7 @@ def value_of(algo, obs, policy_id="default_policy"):
         seen, values = central_values(algo, policy_id)
         distances = np.abs(seen - obs).sum(axis=1)
         return float(values[distances == distances.min()].mean())
-    if learner.recording.for_replay:
+    if learner.recording.split is not None:
         return learner.network(torch.from_numpy(obs)).max().item()
     return float(learner.values({"obs": obs, "slots": np.zeros(1, int)})[0])
 

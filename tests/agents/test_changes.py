@@ -45,28 +45,26 @@ def played(algo, agent, evaluation=False):
 def test_set_weights_reaches_sampling_evaluation_and_the_policy(build, recipe, compute, policy_id):
     own = {"epsilon": 0} if recipe is DQN else {}
     algo = build(game, compute=compute, policies=["a", "b"], policies_to_train=["a"], **own)
-    policy = algo.get_policy(policy_id)
     for action in 2, 1:
         before, weights = algo.get_weights(), always(algo, policy_id, action)
         algo.set_weights(weights)
         np.testing.assert_equal(algo.get_weights(), before | weights)
         weights[policy_id]["policy_head.0.bias"][:] = 0  # The run has its own copy.
-        assert policy.act([0, 0, 0]) == action
+        assert algo.get_policy(policy_id).act([0, 0, 0]) == action
         algo.evaluate(1)
         algo.train()
         assert played(algo, policy_id) == [[action] * 12] * 2
         assert played(algo, policy_id, evaluation=True) == [[action] * 5]
 
 
-@pytest.mark.parametrize("through", ["algorithm", "policy"])
 @pytest.mark.parametrize("recipe", [DQN, MADDPG], ids=["DQN", "MADDPG"])
-def test_set_weights_reaches_the_target_network(start, recipe, through):
+def test_set_weights_reaches_the_target_network(start, recipe):
     algo = start(recipe, game, policies=["a", "b"], lr=0, tau=0.01)
     weights, learner = always(algo, "b", 1), learner_of(algo, "b")
-    if through == "algorithm":
-        algo.set_weights(weights)
-    else:
-        algo.get_policy("b").set_weights(weights["b"])
+    before = algo.get_weights()
+    algo.get_policy("b").set_weights(weights["b"])  # Of a copy.
+    np.testing.assert_equal(algo.get_weights(), before)
+    algo.set_weights(weights)
     algo.train()
     target = learner.target if recipe is DQN else learner.target_actors[1]
     np.testing.assert_equal(target.get_state(), weights["b"])
@@ -111,7 +109,7 @@ def test_adding_and_removing_an_idle_frozen_policy_alters_no_training(build, env
     algo, twin = build(env), build(env)
     train(algo, 1), train(twin, 1)
     policy = algo.add_policy("spare", train=False)
-    assert policy is algo.get_policy("spare")
+    np.testing.assert_equal(policy.get_weights(), algo.get_weights()["spare"])
     assert untimed(algo.train()) == untimed(twin.train())
     algo.remove_policy("spare")
     assert untimed(algo.train()) == untimed(twin.train())

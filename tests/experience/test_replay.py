@@ -32,7 +32,8 @@ def deliveries(*by_runner):
             if table is not None:
                 for part in table.columns, table.tail:
                     part["obs"] = part["obs"] + 1000 * runner
-                yield table, runner
+                    part["slots"] = part["slots"] + 3 * runner
+                yield table
 
 
 def follow(rows, obs, n_step, gamma):
@@ -52,8 +53,8 @@ def follow(rows, obs, n_step, gamma):
 @given(histories, histories, capacities, st.integers(1, 4), fractions, alphas, st.booleans())
 def test_samples_match_a_plain_loop(one, other, capacity, n_step, gamma, alpha, restoring):
     ring, rows, order = Replay(EXAMPLE, capacity, alpha), {}, []
-    for table, runner in deliveries(one, other):
-        ring.add(table, runner)
+    for table in deliveries(one, other):
+        ring.add(table)
         if restoring:
             state, ring = through_json(ring.get_state()), Replay(EXAMPLE, capacity, alpha)
             ring.set_state(state)
@@ -82,8 +83,8 @@ def test_samples_match_a_plain_loop(one, other, capacity, n_step, gamma, alpha, 
 def filled(fates, capacity=100, alpha=None):
     """One agent's steps, with a cut after each. Observation n arrives with a reward of n / 2."""
     ring = Replay(EXAMPLE, capacity, alpha)
-    for table, runner in deliveries([((fate, "wait", "wait"), True) for fate in fates]):
-        ring.add(table, runner)
+    for table in deliveries([((fate, "wait", "wait"), True) for fate in fates]):
+        ring.add(table)
     return ring
 
 
