@@ -152,7 +152,7 @@ def rows_of_joint(learner, table):
         squad = next(index for index, span in enumerate(squads) if member < span.stop)
         place, after = member - squads[squad].start, table.next[row]
         raw = map_tree(itemgetter(([row, after], place)), every["obs"][squad])
-        obs, next_obs = map(tuple, network_input(learner, policy_id, raw).tolist())
+        obs, next_obs = map(tuple, network_input(learner, policy_id, raw).reshape(2, -1).tolist())
         action = own["actions"][squad][row, place]
         action = int(action.argmax()) if policy.layout.is_one_choice else action.tolist()
         lives = bool(after >= 0 and every["present"][after, member])
