@@ -1,0 +1,50 @@
+"""Every script in examples/ runs, and every config builds."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+from rondo import AlgorithmConfig
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+# A script that is not listed runs with no arguments.
+ARGUMENTS = {
+    "battle_against_frozen_dqn.py": "--pretrain-steps 1 --steps 1 --episodes 1",
+    "self_play.py": "--steps 1 --episodes 2",
+    "tag_against_frozen_prey.py": "--pretrain-steps 1 --steps 1 --episodes 1",
+}
+PRINTS = {
+    "custom_encoder.py": r"(9\d|100)% of episodes reach the goal",
+    "custom_loss.py": r"weight norm \d",
+    "neighbours_joint_connector.py": r"Alone: [12]\.\d of 4.*\nWith neighbours: 4\.0 of 4",
+}
+# Modules that only the `envs` extra installs, by the envs that need them.
+NEEDS = {
+    "Box2D": "LunarLander|BipedalWalker|CarRacing",
+    "mujoco": "Ant-|HalfCheetah|Hopper|Humanoid|Inverted|Pusher|Reacher|Swimmer|Walker2d",
+}
+
+
+def files(pattern):
+    return pytest.mark.parametrize("path", sorted(EXAMPLES.glob(pattern)), ids=lambda p: p.name)
+
+
+@files("*.py")
+def test_a_script_runs(path, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [str(path), *ARGUMENTS.get(path.name, "").split()])
+    runpy.run_path(str(path), run_name="__main__")
+    assert re.search(PRINTS.get(path.name, ""), capsys.readouterr().out)
+
+
+@files("configs/*.yaml")
+def test_a_config_builds(path):
+    config = AlgorithmConfig.from_yaml(path)
+    for module, envs in NEEDS.items():
+        if re.match(envs, config.env):
+            pytest.importorskip(module)
+    with config.env_runners(num_env_runners=0, num_envs_per_env_runner=2).build() as algo:
+        assert all(algo.get_weights(algo.trained_policies).values()) and algo.trained_policies
