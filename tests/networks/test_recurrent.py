@@ -118,10 +118,14 @@ def test_an_episodes_end_clears_only_its_own_envs_memory(start):
         assert (batch["obs"][:, 0] == batch["obs"][:, 2] * ~starts).all()
 
 
+class ManyChoices(Film):
+    action_space = spaces.Discrete(20)
+
+
 @cells
 def test_actors_start_blank_and_act_as_the_runner_did(start, cell):
     own = memory(cell, lstm_use_prev_action=True, lstm_use_prev_reward=True)
-    algo = start(PPO, lambda: Film(6), env_to_module=[MeanStdFilter()], **own)
+    algo = start(PPO, ManyChoices, env_to_module=[MeanStdFilter()], **own)
     algo.train()
     scramble(algo)
     algo.evaluate(8)
@@ -131,7 +135,7 @@ def test_actors_start_blank_and_act_as_the_runner_did(start, cell):
             actor, actions = policy.actor(), [action for _, action, _ in episode[1:]]
             assert [actor.act(obs, reward) for obs, _, reward in episode[:-1]] == actions
             played += actions
-    assert set(played) == {0, 1}
+    assert len(set(played)) > 2
     with pytest.raises(ConfigError, match=r"actor\(\)"):
         policy.act([1, 0])
 
