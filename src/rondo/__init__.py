@@ -3,11 +3,19 @@
 Names load on first use, so that importing this package does not import torch.
 """
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from rondo import registry
 from rondo.callbacks import Callback
-from rondo.errors import ConfigError, ConnectorError, EnvError, NumericalError, RondoError
+from rondo.errors import (
+    CheckpointError,
+    ConfigError,
+    ConnectorError,
+    EnvError,
+    NumericalError,
+    RondoError,
+)
 from rondo.registry import register_env
 
 if TYPE_CHECKING:
@@ -17,7 +25,7 @@ if TYPE_CHECKING:
     from rondo.config.policy_spec import PolicySpec
     from rondo.policy.policy import Policy
     from rondo.training.algorithm import Algorithm
-    from rondo.training.self_play import SelfPlay
+    from rondo.training.self_play import OpponentDraw, SelfPlay
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,6 +33,7 @@ __all__ = [
     "Algorithm",
     "AlgorithmConfig",
     "Callback",
+    "CheckpointError",
     "ConfigError",
     "ConnectorError",
     "DQNConfig",
@@ -32,6 +41,7 @@ __all__ = [
     "MADDPGConfig",
     "MAPPOConfig",
     "NumericalError",
+    "OpponentDraw",
     "PPOConfig",
     "Policy",
     "PolicySpec",
@@ -45,6 +55,7 @@ _LAZY = {
     "Algorithm": registry.TRAINER,
     "AlgorithmConfig": "rondo.config.builder:AlgorithmConfig",
     "Policy": "rondo.policy.policy:Policy",
+    "OpponentDraw": "rondo.training.self_play:OpponentDraw",
     "SelfPlay": "rondo.training.self_play:SelfPlay",
     "PolicySpec": "rondo.config.policy_spec:PolicySpec",
     **{f"{name}Config": path for name, path in registry.ALGORITHMS.items()},
@@ -54,7 +65,8 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'rondo' has no attribute {name!r}")
-    return registry.load(_LAZY[name])
+    module, _, attribute = _LAZY[name].partition(":")
+    return getattr(importlib.import_module(module), attribute)
 
 
 def __dir__() -> list[str]:

@@ -25,6 +25,9 @@ class Callback:
     ) -> None:
         """An evaluation has ended."""
 
+    def on_checkpoint_loaded(self, *, algorithm: Any, **kwargs: Any) -> None:
+        """A checkpoint has been restored."""
+
     def on_episode_start(self, *, episode: Any, metrics_logger: Any, **kwargs: Any) -> None:
         """An env has been reset. Also offered: `env` and `env_index`."""
 
@@ -51,6 +54,7 @@ HOOK_ARGUMENTS = {
     "on_algorithm_init": ("algorithm",),
     "on_train_result": ("algorithm", "result"),
     "on_evaluate_end": ("algorithm", "evaluation_metrics"),
+    "on_checkpoint_loaded": ("algorithm",),
     "on_episode_start": _EPISODE_ARGUMENTS,
     "on_episode_step": _EPISODE_ARGUMENTS,
     "on_episode_end": _EPISODE_ARGUMENTS,

@@ -25,6 +25,14 @@ class EnvError(RondoError):
     """An environment raised, or broke the contract of its API."""
 
 
+class CheckpointError(RondoError):
+    """A checkpoint is missing, damaged or too new, or cannot be written."""
+
+
+class IncompatibleError(ConfigError, CheckpointError):
+    """The settings, spaces or code at hand do not fit what was trained or saved."""
+
+
 class NumericalError(RondoError):
     """A loss or a gradient was not finite. It was not applied to the weights."""
 

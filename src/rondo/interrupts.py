@@ -1,10 +1,12 @@
-"""Holding Ctrl-C back while something must not be left half done."""
+"""Holding Ctrl-C and SIGTERM back while something must not be left half done."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import Any, Self
 
 
 @contextmanager
@@ -28,3 +30,56 @@ def uninterrupted() -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
         if held:
             before(signal.SIGINT, held.pop())
+
+
+@contextmanager
+def plain_interrupts() -> Iterator[None]:
+    """A Ctrl-C that lands inside a Numba call comes out wrapped in SystemErrors. Unwrap it."""
+    try:
+        yield
+    except SystemError as error:
+        cause: BaseException | None = error
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if isinstance(cause, KeyboardInterrupt | SystemExit):
+            raise cause from None
+        raise
+
+
+class StopRequests:
+    """With `defer`, notes a first SIGINT or SIGTERM, and raises it when the block ends: as
+    KeyboardInterrupt, or as SystemExit(143). A second one takes effect at once."""
+
+    def __init__(self, defer: bool) -> None:
+        self._defers = defer and threading.current_thread() is threading.main_thread()
+        self._before: dict[int, Any] = {}
+        self._received: int | None = None
+
+    def __bool__(self) -> bool:
+        return self._received is not None
+
+    def __enter__(self) -> Self:
+        for number in (signal.SIGINT, signal.SIGTERM) if self._defers else ():
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                self._before[number] = signal.signal(number, self._note)
+        return self
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        if self._received is not None:
+            self._deliver(number)
+        self._received = number
+        # Not through logging, whose lock the interrupted code may hold.
+        os.write(2, b"\nSaving and stopping when this iteration ends. Repeat to stop at once.\n")
+
+    def _deliver(self, number: int) -> None:
+        if callable(self._before[number]):
+            self._before[number](number, None)
+        if number == signal.SIGINT:
+            raise KeyboardInterrupt
+        raise SystemExit(128 + number)
+
+    def __exit__(self, kind: object, *details: object) -> None:
+        for number, handler in self._before.items():
+            signal.signal(number, handler)
+        if self._received is not None and kind is None:
+            self._deliver(self._received)

@@ -2,11 +2,14 @@
 
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import reduce
+from types import ModuleType
 from typing import Any
 
-from rondo.errors import ConfigError, describe, suggest
+from rondo.errors import ConfigError, IncompatibleError, describe, suggest
 
 ALGORITHMS = {
     "DQN": "rondo.algorithms.dqn:DQNConfig",
@@ -15,8 +18,10 @@ ALGORITHMS = {
     "PPO": "rondo.algorithms.ppo:PPOConfig",
 }
 CONNECTORS = "rondo.connectors"
+EXPORTER = "rondo.interop.onnx:export_onnx"
 TRAINER = "rondo.training.algorithm:Algorithm"
 
+_importable: ContextVar[Collection[str] | None] = ContextVar("importable", default=None)
 registered_envs: dict[str, Callable[..., Any]] = {}
 
 
@@ -42,6 +47,11 @@ def load(path: str) -> Any:
     module_name, _, name = path.partition(":")
     if not module_name or not name:
         raise ConfigError(f"{path!r} names no code. Write it as 'package.module:name'.")
+    allowed = _importable.get()
+    if allowed is not None and path not in allowed and not is_public(path):
+        raise IncompatibleError(
+            f"A checkpoint may import {path} only with trusted=True (--trusted)."
+        )
     try:
         module = importlib.import_module(module_name)
     except Exception as error:
@@ -56,12 +66,40 @@ def load(path: str) -> Any:
         raise ConfigError(f"{module_name} has no {name!r}. {suggest(name, public)}") from None
 
 
+def is_public(path: str) -> bool:
+    """Whether it names one of Rondo's own."""
+    module, _, name = path.partition(":")
+    if path in (TRAINER, *ALGORITHMS.values()):
+        return True
+    return module in ("rondo", CONNECTORS) and name in importlib.import_module(module).__all__
+
+
+def find_imported(path: str) -> object:
+    """What `path` names, if it is loaded already. This runs no code, not even a `__getattr__`."""
+    module_name, _, name = path.partition(":")
+    found: object = sys.modules.get(module_name)
+    for part in name.split("."):
+        found = (
+            getattr(found, "__dict__", {}).get(part)
+            if isinstance(found, ModuleType | type)
+            else None
+        )
+    return found
+
+
+@contextmanager
+def only_importing(paths: Collection[str]) -> Iterator[None]:
+    """Inside, `load` refuses all but these paths and Rondo's own."""
+    token = _importable.set(paths)
+    try:
+        yield
+    finally:
+        _importable.reset(token)
+
+
 def name_of(code: object) -> str | None:
     """The path by which `load` finds `code` again. Lambdas and local classes have none."""
     module_name, name = getattr(code, "__module__", None), getattr(code, "__qualname__", None)
     if not isinstance(module_name, str) or not isinstance(name, str):
         return None
-    found: object = sys.modules.get(module_name)
-    for part in name.split("."):
-        found = getattr(found, part, None)
-    return f"{module_name}:{name}" if found is code else None
+    return f"{module_name}:{name}" if find_imported(f"{module_name}:{name}") is code else None

@@ -19,7 +19,6 @@ class CentralCriticSettings(Settings):
         None,
         "training",
         "Ids or patterns of the agents that the critic reads besides its learner's own.",
-        fixed=True,
     )
 
 

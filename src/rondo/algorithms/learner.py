@@ -75,6 +75,7 @@ class Learner(ABC, Generic[OwnSettings]):
     def __init__(self, assignment: Assignment) -> None:
         self.assignment = assignment
         self.policies = assignment.policies
+        self.key = next(iter(self.policies))  # The id under which runners deliver its tables.
         self.recording = Recording()
         self.optimisers: list[Adam] = []
         self.settings: OwnSettings = assignment.settings
@@ -108,9 +109,9 @@ class Learner(ABC, Generic[OwnSettings]):
 
     def tables_in(self, fragments: Sequence[Fragment]) -> Iterator[Table]:
         """Its table from each runner that has one, with slots that no other runner's shares."""
-        key, stride = next(iter(self.policies)), len(self.assignment.mapping.roster.agents)
+        stride = len(self.assignment.mapping.roster.agents)
         for runner, fragment in enumerate(fragments):
-            if (table := fragment.tables.get(key)) is not None:
+            if (table := fragment.tables.get(self.key)) is not None:
                 for part in (table.columns, table.tail) if runner else ():
                     part["slots"] = (
                         part["slots"] + runner * stride * self.assignment.envs_per_runner
@@ -185,13 +186,33 @@ class Learner(ABC, Generic[OwnSettings]):
         """The user has set one of its policies' weights."""
         return None
 
+    def subject(self) -> dict[str, Any]:
+        """What its state is about: that of a learner with another subject is of no use to it."""
+        recording, agents = self.recording, self.assignment.mapping.roster.agents
+        members = recording.central.members if recording.central else ()
+        return {
+            "policies": list(self.policies),
+            "reads": [str(agents[member]) for member in members],
+            "named": sorted(str(agents[member]) for member in recording.named),
+            "sizes": [optimiser.gradient.size for optimiser in self.optimisers],
+        }
+
     def fits(self, assignment: Assignment) -> bool:
-        """Whether it can go on under a changed assignment."""
-        central = self.recording.central
-        same_team = central is None or (
-            team_of(assignment)[0] == central and tuple(assignment.teammates) == self.recording.ours
+        """Whether this very object can go on under a changed assignment. If not, a new one is made
+        and given its state."""
+        old = self.assignment
+        if assignment.policies != self.policies or assignment.seed != old.seed:
+            return False
+        names = "compute", "replay_buffer_config", "critic_agents", "critic_input"
+        if any(
+            getattr(old.settings, n, None) != getattr(assignment.settings, n, None) for n in names
+        ):
+            return False
+        return self.recording.central is None or (
+            assignment.mapping.roster == old.mapping.roster
+            and assignment.teammates == old.teammates
+            and team_of(assignment)[0] == self.recording.central
         )
-        return same_team and list(assignment.policies) == list(self.policies)
 
     def adopt(self, assignment: Assignment) -> None:
         self.assignment, self.settings = assignment, assignment.settings
@@ -215,11 +236,16 @@ class Learner(ABC, Generic[OwnSettings]):
 
     def get_state(self) -> State:
         return {
+            "subject": self.subject(),
             "generator": self.generator.bit_generator.state,
             "num_updates": self.num_updates,
             "connectors": copy.deepcopy(self.pipeline.get_state()),
             "optimisers": [optimiser.get_state() for optimiser in self.optimisers],
         }
+
+    def bulk_state(self) -> State:
+        """The state that a checkpoint may leave out. `set_state` takes both together."""
+        return {}
 
     def set_state(self, state: State) -> None:
         self.generator.bit_generator.state = state["generator"]

@@ -159,9 +159,9 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
         batch = self.batches.of(self.replay, transitions)
         loss, metrics, errors = self.backward(batch)
         self.apply_gradients(loss)
-        by_policy = metrics.pop("by_policy", {})
-        for policy_id, means in self.metrics.items():
-            means.add({"total_loss": loss, **metrics, **by_policy.get(policy_id, {})})
+        whole = {policy_id: {"total_loss": loss} for policy_id in self.policies}
+        for policy_id, own in metrics.pop("by_policy", whole).items():
+            self.metrics[policy_id].add(metrics | own)
         return errors
 
     def lr_of(self, optimiser: Adam) -> float:

@@ -34,7 +34,6 @@ class MAPPOSettings(PPOSettings, CentralCriticSettings):
         "training",
         "The env's state(), or the joined observations; auto takes the state if there is one and "
         "critic_agents is null.",
-        fixed=True,
     )
 
     def check(self) -> None:

@@ -97,7 +97,7 @@ class ReplayLearner(Learner[OwnSettings]):
         row_bytes = Replay.bytes_per_row(example, prioritised)
         capacity = own.capacity or max(1, min(_DEFAULT_CAPACITY, own.max_bytes // row_bytes))
         self._replay_bytes = capacity * row_bytes
-        self.assignment.memory.reserve(next(iter(self.policies)), capacity, row_bytes)
+        self.assignment.memory.reserve(self.key, capacity, row_bytes)
         return Replay(example, capacity, own.alpha if prioritised else None)
 
     @property
@@ -119,9 +119,11 @@ class ReplayLearner(Learner[OwnSettings]):
         own = self.settings
         for table in self.tables_in(fragments):
             if len(self.pipeline):  # On the way in, so that each reward is seen once and in order.
-                table.columns = self.pipeline(
-                    table.columns, LearnerContext(table, own, next(iter(self.policies)))
-                )
+                table.columns = self.pipeline(table.columns, LearnerContext(table, own, self.key))
+                if "loss_mask" in table.columns:
+                    raise ConfigError(
+                        "Replay keeps every row: a loss_mask is for on-policy learners."
+                    )
             self.replay.add(table)
         self._steps_stored += env_steps
         earning = min(env_steps, self._steps_stored - own.num_steps_sampled_before_learning_starts)
@@ -134,6 +136,12 @@ class ReplayLearner(Learner[OwnSettings]):
         before = self.num_updates
         for _ in range(int(updates)):
             if (transitions := self._sample()) is None:
+                if len(self.replay) == self.replay.capacity:
+                    raise ConfigError(
+                        f"The replay of {list(self.policies)} has room for {len(self.replay)} "
+                        "entries, too few to hold one whole step of every env and agent. Raise "
+                        "replay_buffer_config.capacity or max_bytes."
+                    )
                 break
             errors = self.update(transitions)
             if self.replay.priorities is not None:
@@ -195,8 +203,10 @@ class ReplayLearner(Learner[OwnSettings]):
             "rows_earned": self._rows_earned,
             "steps_since_targets": self._steps_since_targets,
             "num_target_updates": self._num_target_updates,
-            "replay": {"steps_stored": self._steps_stored, **self.replay.get_state()},
         }
+
+    def bulk_state(self) -> State:
+        return {"replay": {"steps_stored": self._steps_stored, **self.replay.get_state()}}
 
     def set_state(self, state: State) -> None:
         super().set_state(state)
@@ -205,5 +215,9 @@ class ReplayLearner(Learner[OwnSettings]):
         self._rows_earned = state["rows_earned"]
         self._steps_since_targets = state["steps_since_targets"]
         self._num_target_updates = state["num_target_updates"]
-        self._steps_stored = state["replay"]["steps_stored"]
-        self.replay.set_state(state["replay"])
+        if saved := state.get("replay"):
+            self._steps_stored = saved["steps_stored"]
+            self.replay.set_state(saved)
+        else:
+            self._steps_stored = 0  # So the replay fills again before learning goes on.
+            self.replay.clear()

@@ -146,11 +146,20 @@ class PPOLearner(OnPolicyLearner[PPOSettings]):
         return super().in_force() | own
 
     def get_state(self) -> State:
-        return {**super().get_state(), "kl_scale": self.kl_scale}
+        return {**super().get_state(), "kl": [self.settings.kl_coeff, self.kl_scale]}
 
     def set_state(self, state: State) -> None:
         super().set_state(state)
-        self.kl_scale = state["kl_scale"]
+        self._resume_kl(*state["kl"])
+
+    def adopt(self, assignment: Assignment) -> None:
+        before = self.settings.kl_coeff
+        super().adopt(assignment)
+        self._resume_kl(before, self.kl_scale)
+
+    def _resume_kl(self, adapted_from: float, scale: float) -> None:
+        """A changed `kl_coeff` takes effect as it is, and adapts from there."""
+        self.kl_scale = scale if adapted_from == self.settings.kl_coeff else 1.0
 
 
 class FusedGradients:

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 import rondo
-from rondo.cli.train import train
+from rondo.cli.saved import evaluate, export, inspect
+from rondo.cli.train import resume, train
 from rondo.errors import RondoError
 
 app = typer.Typer(
@@ -16,7 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(train)
+for command in train, resume, evaluate, inspect, export:
+    app.command()(command)
 
 
 def _show_version(asked: bool) -> None:

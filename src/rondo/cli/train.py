@@ -1,10 +1,21 @@
-"""`rondo train`."""
+"""`rondo train` and `rondo resume`."""
 
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from rondo.cli.options import (
+    Assignments,
+    Saved,
+    StopIterations,
+    StopReturn,
+    StopSeconds,
+    StopSteps,
+    Trusted,
+)
 
 _REASONS = {
     "episode_return": "Reached the return",
@@ -21,22 +32,11 @@ def train(
     algorithm: Annotated[
         str | None, typer.Option(help="The algorithm; PPO unless the file names another.")
     ] = None,
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="A setting, such as env_config.g=9.8."),
-    ] = None,
-    stop_return: Annotated[
-        float | None, typer.Option(metavar="R", help="Stop at this mean training return.")
-    ] = None,
-    stop_steps: Annotated[
-        float | None, typer.Option(metavar="N", help="Stop after this many env steps.")
-    ] = None,
-    stop_iterations: Annotated[
-        int | None, typer.Option(metavar="N", help="Stop after this many iterations.")
-    ] = None,
-    stop_seconds: Annotated[
-        float | None, typer.Option(metavar="S", help="Stop after this much training time.")
-    ] = None,
+    assignments: Assignments = None,
+    stop_return: StopReturn = None,
+    stop_steps: StopSteps = None,
+    stop_iterations: StopIterations = None,
+    stop_seconds: StopSeconds = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The run folder; by default, one in runs/.")
     ] = None,
@@ -56,19 +56,61 @@ def train(
         config, name = AlgorithmConfig.from_yaml(source, changes), source.stem
     else:
         config, name = AlgorithmConfig.from_dict({"env": env_or_file, **changes}), env_or_file
-    limits: dict[str, Any] = {
-        "episode_return": stop_return,
-        "env_steps": stop_steps,
-        "iterations": stop_iterations,
-        "seconds": stop_seconds,
-    }
     with config.build() as algo:
-        out = out or fresh_run_path(name)
-        try:
-            result = algo.fit(**limits, out=out)
-        except KeyboardInterrupt:
-            print(f"Interrupted. The run so far is in {out}", file=sys.stderr)
-            raise typer.Exit(130) from None
+        _fit(
+            algo,
+            out or fresh_run_path(name),
+            stop_return,
+            stop_steps,
+            stop_iterations,
+            stop_seconds,
+        )
+
+
+def resume(
+    saved: Saved,
+    assignments: Assignments = None,
+    stop_return: StopReturn = None,
+    stop_steps: StopSteps = None,
+    stop_iterations: StopIterations = None,
+    stop_seconds: StopSeconds = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="A new run folder; by default the run goes on in its own."
+        ),
+    ] = None,
+    trusted: Trusted = False,
+) -> None:
+    """Go on training from a checkpoint, with the same settings or changed ones."""
+    from rondo.checkpoint.locating import open_checkpoint, run_of
+    from rondo.config.files import parse_assignments
+    from rondo.reporting.run_folder import fresh_run_path, require_no_run
+    from rondo.training.algorithm import Algorithm
+
+    changes, checkpoint = parse_assignments(assignments or []), open_checkpoint(saved)
+    run = run_of(checkpoint)
+    if out is not None and out.resolve() != run:
+        require_no_run(out)
+    # An older checkpoint, or one from no run, starts a branch in a folder of its own.
+    is_latest = run is not None and (
+        saved.resolve() != checkpoint.folder.resolve()
+        or open_checkpoint(run).folder.resolve() == saved.resolve()
+    )
+    out = out or (
+        run if is_latest and run else fresh_run_path(checkpoint.summary.get("env", "run"))
+    )
+    with Algorithm.from_checkpoint(checkpoint.folder, changes, trusted=trusted) as algo:
+        print(f"Resuming from iteration {algo.iteration:,} of {checkpoint.folder}")
+        _fit(algo, out, stop_return, stop_steps, stop_iterations, stop_seconds)
+
+
+def _fit(algo: Any, out: Path, *limits: float | None) -> None:
+    try:
+        result = algo.fit(**dict(zip(_REASONS, limits, strict=True)), out=out)
+    except (KeyboardInterrupt, SystemExit) as stop:
+        print(f"Interrupted. Go on with: rondo resume {shlex.quote(str(out))}", file=sys.stderr)
+        raise typer.Exit(130 if isinstance(stop, KeyboardInterrupt) else 143) from None
     steps, seconds = result["num_env_steps_sampled_lifetime"], result["time_total_s"]
     print(f"{_REASONS[result['stop_reason']]} after {steps:,} steps and {seconds:.1f} seconds.")
     print(f"The run is in {out}")

@@ -75,6 +75,10 @@ class AlgorithmConfig:
         """When to evaluate, and for how long."""
         return self._set("evaluation", settings)
 
+    def checkpointing(self, **settings: Any) -> Self:
+        """What `fit` saves as it goes."""
+        return self._set("checkpointing", settings)
+
     def reporting(self, **settings: Any) -> Self:
         """What a result covers."""
         return self._set("reporting", settings)
@@ -122,6 +126,20 @@ class AlgorithmConfig:
     ) -> "AlgorithmConfig":
         return cls.from_dict(changed(changed({}, read_settings(Path(path))), overrides or {}))
 
+    @classmethod
+    def from_checkpoint(
+        cls,
+        path: str | os.PathLike[str],
+        overrides: Mapping[str, Any] | None = None,
+        *,
+        trusted: bool = False,
+    ) -> "AlgorithmConfig":
+        """The config of a saved run, to change and build; then call `algo.restore(path)`."""
+        from rondo.checkpoint.configs import read_config
+        from rondo.checkpoint.locating import open_checkpoint
+
+        return read_config(open_checkpoint(path, thorough=False), overrides, trusted, cls)
+
     def update_from_dict(self, changes: Mapping[str, Any]) -> Self:
         """Change settings. A dotted key sets one entry, and a dict is merged one level deep."""
         values = changed(self._given, changes)
@@ -154,14 +172,14 @@ class AlgorithmConfig:
             raise ConfigError(f"learner_class must be a subclass of rondo.algorithms.{name}.")
         return chosen
 
-    def _is_for_policy(self, name: str) -> bool:
+    def is_for_policy(self, name: str) -> bool:
         own = self._section_of(name) in _POLICY_SECTIONS and name != "joint"
         return own or name in _INHERITED
 
-    def for_one_policy(self) -> Self:
+    def for_one_policy(self, quietly: bool = False) -> Self:
         """A frozen copy with only the settings that a `PolicySpec` can supply."""
-        own = {name: value for name, value in self._given.items() if self._is_for_policy(name)}
-        if dropped := [name for name in self._given if name not in own]:
+        own = {name: value for name, value in self._given.items() if self.is_for_policy(name)}
+        if not quietly and (dropped := [name for name in self._given if name not in own]):
             logger.warning(
                 "PolicySpec(config=) supplies training, model, connector and exploration settings. "
                 "The run's own config decides %s.",
@@ -174,8 +192,24 @@ class AlgorithmConfig:
             name: value
             for name, value in self.to_dict().items()
             if name == "algorithm"
-            or (name in self._given if name in _INHERITED else self._is_for_policy(name))
+            or (name in self._given if name in _INHERITED else self.is_for_policy(name))
         }
+
+    def fixed_settings(self) -> dict[str, Any]:
+        """Those that shape what a policy learns, and so cannot change once it exists."""
+        fixed = {
+            field.alias or name
+            for name, field in self.settings_class.model_fields.items()
+            if cast(dict[str, Any], field.json_schema_extra)["fixed"]
+        }
+        values = {k: v for k, v in self.to_dict().items() if k in fixed or k == "algorithm"}
+        del values["model_config"]["max_seq_len"]  # It shapes only the batches.
+        return values
+
+    def team_settings(self) -> dict[str, Any]:
+        """Policies that agree on these can share a learner, whatever their networks."""
+        fixed = self.fixed_settings().keys() - {"algorithm"}
+        return {k: v for k, v in self.policy_settings().items() if k not in fixed}
 
     def as_seen_by(self, spec: PolicySpec) -> "AlgorithmConfig":
         """This run's config with one policy's own settings in place."""
@@ -185,16 +219,17 @@ class AlgorithmConfig:
             shared = {
                 name: value
                 for name, value in self._given.items()
-                if name in _INHERITED or not self._is_for_policy(name)
+                if name in _INHERITED or not self.is_for_policy(name)
             }
             return type(spec.config)()._adopt({**shared, **spec.config._given})
         for key in spec.config:
-            if not self._is_for_policy(str(key).partition(".")[0]):
+            if not self.is_for_policy(str(key).partition(".")[0]):
                 raise ConfigError(f"{key!r} is a setting of the whole run, not of one policy.")
         return self.copy().update_from_dict(spec.config)
 
-    def was_given(self, name: str) -> bool:
-        return name in self._given
+    def given(self) -> dict[str, Any]:
+        """The settings that were set, as opposed to those left at their defaults."""
+        return dict(self._given)
 
     @classmethod
     def sections(cls) -> dict[str, str]:
@@ -228,7 +263,7 @@ class AlgorithmConfig:
             self._section_of(name)
         for key, description in find_unsaved(given):
             raise ConfigError(
-                f"{key} was {description}, which has no name that another program can import. "
+                f"{key} was {description}. "
                 f"Give it again: overrides={{{key!r}: ...}}, or --set {key}=package.module:name."
             )
         try:

@@ -1,6 +1,7 @@
 """Applying a change to flat settings."""
 
 import enum
+import reprlib
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -9,6 +10,7 @@ import numpy as np
 from rondo.errors import ConfigError
 
 ALIASES = {"train_batch_size_per_learner": "train_batch_size", "lambda": "lambda_"}
+_MAPPINGS = {"policy_mapping", "policy_mapping_fn"}
 
 
 class _Unset(enum.Enum):
@@ -42,6 +44,10 @@ def changed(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
             # The first match wins, so new rules must not land behind old ones.
             order = [*value, *merged] if name == "policy_mapping" else merged
             value = {entry: merged[entry] for entry in order if merged[entry] is not UNSET}
+        # The two forms of a mapping exclude each other, so giving one retires the other.
+        if name in _MAPPINGS and value is not None and not changes.keys() >= _MAPPINGS:
+            for other in _MAPPINGS - {name}:
+                result.pop(other, None)
         result[name] = copied(value)
     return {name: value for name, value in result.items() if value is not UNSET}
 
@@ -56,6 +62,31 @@ def _with_entry(container: Any, path: list[str], value: Any, dotted_key: str) ->
     entry = next((key for key in entries if str(key) == path[0]), path[0])
     entries[entry] = _with_entry(entries.get(entry), path[1:], value, dotted_key)
     return {key: kept for key, kept in entries.items() if kept is not UNSET}
+
+
+Changes = dict[str, tuple[Any, Any]]  # The old and the new value, by dotted key.
+
+
+def differences(old: Mapping[Any, Any], new: Mapping[Any, Any], prefix: str = "") -> Changes:
+    """Dicts are compared entry by entry, with UNSET for one that is absent."""
+    changes: Changes = {}
+    for key in {**old, **new}:
+        before, after = old.get(key, UNSET), new.get(key, UNSET)
+        if same(before, after, ordered=key == "policy_mapping"):
+            continue
+        by_entry = not prefix and key != "policy_mapping"
+        if by_entry and isinstance(before, Mapping) and isinstance(after, Mapping):
+            changes |= differences(before, after, f"{key}.")
+        else:
+            changes[f"{prefix}{key}"] = before, after
+    return changes
+
+
+def describe_changes(changes: Changes) -> str:
+    return ", ".join(
+        f"{key} from {reprlib.repr(old)} to {reprlib.repr(new)}"
+        for key, (old, new) in changes.items()
+    )
 
 
 def same(one: Any, other: Any, ordered: bool = False) -> bool:
@@ -74,7 +105,8 @@ def same(one: Any, other: Any, ordered: bool = False) -> bool:
     for describe in "get_config", "to_dict":
         if type(one) is type(other) and not isinstance(one, type) and hasattr(one, describe):
             return same(getattr(one, describe)(), getattr(other, describe)())
-    return (one == other) is True or (one == other) is np.True_
+    both_nan = isinstance(one, float) and isinstance(other, float) and one != one and other != other
+    return both_nan or (one == other) is True or (one == other) is np.True_
 
 
 def _refuse_edit(*args: Any, **kwargs: Any) -> NoReturn:

@@ -90,6 +90,27 @@ def checked(name: str, value: Any, read: Callable[[Any], Any], least: float | No
         raise ConfigError(f"{name} cannot be {value!r}: {error}.") from None
 
 
+def connectors(value: Any) -> list[Any]:
+    """Instances; or, as a file spells them, a name or {name: arguments}."""
+    base = registry.load(f"{registry.CONNECTORS}:Connector")
+    instances = []
+    for entry in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(entry, str) or (isinstance(entry, Mapping) and len(entry) == 1):
+            name, arguments = (entry, {}) if isinstance(entry, str) else next(iter(entry.items()))
+            made = registry.load(name if ":" in name else f"{registry.CONNECTORS}:{name}")
+            try:
+                entry = made(**(arguments or {}))
+            except TypeError as error:
+                raise ValueError(str(error)) from None
+        if not isinstance(entry, base):
+            raise ValueError(
+                "it must be a list of Connector instances, such as [MeanStdFilter()]. Wrap a "
+                "function in ObservationLambda or ActionLambda"
+            )
+        instances.append(entry)
+    return instances
+
+
 def _cap(value: Any) -> Any:
     return None if isinstance(value, float) and value == math.inf else value
 
@@ -103,6 +124,7 @@ NonNegative = Annotated[float, Field(ge=0), BeforeValidator(number)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(number)]
 Cap = Annotated[Positive | None, BeforeValidator(_cap)]  # None or infinity switches it off.
 Code = Annotated[Any, BeforeValidator(code)]
+Connectors = Annotated[list[Any], PlainValidator(connectors)]
 Schedule = Annotated[float | list[list[float]], PlainValidator(_schedule)]
 Probabilities = Annotated[float | list[list[float]], PlainValidator(_probabilities)]
 

@@ -12,8 +12,10 @@ What those formats lack is a dict with a `$` key:
 
 import math
 import os
+import re
+import reprlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
 from pathlib import Path
@@ -23,6 +25,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rondo import registry
+from rondo.config.changes import UNSET
 from rondo.config.plain_spaces import describe_space, make_space
 from rondo.errors import ConfigError, RondoError, describe
 
@@ -32,12 +35,17 @@ class Unsaved:
     description: str
 
 
-def to_plain(value: Any, *, integer_keys: bool = False) -> Any:
-    """`integer_keys` says that the format keeps them, as YAML does and JSON does not."""
+def to_plain(
+    value: Any, *, integer_keys: bool = False, store_array: Callable[[Any], Any] | None = None
+) -> Any:
+    """`integer_keys` says that the format keeps them, as YAML does and JSON does not.
+    `store_array` takes arrays away, and returns what stands for them."""
 
     def convert(value: Any) -> Any:
         if isinstance(value, np.generic):
             value = value.item()
+        if value is UNSET:
+            return {"$unset": True}
         if type(value) is float and not math.isfinite(value):
             return {"$float": str(value)}
         if value is None or type(value) in (bool, int, float, str):
@@ -53,6 +61,8 @@ def to_plain(value: Any, *, integer_keys: bool = False) -> Any:
         if type(value) is tuple:
             return {"$tuple": convert(list(value))}
         if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            if store_array is not None:
+                return store_array(value)
             return {"$array": convert(value.tolist()), "dtype": value.dtype.name}
         if isinstance(value, Mapping):
             if all(map(keeps_key, value)):
@@ -85,20 +95,38 @@ def _public_name(name: str) -> str:
     return name
 
 
-def from_plain(value: Any) -> Any:
+def _import(name: str) -> Any:
+    try:
+        return registry.load(name)
+    except ConfigError:
+        if name.startswith("__main__:"):
+            return Unsaved(f"{name}, which another script defined")
+        raise
+
+
+Loader = Callable[[str], Any]
+
+
+def from_plain(
+    value: Any, load: Loader | None = _import, arrays: Mapping[str, Any] | None = None
+) -> Any:
+    """`load` turns a name into code or an `Unsaved`; with None, no code is loaded at all."""
     if isinstance(value, list):
-        return [from_plain(entry) for entry in value]
+        return [from_plain(entry, load, arrays) for entry in value]
     if not isinstance(value, dict):
         return value
+    if arrays is not None and "$tensor" in value:
+        return arrays[value["$tensor"]]
+    entries = {key: from_plain(entry, load, arrays) for key, entry in value.items()}
     try:
-        return _from_dict({key: from_plain(entry) for key, entry in value.items()})
+        return _from_dict(entries, load or Unsaved)
     except RondoError:
         raise
     except Exception as error:
-        raise ConfigError(f"Cannot read {value!r} ({describe(error)}).") from error
+        raise ConfigError(f"Cannot read {reprlib.repr(value)} ({describe(error)}).") from error
 
 
-def _from_dict(entries: dict[Any, Any]) -> Any:
+def _from_dict(entries: dict[Any, Any], load: Loader) -> Any:
     match entries:
         case {"$tuple": items}:
             return tuple(items)
@@ -119,23 +147,35 @@ def _from_dict(entries: dict[Any, Any]) -> Any:
         case {"$space": description}:
             return make_space(description)
         case {"$code": name}:
-            return _code(name)
+            return load(name)
         case {"$make": name, "with": arguments}:
-            made = _code(name)
+            made = load(name)
             missing = next(find_unsaved([made, arguments]), None)
-            return Unsaved(f"{name}, holding {missing[1]}") if missing else made(**arguments)
+            if missing is None:
+                return made(**arguments)
+            return (
+                made if isinstance(made, Unsaved) else Unsaved(f"a {made.__name__} of {missing[1]}")
+            )
+        case {"$unset": True}:
+            return UNSET
         case {"$unsaved": description}:
-            return Unsaved(description)
+            return Unsaved(f"{description}, which has no name that can be imported")
     return entries
 
 
-def _code(name: str) -> Any:
-    try:
-        return registry.load(name)
-    except ConfigError:
-        if name.startswith("__main__:"):  # Another script defined it.
-            return Unsaved(name)
-        raise
+def without_code(plain: Any, keep_names: bool = True) -> Any:
+    """Plain data fit for comparing: code becomes the last part of its name, or just "code"."""
+    if isinstance(plain, list):
+        return [without_code(entry, keep_names) for entry in plain]
+    if not isinstance(plain, dict):
+        return plain
+    if "$make" in plain:
+        return {plain["$make"].rpartition(":")[2]: without_code(plain["with"], keep_names)}
+    if name := plain.get("$code", plain.get("$unsaved")):
+        return re.split("[:.]", name)[-1] if keep_names else "code"
+    return {
+        key: without_code(entry, keep_names) for key, entry in plain.items() if key != "trusted"
+    }
 
 
 def find_unsaved(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
@@ -143,6 +183,8 @@ def find_unsaved(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
     if isinstance(value, Unsaved):
         yield key, value.description
     elif isinstance(value, Mapping):
+        if "$unsaved" in value:
+            yield key, value["$unsaved"]
         for name, entry in value.items():
             yield from find_unsaved(entry, f"{key}.{name}" if key else str(name))
     elif isinstance(value, list | tuple):

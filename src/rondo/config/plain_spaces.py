@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-_MOST_ENTRIES = 2**27  # In a Box read from a file, whose bounds are allocated at once.
+_MOST_ENTRIES = 2**25  # In a Box read from a file, whose bounds are allocated at once.
 
 
 def describe_space(space: spaces.Space[Any]) -> dict[str, Any]:
@@ -32,6 +32,11 @@ def _compact(bound: np.ndarray[Any, Any]) -> Any:
     return bound.flat[0].item() if bound.size and (bound == bound.flat[0]).all() else bound.tolist()
 
 
+def _require_modest(shape: list[int]) -> None:
+    if math.prod(shape) > _MOST_ENTRIES:
+        raise ValueError(f"a space may have at most {_MOST_ENTRIES:,} entries")
+
+
 def make_space(description: dict[str, Any]) -> spaces.Space[Any]:
     """The inverse of `describe_space`."""
     match description:
@@ -40,10 +45,10 @@ def make_space(description: dict[str, Any]) -> spaces.Space[Any]:
         case {"type": "Tuple", "spaces": parts}:
             return spaces.Tuple(parts)
         case {"type": "MultiBinary", "n": size}:
+            _require_modest(np.ravel(size).tolist())
             return spaces.MultiBinary(size)
         case {"type": "Box", "shape": shape, "dtype": dtype, "low": low, "high": high}:
-            if math.prod(shape) > _MOST_ENTRIES:
-                raise ValueError(f"a Box may have at most {_MOST_ENTRIES:,} entries")
+            _require_modest(shape)
             return spaces.Box(
                 np.full(shape, low, dtype), np.full(shape, high, dtype), tuple(shape), dtype
             )

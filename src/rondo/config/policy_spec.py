@@ -1,12 +1,13 @@
 """What a policy is, in a run with several."""
 
+import os
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from rondo import registry
-from rondo.config.fields import as_list
+from rondo.config.fields import as_list, checked, connectors
 from rondo.errors import ConfigError, suggest
 
 DEFAULT_POLICY = "default_policy"
@@ -20,6 +21,9 @@ class PolicySpec:
     config: a config of any algorithm, which supplies this policy's training, model, connector and
         exploration settings; or a dict of such settings that change the run's for this policy.
     act: makes it scripted: `act(raw observation) -> action`, or "random" for legal random moves.
+    checkpoint, policy_id: start from that saved policy, which may be frozen or train further.
+    env_to_module, module_to_env: adapters put before and after the saved policy's connectors.
+    overrides, trusted: as for `Policy.from_checkpoint`.
     explore: whether it samples its actions while frozen. By default it then acts greedily.
     spaces_of: an agent whose spaces it has. Needed only if agents differ and none is mapped to it.
     """
@@ -28,6 +32,14 @@ class PolicySpec:
     act: Callable[[Any], Any] | str | None = None
     explore: bool = False
     spaces_of: Hashable | None = None
+    checkpoint: Any = None
+    policy_id: str | None = None
+    env_to_module: list[Any] | None = None
+    module_to_env: list[Any] | None = None
+    overrides: Mapping[str, Any] | None = None
+    trusted: bool = False
+    # Set on a restored run: where its own checkpoint has this policy, in case the first has gone.
+    saved_copy: tuple[str, str] | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.explore, bool):
@@ -40,11 +52,28 @@ class PolicySpec:
             raise ConfigError(
                 "A scripted policy, PolicySpec(act=), takes no config and no explore."
             )
+        extras = "policy_id", "env_to_module", "module_to_env", "overrides", "trusted"
+        if self.checkpoint is None and (stray := [name for name in extras if getattr(self, name)]):
+            raise ConfigError(
+                f"PolicySpec({stray[0]}=) goes with checkpoint=. A new policy's connectors are in "
+                "its config."
+            )
+        if self.checkpoint is not None:
+            if self.act is not None or not isinstance(self.checkpoint, str | os.PathLike):
+                raise ConfigError("PolicySpec(checkpoint=) takes a folder's path, and no act=.")
+            object.__setattr__(self, "checkpoint", os.fspath(self.checkpoint))
+        for place in "env_to_module", "module_to_env":
+            if (adapters := getattr(self, place)) is not None:
+                object.__setattr__(self, place, checked(place, adapters, connectors))
         object.__setattr__(self, "config", _policy_config(self.config))
 
+    @property
+    def origin(self) -> tuple[str | None, str | None]:
+        return self.checkpoint, self.policy_id
+
     def to_dict(self) -> dict[str, Any]:
-        values = {field: getattr(self, field.name) for field in fields(self)}
-        given = {field.name: value for field, value in values.items() if value is not field.default}
+        values = {entry: getattr(self, entry.name) for entry in fields(self) if entry.compare}
+        given = {entry.name: value for entry, value in values.items() if value is not entry.default}
         if hasattr(self.config, "policy_settings"):
             given["config"] = self.config.policy_settings()
         return given
@@ -77,7 +106,7 @@ def as_spec(policy_id: object, spec: object) -> PolicySpec:
         return spec
     if not isinstance(spec, Mapping | None):
         raise ConfigError(f"Policy {policy_id!r} needs a PolicySpec, not {spec!r}.")
-    known = [field.name for field in fields(PolicySpec)]
+    known = [entry.name for entry in fields(PolicySpec) if entry.compare]
     for key in spec or ():
         if key not in known:
             raise ConfigError(f"Unknown key 'policies.{policy_id}.{key}'. {suggest(key, known)}")

@@ -10,6 +10,7 @@ from rondo.callbacks import Callback
 from rondo.config.fields import (
     Cap,
     Code,
+    Connectors,
     Count,
     Flag,
     Fraction,
@@ -65,30 +66,6 @@ def _filters(value: Any) -> list[list[Any]]:
     if any(len(layer) < 3 or layer[3:] not in ([], ["same"], ["valid"]) for layer in layers):
         raise ValueError("each layer is [channels, kernel, stride], and perhaps 'same' or 'valid'")
     return [[sides(whole(layer[0])), *map(sides, layer[1:3]), *layer[3:]] for layer in layers]
-
-
-def _connectors(value: Any) -> list[Any]:
-    """Instances; or, as a file spells them, a name or {name: arguments}."""
-    base = registry.load(f"{registry.CONNECTORS}:Connector")
-    connectors = []
-    for entry in value if isinstance(value, list | tuple) else [value]:
-        if isinstance(entry, str) or (isinstance(entry, Mapping) and len(entry) == 1):
-            name, arguments = (entry, {}) if isinstance(entry, str) else next(iter(entry.items()))
-            made = registry.load(name if ":" in name else f"{registry.CONNECTORS}:{name}")
-            try:
-                entry = made(**(arguments or {}))
-            except TypeError as error:
-                raise ValueError(str(error)) from None
-        if not isinstance(entry, base):
-            raise ValueError(
-                "it must be a list of Connector instances, such as [MeanStdFilter()]. Wrap a "
-                "function in ObservationLambda or ActionLambda"
-            )
-        connectors.append(entry)
-    return connectors
-
-
-Connectors = Annotated[list[Any], PlainValidator(_connectors)]
 
 
 class Declared(BaseModel):
@@ -205,6 +182,24 @@ class Settings(Declared):
         0, "evaluation", "Evaluation processes; 0 evaluates in this one."
     )
 
+    evaluation_config: dict[str, Any] = setting(
+        {},
+        "evaluation",
+        "Changes for evaluation: env, env_config, the mapping, num_envs_per_env_runner, explore, "
+        "and a seed for the same episodes each time.",
+    )
+
+    checkpoint_interval: Size | None = setting(
+        None, "checkpointing", "Iterations between fit's checkpoints; null goes by the clock."
+    )
+    num_checkpoints_to_keep: Size = setting(3, "checkpointing", "How many of the latest stay.")
+    keep_best_checkpoint: Flag = setting(
+        True, "checkpointing", "Whether fit keeps the best by evaluation, or else training, return."
+    )
+    checkpoint_replay: Flag = setting(
+        True, "checkpointing", "Whether fit's checkpoints hold replay."
+    )
+
     min_sample_timesteps_per_iteration: Count = setting(
         0, "reporting", "Fewest env steps in an iteration."
     )
@@ -218,6 +213,7 @@ class Settings(Declared):
     callbacks_on_algorithm_init: Code | None = setting(None, "callbacks", "A hook function.")
     callbacks_on_train_result: Code | None = setting(None, "callbacks", "A hook function.")
     callbacks_on_evaluate_end: Code | None = setting(None, "callbacks", "A hook function.")
+    callbacks_on_checkpoint_loaded: Code | None = setting(None, "callbacks", "A hook function.")
     callbacks_on_episode_start: Code | None = setting(None, "callbacks", "A hook function.")
     callbacks_on_episode_step: Code | None = setting(None, "callbacks", "A hook function.")
     callbacks_on_episode_end: Code | None = setting(None, "callbacks", "A hook function.")

@@ -113,8 +113,17 @@ class ActingPipeline(Pipeline):
         checker = None if built_in and not isinstance(connector, Lambda) else ValueChecker(output)
         return _Stage(space, output, memory, checker)
 
+    def lead_in(self, space: Space, adapters: list[Connector]) -> None:
+        """Read `space` from now on, through `adapters`."""
+        connectors = [*adapters, *self._connectors]
+        self._source, self._head = space, connectors[0]
+        self._replace(connectors)
+
+    def input_at(self, position: int) -> Space | None:
+        return self._stages[position].input_space if position < len(self) else self.output_space
+
     def space_before(self, position: int) -> Space:
-        space = self._stages[position].input_space if position < len(self) else self.output_space
+        space = self.input_at(position)
         assert space is not None
         return space
 

@@ -63,6 +63,7 @@ class Connector:
     # How many earlier observations its memory depends on; None if there is no limit. With a limit,
     # replay can store this connector's input and run it again.
     history: int | None = None
+    added_by = "user"  # Or "default", or "adapter" for those of a PolicySpec(checkpoint=).
     _arguments: tuple[tuple[Any, ...], dict[str, Any]] = (), {}
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:

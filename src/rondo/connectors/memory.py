@@ -8,8 +8,10 @@ from rondo.maths.trees import Array, State
 class Memory:
     """Named arrays with a row for each slot."""
 
-    def __init__(self, num_slots: int, num_agents: int = 1) -> None:
-        self._num_slots, self.num_agents = num_slots, num_agents
+    def __init__(self, num_slots: int, agents: Array | None = None) -> None:
+        self._num_slots = num_slots
+        # Each slot's agent, as a place among those that the policy knows; -1 for a stranger.
+        self.agents = np.zeros(num_slots, np.int64) if agents is None else agents
         self._arrays: dict[str, Array] = {}
 
     def read(self, name: str, initial: Array, slots: Array, first: Array) -> Array:

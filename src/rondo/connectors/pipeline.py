@@ -2,7 +2,6 @@
 
 import copy
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, Self, overload
 
@@ -91,12 +90,7 @@ class Pipeline:
 
     def labelled(self) -> list[tuple[str, Connector]]:
         """Each connector under its name, numbered from the second of that name on."""
-        seen, labels = Counter[str](), []
-        for connector in self._connectors:
-            count = seen[connector.name]
-            labels.append((f"{connector.name}_{count}" if count else connector.name, connector))
-            seen[connector.name] += 1
-        return labels
+        return list(zip(labels_of([connector.name for connector in self]), self, strict=True))
 
     def call(self, position: int, batch: Any, context: Any) -> Any:
         began = time.perf_counter()
@@ -148,6 +142,11 @@ class Pipeline:
 
 class _NoSuchPosition(ConfigError, IndexError):
     pass
+
+
+def labels_of(names: list[str]) -> list[str]:
+    counts = [names[:position].count(name) for position, name in enumerate(names)]
+    return [f"{name}_{n}" if n else name for name, n in zip(names, counts, strict=True)]
 
 
 def has_statistics(connector: Connector) -> bool:

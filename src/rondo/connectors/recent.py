@@ -29,6 +29,8 @@ class FrameStacking(Connector):
 
     def __init__(self, num_frames: int = 4) -> None:
         self.num_frames = checked("num_frames", num_frames, whole, least=1)
+        if self.num_frames > 1024:
+            raise ConfigError(f"num_frames cannot be {num_frames}: for over 1024, use an LSTM.")
         self.history = self.num_frames - 1
 
     def output_space(self, space: Space) -> Space:
@@ -145,7 +147,7 @@ class AgentIdOneHot(_Appender):
     def extra(self, context: Context) -> Array:
         if context.agents.min() < 0:
             raise ConfigError(
-                "This policy is told which agent it drives. Use policy.actor(agent_id=...), with "
-                f"one of {list(self.agent_ids)}."
+                f"This policy is told its agent, and knows only {list(self.agent_ids)}. "
+                "By hand, use policy.actor(agent_id=...)."
             )
         return np.equal.outer(context.agents, range(len(self.agent_ids))).astype(np.float32)

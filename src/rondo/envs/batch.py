@@ -34,7 +34,6 @@ class Observations:
     rewards: Array  # Gathered since the agent's last action.
     first: Array  # Whether it has yet to act in this episode.
     masks: Array | None = None
-    agents: Array | None = None  # Places in the roster, where the slots do not tell.
     raw: list[Any] | None = None  # What the env gave, where joint connectors changed it.
 
     def subset(self, rows: Array) -> "Observations":

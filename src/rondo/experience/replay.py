@@ -54,6 +54,12 @@ class Replay:
         self._added = self._oldest = 0
         self._latest = np.zeros(0, np.int64)  # Each slot's newest entry.
 
+    def clear(self) -> None:
+        self._added = self._oldest = 0
+        self._latest = np.zeros(0, np.int64)
+        if self.priorities is not None:
+            self.priorities = Priorities(self.capacity, self.priorities.alpha)
+
     @staticmethod
     def bytes_per_row(example: Columns, prioritised: bool) -> int:
         data: int = sum(leaf.nbytes for leaf in leaves(example))
@@ -200,6 +206,7 @@ class Replay:
 
     def set_state(self, state: State) -> None:
         entries = tree_from_state(state["entries"], copy=False)
+        self.clear()
         self._added = state["added"]
         self._oldest = self._added - min(len(entries[1]), self.capacity)
         rows, newest = self._stored_rows(), slice(len(entries[1]) - len(self), None)
@@ -207,7 +214,6 @@ class Replay:
         map_tree(lambda column, saved: put(column, rows, saved[newest]), own, entries)
         self._latest = np.array(state["latest"])
         if self.priorities is not None:
-            self.priorities = Priorities(self.capacity, self.priorities.alpha)
             self.priorities.admit(rows, self.next[rows] != OPEN)
             if state["priorities"] is not None:
                 self.priorities.set_state(state["priorities"], rows)

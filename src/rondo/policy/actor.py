@@ -26,12 +26,10 @@ class Actor:
             raise ConfigError(
                 f"This policy knows no agent {agent_id!r}. {suggest(agent_id, agents)}"
             )
-        self._agent = (
-            agents.index(agent_id) if agent_id in agents else 0 if len(agents) == 1 else -1
-        )
+        place = agents.index(agent_id) if agent_id in agents else 0 if len(agents) == 1 else -1
         self._policy, self._seed = policy, seed
         self._generator: np.random.Generator | None = None
-        self.memory = Memory(1)
+        self.memory = Memory(1, np.array([place]))
         self._first = True
 
     def act(
@@ -65,8 +63,7 @@ class Actor:
             hint = f" {JOINT_HINT}" if joint else ""
             raise ConfigError(f"This policy observes {space}, but {mismatch}.{hint}") from None
         rewards = np.array([checked("reward", np.asarray(reward).reshape(()).item(), number)])
-        slots, agents = np.zeros(1, np.int64), np.array([self._agent])
-        return Observations(slots, batch, rewards, np.array([self._first]), masks, agents)
+        return Observations(np.zeros(1, np.int64), batch, rewards, np.array([self._first]), masks)
 
 
 JOINT_HINT = (

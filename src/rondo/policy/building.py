@@ -30,8 +30,10 @@ def build_policy(
     declared = after[0].input_space if after and isinstance(after[0], ActionLambda) else None
     layout, agents = ActionLayout(declared or env_actions), tuple(roster.agents)
     if layout.num_values and not any(isinstance(connector, ClipActions) for connector in after):
-        after.insert(0, UnsquashActions() if settings.normalize_actions else ClipActions())
-    before = [*copy.deepcopy(settings.env_to_module), *_closing_connectors(settings)]
+        after[:0] = _by_default(
+            [UnsquashActions() if settings.normalize_actions else ClipActions()]
+        )
+    before = [*copy.deepcopy(settings.env_to_module), *_by_default(_closing_connectors(settings))]
     env_to_module = ActingPipeline("env_to_module", before, observations, layout.space, agents)
     module_to_env = ActingPipeline(
         "module_to_env", after, layout.network_space, layout.space, agents
@@ -40,7 +42,15 @@ def build_policy(
     joint = None
     if roster.raw_spaces is not None:
         joint = JointPipeline(copy.deepcopy(settings.joint), roster.raw_spaces)
-    return assemble(config, env_to_module, module_to_env, layout, joint, seed)
+    policy = assemble(config, env_to_module, module_to_env, layout, joint, seed)
+    policy.env_actions = env_actions
+    return policy
+
+
+def _by_default(connectors: list[Connector]) -> list[Connector]:
+    for connector in connectors:
+        connector.added_by = "default"
+    return connectors
 
 
 def _closing_connectors(settings: Settings) -> list[Connector]:
@@ -83,12 +93,15 @@ def assemble(
         )
     with seeded(seed):
         network = config.learner_type().build_network(inputs, layout, settings).flatten()
-    policy = NeuralPolicy(
-        env_to_module, network, module_to_env, uses_kernels(settings, network.is_dense), joint
-    )
-    if policy.kernels:  # Compile here and once, not in every runner process.
-        network.decide({"obs": allocate(inputs, 1)}, np.zeros((1, layout.width)), kernels=True)
-    return policy
+    kernels = uses_kernels(settings, network.is_dense)
+    return NeuralPolicy(env_to_module, network, module_to_env, kernels, joint, config)
+
+
+def warm_up(policy: NeuralPolicy) -> None:
+    """Compile here and once, not in every runner process."""
+    if policy.kernels:
+        blank = {"obs": allocate(policy.env_to_module.output_space, 1)}
+        policy.network.decide(blank, np.zeros((1, policy.layout.width)), kernels=True)
 
 
 def uses_kernels(settings: Settings, is_dense: bool) -> bool:

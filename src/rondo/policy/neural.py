@@ -1,11 +1,14 @@
 """Policies that act through a network."""
 
 import copy
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from rondo.config.builder import AlgorithmConfig
+from rondo.config.policy_spec import DEFAULT_POLICY
 from rondo.connectors.acting import ActingPipeline
 from rondo.connectors.base import Context
 from rondo.connectors.joint import JointPipeline
@@ -34,8 +37,13 @@ class NeuralPolicy(Policy):
         network: PolicyNetwork,
         module_to_env: ActingPipeline,
         kernels: bool,
-        joint: JointPipeline | None = None,
+        joint: JointPipeline | None,
+        config: AlgorithmConfig,
     ) -> None:
+        self.config = config
+        self.policy_id = DEFAULT_POLICY
+        self.lineage = uuid.uuid4().hex
+        self.lacking: dict[str, Any] = {}  # Learning settings that its checkpoint could not give.
         self.env_to_module = env_to_module
         self.network = network
         self.module_to_env = module_to_env
@@ -69,6 +77,17 @@ class NeuralPolicy(Policy):
     ) -> Trace:
         """Each transform's name, input and output, for a greedy step that starts an episode."""
         return trace(self, self.actor(agent_id), obs, info)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The run's config may hold anything, such as hooks that cannot be pickled. A copy keeps
+        only this policy's own settings."""
+        return vars(self) | {"config": self.config.for_one_policy(quietly=True)}
+
+    def portable_copy(self) -> "NeuralPolicy":
+        """It acts with torch, as a loaded policy does, so that the two agree bit for bit."""
+        policy = copy.deepcopy(self)
+        policy.kernels = False
+        return policy
 
     def explore_at(self, level: float) -> None:
         if level != self.network.exploration:
@@ -113,10 +132,9 @@ class NeuralPolicy(Policy):
 
     def context_of(self, seen: Observations, memory: Memory, training: bool) -> Context:
         slots, first = seen.slots, seen.first
-        agents = slots % memory.num_agents if seen.agents is None else seen.agents
         previous = memory.read("previous_actions", self._no_action, slots, first)
         rewards = (seen.rewards * ~first).astype(np.float32)
-        return Context(agents, first, rewards, previous, seen.masks, training)
+        return Context(memory.agents[slots], first, rewards, previous, seen.masks, training)
 
     def rerun(self, steps: Sequence[tuple[Tree, Columns, Array]], split: int) -> Tree:
         """What the network would see now of the last of some consecutive steps from replay. Each
@@ -196,12 +214,13 @@ class NeuralPolicy(Policy):
         return {
             "network": self.network.get_state(),
             "exploration": self.network.exploration,
+            "masked": self.masked,
             "statistics": copy.deepcopy(self._statistics()),
         }
 
     def set_state(self, state: State) -> None:
         self.network.set_state(state["network"])
-        self.network.exploration = state["exploration"]
+        self.network.exploration, self.masked = state["exploration"], state["masked"]
         self._set_statistics(state["statistics"])
         self.version += 1
 

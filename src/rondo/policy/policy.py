@@ -1,20 +1,26 @@
 """A policy: everything between a raw observation and an action that the env accepts."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rondo import registry
+from rondo.checkpoint.locating import PathLike, as_path, open_checkpoint, returned_path
 from rondo.connectors.joint import JointPipeline
 from rondo.connectors.memory import Memory
 from rondo.envs.batch import Observations
 from rondo.envs.roster import AgentId
 from rondo.envs.spaces import Space
-from rondo.errors import ConfigError
+from rondo.errors import ConfigError, logger
 from rondo.maths.trees import Array, Columns, State, Tree
 from rondo.networks.actions import ActionLayout
-from rondo.policy.actor import Actor
+from rondo.policy.actor import JOINT_HINT, Actor
+
+if TYPE_CHECKING:
+    from rondo.policy.neural import NeuralPolicy
 
 
 class Policy(ABC):
@@ -23,6 +29,9 @@ class Policy(ABC):
     layout: ActionLayout
     version = 0  # Counts changes, so that runners are sent only what is new to them.
     always_explores = False
+    masked = False  # Whether its env has been seen to give action masks.
+    lineage = ""  # Shared by copies of one policy, whose memories and observations are alike.
+    env_actions: Space | None = None  # The action space of the env that it was fitted to.
     agent_ids: tuple[AgentId, ...] = ()
     joint: JointPipeline | None = None
 
@@ -37,6 +46,46 @@ class Policy(ABC):
     @property
     def has_memory(self) -> bool:
         return False
+
+    @staticmethod
+    def from_checkpoint(
+        path: PathLike,
+        policy_id: str | None = None,
+        overrides: Mapping[str, Any] | None = None,
+        *,
+        trusted: bool = False,
+    ) -> "NeuralPolicy":
+        """One policy of a checkpoint, a run folder or a saved policy. It makes no env or learner.
+
+        `overrides` gives again what has no name, such as an `env_to_module` list with a lambda.
+        With `trusted`, the checkpoint may import and call the code that it names.
+        """
+        from rondo.policy.saving import load_policy
+
+        policy = load_policy(open_checkpoint(path, thorough=False), policy_id, overrides, trusted)
+        if policy.joint:
+            logger.warning("Policy %r reads several agents. %s", policy.policy_id, JOINT_HINT)
+        return policy
+
+    def save(self, path: PathLike) -> str:
+        """Write a folder that `from_checkpoint` opens, with any edits to the pipelines."""
+        from rondo.policy.saving import save_policy
+
+        save_policy(self, as_path(path))
+        return returned_path(path)
+
+    def export_onnx(self, path: PathLike, action_mask: bool | None = None) -> str:
+        """Write the greedy policy, with its connectors and memory, as one ONNX file.
+
+        Inputs are `obs` (`obs.key` for each leaf of a Dict or Tuple) and `state_in_N`, which start
+        as zeros; and `reward`, `agent` or `action_mask` if it reads them. Outputs are `action` and
+        `state_out_N`. By default it takes `action_mask` if its env gave one in `info`.
+        """
+        registry.load(registry.EXPORTER)(self, as_path(path), action_mask)
+        return returned_path(path)
+
+    def portable_copy(self) -> "Policy":
+        return copy.deepcopy(self)
 
     def actor(self, agent_id: AgentId | None = None, seed: int | None = None) -> Actor:
         """One agent's memory for one episode. `seed` seeds its exploration."""

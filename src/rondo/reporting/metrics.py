@@ -88,6 +88,9 @@ class EpisodeMetrics:
         self._series: LoggedValues = {}
         self._outdated: set[tuple[str, ...]] = set()
 
+    def resize(self, window: int) -> None:
+        self.episodes = deque(self.episodes, maxlen=window)
+
     def add(self, episodes: list[EpisodeSummary], logged: Iterable[LoggedValues]) -> None:
         if episodes:
             self.episodes.extend(sorted(episodes, key=lambda episode: episode.finished_at))

@@ -6,7 +6,8 @@ import os
 import re
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from rondo.errors import ConfigError
 from rondo.reporting.metrics import Result, scalars
 
 CONFIG_FILE, METRICS_FILE = "config.yaml", "metrics.jsonl"
+ABANDONED_FILE = "metrics.abandoned.jsonl"
 
 
 def fresh_run_path(name: str, parent: Path = Path("runs")) -> Path:
@@ -24,26 +26,59 @@ def fresh_run_path(name: str, parent: Path = Path("runs")) -> Path:
 
 
 def require_no_run(path: Path) -> None:
-    if any((path / name).exists() for name in (CONFIG_FILE, METRICS_FILE)):
+    if any((path / name).exists() for name in (CONFIG_FILE, METRICS_FILE, "checkpoints")):
         raise ConfigError(
-            f"{path} already holds a run, which is left as it is. Choose a new folder."
+            f"{path} already holds a run, which is left as it is. Resume it, or choose a "
+            "new folder."
         )
 
 
 def create_run_folder(path: Path, config_yaml: str) -> None:
     require_no_run(path)
-    try:
+    with writing_to(path):
         path.mkdir(parents=True, exist_ok=True)
         with (path / CONFIG_FILE).open("x", encoding="utf-8") as file:
             file.write(config_yaml)
+
+
+def write_config(path: Path, config_yaml: str) -> None:
+    _replace(path / CONFIG_FILE, config_yaml.encode())
+
+
+def rewind_log(path: Path, iteration: int) -> None:
+    """Move the lines after `iteration`, and any that a kill cut short, to a file of their own."""
+    log, kept, dropped = path / METRICS_FILE, list[bytes](), list[bytes]()
+    for line in log.read_bytes().splitlines() if log.exists() else ():
+        try:
+            stays = json.loads(line)["training_iteration"] <= iteration
+        except (ValueError, KeyError, TypeError):
+            stays = False
+        (kept if stays else dropped).append(line + b"\n")
+    if dropped:
+        with (path / ABANDONED_FILE).open("ab") as file:
+            file.writelines(dropped)
+    _replace(log, b"".join(kept))
+
+
+def _replace(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{path.name}.tmp")
+    with writing_to(path):
+        draft.write_bytes(content)
+        os.replace(draft, path)
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        raise ConfigError(f"Cannot write a run to {path}: {error.strerror}.") from None
+        raise ConfigError(f"Cannot write to {path}: {error.strerror}.") from None
 
 
 class RunLog:
-    """Appends results to a run folder."""
+    """Appends results to a run folder. TensorBoard hides earlier events from `purge_step` on."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, purge_step: int | None = None) -> None:
         from tensorboardX import SummaryWriter
 
         self._lines = (path / METRICS_FILE).open("a", encoding="utf-8")
@@ -51,15 +86,19 @@ class RunLog:
         # taken for a cloud address.
         suffix = f".{uuid.uuid4().hex[:8]}"
         self._events = SummaryWriter(
-            os.fspath(path.resolve()), filename_suffix=suffix, flush_secs=5
+            os.fspath(path.resolve()), filename_suffix=suffix, flush_secs=5, purge_step=purge_step
         )
 
     def write(self, result: Result) -> None:
         result = _as_json(result)
-        self._lines.write(json.dumps(result) + "\n")
-        self._lines.flush()
+        with writing_to(Path(self._lines.name)):
+            self._lines.write(json.dumps(result) + "\n")
+            self._lines.flush()
         for name, value in scalars(result):
             self._events.add_scalar(name, value, result["num_env_steps_sampled_lifetime"])
+
+    def sync(self) -> None:
+        os.fsync(self._lines.fileno())
 
     def close(self) -> None:
         self._lines.close()

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from rondo.config.changes import copied
 from rondo.envs.batch import EnvBatch
 from rondo.envs.roster import SOLE_AGENT, AgentId
 from rondo.errors import ConfigError
+from rondo.maths.trees import State
 from rondo.reporting.metrics import EpisodeSummary
 
 Mapper = Callable[[AgentId, "Episode"], str]
@@ -83,6 +85,19 @@ class Episode:
             total = envs.returns[slot]
             if total or agent in self.policies or envs.num_agents == 1:
                 self._returns[agent], self._infos[agent] = total, envs.infos[slot]
+
+    def get_state(self) -> State:
+        assert self._envs is not None
+        policies = [self.policies.get(agent) for agent in self._envs.roster.agents]
+        return {"seed": self.seed, "policies": policies, "custom_data": copied(self.custom_data)}
+
+    @classmethod
+    def from_state(cls, state: State, env_index: int, mapper: Mapper, envs: EnvBatch) -> "Episode":
+        episode = cls(state["seed"], env_index, mapper, envs)
+        mapped = zip(envs.roster.agents, state["policies"], strict=True)
+        episode.policies = {agent: policy for agent, policy in mapped if policy is not None}
+        episode.custom_data = copied(state["custom_data"])
+        return episode
 
     def finish(self, finished_at: int) -> EpisodeSummary:
         self._refresh()

@@ -10,7 +10,8 @@ from rondo.envs.roster import Roster
 from rondo.envs.spaces import Space
 from rondo.sampling.lane import Role
 from rondo.sampling.mapping import PolicyMapping
-from rondo.sampling.runner import Fragment, Runner, RunnerSpec, Updates
+from rondo.sampling.runner import Fragment, Runner, Updates
+from rondo.sampling.spec import RunnerSpec
 
 
 class RunnerGroup(ABC):

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -33,9 +34,9 @@ class Lane:
         self, role: Role, generator: np.random.Generator, envs: EnvBatch, presence: Presence
     ) -> None:
         self.generator = generator
-        self._envs, self._presence = envs, presence
+        self.saw_mask = False
         self.cast(role)
-        self.clear()
+        self.move_to(envs, presence)
         self.expect(0)
 
     def cast(self, role: Role) -> None:
@@ -44,9 +45,17 @@ class Lane:
         self._trains = role.recording is not None
         self._split = role.recording.split if role.recording else None
 
+    def move_to(self, envs: EnvBatch, presence: Presence) -> None:
+        self._envs, self._presence = envs, presence
+        known = {agent: place for place, agent in enumerate(self.policy.agent_ids)}
+        self._agents = np.tile(
+            [known.get(agent, -1) for agent in envs.roster.agents], envs.num_envs
+        )
+        self.clear()
+
     def clear(self) -> None:
         self.pending: Columns | None = None
-        self._memory = Memory(self._envs.num_slots, self._envs.num_agents)
+        self._memory = Memory(self._envs.num_slots, self._agents)
         self._writer = self._joint = None
         if (recording := self.recording) is not None and not recording.shared:
             self._writer = TableWriter()
@@ -62,6 +71,8 @@ class Lane:
     def _look(self, seen: Observations, ending: bool) -> tuple[Columns, Columns]:
         """What the policy decides on, and what is written down of it."""
         observed = self.policy.observe(seen, self._memory, self._trains, self._split)
+        if seen.masks is not None:
+            self.saw_mask = True
         if self._joint is not None:
             observed["joint_row"] = self._joint.note(seen.slots, ending)
         if self._split is not None:
@@ -109,9 +120,16 @@ class Lane:
             self._joint.attach(table, self._writer.held("joint_row"))
         return table
 
+    def form(self) -> list[Any]:
+        """What it records. The state of a lane of another form is of no use to it."""
+        if (recording := self.recording) is None:
+            return []
+        members = list(recording.central.members) if recording.central else None
+        return [recording.split, members, list(recording.ours), recording.state_space is None]
+
     def get_state(self) -> State:
         return {
-            "generator": self.generator.bit_generator.state,
+            "form": self.form(),
             "memory": self._memory.get_state(),
             "pending": None if self.pending is None else tree_to_state(self.pending),
             "writer": None if self._writer is None else self._writer.get_state(),
@@ -119,7 +137,6 @@ class Lane:
         }
 
     def set_state(self, state: State) -> None:
-        self.generator.bit_generator.state = state["generator"]
         self._memory.set_state(state["memory"])
         self.pending = None if state["pending"] is None else tree_from_state(state["pending"])
         if self._writer is not None:

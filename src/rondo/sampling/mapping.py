@@ -81,7 +81,11 @@ def resolve_mapping(
         else:
             table = _default_table(roster, declared)
         mapping = PolicyMapping(roster, declared or list(dict.fromkeys(table.values())), table)
-    mapping.examples = {p: agent for p, agent in (known or {}).items() if p in mapping.policy_ids}
+    mapping.examples = {
+        p: agent
+        for p, agent in (known or {}).items()
+        if p in mapping.policy_ids and agent in roster.spaces
+    }
     for policy_id, spec in (settings.policies or {}).items():
         if spec.spaces_of is not None:
             if spec.spaces_of not in roster.spaces:

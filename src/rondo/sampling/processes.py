@@ -15,8 +15,9 @@ from loky.backend.context import get_context
 from rondo.errors import ConfigError, EnvError, describe
 from rondo.interrupts import uninterrupted
 from rondo.sampling.groups import RunnerGroup
-from rondo.sampling.runner import Runner, RunnerSpec
+from rondo.sampling.runner import Runner
 from rondo.sampling.serving import serve
+from rondo.sampling.spec import RunnerSpec
 
 _GRACE_SECONDS = 3.0
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
@@ -29,17 +30,26 @@ class ProcessGroup(RunnerGroup):
         recipes = [_pack((Runner, (spec, index))) for index in range(self.size)]
         self._processes: list[Any] = []
         self._pipes: list[Connection] = []
+        self._lifelines: list[Connection] = []
         self._busy: set[int] = set()
         # This also runs when the group is collected, and at exit, before children are awaited.
         self._shut_down = multiprocessing.util.Finalize(
-            self, _shut_down, (self._processes, self._pipes, self._busy), exitpriority=10
+            self,
+            _shut_down,
+            (self._processes, self._pipes, self._lifelines, self._busy),
+            exitpriority=10,
         )
         context = get_context("loky")
         for _ in recipes:
             ours, theirs = context.Pipe()
-            process = context.Process(target=serve, args=(theirs, os.getpid()), env=_ONE_THREAD)
+            watched, lifeline = context.Pipe(duplex=False)
+            process = context.Process(
+                target=serve, args=(theirs, watched, os.getpid()), env=_ONE_THREAD
+            )
             process.start()
             theirs.close()
+            watched.close()
+            self._lifelines.append(lifeline)
             self._processes.append(process)
             self._pipes.append(ours)
         for index, recipe in enumerate(recipes):
@@ -111,11 +121,13 @@ def _pack(message: object) -> bytes:
         ) from error
 
 
-def _shut_down(processes: list[Any], pipes: list[Connection], busy: set[int]) -> None:
-    for index, (process, pipe) in enumerate(zip(processes, pipes, strict=True)):
+def _shut_down(
+    processes: list[Any], pipes: list[Connection], lifelines: list[Connection], busy: set[int]
+) -> None:
+    for index, pipe in enumerate(pipes):
         pipe.close()  # An idle runner sees this, closes its envs and leaves.
         if index in busy:
-            process.terminate()
+            lifelines[index].close()
     deadline = time.monotonic() + _GRACE_SECONDS
     for process in processes:
         process.join(max(0.0, deadline - time.monotonic()))

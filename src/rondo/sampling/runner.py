@@ -1,6 +1,5 @@
 """The runner: envs, copies of the policies, and the loop between them."""
 
-import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -9,13 +8,9 @@ from typing import Any
 import numpy as np
 
 from rondo.callbacks import HOOK_ARGUMENTS, Hooks
-from rondo.config.plain import from_plain, to_plain
-from rondo.connectors.base import Connector
-from rondo.connectors.joint import JointPipeline
+from rondo.config.plain import find_unsaved, to_plain
 from rondo.envs.batch import EnvBatch, Moves, Observations, Outcome
-from rondo.envs.making import make_batch
 from rondo.envs.roster import Roster
-from rondo.envs.sources import EnvSource
 from rondo.envs.spaces import Space
 from rondo.envs.state import find_state_space
 from rondo.errors import EnvError
@@ -28,18 +23,8 @@ from rondo.sampling.joint import JointWriter, Presence
 from rondo.sampling.lane import Lane, Role
 from rondo.sampling.mapping import PolicyMapping
 from rondo.sampling.rewind import ActionLog
-
-
-@dataclass(frozen=True)
-class RunnerSpec:
-    source: EnvSource
-    env_config: dict[Any, Any]
-    num_envs: int
-    num_envs_given: bool
-    num_processes: int  # 0 for the one runner in the main process.
-    seed: int
-    hooks: Hooks
-    joint: list[Connector]
+from rondo.sampling.spec import RunnerSpec
+from rondo.sampling.supply import EnvSupply
 
 
 @dataclass(slots=True)
@@ -50,6 +35,7 @@ class Fragment:
     logged: LoggedValues
     deltas: dict[str, Any] = field(default_factory=dict)  # Of connectors' statistics, by policy.
     timers: dict[str, float] = field(default_factory=dict)
+    masked: list[str] = field(default_factory=list)  # The policies that were given action masks.
 
 
 Updates = Mapping[str, tuple[int, Any]]  # By policy: a version, and the snapshot of it.
@@ -58,30 +44,47 @@ Updates = Mapping[str, tuple[int, Any]]  # By policy: a version, and the snapsho
 class Runner:
     def __init__(self, spec: RunnerSpec, index: int) -> None:
         self._spec, self._index = spec, index
-        self._envs = self._make_envs(spec.num_envs)
+        self._supply = EnvSupply(spec, index)
         self._lanes: dict[str, Lane] = {}
         self._sole_lane: Lane | None = None
         self._teams: dict[str, JointWriter] = {}  # By the first of their policies.
-        self._presence, self._tracks_presence = Presence(self._envs, self._policy_of), False
-        self._episodes: list[Episode] = []
-        self._log = ActionLog(self._envs)
+        self._tracks_presence = False
         self._logger = MetricsLogger()
         self._seed_key = derive_seed(spec.seed, "episodes")
         self._next_episode = index  # Runners take turns at the run's episode numbers.
         self._num_runners = max(1, spec.num_processes)
-        self._in_play = False
+        self._use(self._supply.envs)
         self.set_hooks(spec.hooks)
 
-    def _make_envs(self, count: int) -> EnvBatch:
-        spec = self._spec
-        worker_index = self._index + 1 if spec.num_processes else 0
-        return make_batch(
-            spec.source.name,
-            lambda vector_index: spec.source.make(spec.env_config, worker_index, vector_index),
-            count,
-            spec.num_envs_given,
-            (lambda raw: JointPipeline(copy.deepcopy(spec.joint), raw)) if spec.joint else None,
-        )
+    def _use(self, envs: EnvBatch) -> None:
+        self._envs, self._log = envs, ActionLog(envs)
+        self._presence = Presence(envs, self._policy_of)
+        self._episodes: list[Episode] = []
+        self._in_play = False
+        for lane in self._lanes.values():
+            lane.move_to(envs, self._presence)
+
+    def visit(self, env_config: dict[Any, Any]) -> Roster:
+        """For evaluation: play on other envs until `return_from_visit`."""
+        self.return_from_visit()
+        self._use(self._supply.make(env_config, self._spec.num_envs))
+        return self._envs.roster
+
+    def return_from_visit(self) -> None:
+        if (visited := self._envs) is not self._supply.envs:
+            self._use(self._supply.envs)
+            visited.close()
+
+    def offer_envs(self, env_config: dict[Any, Any]) -> bool:
+        return self._supply.offer(env_config)
+
+    def drop_offered_envs(self) -> None:
+        self._supply.drop_offer()
+
+    def accept_offered_envs(self) -> None:
+        self._supply.accept()
+        if not self._in_play:
+            self._supply.renew(*range(self._envs.num_envs))
 
     def describe(self) -> tuple[Roster, int]:
         return self._envs.roster, self._envs.num_envs
@@ -89,7 +92,7 @@ class Runner:
     def state_space(self) -> Space | None:
         if not self._envs.replayable or not callable(getattr(self._envs.env_at(0), "state", None)):
             return None
-        with closing(self._make_envs(1)) as spare:
+        with closing(self._supply.make(None, 1)) as spare:
             return find_state_space(spare)
 
     def set_hooks(self, hooks: Hooks) -> None:
@@ -105,7 +108,10 @@ class Runner:
         teams, self._teams = self._teams, {}
         for policy_id, role in roles.items():
             lane, recording = old.get(policy_id), role.recording
-            if lane is not None and lane.recording == recording:
+            if lane is not None and (lane.recording, lane.policy.lineage) == (
+                recording,
+                role.policy.lineage,
+            ):
                 lane.cast(role)
                 in_use.discard(policy_id)
             else:
@@ -168,13 +174,15 @@ class Runner:
             if deltas is not None and lane.recording is not None:
                 fragment.deltas[policy_id] = deltas
             add_to(fragment.timers, timers)
+            if lane.saw_mask:
+                fragment.masked.append(policy_id)
         return fragment
 
     def play(self, updates: Updates, seeds: Sequence[int], explore: Collection[str]) -> Fragment:
         """One whole episode for each seed, in order, with only the policies in `explore` sampling.
 
-        Nothing carries over from one seed to the next. The members of a vector env play
-        consecutive seeds together, and only the first episode of each counts.
+        Nothing carries over from one seed to the next. Several envs play consecutive seeds
+        together, and only the first episode of each counts.
         """
         self._load(updates)
         width, summaries = self._envs.num_envs, []
@@ -262,11 +270,12 @@ class Runner:
             part.clear()
         self._presence.clear()
         self._log.steps.clear()
-        envs.reset_all(seeds)
+        self._supply.renew(*range(envs.num_envs))
+        envs.reset_all([*seeds, *[seeds[0]] * (envs.num_envs - len(seeds))])
         self._episodes = [
             Episode(seeds[env], env, self._mapping, envs)
             if env < len(seeds)
-            else Episode(seeds[0], env, self._mapping, None)  # A vector env's spare member.
+            else Episode(seeds[0], env, self._mapping, None)  # A spare one, in evaluation.
             for env in range(envs.num_envs)
         ]
         for episode in self._episodes[: len(seeds)]:
@@ -274,6 +283,8 @@ class Runner:
         self._observe([])
 
     def _reset(self, env: int, seed: int) -> None:
+        if self._supply.waiting:
+            self._supply.renew(env)
         self._envs.reset(env, seed)
         self._episodes[env] = Episode(seed, env, self._mapping, self._envs)
         self._call("on_episode_start", self._episodes[env])
@@ -303,42 +314,62 @@ class Runner:
     def abandon_episodes(self) -> None:
         self._in_play = False
 
-    def get_state(self) -> State:
-        agents = self._envs.roster.agents
-        episodes = [
-            {
-                "seed": episode.seed,
-                "policies": [episode.policies.get(agent) for agent in agents],
-                "custom_data": to_plain(episode.custom_data),
-            }
-            for episode in self._settled()
-        ]
-        return {
+    def start_over(self, first_episode: int) -> None:
+        """Drop the unfinished episodes, and go on from this episode number with new randomness."""
+        self._in_play, self._next_episode = False, first_episode + self._index
+        for policy_id, lane in self._lanes.items():
+            lane.generator = generator(
+                self._spec.seed, "actions", policy_id, self._index, first_episode
+            )
+
+    def get_state(self, with_episodes: bool = True) -> State:
+        state = {
+            "num_envs": self._envs.num_envs,
             "next_episode": self._next_episode,
+            "in_play": self._in_play,
+            "generators": {
+                p: lane.generator.bit_generator.state for p, lane in self._lanes.items()
+            },
+        }
+        if not (with_episodes and self._in_play):
+            return state
+        episodes = [episode.get_state() for episode in self._settled()]
+        replay = self._log.get_state()
+        if self._supply.waiting:
+            replay = {"obstacle": "some began under an earlier env_config"}
+        elif any(find_unsaved(to_plain(episodes))):
+            replay = {"obstacle": "their custom_data is not made of JSON values and arrays"}
+        if "obstacle" in replay:
+            return state | {"replay": replay}
+        return state | {
             "lanes": {policy_id: lane.get_state() for policy_id, lane in self._lanes.items()},
             "teams": {policy_id: team.get_state() for policy_id, team in self._teams.items()},
             "alive": self._presence.alive.copy(),
             "episodes": episodes,
-            "replay": self._log.get_state() if self._in_play else None,
+            "replay": replay,
         }
 
     def set_state(self, state: State) -> str | None:
-        """Returns why the unfinished episodes must start afresh, if they must."""
+        """Returns why the unfinished episodes must restart, if they must."""
         self._in_play, self._next_episode = False, state["next_episode"]
+        for policy_id, lane in self._lanes.items():
+            if policy_id in state["generators"]:
+                lane.generator.bit_generator.state = state["generators"][policy_id]
+        if not state["in_play"] or "obstacle" in state["replay"]:
+            return str(state["replay"]["obstacle"]) if state["in_play"] else None
+        forms = {policy_id: lane.form() for policy_id, lane in self._lanes.items()}
+        if forms != {policy_id: saved["form"] for policy_id, saved in state["lanes"].items()}:
+            return "the policies, or which of them train, have changed"
+        self._supply.renew(*range(self._envs.num_envs))
         for policy_id, lane in self._lanes.items():
             lane.set_state(state["lanes"][policy_id])
         for policy_id, team in self._teams.items():
             team.set_state(state["teams"][policy_id])
         self._presence.alive[:] = state["alive"]
-        if state["replay"] is None:
-            return None
-        self._episodes = []
-        for env, saved in enumerate(state["episodes"]):
-            episode = Episode(saved["seed"], env, self._mapping, self._envs)
-            mapped = zip(self._envs.roster.agents, saved["policies"], strict=True)
-            episode.policies = {agent: policy for agent, policy in mapped if policy is not None}
-            episode.custom_data = from_plain(saved["custom_data"])
-            self._episodes.append(episode)
+        self._episodes = [
+            Episode.from_state(saved, env, self._mapping, self._envs)
+            for env, saved in enumerate(state["episodes"])
+        ]
         try:
             obstacle = self._log.replay(state["replay"], [e.seed for e in self._episodes])
         except EnvError as error:
@@ -347,4 +378,5 @@ class Runner:
         return obstacle
 
     def close(self) -> None:
-        self._envs.close()
+        self.return_from_visit()
+        self._supply.close()

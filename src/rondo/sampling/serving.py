@@ -16,12 +16,21 @@ import cloudpickle
 from rondo.errors import ConfigError, RondoError, describe
 
 
-def serve(pipe: Connection, parent: int) -> None:
+def serve(pipe: Connection, lifeline: Connection, parent: int) -> None:
     """Make the object that the first message describes, then call its methods as asked."""
-    # Ctrl-C reaches the whole process group; the main process decides what it means.
+    own_id, dismissed = os.getpid(), threading.Event()
+
+    def on_sigterm(*_: object) -> None:
+        if dismissed.is_set() or os.getpid() != own_id:  # An env's own children inherit this.
+            sys.exit(0)
+
+    # Ctrl-C, and often SIGTERM, reach the whole process group. The main process decides what they
+    # mean: it may want to finish the iteration and save.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    threading.Thread(target=_follow_parent, args=(parent,), daemon=True).start()
+    signal.signal(signal.SIGTERM, on_sigterm)
+    threading.Thread(
+        target=_await_dismissal, args=(lifeline, parent, dismissed), daemon=True
+    ).start()
     runner: Any = None
     failure = None
     try:
@@ -74,10 +83,12 @@ def _portable(error: Exception) -> Exception:
     return RondoError(describe(error))
 
 
-def _follow_parent(parent: int) -> None:
-    """A killed main process cannot stop its runners, and one stuck in an env cannot notice."""
-    while os.getppid() == parent:
-        time.sleep(0.25)
+def _await_dismissal(lifeline: Connection, parent: int, dismissed: threading.Event) -> None:
+    """Leave when the main process closes the lifeline or dies, even from inside a stuck env."""
+    with suppress(OSError):
+        while os.getppid() == parent and not lifeline.poll(0.25):
+            pass
+    dismissed.set()
     os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(2)
+    time.sleep(2.5)
     os._exit(1)

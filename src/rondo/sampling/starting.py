@@ -1,7 +1,7 @@
 """Choosing and starting the kind of runner group that a spec asks for."""
 
 from rondo.sampling.groups import LocalGroup, RunnerGroup
-from rondo.sampling.runner import RunnerSpec
+from rondo.sampling.spec import RunnerSpec
 
 
 def start_runners(spec: RunnerSpec) -> RunnerGroup:

@@ -1,67 +1,124 @@
 """Evaluation: whole episodes on envs and runners of its own, so training is never disturbed."""
 
-import dataclasses
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
-from rondo.envs.making import require_same_agents
+from rondo.callbacks import Hooks
+from rondo.config.builder import AlgorithmConfig
+from rondo.config.changes import differences
+from rondo.config.fields import checked, flag
+from rondo.envs.roster import Roster
+from rondo.errors import ConfigError, suggest
 from rondo.maths.seeds import derive_seed, episode_seed
 from rondo.maths.trees import State
 from rondo.reporting.metrics import EpisodeMetrics, Result
 from rondo.sampling.groups import RunnerGroup
-from rondo.sampling.runner import RunnerSpec
+from rondo.sampling.mapping import PolicyMapping
+from rondo.sampling.runner import Fragment
+from rondo.sampling.spec import RunnerSpec
 from rondo.sampling.starting import start_runners
 from rondo.training.lineup import Lineup
 
 _FIRST_EPISODE = 2**30  # Training numbers its episodes from 0, so the two share no seed.
+_ENV_KEYS = ("env", "env_config", "num_envs_per_env_runner")
+_KEYS = (*_ENV_KEYS, "policy_mapping", "policy_mapping_fn", "explore", "seed")
 
 
 class Evaluator:
-    def __init__(self, training: RunnerSpec, num_processes: int, lineup: Lineup) -> None:
-        # One env a runner: an episode then plays out the same, whatever the number of runners.
-        self._spec = dataclasses.replace(training, num_envs=1, num_processes=num_processes)
-        self._lineup = lineup
+    """At `take_over` it inherits a `previous` evaluator's runners, if their envs still apply."""
+
+    def __init__(
+        self,
+        config: AlgorithmConfig,
+        hooks: Hooks,
+        lineup: Lineup,
+        previous: "Evaluator | None" = None,
+    ) -> None:
+        changes = dict(config.settings.evaluation_config)
+        for key in changes:
+            if key.partition(".")[0] not in _KEYS:
+                raise ConfigError(f"evaluation_config cannot set {key!r}. {suggest(key, _KEYS)}")
+        self._explores = checked("evaluation_config.explore", changes.pop("explore", False), flag)
+        # With one env a runner, an episode plays out the same whatever the number of runners.
+        own = {"num_env_runners": config.evaluation_num_env_runners, "num_envs_per_env_runner": 1}
+        if any(key.startswith("policy_mapping") for key in changes):
+            own |= {"policies": lineup.specs}
+        self._config = config.copy().update_from_dict(own).update_from_dict(changes)
+        self._fixed_seed = self._config.seed if "seed" in changes else None
+        self._hooks, self._lineup, self._previous = hooks, lineup, previous
+        self._episodes_drawn: int = previous._episodes_drawn if previous else 0
         self._runners: RunnerGroup | None = None
-        self._episodes_drawn = 0
+        self._inherits = (
+            previous is not None
+            and previous._runners is not None
+            and not differences(previous._envs(), self._envs())
+        )
+        if self._inherits and previous is not None and previous._runners is not None:
+            self._mapping_for(previous._runners.roster)
+        elif changes:
+            self.runners  # noqa: B018  A mistake in them should show now, not hours into training.
+
+    def _envs(self) -> dict[str, Any]:
+        return {key: getattr(self._config, key) for key in (*_ENV_KEYS, "num_env_runners")}
+
+    def take_over(self) -> None:
+        previous, self._previous = self._previous, None
+        if previous is not None and self._inherits:
+            self._runners, previous._runners = previous._runners, None
+            self.runners.call("set_hooks", self._hooks.for_runners())
+            self._install(self.runners, self.runners.roster)
+        if previous is not None:
+            previous.close()
 
     @property
     def runners(self) -> RunnerGroup:
         """Started on first use."""
         if self._runners is None:
-            runners = start_runners(self._spec)
-            try:
-                require_same_agents(self._lineup.mapping.roster, runners.roster)
-                runners.install(self._lineup.roles(recording=False), self._lineup.mapping)
-            except BaseException:
-                runners.close()
-                raise
+            with ExitStack() as on_failure:
+                runners = start_runners(RunnerSpec.of(self._config, self._hooks))
+                on_failure.callback(runners.close)
+                self._install(runners, runners.roster)
+                on_failure.pop_all()
             self._runners = runners
         return self._runners
 
-    def attach(self, lineup: Lineup) -> None:
-        self._lineup = lineup
-        if self._runners is not None:
-            self._runners.install(lineup.roles(recording=False), lineup.mapping)
+    def _mapping_for(self, roster: Roster) -> PolicyMapping:
+        return self._lineup.mapping_for(self._config.settings, roster)
 
-    def evaluate(self, episodes: int, seed: int | None, explore: bool) -> Result:
+    def _install(self, runners: RunnerGroup, roster: Roster) -> None:
+        runners.install(self._lineup.roles(recording=False), self._mapping_for(roster))
+
+    @contextmanager
+    def _visiting(self, env_config: Mapping[Any, Any]) -> Iterator[None]:
+        """The same runners, on envs made for this one call."""
+        runners = self.runners
+        merged = self._config.copy().environment(env_config=env_config).settings.env_config
+        with ExitStack() as afterwards:
+            afterwards.callback(runners.call, "return_from_visit")
+            roster = runners.call("visit", merged)[0]
+            if roster != runners.roster:
+                afterwards.callback(self._install, runners, runners.roster)
+                self._install(runners, roster)
+            yield
+
+    def evaluate(
+        self,
+        episodes: int,
+        seed: int | None,
+        explore: bool | None,
+        env_config: Mapping[Any, Any] | None,
+    ) -> Result:
+        seed = self._fixed_seed if seed is None else seed
         if seed is None:
-            key, first = derive_seed(self._spec.seed, "episodes"), self._episodes_drawn
+            key, first = derive_seed(self._config.seed, "episodes"), self._episodes_drawn
             seeds = [episode_seed(key, _FIRST_EPISODE + first + i) for i in range(episodes)]
             self._episodes_drawn += episodes
         else:
             seeds = list(range(seed, seed + episodes))
-        fragments = self.runners.play(seeds, self._lineup.exploring(explore))
-        played = [episode for fragment in fragments for episode in fragment.episodes]
-        metrics = EpisodeMetrics(episodes)
-        metrics.add(played, [fragment.logged for fragment in fragments])
-        scores = metrics.report()
-        del scores["num_episodes_lifetime"]
-        scores["num_env_steps_sampled"] = sum(fragment.env_steps for fragment in fragments)
-        scores["episode_returns"] = [sum(episode.by_policy.values()) for episode in played]
-        scores["episode_lengths"] = [episode.length for episode in played]
-        scores["module_episode_returns"] = {
-            policy_id: [e.by_policy[policy_id] for e in played if policy_id in e.by_policy]
-            for policy_id in scores["module_episode_returns_mean"]
-        }
-        return {"env_runners": scores}
+        exploring = self._lineup.exploring(self._explores if explore is None else explore)
+        with self._visiting(env_config) if env_config is not None else ExitStack():
+            return {"env_runners": _scores(self.runners.play(seeds, exploring))}
 
     def get_state(self) -> State:
         return {"episodes_drawn": self._episodes_drawn}
@@ -73,3 +130,19 @@ class Evaluator:
         if self._runners is not None:
             self._runners.close()
             self._runners = None
+
+
+def _scores(fragments: list[Fragment]) -> Result:
+    played = [episode for fragment in fragments for episode in fragment.episodes]
+    metrics = EpisodeMetrics(len(played))
+    metrics.add(played, [fragment.logged for fragment in fragments])
+    scores = metrics.report()
+    del scores["num_episodes_lifetime"]
+    scores["num_env_steps_sampled"] = sum(fragment.env_steps for fragment in fragments)
+    scores["episode_returns"] = [sum(episode.by_policy.values()) for episode in played]
+    scores["episode_lengths"] = [episode.length for episode in played]
+    scores["module_episode_returns"] = {
+        policy_id: [e.by_policy[policy_id] for e in played if policy_id in e.by_policy]
+        for policy_id in scores["module_episode_returns_mean"]
+    }
+    return scores

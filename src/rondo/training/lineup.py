@@ -1,17 +1,23 @@
 """A run's policies, who they drive, and the learners behind them."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from rondo.algorithms.learner import Assignment, Learner
 from rondo.algorithms.memory_budget import MemoryBudget
 from rondo.config.builder import AlgorithmConfig
+from rondo.config.changes import differences, same
 from rondo.config.policy_spec import PolicySpec, about_policy
-from rondo.errors import ConfigError, logger, suggest
+from rondo.config.settings import Settings
+from rondo.envs.roster import AgentId, Roster
+from rondo.envs.spaces import Space, same_form
+from rondo.errors import ConfigError, IncompatibleError, logger, suggest
 from rondo.maths.seeds import derive_seed
-from rondo.maths.trees import State
-from rondo.policy.building import build_policy
+from rondo.maths.trees import Array, State
+from rondo.policy.adopting import adopt_policy, config_for_adopted
+from rondo.policy.building import build_policy, uses_kernels, warm_up
 from rondo.policy.neural import NeuralPolicy
 from rondo.policy.policy import Policy
 from rondo.policy.scripted import RandomPolicy, ScriptedPolicy
@@ -31,9 +37,8 @@ class Lineup:
         self._handovers: list[Callable[[], None]] = []
         known = previous.mapping.examples if previous else {}
         self.mapping: PolicyMapping = resolve_mapping(config.settings, runners.roster, known)
-        self.specs = config.settings.policies or dict.fromkeys(
-            self.mapping.policy_ids, PolicySpec()
-        )
+        blank = dict.fromkeys(self.mapping.policy_ids, PolicySpec())
+        self.specs: dict[str, PolicySpec] = config.settings.policies or blank
         self.trained = self._choose_trained()
         self.configs: dict[str, AlgorithmConfig] = {}
         self.policies: dict[str, Policy] = {}
@@ -45,7 +50,7 @@ class Lineup:
         self.memory: MemoryBudget = MemoryBudget({p: kept[p] for p in kept if p in self.trained})
         self.learners: list[Learner[Any]] = []
         for policy_id in self.trained:
-            if not any(policy_id in learner.policies for learner in self.learners):
+            if self.learner_of(policy_id) is None:
                 with about_policy(policy_id):
                     self.learners.append(self._learner(policy_id, previous))
 
@@ -68,22 +73,50 @@ class Lineup:
     def _policy(self, policy_id: str, spec: PolicySpec, previous: "Lineup | None") -> Policy:
         roster, agent = self.mapping.roster, self.mapping.examples[policy_id]
         if spec.act is not None:
-            observations, actions = roster.spaces[agent]
-            spaces = (roster.raw_spaces or {}).get(agent, observations), actions
+            spaces = _spaces_for(spec, roster, agent)
             if isinstance(spec.act, str):
                 return RandomPolicy(*spaces)
             return ScriptedPolicy(policy_id, spec.act, *spaces)
-        config = self.configs[policy_id] = self._config.as_seen_by(spec)
-        config.settings.check()
-        if previous is None or policy_id not in previous.configs:
-            return build_policy(
-                config, roster, agent, derive_seed(config.seed, "weights", policy_id)
-            )
-        return previous.policies[policy_id]
+
+        kept = previous._kept(policy_id, spec) if previous else None
+        if spec.checkpoint is None:
+            config = self._config.as_seen_by(spec)
+            config.settings.check()
+            seed = derive_seed(config.seed, "weights", policy_id)
+            policy = kept or build_policy(config, roster, agent, seed)
+        else:
+            policy = kept or adopt_policy(spec, self._config, roster, agent)
+            config = config_for_adopted(policy, spec, self._config, policy_id in self.trained)
+            config.settings.check()
+        if previous is not None and kept is not None:
+            old, new = previous.configs[policy_id].fixed_settings(), config.fixed_settings()
+            for key, values in differences(old, new).items():
+                refuse_change(policy_id, key, *values)
+            _require_spaces(policy_id, kept, _spaces_for(spec, roster, agent))
+        if (kernels := uses_kernels(config.settings, policy.network.is_dense)) != policy.kernels:
+            policy = copy.copy(policy)
+            policy.kernels = kernels
+        if policy is not kept:
+            warm_up(policy)
+        self.configs[policy_id], policy.policy_id = config, policy_id
+        self._handovers.append(partial(setattr, policy, "config", config))
+        return policy
+
+    def _kept(self, policy_id: str, spec: PolicySpec) -> NeuralPolicy | None:
+        """This lineup's policy of that id, unless `spec` asks for another in its place."""
+        policy = self.policies.get(policy_id)
+        if not isinstance(policy, NeuralPolicy) or self.specs[policy_id].origin != spec.origin:
+            return None
+        for place in "env_to_module", "module_to_env", "overrides":
+            if not same(old := getattr(self.specs[policy_id], place), new := getattr(spec, place)):
+                refuse_change(policy_id, place, old, new)
+        return policy
 
     def _learner(self, policy_id: str, previous: "Lineup | None") -> Learner[Any]:
         config = self.configs[policy_id]
-        teammates = [other for other in self.trained if self.configs[other] == config]
+        teammates = [
+            p for p in self.trained if same(self.configs[p].team_settings(), config.team_settings())
+        ]
         policies = {
             member: policy
             for member in (teammates if config.learner_type().trains_teams else [policy_id])
@@ -101,16 +134,21 @@ class Lineup:
             self._runners.state_space,
         )
         before = previous.learner_of(policy_id) if previous else None
-        if before is not None and before.fits(assignment):
+        if (
+            before is not None
+            and before.policies[policy_id].network is not policies[policy_id].network
+        ):
+            before = None
+        if before is not None and type(before) is config.learner_type() and before.fits(assignment):
             self._handovers.append(partial(before.adopt, assignment))
             return before
-        if before is not None:
-            logger.warning(
-                "The critic of policy %r now reads other agents, so its learner starts afresh. "
-                "The policy keeps its weights.",
-                policy_id,
-            )
         learner: Learner[Any] = config.learner_type()(assignment)
+        if before is not None:
+            _carry_over(
+                before.get_state() | before.bulk_state(),
+                learner,
+                reseed=before.assignment.seed != config.seed,
+            )
         if config.compute == "kernels" and not learner.kernels:
             if config.default_learner.has_fused_loss():
                 raise ConfigError(
@@ -138,8 +176,17 @@ class Lineup:
                 + suggest(policy_id, self.mapping.policy_ids)
             )
 
+    def mapping_for(self, settings: Settings, roster: Roster) -> PolicyMapping:
+        """These policies, mapped to the agents of another env."""
+        mapping = resolve_mapping(settings, roster, self.mapping.examples)
+        for policy_id, agent in mapping.examples.items():
+            self.require(policy_id, f"The mapping for {roster.env_name}")
+            spaces = _spaces_for(self.specs[policy_id], roster, agent)
+            _require_spaces(policy_id, self.policies[policy_id], spaces)
+        return mapping
+
     def roles(self, *, recording: bool) -> dict[str, Role]:
-        exploring = self.exploring(True) if self.trained else self.exploring(False)
+        exploring = self.exploring(bool(self.trained))
         return {
             policy_id: Role(policy, policy_id in exploring, learner.recording if learner else None)
             for policy_id, policy in self.policies.items()
@@ -158,14 +205,69 @@ class Lineup:
             or (spec.explore and policy_id not in self.trained)
         ]
 
-    def get_state(self) -> State:
+    def set_weights(self, weights: Mapping[str, Mapping[str, Array]]) -> None:
+        if not isinstance(weights, Mapping):
+            raise ConfigError("set_weights takes {policy_id: {name: array}}, as get_weights gives.")
+        for policy_id, own in weights.items():
+            self.require(policy_id, "set_weights")
+            self.policies[policy_id].check_weights(own, f"policy {policy_id!r}")
+        for policy_id, own in weights.items():
+            self.policies[policy_id].set_weights(own)
+            if learner := self.learner_of(policy_id):
+                learner.weights_replaced(policy_id)
+
+    def get_state(self, replay: bool = True) -> State:
         return {
             "policies": {policy_id: p.get_state() for policy_id, p in self.policies.items()},
-            "learners": [learner.get_state() for learner in self.learners],
+            "learners": [
+                learner.get_state() | (learner.bulk_state() if replay else {})
+                for learner in self.learners
+            ],
         }
 
-    def set_state(self, state: State) -> None:
-        for policy_id, policy in self.policies.items():
-            policy.set_state(state["policies"][policy_id])
-        for learner, saved in zip(self.learners, state["learners"], strict=True):
-            learner.set_state(saved)
+    def set_state(self, state: State, reseed: bool = False) -> None:
+        restored = [policy_id for policy_id in self.policies if policy_id in state["policies"]]
+        for policy_id in restored:
+            self.policies[policy_id].set_state(state["policies"][policy_id])
+            if learner := self.learner_of(policy_id):
+                learner.weights_replaced(policy_id)
+        for learner in self.learners:
+            for saved in state["learners"]:
+                if learner.key in restored and learner.key in saved["subject"]["policies"]:
+                    _carry_over(saved, learner, reseed)
+
+
+def _carry_over(state: State, learner: Learner[Any], reseed: bool) -> None:
+    if state["subject"] != learner.subject():
+        logger.warning(
+            "The learner of %s now has other policies or reads other agents, so its critic, "
+            "optimisers and replay start afresh. The policies keep their weights. (To add a policy "
+            "without that, use train=False.)",
+            list(learner.policies),
+        )
+        return
+    fresh = learner.generator.bit_generator.state
+    learner.set_state(state | {"generator": fresh} if reseed else state)
+
+
+def _spaces_for(spec: PolicySpec, roster: Roster, agent: AgentId) -> tuple[Space, Space]:
+    observations, actions = roster.spaces[agent]
+    if spec.act is not None and roster.raw_spaces is not None:
+        return roster.raw_spaces[agent], actions
+    return observations, actions
+
+
+def _require_spaces(policy_id: str, policy: Policy, spaces: tuple[Space, Space]) -> None:
+    """An observation's bounds may move. An action's may not, since they scale what is played."""
+    if not same_form(policy.observation_space, spaces[0]):
+        refuse_change(policy_id, "observation space", policy.observation_space, spaces[0])
+    if spaces[1] not in (policy.action_space, policy.env_actions):
+        refuse_change(policy_id, "action space", policy.action_space, spaces[1])
+
+
+def refuse_change(policy_id: str, what: str, old: object, new: object) -> NoReturn:
+    raise IncompatibleError(
+        f"The {what} of policy {policy_id!r} cannot change on a trained run, from {old!r} to "
+        f"{new!r}; nothing was changed. To reuse the policy in a different run, see "
+        "PolicySpec(checkpoint=...) and its adapters."
+    )

@@ -3,9 +3,7 @@
 import math
 import time
 from contextlib import nullcontext
-from typing import Any
 
-from rondo.algorithms.learner import Learner
 from rondo.config.settings import Settings
 from rondo.maths.trees import State
 from rondo.reporting.metrics import EpisodeMetrics, Result, add_to
@@ -18,26 +16,31 @@ class TrainingLoop:
     def __init__(self, settings: Settings, lineup: Lineup, runners: RunnerGroup) -> None:
         self._episodes = EpisodeMetrics(settings.metrics_num_episodes_for_smoothing)
         self.steps_sampled = self.steps_trained = 0
-        # For each learner, the env steps whose rows still lie in the runners. They stay there
+        # By learner, the env steps whose rows still lie in the runners. They stay there
         # until it is due, so a learner with short fragments cuts no one else's.
-        self._undelivered: dict[Learner[Any], int] = {}
+        self._undelivered: dict[str, int] = {}
         self._interrupted = False
         self.attach(settings, lineup, runners)
 
     def attach(self, settings: Settings, lineup: Lineup, runners: RunnerGroup) -> None:
         self._settings, self._lineup, self._runners = settings, lineup, runners
+        self._episodes.resize(settings.metrics_num_episodes_for_smoothing)
         self._undelivered = {
-            learner: self._undelivered.get(learner, 0) for learner in lineup.learners
+            key: self._undelivered.get(key, 0)
+            for key in (learner.key for learner in lineup.learners)
         }
         for learner in lineup.learners:
             learner.follow_schedules(self.steps_sampled)
+
+    def forget_undelivered(self) -> None:
+        self._undelivered = dict.fromkeys(self._undelivered, 0)
 
     def iterate(self, threads: int) -> Result:
         learners, runners = self._lineup.learners, self._runners
         if self._interrupted:
             runners.call("abandon_episodes")
             runners.forget_versions()
-            self._undelivered = dict.fromkeys(learners, 0)
+            self.forget_undelivered()
         self._interrupted = True
         batches = [learner.steps_per_iteration for learner in learners]
         least = self._settings.min_sample_timesteps_per_iteration
@@ -48,7 +51,9 @@ class TrainingLoop:
 
         while self.steps_sampled < start + length:
             began = time.perf_counter()
-            wanted = [learner.steps_wanted() - self._undelivered[learner] for learner in learners]
+            wanted = [
+                learner.steps_wanted() - self._undelivered[learner.key] for learner in learners
+            ]
             vector_steps = max(1, math.ceil(min(wanted, default=length) / runners.num_envs))
             due = [i for i, steps in enumerate(wanted) if steps <= vector_steps * runners.num_envs]
             fragments = runners.sample(vector_steps, [p for i in due for p in learners[i].policies])
@@ -64,12 +69,14 @@ class TrainingLoop:
                 )
             for fragment in fragments:
                 add_to(timers, fragment.timers)
+                for policy_id in fragment.masked:
+                    self._lineup.policies[policy_id].masked = True
             sampled = time.perf_counter()
             for i, learner in enumerate(learners):
                 learner.follow_schedules(self.steps_sampled)
-                self._undelivered[learner] += steps
+                self._undelivered[learner.key] += steps
                 if i in due:
-                    delivered, self._undelivered[learner] = self._undelivered[learner], 0
+                    delivered, self._undelivered[learner.key] = self._undelivered[learner.key], 0
                     with threads_for(learner, threads) if large[i] else nullcontext():
                         trained[i] += learner.learn(delivered, fragments)
             sampling_time += sampled - began
@@ -99,14 +106,14 @@ class TrainingLoop:
         return {
             "steps_sampled": self.steps_sampled,
             "steps_trained": self.steps_trained,
-            "undelivered": list(self._undelivered.values()),
+            "undelivered": dict(self._undelivered),
             "interrupted": self._interrupted,
             "episodes": self._episodes.get_state(),
         }
 
     def set_state(self, state: State) -> None:
         self.steps_sampled, self.steps_trained = state["steps_sampled"], state["steps_trained"]
-        self._undelivered = dict(zip(self._lineup.learners, state["undelivered"], strict=True))
+        self._undelivered = {key: state["undelivered"].get(key, 0) for key in self._undelivered}
         self._interrupted = state["interrupted"]
         self._episodes.set_state(state["episodes"])
         for learner in self._lineup.learners:

@@ -1,0 +1,1 @@
+"""The format on disk, and what may be loaded from it."""

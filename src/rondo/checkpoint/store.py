@@ -1,0 +1,191 @@
+"""A checkpoint's folder: a manifest, and a JSON and a safetensors file for each part.
+
+Data files get fresh names and are synced. One `os.replace` of the manifest then commits them, and
+only after that do the old ones go. So the folder always holds one whole checkpoint, or none.
+"""
+
+import hashlib
+import json
+import os
+import re
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from rondo.errors import CheckpointError, RondoError, describe
+
+FORMAT_VERSION = 1
+MANIFEST = "rondo-checkpoint.json"
+_OWN_FILE = re.compile(r"[a-z]+-[0-9a-f]{16}\.(json|safetensors|tmp)")
+_LARGEST_MANIFEST = 2**24
+
+Arrays = dict[str, np.ndarray[Any, Any]]
+Part = tuple[Any, Arrays]  # Plain data, and the arrays that it refers to.
+
+
+def write_checkpoint(folder: Path, kind: str, summary: Any, parts: Mapping[str, Part]) -> None:
+    _require_ours(folder)
+    token, written = secrets.token_hex(8), list[Path]()
+
+    def put(name: str, content: bytes) -> dict[str, Any]:
+        written.append(folder / name)
+        with written[-1].open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        return {"file": name, "bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+
+    manifest: dict[str, Any] = {"format_version": FORMAT_VERSION, "kind": kind, "summary": summary}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        manifest["parts"] = {}
+        for name, (data, arrays) in parts.items():
+            # safetensors would silently write the wrong values for a strided array.
+            packed = {key: np.asarray(array, order="C") for key, array in arrays.items()}
+            manifest["parts"][name] = {
+                "data": put(f"{name}-{token}.json", json.dumps(data, allow_nan=False).encode()),
+                "arrays": put(f"{name}-{token}.safetensors", safetensors.numpy.save(packed)),
+            }
+        manifest["sha256"] = _checksum(manifest)
+        put(f"manifest-{token}.tmp", json.dumps(manifest, indent=1, allow_nan=False).encode())
+        _sync(folder)
+        os.replace(written[-1], folder / MANIFEST)
+    except OSError as error:
+        _remove(written)
+        raise CheckpointError(
+            f"Cannot save to {folder}: {error.strerror or error}. Any checkpoint that was there is "
+            "untouched."
+        ) from error
+    _sync(folder)
+    _remove([path for path in _own_files(folder) if path not in written])
+
+
+def delete_checkpoint(folder: Path) -> None:
+    """Only a checkpoint's own files go; the folder follows if that empties it."""
+    _remove([folder / MANIFEST, *_own_files(folder)])
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _require_ours(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise CheckpointError(f"{folder} is a file, and a checkpoint is a folder. Choose another.")
+    if folder.is_dir() and not (folder / MANIFEST).exists():
+        names = (path.name for path in folder.iterdir())
+        if foreign := sorted(
+            n for n in names if not n.startswith(".") and not _OWN_FILE.fullmatch(n)
+        ):
+            raise CheckpointError(
+                f"{folder} holds other things than a checkpoint, such as {foreign[0]}, and is left "
+                "as it is. Save to a new folder, or over a checkpoint."
+            )
+
+
+def _own_files(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if _OWN_FILE.fullmatch(path.name)]
+
+
+def _remove(paths: list[Path]) -> None:
+    for path in paths:
+        with suppress(OSError):
+            path.unlink()
+
+
+def _sync(folder: Path) -> None:
+    with suppress(OSError):  # Not every system can sync a folder.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _checksum(manifest: Mapping[str, Any]) -> str:
+    content = {key: value for key, value in manifest.items() if key != "sha256"}
+    return hashlib.sha256(
+        json.dumps(content, sort_keys=True, separators=(",", ":")).encode()
+    ).hexdigest()
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Whatever goes wrong in making sense of a file is that file's fault."""
+    try:
+        yield
+    except RondoError:
+        raise
+    except FileNotFoundError:
+        raise CheckpointError(f"{path} is missing.") from None
+    except Exception as error:
+        raise CheckpointError(f"{path} is damaged ({describe(error)}).") from error
+
+
+class Checkpoint:
+    """Opening one checks its manifest and every file's size and checksum. With `thorough=False`
+    the replay, which can be gigabytes, has its checksum tested only if it is read."""
+
+    def __init__(self, folder: Path, thorough: bool = True) -> None:
+        self.folder, path = folder, folder / MANIFEST
+        with reading(path):
+            if path.stat().st_size > _LARGEST_MANIFEST:
+                raise ValueError("it is far too large")
+            manifest = json.loads(path.read_bytes())
+            self.format_version = manifest["format_version"]
+            if self.format_version > FORMAT_VERSION:
+                raise CheckpointError(
+                    f"{path} has format version {self.format_version}, and this Rondo reads up to "
+                    f"{FORMAT_VERSION}. Upgrade Rondo to open it."
+                )
+            if manifest["sha256"] != _checksum(manifest):
+                raise ValueError("its checksum does not match")
+            self.kind, self.summary = manifest["kind"], dict(manifest["summary"])
+            self._parts = {name: (p["data"], p["arrays"]) for name, p in manifest["parts"].items()}
+            self._verified: set[str] = set()
+            for name, entries in self._parts.items():
+                for entry in entries:
+                    self._verify(entry, thorough or name != "replay")
+
+    def _verify(self, entry: Mapping[str, Any], contents: bool) -> Path:
+        if not _OWN_FILE.fullmatch(entry["file"]):
+            raise ValueError(f"it names the file {entry['file']!r}")
+        path = self.folder / str(entry["file"])
+        with reading(path):
+            if not path.exists():
+                raise FileNotFoundError
+            if not path.is_file() or path.stat().st_size != entry["bytes"]:
+                raise ValueError(f"it has {path.stat().st_size} bytes, not {entry['bytes']}")
+            if contents and path.name not in self._verified:
+                with path.open("rb") as file:
+                    if hashlib.file_digest(file, "sha256").hexdigest() != entry["sha256"]:
+                        raise ValueError("its checksum does not match")
+                self._verified.add(path.name)
+        return path
+
+    def __contains__(self, part: str) -> bool:
+        return part in self._parts
+
+    @property
+    def size(self) -> int:
+        return sum(entry["bytes"] for entries in self._parts.values() for entry in entries)
+
+    def path_of(self, part: str) -> Path:
+        if part not in self:
+            raise CheckpointError(
+                f"{self.folder} has no {part}: it holds one policy, not a run. Open it with "
+                "Policy.from_checkpoint, or train it with PolicySpec(checkpoint=...)."
+            )
+        return self._verify(self._parts[part][0], True)
+
+    def data(self, part: str) -> Any:
+        with reading(path := self.path_of(part)):
+            return json.loads(path.read_bytes())
+
+    def arrays(self, part: str) -> Arrays:
+        """safetensors checks the sizes in its header against the file before it allocates."""
+        with reading(path := self._verify(self._parts[part][1], True)):
+            return dict(safetensors.numpy.load_file(path))

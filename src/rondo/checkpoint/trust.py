@@ -1,0 +1,95 @@
+"""Which code a checkpoint may name.
+
+Unless it is trusted: Rondo's own classes, registered env names, and classes that this program has
+already imported and that derive from the base that their place calls for. Nothing is imported,
+and no function is accepted, since any function could be made to do harm by its arguments.
+"""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
+
+from rondo import registry
+from rondo.config.plain import Unsaved, from_plain
+from rondo.errors import ConfigError
+
+_CONNECTOR = (f"{registry.CONNECTORS}:Connector",)
+_BASES = {
+    "env": (
+        "gymnasium:Env",
+        "gymnasium.vector:VectorEnv",
+        "pettingzoo:AECEnv",
+        "pettingzoo:ParallelEnv",
+    ),
+    "callbacks_class": ("rondo:Callback",),
+    "policy_mapping_fn": ("rondo:OpponentDraw",),
+    "encoder": ("torch.nn:Module",),
+    "learner_class": ("rondo.algorithms:Learner",),
+    **dict.fromkeys(("joint", "env_to_module", "module_to_env", "learner"), _CONNECTOR),
+}
+_NESTED = ("policies", "evaluation_config", "config", "overrides")
+
+
+def load_name(name: str, setting: str, trusted: bool) -> Any:
+    """The code, or an `Unsaved` that says why there is none."""
+    if trusted:
+        try:
+            return registry.load(name)
+        except ConfigError:
+            return Unsaved(f"{name}, which cannot be imported here")
+    bases = tuple(map(registry.load, _BASES.get(setting, ())))
+    found = registry.load(name) if registry.is_public(name) else registry.find_imported(name)
+    if isinstance(found, type) and issubclass(found, bases):
+        return found
+    return Unsaved(
+        f"{name}, and a checkpoint may import or call that only with trusted=True (--trusted)"
+    )
+
+
+def decode_settings(plain: Mapping[str, Any], trusted: bool) -> dict[str, Any]:
+    """Flat settings from a checkpoint. What may not be loaded is left `Unsaved`, for overrides
+    to replace."""
+    values: dict[str, Any] = {}
+    for key, value in plain.items():
+        if key == "policies" and isinstance(value, dict):
+            pairs = value["$items"] if "$items" in value else value.items()
+            values[key] = {policy_id: decode_settings(spec, trusted) for policy_id, spec in pairs}
+        elif key in _NESTED and isinstance(value, dict):
+            values[key] = decode_settings(value, trusted)
+        elif key == "env" and isinstance(value, str) and not trusted:
+            values[key] = _env_name(value)
+        elif key != "trusted":  # A checkpoint cannot vouch for itself.
+            values[key] = from_plain(value, load=partial(load_name, setting=key, trusted=trusted))
+    return values
+
+
+def _env_name(name: str) -> Any:
+    module, colon, env_id = name.partition(":")
+    if not colon or name in registry.registered_envs:
+        return name
+    import gymnasium
+
+    if (
+        module in sys.modules
+        and env_id in gymnasium.registry
+        and env_id not in dir(sys.modules[module])
+    ):
+        return env_id  # Its module is loaded and has registered it, so the plain id serves.
+    found = load_name(name, "env", trusted=False)
+    return found if isinstance(found, Unsaved) else name
+
+
+def no_imports(trusted: bool, overrides: Any) -> AbstractContextManager[None]:
+    """For validating decoded settings, where a string can also name code. Only the strings that the
+    caller gave may be imported."""
+    return nullcontext() if trusted else registry.only_importing(set(_strings(overrides)))
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for entry in (*value, *value.values()) if isinstance(value, Mapping) else value:
+            yield from _strings(entry)

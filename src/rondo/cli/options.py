@@ -1,0 +1,26 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Saved = Annotated[
+    Path, typer.Argument(metavar="RUN_OR_CHECKPOINT", help="A checkpoint, or a run for its latest.")
+]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="A setting, such as env_config.g=9.8."),
+]
+Trusted = Annotated[
+    bool, typer.Option("--trusted", help="Let the checkpoint import and run the code it names.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+StopReturn = Annotated[float | None, typer.Option(metavar="R", help="Stop at this training mean.")]
+StopSteps = Annotated[
+    float | None, typer.Option(metavar="N", help="Stop at this many env steps in all.")
+]
+StopIterations = Annotated[int | None, typer.Option(metavar="N", help="Stop at this iteration.")]
+StopSeconds = Annotated[
+    float | None, typer.Option(metavar="S", help="Stop at this training time in all.")
+]

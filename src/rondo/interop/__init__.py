@@ -1,0 +1,1 @@
+"""Other formats than Rondo's own."""

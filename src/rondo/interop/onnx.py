@@ -1,0 +1,155 @@
+"""Exporting a policy to ONNX, and proving the file against the policy before it is kept."""
+
+import copy
+import importlib.util
+import logging
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rondo.connectors.memory import Memory
+from rondo.envs.batch import Observations
+from rondo.envs.spaces import mask_rows, stack
+from rondo.errors import ConfigError, describe
+from rondo.interop.graph import PolicyGraph
+from rondo.interop.twins import TWINS
+from rondo.maths.trees import Array, from_leaves, leaves
+from rondo.policy.neural import NeuralPolicy
+from rondo.policy.policy import Policy
+from rondo.reporting.run_folder import writing_to
+
+_ROWS, _STEPS = 5, 8  # Of the check. Tracing has 2 rows, so a fixed batch size would show.
+
+
+def export_onnx(policy: Policy, path: Path, action_mask: bool | None) -> None:
+    if missing := [
+        m for m in ("onnx", "onnxscript", "onnxruntime") if not importlib.util.find_spec(m)
+    ]:
+        raise ConfigError(f"Exporting to ONNX needs {missing[0]}: pip install 'rondo-rl[onnx]'")
+    if not isinstance(policy, NeuralPolicy):
+        raise ConfigError("A scripted policy is Python code, which cannot be exported to ONNX.")
+    foreign = [f"{connector.name} (joint)" for connector in policy.joint or ()] + [
+        f"{connector.name} (position {position} of {pipeline.place})"
+        for pipeline in (policy.env_to_module, policy.module_to_env)
+        for position, connector in enumerate(pipeline)
+        if type(connector) not in TWINS
+    ]
+    if foreign or policy.observation_space is None:
+        raise ConfigError(
+            f"Nothing was written: {', '.join(foreign)} cannot be exported, since ONNX can hold "
+            "only the built-in connectors. Remove it, and do its work where the file is used."
+        )
+    in_obs = "action_mask" in getattr(policy.observation_space, "spaces", {})
+    takes_mask = (policy.masked if action_mask is None else action_mask) and not in_obs
+    graph = PolicyGraph(policy, policy.observation_space, takes_mask).eval()
+    content = _trace(graph)
+    _check(content, graph)
+    draft = path.with_name(f".{path.name}.tmp")
+    with writing_to(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(content)
+        os.replace(draft, path)
+
+
+def _draw(graph: PolicyGraph, rows: int, seed: int) -> dict[str, Array]:
+    feeds = {}
+    for number, (name, space) in enumerate(graph.inputs.items()):
+        space = copy.deepcopy(space)
+        space.seed(1000 * seed + number)
+        batch = stack(space, [space.sample() for _ in range(rows)])
+        # Bounds that stand for infinity would overflow the network.
+        feeds[name] = np.nan_to_num(batch).clip(-1e4, 1e4) if batch.dtype.kind == "f" else batch
+    return feeds
+
+
+def _blank_states(graph: PolicyGraph, rows: int) -> dict[str, Array]:
+    shapes = enumerate(graph.states.values())
+    return {f"state_in_{n}": np.zeros((rows, *shape), np.float32) for n, shape in shapes}
+
+
+def _trace(graph: PolicyGraph) -> bytes:
+    example = _draw(graph, 2, seed=0) | _blank_states(graph, 2)
+    batch, chatter = torch.export.Dim("batch"), logging.getLogger("torch.onnx")
+    level = chatter.level
+    chatter.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            program: Any = torch.onnx.export(
+                graph,
+                tuple(map(torch.from_numpy, example.values())),
+                input_names=list(example),
+                output_names=[
+                    *graph.action_names,
+                    *(f"state_out_{n}" for n in range(len(graph.states))),
+                ],
+                dynamic_shapes=(tuple({0: batch} for _ in example),),
+                dynamo=True,
+                verbose=False,
+            )
+    except Exception as error:
+        encoder = type(getattr(graph.network.encoder, "encoder", graph.network.encoder)).__name__
+        raise ConfigError(
+            f"torch cannot export this network, whose encoder is a {encoder}: "
+            f"{describe(error.__cause__ or error)[:500]}"
+        ) from error
+    finally:
+        chatter.setLevel(level)
+    return bytes(program.model_proto.SerializeToString())
+
+
+def _check(content: bytes, graph: PolicyGraph) -> None:
+    """Play some steps of random input on both, and compare the actions and the memories."""
+    import onnxruntime
+
+    try:
+        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    except Exception as error:
+        raise ConfigError(f"onnxruntime cannot run the export: {describe(error)}") from error
+    policy, memory, states = graph.policy, Memory(_ROWS), _blank_states(graph, _ROWS)
+    wanted = {entry.name for entry in session.get_inputs()}
+    for step in range(_STEPS):
+        feeds = _draw(graph, _ROWS, step)
+        rewards = feeds.get("reward", np.zeros(_ROWS))
+        rewards *= step > 0
+        memory.agents = feeds.get("agent", memory.agents)
+        obs = from_leaves(graph.tree, feeds.values())
+        mask = obs.get("action_mask") if isinstance(obs, dict) else None
+        mask = feeds.get("action_mask") if mask is None else mask_rows(mask, _ROWS)
+        seen = Observations(np.arange(_ROWS), obs, rewards, np.full(_ROWS, step == 0), mask)
+        decided, actions = policy.decide(
+            policy.observe(seen, memory), policy.noise(None, _ROWS), memory
+        )
+
+        outputs = session.run(None, {k: v for k, v in (feeds | states).items() if k in wanted})
+        remembered = [memory.get_state()[name] for name in graph.states]
+        clear = ~_is_near_tie(policy, decided["action_dist_inputs"])
+        names = [entry.name for entry in session.get_outputs()]
+        for name, found, expected in zip(
+            names, outputs, [*leaves(actions), *remembered], strict=True
+        ):
+            # Rounding a resized image to bytes can go either way.
+            slack = 1.0 if expected.dtype == np.uint8 and name.startswith("state") else 1e-3
+            if found.shape != expected.shape or not np.allclose(
+                found[clear], expected[clear], 1e-3, slack
+            ):
+                raise ConfigError(
+                    f"The exported graph's {name} differs from the policy's; nothing was written."
+                    " A custom encoder may do something that tracing cannot follow."
+                )
+        states = {
+            name: rows.astype(np.float32) for name, rows in zip(states, remembered, strict=True)
+        }
+
+
+def _is_near_tie(policy: NeuralPolicy, parameters: Array) -> Array:
+    """Rows in which rounding could fairly pick another option."""
+    tied = np.zeros(len(parameters), bool)
+    for logits in np.split(parameters, np.cumsum(policy.layout.choice_sizes), axis=1)[:-1]:
+        best = logits.max(axis=1, keepdims=True)
+        tied |= (logits > best - 1e-5 * (1 + np.abs(best))).sum(axis=1) > 1
+    return tied

@@ -1,0 +1,148 @@
+"""The built-in connectors once more, in torch, so that they can be traced into a graph.
+
+Each export is checked against the policy itself, so a twin that drifts is caught.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rondo import connectors
+from rondo.connectors.base import map_features
+from rondo.connectors.flatten import OneHotLeaf
+from rondo.connectors.images import LUMA, ImagePlan
+from rondo.maths.trees import Tree, leaves, map_tree
+
+
+@dataclass
+class Extras:
+    """The tensors of a `Context`."""
+
+    rewards: Any = None
+    previous_actions: Any = None
+    agents: Any = None
+    memory: dict[str, Tensor] = field(default_factory=dict)
+
+
+def constant(values: Any) -> Tensor:
+    return torch.tensor(np.asarray(values))
+
+
+def as_dtype(values: Tensor, dtype: Any) -> Tensor:
+    return values.to(torch.from_numpy(np.zeros(0, dtype)).dtype)
+
+
+def one_hot(columns: Tensor, width: int) -> Tensor:
+    """A 1 at each of a row's `columns`."""
+    return (columns.unsqueeze(2) == torch.arange(width)).float().sum(1)
+
+
+def _flat(rows: Tensor) -> Tensor:
+    return rows.unsqueeze(-1).flatten(1)
+
+
+def _encode(rows: Tensor, leaf: OneHotLeaf | None) -> Tensor:
+    return (
+        rows if leaf is None else one_hot(_flat(rows).long() + constant(leaf.offsets), leaf.width)
+    )
+
+
+def _one_hot(own: Any, batch: Tree, extras: Extras) -> Tree:
+    return map_features(_encode, batch, own.one_hots)
+
+
+def _flatten(own: Any, batch: Tree, extras: Extras) -> Tree:
+    parts = leaves(batch)
+    flat = [_flat(_encode(parts[index], leaf)).float() for index, leaf in own.vectors]
+    return own.arrange([parts[index] for index in own.images], torch.cat(flat, 1) if flat else None)
+
+
+def _single_precision(own: Any, batch: Tree, extras: Extras) -> Tree:
+    return map_tree(lambda rows: rows.float() if rows.is_floating_point() else rows, batch)
+
+
+def _filter(own: Any, batch: Tree, extras: Extras) -> Tree:
+    def standardise(rows: Tensor, part: Any) -> Tensor:
+        if part is None:
+            return rows
+        rows = rows.double() - constant(part.mean) if own.de_mean_to_zero else rows.double()
+        rows = rows * constant(part.scale) if own.de_std_to_one else rows
+        return rows.float().clamp(-own.limit, own.limit)
+
+    return map_features(standardise, batch, own.tree)
+
+
+def _clip(own: Any, batch: Tree, extras: Extras) -> Tree:
+    return map_features(lambda x: x.clamp(own.low, own.high) if x.is_floating_point() else x, batch)
+
+
+def _stack(own: Any, batch: Tree, extras: Extras) -> Tree:
+    def stack(rows: Tensor, number: int) -> Tensor:
+        shape, axis = own.frames[number]
+        rows = rows.reshape(-1, *shape)
+        if not own.history:
+            return rows
+        stacked = torch.cat([extras.memory[str(number)], rows], axis)
+        frame = shape[axis - 1]
+        extras.memory[str(number)] = stacked.narrow(axis, frame, frame * own.history)
+        return stacked
+
+    return map_features(stack, _one_hot(own.one_hot, batch, extras), own.numbers)
+
+
+def _append(own: Any, batch: Tree, extra: Tensor) -> Tree:
+    return torch.cat([batch.float(), extra], 1) if own.is_vector else own.beside(batch, extra)
+
+
+def _previous(own: Any, batch: Tree, extras: Extras) -> Tree:
+    parts = [extras.previous_actions] if own.actions else []
+    parts += [extras.rewards.unsqueeze(1)] if own.rewards else []
+    return _append(own, batch, torch.cat(parts, 1))
+
+
+def _agent(own: Any, batch: Tree, extras: Extras) -> Tree:
+    return _append(own, batch, one_hot(extras.agents.unsqueeze(1), len(own.agent_ids)))
+
+
+def _images(own: Any, batch: Tree, extras: Extras) -> Tree:
+    def prepare(rows: Tensor, plan: ImagePlan | None) -> Tensor:
+        if plan is None:
+            return rows
+        planes = rows.reshape(-1, *plan.shape).float()
+        planes = planes if plan.channels_first else planes.permute(0, 3, 1, 2)
+        if plan.greys:
+            planes = (planes * constant(LUMA).reshape(3, 1, 1)).sum(1, keepdim=True)
+        images = (constant(plan.left) @ planes @ constant(plan.right)).permute(0, 2, 3, 1)
+        return images.round().to(torch.uint8) if plan.dtype is np.uint8 else images * plan.factor
+
+    return map_features(prepare, batch, own.plans)
+
+
+def _fit_actions(own: Any, batch: Tree, extras: Extras) -> Tree:
+    def fit(box: Any, values: Tensor) -> Tensor:
+        if box is None:
+            return values
+        values = constant(box.centre) + constant(box.radius) * values.double()
+        values = values.round() if box.rounds else values
+        return as_dtype(values.maximum(constant(box.low)).minimum(constant(box.high)), box.dtype)
+
+    return map_tree(fit, own.fits, batch)
+
+
+TWINS: dict[type, Callable[[Any, Tree, Extras], Tree]] = {
+    connectors.AgentIdOneHot: _agent,
+    connectors.ClipActions: _fit_actions,
+    connectors.ClipObservations: _clip,
+    connectors.FlattenObservations: _flatten,
+    connectors.FrameStacking: _stack,
+    connectors.ImagePreprocessing: _images,
+    connectors.MeanStdFilter: _filter,
+    connectors.OneHot: _one_hot,
+    connectors.PrevActionsPrevRewards: _previous,
+    connectors.SinglePrecision: _single_precision,
+    connectors.UnsquashActions: _fit_actions,
+}

@@ -1,0 +1,215 @@
+"""A policy in a checkpoint: a description from which it is made again, and its state."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torch.nn.modules.module import register_module_parameter_registration_hook
+
+from rondo.checkpoint.configs import require_given
+from rondo.checkpoint.states import pack, unpack
+from rondo.checkpoint.store import Arrays, Checkpoint, Part, reading, write_checkpoint
+from rondo.checkpoint.trust import decode_settings, load_name, no_imports
+from rondo.config.builder import AlgorithmConfig
+from rondo.config.changes import changed
+from rondo.config.plain import find_unsaved, from_plain, to_plain
+from rondo.connectors.acting import ActingPipeline
+from rondo.connectors.base import Connector
+from rondo.connectors.joint import JointPipeline
+from rondo.connectors.pipeline import labels_of
+from rondo.errors import CheckpointError, IncompatibleError, logger, suggest
+from rondo.networks.actions import ActionLayout
+from rondo.policy.building import assemble
+from rondo.policy.neural import NeuralPolicy
+from rondo.policy.policy import Policy
+
+PLACES = ("joint", "env_to_module", "module_to_env")
+
+
+def describe_policy(policy: NeuralPolicy) -> dict[str, Any]:
+    """Plain data: everything but what was learnt."""
+    left_out = (*PLACES, "compute", "device")
+    settings = {k: v for k, v in policy.config.policy_settings().items() if k not in left_out}
+    pipelines = policy.joint or (), policy.env_to_module, policy.module_to_env
+    own = [position for position, c in enumerate(policy.env_to_module) if c.added_by != "adapter"]
+    return {
+        "settings": to_plain(settings | {"normalize_actions": policy.config.normalize_actions}),
+        "agents": to_plain(list(policy.agent_ids)),
+        "observation_space": to_plain(policy.observation_space),
+        "unadapted_observation_space": to_plain(policy.env_to_module.input_at(min(own, default=0))),
+        "network_action_space": to_plain(policy.layout.space),
+        "joint_input_spaces": to_plain(policy.joint.input_spaces if policy.joint else None),
+        **{
+            place: [
+                {"name": c.name, "added_by": c.added_by, "connector": to_plain(c)} for c in pipeline
+            ]
+            for place, pipeline in zip(PLACES, pipelines, strict=True)
+        },
+    }
+
+
+def policies_part(policies: Mapping[str, Policy]) -> Part:
+    arrays: Arrays = {}
+    entries = [
+        {"id": policy_id, **describe_policy(policy), "state": pack(policy.get_state(), arrays)}
+        if isinstance(policy, NeuralPolicy)
+        else {"id": policy_id, "scripted": True}
+        for policy_id, policy in policies.items()
+    ]
+    return entries, arrays
+
+
+def save_policy(policy: Policy, folder: Path) -> None:
+    if not isinstance(policy, NeuralPolicy):
+        raise CheckpointError("A scripted policy is only code, and a checkpoint holds none.")
+    summary = {"algorithm": policy.config.algorithm, "policies": [policy.policy_id]}
+    parts = {"policies": policies_part({policy.policy_id: policy})}
+    write_checkpoint(folder, "policy", summary, parts)
+
+
+def load_policy(
+    checkpoint: Checkpoint,
+    policy_id: str | None,
+    overrides: Mapping[str, Any] | None,
+    trusted: bool,
+    *,
+    without_adapters: bool = False,
+) -> NeuralPolicy:
+    with reading(checkpoint.path_of("policies")):
+        entry = _choose(checkpoint, policy_id)
+        state = unpack(entry["state"], checkpoint.arrays("policies"))
+        overrides = dict(overrides or {})
+        given = {place: overrides.pop(place, None) for place in PLACES}
+        config, lacking = _config_of(entry, overrides, trusted)
+        kept = {
+            place: [
+                (label, saved)
+                for label, saved in zip(
+                    labels_of([c["name"] for c in entry[place]]), entry[place], strict=True
+                )
+                if not (without_adapters and saved["added_by"] == "adapter")
+            ]
+            for place in PLACES
+        }
+        connectors = {
+            place: _connectors(place, [saved for _, saved in kept[place]], given[place], trusted)
+            for place in PLACES
+        }
+        require_given(connectors)
+
+        key = "unadapted_observation_space" if without_adapters else "observation_space"
+        names = key, "network_action_space", "joint_input_spaces", "agents"
+        observations, actions, raw, agents = (from_plain(entry[name], load=None) for name in names)
+        layout, agents = ActionLayout(actions), tuple(agents)
+        before = ActingPipeline(PLACES[1], connectors[PLACES[1]], observations, actions, agents)
+        after = ActingPipeline(
+            PLACES[2], connectors[PLACES[2]], layout.network_space, actions, agents
+        )
+        joint = None if raw is None else JointPipeline(connectors["joint"], raw)
+        with _at_most(sum(array.size for array in state["network"].values())):
+            policy = assemble(config, before, after, layout, joint, seed=0)
+        require_same_shapes(entry["id"], policy, state["network"])
+        # Leaving adapters out can renumber the connectors that share their names.
+        for pipeline in before, after:
+            saved = state["statistics"].get(pipeline.place, {})
+            pairs = zip(pipeline.labelled(), kept[pipeline.place], strict=True)
+            state["statistics"][pipeline.place] = {
+                new: saved[old] for (new, _), (old, _) in pairs if old in saved
+            }
+        policy.set_state(state)
+    policy.policy_id, policy.lacking = entry["id"], lacking
+    return policy
+
+
+def _choose(checkpoint: Checkpoint, policy_id: str | None) -> dict[str, Any]:
+    entries = {entry["id"]: entry for entry in checkpoint.data("policies")}
+    if policy_id is None:
+        if len(entries) > 1:
+            raise IncompatibleError(
+                f"{checkpoint.folder} has several policies. Give policy_id, one of {list(entries)}."
+            )
+        (policy_id,) = entries
+    if policy_id not in entries:
+        raise IncompatibleError(
+            f"{checkpoint.folder} has no policy {policy_id!r}. {suggest(policy_id, entries)}"
+        )
+    if entries[policy_id].get("scripted"):
+        raise IncompatibleError(f"Policy {policy_id!r} is scripted: a checkpoint holds no code.")
+    return dict(entries[policy_id])
+
+
+def _config_of(
+    entry: Mapping[str, Any], overrides: Mapping[str, Any], trusted: bool
+) -> tuple[AlgorithmConfig, dict[str, Any]]:
+    """The policy's config, and the learning settings that could not be loaded. Acting needs none
+    of those, so they matter only if it trains again."""
+    values = changed(decode_settings(entry["settings"], trusted), overrides)
+    lacking = {
+        k: values.pop(k) for k in ("learner", "learner_class") if any(find_unsaved(values.get(k)))
+    }
+    require_given(values)
+    with no_imports(trusted, overrides):
+        config = AlgorithmConfig.from_dict(values | {"compute": "torch"})
+    if unused := [key for key in overrides if not config.is_for_policy(key.partition(".")[0])]:
+        logger.warning("A policy by itself has no use for the overrides %s.", ", ".join(unused))
+    return config, lacking
+
+
+def _connectors(place: str, saved: list[Any], given: Any, trusted: bool) -> list[Any]:
+    """Connectors that the caller gives again stand in for those that were not added by default."""
+    names = [entry["name"] for entry in saved if entry["added_by"] != "default"]
+    if given is not None:
+        given = copy.deepcopy(getattr(AlgorithmConfig.from_dict({place: given}).settings, place))
+        if [connector.name for connector in given] != names:
+            raise IncompatibleError(
+                f"overrides[{place!r}] must give again the connectors that the policy was saved "
+                f"with, {names}. To change them, edit policy.{place} once it is loaded."
+            )
+    connectors = []
+    for entry in saved:
+        if given is not None and entry["added_by"] != "default":
+            connector = given.pop(0)
+        else:
+            connector = from_plain(
+                entry["connector"], load=partial(load_name, setting=place, trusted=trusted)
+            )
+        if isinstance(connector, Connector):
+            connector.added_by = entry["added_by"]
+        connectors.append(connector)
+    return connectors
+
+
+def require_same_shapes(policy_id: str, policy: NeuralPolicy, saved: Arrays) -> None:
+    own = {name: array.shape for name, array in policy.network.named_arrays().items()}
+    theirs = {name: array.shape for name, array in saved.items()}
+    for name in {**own, **theirs}:
+        if own.get(name) != theirs.get(name):
+            raise IncompatibleError(
+                f"The network of policy {policy_id!r} cannot change shape: {name} was saved as "
+                f"{theirs.get(name)}, and would now be {own.get(name)}. Keep model_config, the "
+                "connectors and the env's spaces as they were."
+            )
+
+
+@contextmanager
+def _at_most(numbers: int) -> Iterator[None]:
+    """Stop a network that is declared far larger than its saved weights, before any layer of it
+    is filled in and so takes up memory."""
+    left = 2 * numbers + 10**6
+
+    def count(module: object, name: str, parameter: Any) -> None:
+        nonlocal left
+        left -= parameter.numel()
+        if left < 0:
+            raise IncompatibleError(
+                f"model_config describes a network far larger than the {numbers:,} saved weights."
+            )
+
+    handle = register_module_parameter_registration_hook(count)
+    try:
+        yield
+    finally:
+        handle.remove()

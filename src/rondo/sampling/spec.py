@@ -1,0 +1,49 @@
+"""All that a runner is made from. It can be sent to another process."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+from rondo.callbacks import Hooks
+from rondo.config.builder import AlgorithmConfig
+from rondo.connectors.base import Connector
+from rondo.connectors.joint import JointPipeline
+from rondo.envs.batch import EnvBatch
+from rondo.envs.making import make_batch
+from rondo.envs.sources import EnvSource, resolve
+
+
+@dataclass(frozen=True)
+class RunnerSpec:
+    source: EnvSource
+    env_config: dict[Any, Any]
+    num_envs: int
+    num_envs_given: bool
+    num_processes: int  # 0 for the one runner in the main process.
+    seed: int
+    hooks: Hooks
+    joint: list[Connector]
+
+    @classmethod
+    def of(cls, config: AlgorithmConfig, hooks: Hooks) -> "RunnerSpec":
+        settings = config.settings
+        return cls(
+            resolve(settings.env),
+            settings.env_config,
+            settings.num_envs_per_env_runner,
+            "num_envs_per_env_runner" in config.given(),
+            settings.num_env_runners,
+            config.seed,
+            hooks.for_runners(),
+            settings.joint,
+        )
+
+    def make_envs(self, index: int, env_config: dict[Any, Any], count: int) -> EnvBatch:
+        worker_index = index + 1 if self.num_processes else 0
+        return make_batch(
+            self.source.name,
+            lambda vector_index: self.source.make(env_config, worker_index, vector_index),
+            count,
+            self.num_envs_given,
+            (lambda raw: JointPipeline(copy.deepcopy(self.joint), raw)) if self.joint else None,
+        )

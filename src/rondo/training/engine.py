@@ -1,0 +1,177 @@
+"""The parts of a run, how they are put together, and how a changed config is applied to them."""
+
+import copy
+import secrets
+from contextlib import ExitStack
+from typing import Any
+
+from rondo.callbacks import HOOK_ARGUMENTS, Callback, Hooks
+from rondo.config.builder import AlgorithmConfig
+from rondo.config.changes import Changes, differences
+from rondo.config.settings import Settings
+from rondo.errors import ConfigError, describe, logger
+from rondo.maths.trees import State
+from rondo.sampling.groups import RunnerGroup
+from rondo.sampling.spec import RunnerSpec
+from rondo.sampling.starting import start_runners
+from rondo.training.evaluation import Evaluator
+from rondo.training.lineup import Lineup
+from rondo.training.loop import TrainingLoop
+from rondo.training.threads import one_thread
+
+_NEEDS_NEW_RUNNERS = {
+    "env",
+    "num_env_runners",
+    "num_envs_per_env_runner",
+    "env_runner_backend",
+    "seed",
+}
+
+
+class Engine:
+    def __init__(self, config: AlgorithmConfig) -> None:
+        self.seed_was_drawn = config.seed is None
+        config = _settled(config)
+        self.hooks = _hooks_of(config.settings, _callbacks_of(config.settings))
+        self.iteration, self.seconds = 0, 0.0
+        with ExitStack() as on_failure:
+            self.runners = self._start_runners(config, self.hooks)
+            on_failure.callback(self.runners.close)
+            self.config = config.copy(frozen=True)
+            with one_thread():
+                self.lineup = Lineup(self.config, self.runners)
+            self.lineup.take_over()
+            self.runners.install(self.lineup.roles(recording=True), self.lineup.mapping)
+            self.loop = TrainingLoop(config.settings, self.lineup, self.runners)
+            self.evaluator = Evaluator(self.config, self.hooks, self.lineup)
+            on_failure.pop_all()
+
+    @staticmethod
+    def _start_runners(config: AlgorithmConfig, hooks: Hooks) -> RunnerGroup:
+        runners = start_runners(RunnerSpec.of(config, hooks))
+        config.env_runners(num_envs_per_env_runner=runners.envs_per_runner)  # For vector envs.
+        return runners
+
+    def apply(self, config: AlgorithmConfig) -> Changes:
+        """Go on under another config. Everything that can fail is tried first, beside the parts
+        in use, and only then swapped in."""
+        config = _settled(config)
+        changes = differences(self.config.to_dict(), config.to_dict())
+        touched = {key.partition(".")[0] for key in changes}
+        if "callbacks_class" in touched:
+            raise ConfigError(
+                "callbacks_class cannot change on a live run, as a callback starts with its run. "
+                "Save, and pass it to Algorithm.from_checkpoint in overrides."
+            )
+        hooks = _hooks_of(config.settings, self.hooks.callbacks)
+        with ExitStack() as on_failure:
+            runners, renew = self.runners, bool(touched & _NEEDS_NEW_RUNNERS)
+            if "env_config" in touched and not renew:
+                on_failure.callback(self.runners.call, "drop_offered_envs")
+                renew = not all(self.runners.call("offer_envs", config.settings.env_config))
+            if renew:
+                runners = self._start_runners(config, hooks)
+                on_failure.callback(runners.close)
+            config = config.copy(frozen=True)
+            with one_thread():
+                lineup = Lineup(config, runners, self.lineup)
+            evaluator = Evaluator(config, hooks, lineup, self.evaluator)
+            on_failure.callback(evaluator.close)
+            if any(name.startswith("callbacks_") for name in touched):
+                runners.call("set_hooks", hooks.for_runners())
+                on_failure.callback(self.runners.call, "set_hooks", self.hooks.for_runners())
+            states = self.runners.call("get_state", False) if renew else []
+            runners.install(lineup.roles(recording=True), lineup.mapping)
+            on_failure.pop_all()
+
+        lineup.take_over()
+        evaluator.take_over()
+        retired, self.runners = self.runners, runners
+        self.config, self.hooks, self.lineup, self.evaluator = config, hooks, lineup, evaluator
+        self.loop.attach(config.settings, lineup, runners)
+        if renew:
+            retired.close()
+            self._resume_runners(states, "the runners were replaced", "seed" in touched)
+        elif "env_config" in touched:
+            runners.call("accept_offered_envs")
+        return changes
+
+    def get_state(self, replay: bool = True) -> State:
+        return {
+            "iteration": self.iteration,
+            "seconds": self.seconds,
+            "loop": self.loop.get_state(),
+            **self.lineup.get_state(replay),
+            "runners": self.runners.call("get_state"),
+            "evaluator": self.evaluator.get_state(),
+            "callbacks": [
+                [type(callback).__name__, copy.deepcopy(callback.get_state())]
+                for callback in self.hooks.callbacks
+            ],
+        }
+
+    def set_state(self, state: State, restart: str | None = None, reseed: bool = False) -> None:
+        """Each part takes what applies to it under the present config. `restart` is a reason to
+        drop the unfinished episodes, and `reseed` drops the generators."""
+        self.lineup.set_state(state, reseed)
+        self.iteration, self.seconds = state["iteration"], state["seconds"]
+        self.loop.set_state(state["loop"])
+        self.evaluator.set_state(state["evaluator"])
+        saved = list(state["callbacks"])
+        for callback in self.hooks.callbacks:
+            for entry in [entry for entry in saved if entry[0] == type(callback).__name__][:1]:
+                saved = [other for other in saved if other is not entry]
+                callback.set_state(copy.deepcopy(entry[1]))
+        self.runners.call("set_hooks", self.hooks.for_runners())
+        self._resume_runners(state["runners"], restart, reseed)
+
+    def _resume_runners(self, states: list[State], restart: str | None, reseed: bool) -> None:
+        runners = self.runners
+        same_layout = [state["num_envs"] for state in states] == [
+            runners.envs_per_runner
+        ] * runners.size
+        if not same_layout:
+            restart = "the number of runners or envs has changed"
+        obstacles: list[Any] = [restart] if any(state["in_play"] for state in states) else []
+        if restart is None and not reseed:
+            obstacles = runners.call_each("set_state", [[state] for state in states])
+        else:
+            # Episode numbers go on from the highest so far, so that no seed comes twice.
+            runners.call("start_over", max(state["next_episode"] for state in states))
+        if obstacles := sorted(set(obstacles) - {None}):
+            self.loop.forget_undelivered()
+        for obstacle in obstacles:
+            logger.warning("The unfinished episodes restart: %s.", obstacle)
+
+    def close(self) -> None:
+        try:
+            self.evaluator.close()
+        finally:
+            self.runners.close()
+
+
+def _settled(config: AlgorithmConfig) -> AlgorithmConfig:
+    config = config.copy()
+    if config.seed is None:
+        config.debugging(seed=secrets.randbits(31))
+    config.settings.check()
+    return config
+
+
+def _callbacks_of(settings: Settings) -> list[Callback]:
+    callbacks: list[Callback] = []
+    for given in settings.callbacks_class:
+        try:
+            callbacks.append(given() if isinstance(given, type) else given.for_run())
+        except TypeError as error:
+            raise ConfigError(
+                f"Cannot make the callback {given.__name__} ({describe(error)}). If it takes "
+                "arguments, pass an instance."
+            ) from error
+    return callbacks
+
+
+def _hooks_of(settings: Settings, callbacks: list[Callback]) -> Hooks:
+    return Hooks(
+        callbacks, {hook: getattr(settings, f"callbacks_{hook}") for hook in HOOK_ARGUMENTS}
+    )

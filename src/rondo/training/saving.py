@@ -1,0 +1,140 @@
+"""What a run's checkpoint contains, and putting it back into a run whose settings may differ."""
+
+from pathlib import Path
+from typing import Any
+
+import rondo
+from rondo.checkpoint.configs import origin_in
+from rondo.checkpoint.states import as_part, read_state, unpack
+from rondo.checkpoint.store import Checkpoint, reading, write_checkpoint
+from rondo.config.changes import Changes, differences
+from rondo.config.plain import from_plain, to_plain, without_code
+from rondo.envs.spaces import same_form
+from rondo.errors import ConfigError, IncompatibleError, logger
+from rondo.maths.trees import State
+from rondo.policy.neural import NeuralPolicy
+from rondo.policy.saving import PLACES, describe_policy, policies_part, require_same_shapes
+from rondo.reporting.metrics import Result
+from rondo.training.engine import Engine
+from rondo.training.lineup import refuse_change
+
+
+def save_run(engine: Engine, folder: Path, replay: bool, latest: Result | None) -> None:
+    state = engine.get_state(replay)
+    del state["policies"]
+    replays = [learner.pop("replay", None) for learner in state["learners"]]
+    parts = {
+        "config": (to_plain(engine.config.to_dict()), {}),
+        "policies": policies_part(engine.lineup.policies),
+        "training": as_part(state),
+    }
+    if any(replays):
+        parts["replay"] = as_part(replays)
+    scores = {} if latest is None else latest["env_runners"]
+    evaluation = (latest or {}).get("evaluation", {}).get("env_runners", {})
+    summary = {
+        "rondo": rondo.__version__,
+        "algorithm": engine.config.algorithm,
+        "env": engine.runners.roster.env_name,
+        "training_iteration": engine.iteration,
+        "num_env_steps_sampled_lifetime": engine.loop.steps_sampled,
+        "episode_return_mean": scores.get("episode_return_mean"),
+        "evaluation_return_mean": evaluation.get("episode_return_mean"),
+        "policies": list(engine.lineup.policies),
+    }
+    write_checkpoint(folder, "run", to_plain(summary), parts)
+
+
+def restore_run(engine: Engine, checkpoint: Checkpoint, restore_envs: str, replay: bool) -> Changes:
+    """Load the checkpoint's state under the engine's config, or change nothing."""
+    if restore_envs not in ("replay", "restart"):
+        raise ConfigError(f"restore_envs is 'replay' or 'restart', not {restore_envs!r}.")
+    saved_config = checkpoint.data("config")
+    with reading(checkpoint.path_of("policies")):
+        policies, swapped = _policy_states(engine, checkpoint, saved_config)
+    state = read_state(checkpoint, "training") | {"policies": policies}
+    with reading(checkpoint.path_of("training")):
+        if replay and "replay" in checkpoint:
+            for learner, saved in zip(
+                state["learners"], read_state(checkpoint, "replay"), strict=True
+            ):
+                learner["replay"] = saved
+        before = engine.config, engine.get_state()
+        try:
+            if engine.seed_was_drawn and engine.config.seed != saved_config["seed"]:
+                engine.apply(engine.config.copy().debugging(seed=saved_config["seed"]))
+            touched = {key.partition(".")[0] for key in _changes(saved_config, engine)}
+            reasons = [
+                f"{name} has changed" for name in ("env", "env_config", "seed") if name in touched
+            ]
+            reasons += ["a policy was replaced"] * swapped
+            reasons += ["restore_envs='restart' asks for it"] * (restore_envs == "restart")
+            engine.set_state(state, next(iter(reasons), None), reseed="seed" in touched)
+        except Exception:
+            engine.apply(before[0])
+            engine.set_state(before[1])
+            raise
+    return _changes(saved_config, engine)
+
+
+def _changes(saved_config: dict[str, Any], engine: Engine) -> Changes:
+    """Code is compared by name, as far as it has one: it may have moved between programs."""
+    old, new = without_code(saved_config), without_code(to_plain(engine.config.to_dict()))
+    return differences(from_plain(old, load=None), from_plain(new, load=None))
+
+
+def _policy_states(
+    engine: Engine, checkpoint: Checkpoint, saved_config: dict[str, Any]
+) -> tuple[State, bool]:
+    """The states of the policies that the run still has, and whether any was replaced."""
+    entries = {entry["id"]: entry for entry in checkpoint.data("policies")}
+    lineup, arrays = engine.lineup, checkpoint.arrays("policies")
+    if not entries.keys() & lineup.policies.keys():
+        raise IncompatibleError(
+            f"{checkpoint.folder} has the policies {list(entries)}, and this run has "
+            f"{list(lineup.policies)}. To rename one, see PolicySpec(checkpoint=...)."
+        )
+    states, swapped, notes = {}, False, []
+    for policy_id, policy in lineup.policies.items():
+        entry, origin = entries.get(policy_id), lineup.specs[policy_id].origin
+        if entry is None:
+            notes.append(
+                f"Policy {policy_id!r} is not in the checkpoint, and stays as it was built."
+            )
+        elif not isinstance(policy, NeuralPolicy) or entry.get("scripted"):
+            swapped |= isinstance(policy, NeuralPolicy) == bool(entry.get("scripted"))
+        elif origin[0] is not None and origin != origin_in(saved_config, policy_id):
+            swapped = True
+        else:
+            states[policy_id] = unpack(entry["state"], arrays)
+            _require_same_policy(policy_id, policy, entry)
+            require_same_shapes(policy_id, policy, states[policy_id]["network"])
+    notes += [
+        f"The checkpoint's policy {p!r} is not in this config, and is left out."
+        for p in entries
+        if p not in lineup.policies
+    ]
+    for note in notes:
+        logger.warning("%s", note)
+    return states, swapped
+
+
+def _require_same_policy(policy_id: str, policy: NeuralPolicy, saved: dict[str, Any]) -> None:
+    now, fixed = describe_policy(policy), policy.config.fixed_settings()
+    old, new = (from_plain(d["observation_space"], load=None) for d in (saved, now))
+    if not same_form(old, new):
+        refuse_change(policy_id, "observation space", old, new)
+    old, new = (from_plain(d["network_action_space"], load=None) for d in (saved, now))
+    if old != new:
+        refuse_change(policy_id, "action space", old, new)
+
+    def shape(description: dict[str, Any]) -> dict[str, Any]:
+        settings = {key: value for key, value in description["settings"].items() if key in fixed}
+        settings["model_config"] = {
+            k: settings["model_config"].get(k) for k in fixed["model_config"]
+        }
+        pipelines = {place: [c["connector"] for c in description[place]] for place in PLACES}
+        return dict(without_code(settings | pipelines, keep_names=False))
+
+    for key, (old, new) in differences(shape(saved), shape(now)).items():
+        refuse_change(policy_id, key, old, new)
