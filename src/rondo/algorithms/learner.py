@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -23,6 +24,7 @@ from rondo.experience.table import Table
 from rondo.maths.seeds import generator
 from rondo.maths.trees import Array, Columns, State
 from rondo.networks.actions import ActionLayout
+from rondo.networks.flat import seeded
 from rondo.networks.policy_network import PolicyNetwork
 from rondo.policy.neural import NeuralPolicy
 from rondo.sampling.mapping import PolicyMapping
@@ -105,6 +107,7 @@ class Learner(ABC, Generic[OwnSettings]):
         defaults = (
             self.default_connectors() if own.add_default_connectors_to_learner_pipeline else []
         )
+        defaults = [d for d in defaults if not any(isinstance(c, type(d)) for c in own.learner)]
         return LearnerPipeline([*copy.deepcopy(own.learner), *defaults])
 
     def tables_in(self, fragments: Sequence[Fragment]) -> Iterator[Table]:
@@ -146,7 +149,9 @@ class Learner(ABC, Generic[OwnSettings]):
         modules = [optimiser.module for optimiser in self.optimisers]
         stateful = [module.train() for module in modules if module.has_training_mode]
         try:
-            result = self.loss(batch)
+            # Dropout draws from torch's global generator.
+            with seeded(int(self.generator.integers(2**63))) if stateful else nullcontext():
+                result = self.loss(batch)
         finally:
             for module in stateful:
                 module.eval()

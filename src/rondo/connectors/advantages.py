@@ -16,6 +16,8 @@ class GeneralAdvantageEstimation(Connector):
     rows and the tail. With `standardize`, the advantages that count get mean 0 and deviation 1.
     Arguments left out follow the settings."""
 
+    places = ("learner",)
+
     def __init__(
         self,
         gamma: float | None = None,

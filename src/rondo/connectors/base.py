@@ -64,6 +64,7 @@ class Connector:
     # replay can store this connector's input and run it again.
     history: int | None = None
     added_by = "user"  # Or "default", or "adapter" for those of a PolicySpec(checkpoint=).
+    places: tuple[str, ...] = ()  # The pipelines that it can go in; empty for any.
     _arguments: tuple[tuple[Any, ...], dict[str, Any]] = (), {}
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:

@@ -32,6 +32,7 @@ class OneHotLeaf:
 class OneHot(Connector):
     """Makes Discrete and MultiDiscrete leaves one-hot, and keeps the structure."""
 
+    places = ("env_to_module",)
     ignores_context = widens_bytes = True
 
     def output_space(self, space: Space) -> Space:
@@ -55,6 +56,7 @@ class FlattenObservations(Connector):
     and `vector`. With "all", every Box of two to four axes counts as an image.
     """
 
+    places = ("env_to_module",)
     ignores_context = widens_bytes = True
 
     def __init__(self, keep_images: bool | str = False) -> None:

@@ -21,6 +21,7 @@ class ImagePreprocessing(Connector):
     memory in batches.
     """
 
+    places = ("env_to_module",)
     ignores_context = True
 
     def __init__(
@@ -31,8 +32,11 @@ class ImagePreprocessing(Connector):
         self.grey, self.scale = grey, scale
 
     def output_space(self, space: Space) -> Space:
+        generous = not any(is_image(leaf) for leaf in leaves(space_tree(space)))
+
         def plan(leaf: Any) -> "ImagePlan | None":
-            return ImagePlan(self, leaf) if is_image(leaf, True) and len(leaf.shape) < 4 else None
+            fits = is_image(leaf, generous) and len(leaf.shape) < 4
+            return ImagePlan(self, leaf) if fits else None
 
         self.plans = map_features(plan, space_tree(space))
         if not any(isinstance(found, ImagePlan) for found in leaves(self.plans)):

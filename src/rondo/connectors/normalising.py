@@ -49,6 +49,8 @@ class MeanStdFilter(Connector):
     """(x - mean) / (deviation + 1e-6) for each Box, from the running moments of all runners, and
     clipped to `clip_by_value`."""
 
+    places = ("env_to_module",)
+
     def __init__(
         self,
         de_mean_to_zero: bool = True,
@@ -114,6 +116,7 @@ class MeanStdFilter(Connector):
 class ClipObservations(Connector):
     """Clips every Box of floats to between `low` and `high`."""
 
+    places = ("env_to_module",)
     ignores_context = True
 
     def __init__(self, low: float = -10.0, high: float = 10.0) -> None:

@@ -76,15 +76,22 @@ class Pipeline:
                 raise ConfigError(
                     f"That {connector.name} is in {self.place} already: make another."
                 )
-        before = self._connectors
+        before, statistics = self._connectors, copy.deepcopy(self.get_state())
         try:
             self._replace([*before[:position], *added, *before[position + drop :]])
         except BaseException:
             self._replace(before)
+            self.set_state(statistics)  # Binding a connector anew clears them.
             raise
         return self
 
     def _replace(self, connectors: list[Connector]) -> None:
+        for connector in connectors:
+            if connector.places and self.place not in connector.places:
+                raise ConnectorError(
+                    f"{connector.name} cannot go in {self.place}: it belongs in "
+                    f"{connector.places[0]}."
+                )
         self._connectors, self._seconds = connectors, {}
         self._stateful = [(label, c) for label, c in self.labelled() if has_statistics(c)]
 

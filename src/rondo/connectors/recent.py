@@ -27,6 +27,8 @@ class FrameStacking(Connector):
     grey image gets a channel axis, and choices become one-hot. The dtype stays as it is.
     """
 
+    places = ("env_to_module",)
+
     def __init__(self, num_frames: int = 4) -> None:
         self.num_frames = checked("num_frames", num_frames, whole, least=1)
         if self.num_frames > 1024:
@@ -43,6 +45,9 @@ class FrameStacking(Connector):
             needs_axis = not leaf.shape or (len(leaf.shape) == 2 and is_image(leaf))
             shape = (*leaf.shape, 1) if needs_axis else leaf.shape
             axis = channel_axis(shape) if is_image(leaf) else len(shape) - 1
+            joined = tuple(n * self.num_frames if i == axis else n for i, n in enumerate(shape))
+            if len(shape) == 3 and is_image(leaf) and channel_axis(joined) != axis:
+                shape, axis = (1, *shape), 0  # So many channels would pass for a side.
             bounds = (leaf.low, leaf.high) if isinstance(leaf, spaces.Box) else (0, 1)
             low, high = (
                 np.broadcast_to(b, leaf.shape).reshape(shape).astype(leaf.dtype) for b in bounds
@@ -83,6 +88,7 @@ class _Appender(Connector):
     """Adds a float32 vector to the observation: at the end of a vector, under `key` in a Dict,
     and otherwise in a Dict with the observation under "obs"."""
 
+    places = ("env_to_module",)
     key: str
     widens_bytes = True
 

@@ -12,6 +12,8 @@ from rondo.maths.trees import Columns, State
 class ClipRewards(Connector):
     """Clips rewards to between `low` and `high`; or, with `sign`, keeps only their signs."""
 
+    places = ("learner",)
+
     def __init__(self, low: float = -1.0, high: float = 1.0, sign: bool = False) -> None:
         self.low, self.sign = checked("low", low, number), sign
         self.high = checked("high", high, number, least=self.low)
@@ -24,6 +26,8 @@ class ClipRewards(Connector):
 class ScaleRewards(Connector):
     """Divides rewards by the running deviation of the discounted return so far, R = gamma R + r
     (Engstrom et al. 2020, arXiv:2005.12729), and clips them to `clip`."""
+
+    places = ("learner",)
 
     def __init__(self, clip: float = 10.0) -> None:
         self.clip = checked("clip", clip, number, least=0)

@@ -12,8 +12,12 @@ class CutSequences(Connector):
     False in the padding. `state_in` becomes each chunk's stored first state, and `seq_lens` its
     length. No chunk crosses an episode's end. By default the length is the policy's."""
 
+    places = ("learner",)
+
     def __init__(self, max_seq_len: int | None = None) -> None:
-        self.max_seq_len = max_seq_len and checked("max_seq_len", max_seq_len, whole, least=1)
+        if max_seq_len is not None:
+            max_seq_len = checked("max_seq_len", max_seq_len, whole, least=1)
+        self.max_seq_len = max_seq_len
 
     def __call__(self, batch: Columns, context: LearnerContext) -> Columns:
         if "state_in" not in batch or "seq_lens" in batch:
