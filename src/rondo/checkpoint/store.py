@@ -1,4 +1,4 @@
-"""A checkpoint's folder: a manifest, and a JSON and a safetensors file for each part.
+"""A checkpoint's folder: a manifest, and for each part a JSON file and its arrays' safetensors.
 
 Data files get fresh names and are synced. One `os.replace` of the manifest then commits them, and
 only after that do the old ones go. So the folder always holds one whole checkpoint, or none.
@@ -47,10 +47,10 @@ def write_checkpoint(folder: Path, kind: str, summary: Any, parts: Mapping[str, 
         for name, (data, arrays) in parts.items():
             # safetensors would silently write the wrong values for a strided array.
             packed = {key: np.asarray(array, order="C") for key, array in arrays.items()}
-            manifest["parts"][name] = {
-                "data": put(f"{name}-{token}.json", json.dumps(data, allow_nan=False).encode()),
-                "arrays": put(f"{name}-{token}.safetensors", safetensors.numpy.save(packed)),
-            }
+            text = json.dumps(data, allow_nan=False).encode()
+            files = manifest["parts"][name] = {"data": put(f"{name}-{token}.json", text)}
+            if packed:
+                files["arrays"] = put(f"{name}-{token}.safetensors", safetensors.numpy.save(packed))
         manifest["sha256"] = _checksum(manifest)
         put(f"manifest-{token}.tmp", json.dumps(manifest, indent=1, allow_nan=False).encode())
         _sync(folder)
@@ -144,10 +144,10 @@ class Checkpoint:
             if manifest["sha256"] != _checksum(manifest):
                 raise ValueError("its checksum does not match")
             self.kind, self.summary = manifest["kind"], dict(manifest["summary"])
-            self._parts = {name: (p["data"], p["arrays"]) for name, p in manifest["parts"].items()}
+            self._parts = {name: dict(files) for name, files in manifest["parts"].items()}
             self._verified: set[str] = set()
             for name, entries in self._parts.items():
-                for entry in entries:
+                for entry in entries.values():
                     self._verify(entry, thorough or name != "replay")
 
     def _verify(self, entry: Mapping[str, Any], contents: bool) -> Path:
@@ -171,7 +171,7 @@ class Checkpoint:
 
     @property
     def size(self) -> int:
-        return sum(entry["bytes"] for entries in self._parts.values() for entry in entries)
+        return sum(entry["bytes"] for entries in self._parts.values() for entry in entries.values())
 
     def path_of(self, part: str) -> Path:
         if part not in self:
@@ -179,7 +179,7 @@ class Checkpoint:
                 f"{self.folder} has no {part}: it holds one policy, not a run. Open it with "
                 "Policy.from_checkpoint, or train it with PolicySpec(checkpoint=...)."
             )
-        return self._verify(self._parts[part][0], True)
+        return self._verify(self._parts[part]["data"], True)
 
     def data(self, part: str) -> Any:
         with reading(path := self.path_of(part)):
@@ -187,5 +187,7 @@ class Checkpoint:
 
     def arrays(self, part: str) -> Arrays:
         """safetensors checks the sizes in its header against the file before it allocates."""
-        with reading(path := self._verify(self._parts[part][1], True)):
+        if "arrays" not in self._parts[part]:
+            return {}
+        with reading(path := self._verify(self._parts[part]["arrays"], True)):
             return dict(safetensors.numpy.load_file(path))

@@ -64,12 +64,12 @@ def to_plain(
             if store_array is not None:
                 return store_array(value)
             return {"$array": convert(value.tolist()), "dtype": value.dtype.name}
+        if isinstance(value, spaces.Space):
+            return {"$space": convert(describe_space(value))}
         if isinstance(value, Mapping):
             if all(map(keeps_key, value)):
                 return {key: convert(entry) for key, entry in value.items()}
             return {"$items": [[convert(key), convert(entry)] for key, entry in value.items()]}
-        if isinstance(value, spaces.Space):
-            return {"$space": convert(describe_space(value))}
         if name := registry.name_of(value):
             return {"$code": name}
         if not isinstance(value, type) and (name := registry.name_of(type(value))):
@@ -154,7 +154,7 @@ def _from_dict(entries: dict[Any, Any], load: Loader) -> Any:
             if missing is None:
                 return made(**arguments)
             return (
-                made if isinstance(made, Unsaved) else Unsaved(f"a {made.__name__} of {missing[1]}")
+                made if isinstance(made, Unsaved) else Unsaved(f"{made.__name__} with {missing[1]}")
             )
         case {"$unset": True}:
             return UNSET

@@ -49,7 +49,7 @@ class ClipActions(Connector):
         def fit(leaf: Space) -> _BoxFit | None:
             return _BoxFit(leaf, self.stretch) if isinstance(leaf, spaces.Box) else None
 
-        bounded = self.space or self.action_space
+        bounded = self.action_space if self.space is None else self.space
         if not same_form(space, bounded):
             raise ValueError(f"it is for actions of {bounded}")
         self.fits = map_tree(fit, space_tree(bounded))

@@ -110,6 +110,11 @@ def _check(content: bytes, graph: PolicyGraph) -> None:
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     except Exception as error:
         raise ConfigError(f"onnxruntime cannot run the export: {describe(error)}") from error
+    if any(isinstance(entry.shape[0], int) for entry in session.get_inputs()):
+        raise ConfigError(
+            "Tracing fixed the batch size, so nothing was written. In a custom encoder, write "
+            "x.shape[0] in place of len(x)."
+        )
     policy, memory, states = graph.policy, Memory(_ROWS), _blank_states(graph, _ROWS)
     wanted = {entry.name for entry in session.get_inputs()}
     for step in range(_STEPS):

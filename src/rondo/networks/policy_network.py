@@ -63,7 +63,7 @@ class PolicyNetwork(FlatModule):
             logits = self.layout.num_logits
             outputs = torch.cat([outputs[:, :logits], outputs[:, logits:].tanh()], 1)
         if self.log_std is not None:
-            outputs = torch.cat([outputs, self.log_std.expand(len(outputs), -1)], 1)
+            outputs = torch.cat([outputs, self.log_std.expand(outputs.shape[0], -1)], 1)
         return ActionDistribution(self.layout, outputs, mask)
 
     def noise(self, generator: np.random.Generator, rows: int) -> Array:

@@ -28,7 +28,10 @@ def build_policy(
     settings, (observations, env_actions) = config.settings, roster.spaces[agent]
     after = copy.deepcopy(settings.module_to_env)
     declared = after[0].input_space if after and isinstance(after[0], ActionLambda) else None
-    layout, agents = ActionLayout(declared or env_actions), tuple(roster.agents)
+    layout, agents = (
+        ActionLayout(env_actions if declared is None else declared),
+        tuple(roster.agents),
+    )
     if layout.num_values and not any(isinstance(connector, ClipActions) for connector in after):
         after[:0] = _by_default(
             [UnsquashActions() if settings.normalize_actions else ClipActions()]
