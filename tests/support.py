@@ -96,7 +96,7 @@ class Row(NamedTuple):
 
 def learner_of(algo, policy_id="default_policy"):
     """None for a frozen or scripted policy."""
-    return algo._lineup.learner_of(policy_id)
+    return algo._engine.lineup.learner_of(policy_id)
 
 
 def on_delivery(learner, listen):
@@ -124,7 +124,7 @@ def record_rows(algo):
         else:
             rows[policy_id] += rows_of(table)
 
-    for learner in algo._lineup.learners:
+    for learner in algo._engine.lineup.learners:
         on_delivery(learner, partial(listen, learner))
     return rows
 

@@ -36,5 +36,5 @@ def build(actions="discrete", **settings):
 
 
 def learner_of(algo):
-    (learner,) = algo._lineup.learners
+    (learner,) = algo._engine.lineup.learners
     return learner
