@@ -6,6 +6,7 @@ them cheap, and fence as `text` what is not meant to run.
 
 import json
 import re
+import runpy
 import sys
 import textwrap
 from pathlib import Path
@@ -45,6 +46,12 @@ def test_blocks_are_found_with_their_line_numbers():
 def test_a_pages_code_runs(page, run):
     for block in blocks_of(page.read_text(encoding="utf-8")):
         run(block, page)
+
+
+def test_the_settings_page_is_current():
+    script = runpy.run_path(str(ROOT / "docs" / "generate_settings.py"))
+    page = script["PAGE"].read_text(encoding="utf-8")
+    assert page == script["render"](), "Run `python docs/generate_settings.py`."
 
 
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.name)
