@@ -24,6 +24,7 @@ that YAML, `--set` and `overrides` take. Values are shown as in YAML, where `nul
 
 - A *schedule* is a number or [`[[step, value], ...]`](training.md#schedules).
 - *Code* is a class or a function, or `package.module:name`.
+- In `.callbacks()`, a hook's keyword has no `callbacks_` in front.
 - A **fixed** setting [cannot change](resuming.md#what-cannot-change) on a trained run."""
 
 _NAMES = {bool: "bool", int: "integer", float: "number", str: "string", NoneType: "null"}

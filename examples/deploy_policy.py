@@ -24,8 +24,9 @@ def play(policy: Policy, env: gymnasium.Env[Any, Any]) -> float:
     obs, info = env.reset(seed=0)
     total, reward, done = 0.0, 0.0, False
     while not done:
-        obs, reward, terminated, truncated, info = env.step(actor.act(obs, reward, info))
-        total, done = total + float(reward), terminated or truncated
+        obs, earned, terminated, truncated, info = env.step(actor.act(obs, reward, info))
+        reward, done = float(earned), terminated or truncated
+        total += reward
     return total
 
 
