@@ -19,7 +19,20 @@ from rondo.errors import (
 from rondo.registry import register_env
 
 if TYPE_CHECKING:
-    from rondo.algorithms import DQNConfig, MADDPGConfig, MAPPOConfig, PPOConfig
+    from rondo.algorithms import (
+        A2CConfig,
+        A3CConfig,
+        APPOConfig,
+        BCConfig,
+        DQNConfig,
+        IMPALAConfig,
+        MADDPGConfig,
+        MAPPOConfig,
+        MARWILConfig,
+        PPOConfig,
+        SACConfig,
+        TD3Config,
+    )
     from rondo.config.builder import AlgorithmConfig
     from rondo.config.changes import UNSET
     from rondo.config.policy_spec import PolicySpec
@@ -30,23 +43,31 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "UNSET",
+    "A2CConfig",
+    "A3CConfig",
+    "APPOConfig",
     "Algorithm",
     "AlgorithmConfig",
+    "BCConfig",
     "Callback",
     "CheckpointError",
     "ConfigError",
     "ConnectorError",
     "DQNConfig",
     "EnvError",
+    "IMPALAConfig",
     "MADDPGConfig",
     "MAPPOConfig",
+    "MARWILConfig",
     "NumericalError",
     "OpponentDraw",
     "PPOConfig",
     "Policy",
     "PolicySpec",
     "RondoError",
+    "SACConfig",
     "SelfPlay",
+    "TD3Config",
     "register_env",
 ]
 

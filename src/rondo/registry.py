@@ -12,10 +12,18 @@ from typing import Any
 from rondo.errors import ConfigError, IncompatibleError, describe, suggest
 
 ALGORITHMS = {
+    "A2C": "rondo.algorithms.a2c:A2CConfig",
+    "A3C": "rondo.algorithms.a3c:A3CConfig",
+    "APPO": "rondo.algorithms.appo:APPOConfig",
+    "BC": "rondo.algorithms.bc:BCConfig",
     "DQN": "rondo.algorithms.dqn:DQNConfig",
+    "IMPALA": "rondo.algorithms.impala:IMPALAConfig",
     "MADDPG": "rondo.algorithms.maddpg:MADDPGConfig",
     "MAPPO": "rondo.algorithms.mappo:MAPPOConfig",
+    "MARWIL": "rondo.algorithms.marwil:MARWILConfig",
     "PPO": "rondo.algorithms.ppo:PPOConfig",
+    "SAC": "rondo.algorithms.sac:SACConfig",
+    "TD3": "rondo.algorithms.td3:TD3Config",
 }
 CONNECTORS = "rondo.connectors"
 EXPORTER = "rondo.interop.onnx:export_onnx"

@@ -1,19 +1,43 @@
 """A file for each algorithm, with its settings and its learner."""
 
+from rondo.algorithms.a2c import A2CConfig, A2CLearner
+from rondo.algorithms.a3c import A3CConfig, A3CLearner
+from rondo.algorithms.appo import APPOConfig, APPOLearner
+from rondo.algorithms.bc import BCConfig, BCLearner
 from rondo.algorithms.dqn import DQNConfig, DQNLearner
+from rondo.algorithms.impala import IMPALAConfig, IMPALALearner
 from rondo.algorithms.learner import Learner
 from rondo.algorithms.maddpg import MADDPGConfig, MADDPGLearner
 from rondo.algorithms.mappo import MAPPOConfig, MAPPOLearner
+from rondo.algorithms.marwil import MARWILConfig, MARWILLearner
 from rondo.algorithms.ppo import PPOConfig, PPOLearner
+from rondo.algorithms.sac import SACConfig, SACLearner
+from rondo.algorithms.td3 import TD3Config, TD3Learner
 
 __all__ = [
+    "A2CConfig",
+    "A2CLearner",
+    "A3CConfig",
+    "A3CLearner",
+    "APPOConfig",
+    "APPOLearner",
+    "BCConfig",
+    "BCLearner",
     "DQNConfig",
     "DQNLearner",
+    "IMPALAConfig",
+    "IMPALALearner",
     "Learner",
     "MADDPGConfig",
     "MADDPGLearner",
     "MAPPOConfig",
     "MAPPOLearner",
+    "MARWILConfig",
+    "MARWILLearner",
     "PPOConfig",
     "PPOLearner",
+    "SACConfig",
+    "SACLearner",
+    "TD3Config",
+    "TD3Learner",
 ]

@@ -8,22 +8,18 @@ import torch
 from torch import Tensor
 
 from rondo.algorithms.learner import Assignment
-from rondo.algorithms.off_policy import ReplayLearner, ReplayLearnerSettings
-from rondo.algorithms.optimiser import Adam
-from rondo.algorithms.stored import StoredObservations
+from rondo.algorithms.off_policy import ReplayLearnerSettings
+from rondo.algorithms.transitions import TransitionLearner
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.fields import Flag, Probabilities, setting, value_at
 from rondo.envs.spaces import Space
 from rondo.errors import ConfigError
-from rondo.experience.replay import Transitions
 from rondo.kernels.dense import workspace
 from rondo.kernels.dqn import dqn_gradient
-from rondo.maths.trees import Array, Columns, take
+from rondo.maths.trees import Array, Columns
 from rondo.networks.actions import ActionLayout
 from rondo.networks.dense import layer_table
-from rondo.networks.flat import to_tensors
 from rondo.networks.q_network import QNetwork
-from rondo.sampling.recording import Recording
 
 
 class DQNSettings(ReplayLearnerSettings):
@@ -48,26 +44,12 @@ class DQNSettings(ReplayLearnerSettings):
     )
 
 
-class DQNLearner(ReplayLearner[DQNSettings]):
+class DQNLearner(TransitionLearner[DQNSettings]):
+    network: QNetwork
+
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
-        ((self.policy_id, self.policy),) = self.policies.items()
-        assert isinstance(self.policy.network, QNetwork)
-        self.network = self.policy.network
         self.target = self.target_of(self.network)
-        self.kernels = self.policy.kernels and self.has_fused_loss()
-        self.optimiser = Adam(self.network, self.policy_id, self.kernels)
-        self.optimisers.append(self.optimiser)
-        self.stored = StoredObservations(self.policy)
-        self.recording, self.history = Recording(self.stored.split), self.stored.history
-        self.replay = self.make_replay(
-            {
-                **self.stored.example(),
-                "action_mask": np.ones((1, self.network.layout.num_logits), bool),
-                "actions": np.zeros(1, np.int64),
-                "rewards": np.zeros(1, np.float32),
-            }
-        )
         if self.kernels:
             paths = [self.network.policy_path]
             if self.network.value_head is not None:
@@ -105,46 +87,27 @@ class DQNLearner(ReplayLearner[DQNSettings]):
             losses = 0.5 * (q - targets).square()
         return (batch["weights"] * losses).mean(), {"qf_mean": q.mean(), "td_error": q - targets}
 
-    def batch_of(self, sampled: Transitions) -> Columns:
-        columns, count = self.replay.columns, len(sampled.rows)
-        both = self.stored.recall(self.replay, np.concatenate([sampled.rows, sampled.next_rows]))
-        return {
-            "obs": take(both, slice(count)),
-            "next_obs": take(both, slice(count, None)),
-            "next_action_mask": take(columns["action_mask"], sampled.next_rows),
-            "actions": columns["actions"][sampled.rows],
-            "rewards": sampled.rewards,
-            "discounts": sampled.discounts,
-            "weights": sampled.weights,
-        }
-
-    def update(self, transitions: Transitions) -> Array | None:
-        batch, own = self.batch_of(transitions), self.settings
-        errors: Array | None
-        if self.kernels:
-            loss, mean_q, mean_error, errors = dqn_gradient(
-                self.network.weights,
-                self.target.weights,
-                self.optimiser.gradient,
-                self._layers,
-                self._head,
-                workspace(self._layers, own.train_batch_size),
-                own.double_q,
-                own.td_error_loss_fn == "huber",
-                np.ascontiguousarray(batch["obs"], np.float32),
-                np.ascontiguousarray(batch["next_obs"], np.float32),
-                batch["next_action_mask"],
-                batch["actions"],
-                batch["rewards"],
-                batch["discounts"],
-                batch["weights"],
-            )
-            metrics = {"qf_mean": mean_q, "td_error_mean": mean_error}
-        else:
-            loss, metrics, errors = self.backward(to_tensors(batch))
-        norm = self.apply_gradients(loss)
-        self.metrics[self.policy_id].add({**metrics, "total_loss": loss, "grad_norm": norm})
-        return errors
+    def gradient_of(self, batch: Columns) -> tuple[float, dict[str, float], Array | None]:
+        if not self.kernels:
+            return super().gradient_of(batch)
+        loss, mean_q, mean_error, errors = dqn_gradient(
+            self.network.weights,
+            self.target.weights,
+            self.optimiser.gradient,
+            self._layers,
+            self._head,
+            workspace(self._layers, len(batch["actions"])),
+            self.settings.double_q,
+            self.settings.td_error_loss_fn == "huber",
+            np.ascontiguousarray(batch["obs"], np.float32),
+            np.ascontiguousarray(batch["next_obs"], np.float32),
+            batch["next_action_mask"],
+            batch["actions"],
+            batch["rewards"],
+            batch["discounts"],
+            batch["weights"],
+        )
+        return loss, {"qf_mean": mean_q, "td_error_mean": mean_error}, errors
 
     @classmethod
     def has_fused_loss(cls) -> bool:

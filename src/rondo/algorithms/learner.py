@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 import torch
@@ -14,8 +14,10 @@ from torch import Tensor
 from rondo.algorithms.central import team_of
 from rondo.algorithms.memory_budget import MemoryBudget
 from rondo.algorithms.optimiser import Adam
+from rondo.config.builder import AlgorithmConfig
 from rondo.config.fields import value_at
 from rondo.config.settings import Settings
+from rondo.connectors import CutSequences, GeneralAdvantageEstimation
 from rondo.connectors.base import Connector
 from rondo.connectors.learning import LearnerPipeline
 from rondo.envs.spaces import Space
@@ -28,8 +30,10 @@ from rondo.networks.flat import seeded
 from rondo.networks.policy_network import PolicyNetwork
 from rondo.policy.neural import NeuralPolicy
 from rondo.sampling.mapping import PolicyMapping
-from rondo.sampling.recording import Recording
+from rondo.sampling.recording import MakeDigester, Recording
 from rondo.sampling.runner import Fragment
+
+_REPLACEABLE = GeneralAdvantageEstimation, CutSequences
 
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
 
@@ -47,6 +51,13 @@ class Assignment:
     teammates: list[str]  # The trained policies with these very settings, its own among them.
     memory: MemoryBudget
     find_state_space: Callable[[], Space | None]
+
+    @classmethod
+    def detached(cls, policies: dict[str, NeuralPolicy], settings: Any, seed: int) -> "Assignment":
+        """For a learner that only computes gradients, away from its run."""
+        return cls(
+            policies, settings, seed, 1, 1, cast(Any, None), [], MemoryBudget(), lambda: None
+        )
 
 
 class Means:
@@ -72,6 +83,9 @@ class Learner(ABC, Generic[OwnSettings]):
     """Trains some policies. It owns its optimisers, its generator and whatever else only learning
     needs. A subclass of an algorithm's learner can override `loss`."""
 
+    asynchronous = False  # Whether it learns from each runner's fragments while all sample on.
+    learns_on_runners = False  # Whether it has a `digester`.
+    network_family: str | None = None  # Learners of one family can train each other's policies.
     trains_teams = False  # Whether one learner takes all the policies with the same settings.
 
     def __init__(self, assignment: Assignment) -> None:
@@ -99,6 +113,11 @@ class Learner(ABC, Generic[OwnSettings]):
         """Whether a kernel computes this very class's loss."""
         return False
 
+    @classmethod
+    def digester(cls, config: AlgorithmConfig) -> MakeDigester | None:
+        """What runners should turn its tables into, if it does not want them as they are."""
+        return None
+
     def default_connectors(self) -> list[Connector]:
         return []
 
@@ -107,13 +126,16 @@ class Learner(ABC, Generic[OwnSettings]):
         defaults = (
             self.default_connectors() if own.add_default_connectors_to_learner_pipeline else []
         )
-        defaults = [d for d in defaults if not any(isinstance(c, type(d)) for c in own.learner)]
+        # A user's own estimator or cut stands in for the default one.
+        kinds = [kind for kind in _REPLACEABLE if any(isinstance(c, kind) for c in own.learner)]
+        defaults = [connector for connector in defaults if not isinstance(connector, tuple(kinds))]
         return LearnerPipeline([*copy.deepcopy(own.learner), *defaults])
 
     def tables_in(self, fragments: Sequence[Fragment]) -> Iterator[Table]:
         """Its table from each runner that has one, with slots that no other runner's shares."""
         stride = len(self.assignment.mapping.roster.agents)
-        for runner, fragment in enumerate(fragments):
+        for fragment in fragments:
+            runner = fragment.runner
             if (table := fragment.tables.get(self.key)) is not None:
                 for part in (table.columns, table.tail) if runner else ():
                     part["slots"] = (
@@ -133,6 +155,11 @@ class Learner(ABC, Generic[OwnSettings]):
     @abstractmethod
     def steps_wanted(self) -> int:
         """Env steps from its last delivery of tables until it wants the next."""
+
+    def steps_per_fragment(self) -> int:
+        """If it is asynchronous: the env steps that one runner should sample at a time."""
+        assignment = self.assignment
+        return max(1, self.steps_wanted() * assignment.envs_per_runner // assignment.num_envs)
 
     @abstractmethod
     def learn(self, env_steps: int, fragments: Sequence[Fragment]) -> int:
@@ -167,19 +194,31 @@ class Learner(ABC, Generic[OwnSettings]):
 
     def apply_gradients(self, loss: float) -> float:
         """Step every optimiser, or none if anything is not finite. Return the gradient's norm."""
-        own, total = self.settings, 0.0
-        for optimiser in self.optimisers[1:]:
+        own, total, due = self.settings, 0.0, self.due_optimisers()
+        for optimiser in due[1:]:
             optimiser.check(loss)
-        for optimiser in self.optimisers:
+        for optimiser in due:
             total += (
                 optimiser.step(loss, self.lr_of(optimiser), own.adam_epsilon, own.grad_clip) ** 2
             )
-        self.num_updates += 1
+        self._count_updates(self.num_updates + 1)
         return float(total**0.5)
+
+    def _count_updates(self, count: int) -> None:
+        self.num_updates = count
+        for policy in self.policies.values():
+            policy.updates = count
 
     @property
     def lr(self) -> float:
         return value_at(self.settings.lr, self.lifetime_steps)
+
+    def rate(self, schedule: float | list[list[float]] | None) -> float:
+        """A rate that follows `lr` unless it is set."""
+        return self.lr if schedule is None else value_at(schedule, self.lifetime_steps)
+
+    def due_optimisers(self) -> list[Adam]:
+        return self.optimisers
 
     def lr_of(self, optimiser: Adam) -> float:
         return self.lr
@@ -208,7 +247,7 @@ class Learner(ABC, Generic[OwnSettings]):
         old = self.assignment
         if assignment.policies != self.policies or assignment.seed != old.seed:
             return False
-        names = "compute", "replay_buffer_config", "critic_agents", "critic_input"
+        names = "compute", "replay_buffer_config", "critic_agents", "critic_input", "twin_q"
         if any(
             getattr(old.settings, n, None) != getattr(assignment.settings, n, None) for n in names
         ):
@@ -254,7 +293,7 @@ class Learner(ABC, Generic[OwnSettings]):
 
     def set_state(self, state: State) -> None:
         self.generator.bit_generator.state = state["generator"]
-        self.num_updates = state["num_updates"]
+        self._count_updates(state["num_updates"])
         self.pipeline.set_state(state["connectors"])
         for optimiser, saved in zip(self.optimisers, state["optimisers"], strict=True):
             optimiser.set_state(saved)

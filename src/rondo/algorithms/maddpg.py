@@ -1,6 +1,7 @@
 """Multi-agent DDPG (Lowe et al. 2017, arXiv:1706.02275): each actor sees its own observation, and
 climbs a critic that sees the whole team's observations and actions."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,10 @@ from rondo.algorithms.joint_batches import JointBatches
 from rondo.algorithms.learner import Assignment
 from rondo.algorithms.off_policy import ReplayLearner, ReplayLearnerSettings
 from rondo.algorithms.optimiser import Adam
+from rondo.algorithms.twin_critics import require_bounds
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.fields import NonNegative, Positive, Schedule, setting, value_at
 from rondo.envs.spaces import Space
-from rondo.errors import ConfigError
 from rondo.experience.replay import Transitions
 from rondo.maths.seeds import derive_seed
 from rondo.maths.trees import Array, Columns, State
@@ -23,6 +24,7 @@ from rondo.networks.actions import ActionLayout
 from rondo.networks.central_critics import TeamQ
 from rondo.networks.deterministic import DeterministicActor
 from rondo.networks.flat import seeded
+from rondo.networks.q_critics import climbing
 from rondo.policy.building import default_flattening
 from rondo.sampling.joint import turn_based_refusal
 from rondo.sampling.recording import Recording
@@ -84,11 +86,7 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
     def build_network(
         cls, observations: Space, layout: ActionLayout, settings: MADDPGSettings
     ) -> DeterministicActor:
-        if layout.num_values and not (layout.is_bounded and settings.normalize_actions):
-            raise ConfigError(
-                f"MADDPG stretches tanh over a Box's bounds, so it needs normalize_actions and "
-                f"finite bounds, and has {layout.space}. Bound the space, or use PPO or MAPPO."
-            )
+        require_bounds("MADDPG", layout, settings)
         network = DeterministicActor(observations, layout, settings)
         network.exploration = value_at(settings.exploration_noise, 2**62)
         return network
@@ -140,11 +138,8 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
 
             outputs = actor(obs)
             chosen = self._sample_actions(actor, outputs, now["masks"][p])
-            # The critic's slope at the chosen actions, which the actor then follows.
-            probe = chosen.detach().requires_grad_()
-            worth = self.critic(p, own.detach(), context.detach(), probe).mean()
-            (slope,) = torch.autograd.grad(worth, probe)
-            actor_loss = -worth.detach() - (slope * (chosen - chosen.detach())).sum()
+            judge = partial(self.critic, p, own.detach(), context.detach())
+            actor_loss = -climbing(chosen, judge)
             penalty = self.settings.policy_regularization * outputs.square().mean()
             total = total + critic_loss + actor_loss + penalty
             metrics[policy_id] = {
@@ -169,8 +164,7 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
 
     @property
     def critic_lr(self) -> float:
-        schedule = self.settings.critic_lr
-        return self.lr if schedule is None else value_at(schedule, self.lifetime_steps)
+        return self.rate(self.settings.critic_lr)
 
     def in_force(self) -> dict[str, Any]:
         return {**super().in_force(), "critic_lr": self.critic_lr}

@@ -48,6 +48,8 @@ class MAPPOLearner(PPOLearner):
     """Each policy has a critic of its own, which reads the agents of all the policies that have
     the same MAPPO settings. The joint input is standardised by its running moments."""
 
+    network_family = "actor alone"
+
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
         own, roster = assignment.settings, assignment.mapping.roster

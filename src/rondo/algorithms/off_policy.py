@@ -150,7 +150,7 @@ class ReplayLearner(Learner[OwnSettings]):
                         "Prioritized replay needs `td_error` among the loss's metrics."
                     )
                 self.replay.priorities.update(transitions.rows, errors)
-            if self._steps_since_targets >= own.target_network_update_freq:
+            if self.targets_are_due():
                 self._move_targets()
             for policy in self.policies.values():
                 policy.version += 1
@@ -170,6 +170,9 @@ class ReplayLearner(Learner[OwnSettings]):
     @abstractmethod
     def update(self, transitions: Transitions) -> Array | None:
         """Take one gradient step, and return each row's error, which becomes its priority."""
+
+    def targets_are_due(self) -> bool:
+        return self._steps_since_targets >= self.settings.target_network_update_freq
 
     def _move_targets(self) -> None:
         tau = self.settings.tau

@@ -1,8 +1,11 @@
 """What on-policy learners share: fill a batch, run its pipeline once, learn from it, drop it."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from statistics import fmean
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -10,7 +13,16 @@ from torch import Tensor
 
 from rondo.algorithms.learner import Assignment, Learner, Means
 from rondo.algorithms.optimiser import Adam
-from rondo.config.fields import Flag, Fraction, setting
+from rondo.config.fields import (
+    Flag,
+    Fraction,
+    NonNegative,
+    Schedule,
+    Size,
+    setting,
+    value_at,
+    whole,
+)
 from rondo.config.settings import Settings
 from rondo.connectors.advantages import GeneralAdvantageEstimation
 from rondo.connectors.base import Connector, LearnerContext
@@ -26,17 +38,47 @@ from rondo.networks.distributions import ActionDistribution
 from rondo.networks.flat import to_tensors
 from rondo.sampling.runner import Fragment
 
-_CRITIC_ROWS = 1024
+_PIECE_ROWS = 1024
 
 
-class OnPolicySettings(Settings):
+class AdvantageSettings(Settings):
     lambda_: Fraction = setting(0.95, "training", "GAE's trade of bias (0) against variance (1).")
     standardize_advantages: Flag = setting(
         True, "training", "Whether each batch's advantages get mean 0 and deviation 1."
     )
 
 
-OwnSettings = TypeVar("OwnSettings", bound=OnPolicySettings)
+class ActorCriticSettings(AdvantageSettings):
+    vf_loss_coeff: NonNegative = setting(0.5, "training", "Weight of the critic's loss.")
+    entropy_coeff: Schedule = setting(0.0, "training", "Weight of the entropy bonus.")
+
+
+class MinibatchSettings(Settings):
+    minibatch_size: Size = setting(
+        256, "training", "Rows for each gradient step. The default shrinks to a smaller batch."
+    )
+    num_epochs: Size = setting(8, "training", "Passes over each batch.")
+
+    @classmethod
+    def with_defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        values = super().with_defaults(given)
+        with suppress(ValueError):  # Validation will report a bad batch size.
+            usual = values.get("minibatch_size", cls.model_fields["minibatch_size"].default)
+            if "minibatch_size" not in given and "train_batch_size" in given:
+                values["minibatch_size"] = max(1, min(usual, whole(given["train_batch_size"])))
+        return values
+
+    def check(self) -> None:
+        super().check()
+        if self.minibatch_size > self.train_batch_size:
+            raise ConfigError(
+                f"minibatch_size ({self.minibatch_size}) is larger than train_batch_size "
+                f"({self.train_batch_size}). Lower the first or raise the second."
+            )
+
+
+OwnSettings = TypeVar("OwnSettings", bound=Settings)
+WithCritic = TypeVar("WithCritic", bound=ActorCriticSettings)
 
 
 class Gradients(Protocol):
@@ -63,6 +105,8 @@ class Autograd:
 
 
 class OnPolicyLearner(Learner[OwnSettings]):
+    network_family = "actor-critic"
+
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
         ((self.policy_id, self.policy),) = self.policies.items()
@@ -84,6 +128,20 @@ class OnPolicyLearner(Learner[OwnSettings]):
     def steps_per_iteration(self) -> int:
         return self.settings.train_batch_size
 
+    @property
+    def rows_per_update(self) -> int:
+        return self.settings.train_batch_size
+
+    def steps_per_fragment(self) -> int:
+        own, envs = self.settings, self.assignment.envs_per_runner
+        if own.rollout_fragment_length != "auto":
+            return own.rollout_fragment_length * envs
+        return math.ceil(own.train_batch_size / self.assignment.num_envs) * envs
+
+    def note_lag(self, weights_version: int) -> None:
+        lag = max(0, self.num_updates - weights_version)
+        self.metrics[self.policy_id].add({"diff_num_grad_updates_vs_sampler_policy": lag})
+
     def steps_wanted(self) -> int:
         missing = self.settings.train_batch_size - self._steps_held
         length = self.settings.rollout_fragment_length
@@ -97,6 +155,8 @@ class OnPolicyLearner(Learner[OwnSettings]):
         tables, steps, self._tables, self._steps_held = self._tables, self._steps_held, [], 0
         if not tables:
             return 0
+        for table in tables if self.asynchronous else ():
+            self.note_lag(table.weights_version)
         batch = self.prepare(Table.join(tables))
         if not len(batch["loss_mask"]):
             return 0
@@ -111,27 +171,25 @@ class OnPolicyLearner(Learner[OwnSettings]):
         self.policy.version += 1
         return steps
 
+    def advantage_connector(self) -> Connector | None:
+        return None
+
     def default_connectors(self) -> list[Connector]:
-        cut = [CutSequences()] if self.settings.network.is_recurrent else []
-        return [GeneralAdvantageEstimation(), *cut]
+        cut = CutSequences() if self.settings.network.is_recurrent else None
+        return [connector for connector in (self.advantage_connector(), cut) if connector]
 
     def prepare(self, table: Table) -> Columns:
         """Run the learner pipeline, and drop the rows or chunks in which nothing counts."""
-        context = LearnerContext(table, self.settings, self.policy_id, self.values)
+        context = LearnerContext(table, self.settings, self.policy_id, self.values, self.log_probs)
         batch = self.pipeline({**table.columns, "loss_mask": np.ones(len(table), bool)}, context)
-        needed = {
-            "advantages": "GeneralAdvantageEstimation",
-            "value_targets": "GeneralAdvantageEstimation",
-        }
-        needed |= {"seq_lens": "CutSequences"} if self.settings.network.is_recurrent else {}
-        for column, source in needed.items():
-            if column not in batch and (
-                column == "seq_lens" or self.settings.learner_class is None
-            ):
-                raise ConfigError(
-                    f"The learner pipeline of policy {self.policy_id!r} gave no {column!r}. "
-                    f"Without the default connectors, add {source}() or a connector of your own."
-                )
+        needed = {"seq_lens": "CutSequences"} if self.settings.network.is_recurrent else {}
+        if (source := self.advantage_connector()) and self.settings.learner_class is None:
+            needed |= dict.fromkeys(("advantages", "value_targets"), source.name)
+        for column in sorted(needed.keys() - batch.keys()):
+            raise ConfigError(
+                f"The learner pipeline of policy {self.policy_id!r} gave no {column!r}. Without "
+                f"the default connectors, add {needed[column]}() or a connector of your own."
+            )
         mask, means = batch["loss_mask"], self.metrics[self.policy_id]
         means.add({"num_module_steps_trained": np.count_nonzero(mask)})
         if "vf_preds" in batch and mask.any():
@@ -157,14 +215,24 @@ class OnPolicyLearner(Learner[OwnSettings]):
     def critic_values(self, batch: Columns) -> Tensor:
         return self.network.values(batch)
 
-    @torch.no_grad()
     def values(self, observed: Columns) -> Array:
         if self.kernels:
             return self.network.values_by_kernel(observed["obs"])
-        # In pieces, so that a batch of images is never in floats all at once.
-        starts = range(0, len(observed["slots"]), _CRITIC_ROWS)
-        pieces = (take(observed, slice(start, start + _CRITIC_ROWS)) for start in starts)
-        return torch.cat([self.critic_values(to_tensors(piece)) for piece in pieces]).numpy()
+        return _in_pieces(self.critic_values, observed)
+
+    def log_probs(self, rows: Columns) -> Array:
+        """Of the rows' actions, under the present weights."""
+        return _in_pieces(lambda piece: self.network.policy(piece).log_prob(piece["actions"]), rows)
+
+    def run_epochs(self, batch: Columns, own: MinibatchSettings) -> dict[str, float]:
+        """Returns the last epoch's metrics."""
+        gradients = self.gradients(batch)
+        for _ in range(own.num_epochs):
+            parts = self.minibatches(batch, own.minibatch_size)
+            norms = [self.apply_gradients(gradients.compute(rows)) for rows in parts]
+            epoch = gradients.take_metrics()
+            self.metrics[self.policy_id].add({**epoch, "grad_norm": fmean(norms)})
+        return epoch
 
     def gradients(self, batch: Columns) -> Gradients:
         return Autograd(self, batch)
@@ -183,3 +251,23 @@ class OnPolicyLearner(Learner[OwnSettings]):
         super().set_state(state)
         self._tables = [Table.from_state(table) for table in state["tables"]]
         self._steps_held = state["steps_held"]
+
+
+class ActorCriticLearner(OnPolicyLearner[WithCritic]):
+    def advantage_connector(self) -> Connector:
+        return GeneralAdvantageEstimation()
+
+    @property
+    def entropy_coeff(self) -> float:
+        return value_at(self.settings.entropy_coeff, self.lifetime_steps)
+
+    def in_force(self) -> dict[str, Any]:
+        return super().in_force() | {"curr_entropy_coeff": self.entropy_coeff}
+
+
+@torch.no_grad()
+def _in_pieces(function: Callable[[Columns], Tensor], columns: Columns) -> Array:
+    """So that a batch of images is never in floats all at once."""
+    starts = range(0, len(columns["slots"]), _PIECE_ROWS)
+    pieces = (take(columns, slice(start, start + _PIECE_ROWS)) for start in starts)
+    return torch.cat([function(to_tensors(piece)) for piece in pieces]).numpy()

@@ -1,9 +1,6 @@
 """Proximal Policy Optimization (Schulman et al. 2017, arXiv:1707.06347)."""
 
 import math
-from collections.abc import Mapping
-from contextlib import suppress
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -11,7 +8,12 @@ import torch
 from torch import Tensor
 
 from rondo.algorithms.learner import Assignment
-from rondo.algorithms.on_policy import Gradients, OnPolicyLearner, OnPolicySettings
+from rondo.algorithms.on_policy import (
+    ActorCriticLearner,
+    ActorCriticSettings,
+    Gradients,
+    MinibatchSettings,
+)
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.fields import (
     Cap,
@@ -19,12 +21,9 @@ from rondo.config.fields import (
     NonNegative,
     Positive,
     Schedule,
-    Size,
     setting,
     value_at,
-    whole,
 )
-from rondo.errors import ConfigError
 from rondo.kernels import ppo as fused
 from rondo.kernels.acting import log_softmax
 from rondo.kernels.dense import workspace
@@ -36,40 +35,17 @@ from rondo.networks.recurrent import counted_rows
 _LOSS_COLUMNS = "actions", "action_logp", "action_dist_inputs", "advantages", "value_targets"
 
 
-class PPOSettings(OnPolicySettings):
+class PPOSettings(ActorCriticSettings, MinibatchSettings):
     defaults = {"lr": 1e-3, "grad_clip": 0.5, "num_envs_per_env_runner": 16}
 
-    minibatch_size: Size = setting(
-        256, "training", "Rows for each gradient step. The default shrinks to a smaller batch."
-    )
-    num_epochs: Size = setting(8, "training", "Passes over each batch.")
     clip_param: Schedule = setting(0.2, "training", "How far from 1 a probability ratio may gain.")
     vf_clip_param: Cap = setting(None, "training", "Cap on the critic's squared error.")
-    vf_loss_coeff: NonNegative = setting(0.5, "training", "Weight of the critic's loss.")
-    entropy_coeff: Schedule = setting(0.0, "training", "Weight of the entropy bonus.")
     use_kl_loss: Flag = setting(True, "training", "Whether to penalise KL from the old policy.")
     kl_coeff: NonNegative = setting(0.2, "training", "The penalty's first weight.")
     kl_target: Positive = setting(0.01, "training", "The KL that the weight adapts toward.")
 
-    @classmethod
-    def with_defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        values = super().with_defaults(given)
-        with suppress(ValueError):  # Validation will report a bad batch size.
-            usual = values.get("minibatch_size", cls.model_fields["minibatch_size"].default)
-            if "minibatch_size" not in given and "train_batch_size" in given:
-                values["minibatch_size"] = max(1, min(usual, whole(given["train_batch_size"])))
-        return values
 
-    def check(self) -> None:
-        super().check()
-        if self.minibatch_size > self.train_batch_size:
-            raise ConfigError(
-                f"minibatch_size ({self.minibatch_size}) is larger than train_batch_size "
-                f"({self.train_batch_size}). Lower the first or raise the second."
-            )
-
-
-class PPOLearner(OnPolicyLearner[PPOSettings]):
+class PPOLearner(ActorCriticLearner[PPOSettings]):
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
         self.kl_scale = 1.0  # Kept apart from `kl_coeff`, since settings are never state.
@@ -77,10 +53,6 @@ class PPOLearner(OnPolicyLearner[PPOSettings]):
     @property
     def kl_coeff(self) -> float:
         return self.settings.kl_coeff * self.kl_scale if self.settings.use_kl_loss else 0.0
-
-    @property
-    def entropy_coeff(self) -> float:
-        return value_at(self.settings.entropy_coeff, self.lifetime_steps)
 
     @property
     def clip(self) -> float:
@@ -118,12 +90,7 @@ class PPOLearner(OnPolicyLearner[PPOSettings]):
         }
 
     def update(self, batch: Columns) -> None:
-        gradients, size = self.gradients(batch), self.settings.minibatch_size
-        for _ in range(self.settings.num_epochs):
-            parts = self.minibatches(batch, size)
-            norms = [self.apply_gradients(gradients.compute(rows)) for rows in parts]
-            epoch = gradients.take_metrics()
-            self.metrics[self.policy_id].add({**epoch, "grad_norm": fmean(norms)})
+        epoch = self.run_epochs(batch, self.settings)
         if self.kl_coeff and "mean_kl_loss" in epoch:
             self._adapt_kl(epoch["mean_kl_loss"])
 
@@ -142,8 +109,7 @@ class PPOLearner(OnPolicyLearner[PPOSettings]):
         return FusedGradients(self, batch) if self.kernels else super().gradients(batch)
 
     def in_force(self) -> dict[str, Any]:
-        own = {"curr_kl_coeff": self.kl_coeff, "curr_entropy_coeff": self.entropy_coeff}
-        return super().in_force() | own
+        return super().in_force() | {"curr_kl_coeff": self.kl_coeff}
 
     def get_state(self) -> State:
         return {**super().get_state(), "kl": [self.settings.kl_coeff, self.kl_scale]}

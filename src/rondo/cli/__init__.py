@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import rondo
-from rondo.cli.saved import evaluate, export, inspect
+from rondo.cli.saved import evaluate, export, inspect, record
 from rondo.cli.train import resume, train
 from rondo.errors import RondoError
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in train, resume, evaluate, inspect, export:
+for command in train, resume, evaluate, inspect, export, record:
     app.command()(command)
 
 

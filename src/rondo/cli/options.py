@@ -16,6 +16,11 @@ Trusted = Annotated[
     bool, typer.Option("--trusted", help="Let the checkpoint import and run the code it names.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+PolicyId = Annotated[
+    str | None, typer.Option("--policy", "--policy-id", help="Needed if there are several.")
+]
+FirstSeed = Annotated[int, typer.Option(min=0, help="Episode i is seeded with this plus i.")]
+Explore = Annotated[bool, typer.Option("--explore", help="Sample actions.")]
 StopReturn = Annotated[float | None, typer.Option(metavar="R", help="Stop at this training mean.")]
 StopSteps = Annotated[
     float | None, typer.Option(metavar="N", help="Stop at this many env steps in all.")

@@ -1,15 +1,17 @@
-"""`rondo evaluate`, `rondo inspect` and `rondo export`: commands that only read a checkpoint."""
+"""`rondo evaluate`, `record`, `inspect` and `export`: commands that only read a checkpoint."""
 
 import json
 import logging
 import statistics
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from rondo.cli.options import AsJson, Assignments, Saved, Trusted
+from rondo.cli.options import AsJson, Assignments, Explore, FirstSeed, PolicyId, Saved, Trusted
 from rondo.errors import ConfigError, logger
 
 
@@ -22,19 +24,54 @@ def evaluate(
             metavar="KEY=A,B,C", help="Values of an env_config entry; several make a grid."
         ),
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, help="Episode i is seeded with this plus i.")] = 0,
-    explore: Annotated[bool, typer.Option("--explore", help="Sample actions.")] = False,
+    seed: FirstSeed = 0,
+    explore: Explore = False,
     assignments: Assignments = None,
     as_json: AsJson = False,
     trusted: Trusted = False,
 ) -> None:
     """Score a saved run, under its own env_config or under many."""
+    from rondo.config.plain import to_plain
+
+    grid = _grid(sweep or [])
+    with _opened(saved, assignments, trusted) as algo:
+        rows = [
+            {"env_config": to_plain(point)}
+            | algo.evaluate(episodes, env_config=point or None, seed=seed, explore=explore or None)[
+                "env_runners"
+            ]
+            for point in grid
+        ]
+    print(json.dumps(rows if sweep else rows[0], indent=1) if as_json else _table(rows))
+
+
+def record(
+    saved: Saved,
+    out: Annotated[
+        str,
+        typer.Option(metavar="ID_OR_DIR", help="A Minari id, such as expert-v0, or a new folder."),
+    ],
+    episodes: Annotated[int, typer.Option(min=1, metavar="N", help="Episodes to play.")] = 100,
+    policy: PolicyId = None,
+    seed: FirstSeed = 0,
+    explore: Explore = False,
+    assignments: Assignments = None,
+    trusted: Trusted = False,
+) -> None:
+    """Write a policy's observations and actions as a Minari dataset, for BC and MARWIL."""
+    with _opened(saved, assignments, trusted) as algo:
+        folder = algo.record(out, episodes, policy_id=policy, seed=seed, explore=explore)
+    print(f"Recorded {episodes:,} episodes in {folder}")
+
+
+@contextmanager
+def _opened(saved: Path, assignments: list[str] | None, trusted: bool) -> Iterator[Any]:
+    """The saved run, ready to play but with as little as possible of what training needs."""
     from rondo.checkpoint.configs import read_config
     from rondo.checkpoint.locating import open_checkpoint
     from rondo.config.files import parse_assignments
-    from rondo.config.plain import to_plain
 
-    grid, checkpoint = _grid(sweep or []), open_checkpoint(saved, thorough=False)
+    checkpoint = open_checkpoint(saved, thorough=False)
     changes = {"num_env_runners": 0, "num_envs_per_env_runner": 1} | parse_assignments(
         assignments or []
     )
@@ -45,14 +82,7 @@ def evaluate(
             algo.restore(checkpoint.folder, restore_envs="restart", replay=False)
         finally:
             logger.setLevel(level)
-        rows = [
-            {"env_config": to_plain(point)}
-            | algo.evaluate(episodes, env_config=point or None, seed=seed, explore=explore or None)[
-                "env_runners"
-            ]
-            for point in grid
-        ]
-    print(json.dumps(rows if sweep else rows[0], indent=1) if as_json else _table(rows))
+        yield algo
 
 
 def _grid(sweeps: list[str]) -> list[dict[str, Any]]:
@@ -163,9 +193,7 @@ def export(
         Path | None,
         typer.Option(help="A file ending in .onnx, or else a folder for the policy alone."),
     ] = None,
-    policy: Annotated[
-        str | None, typer.Option("--policy", "--policy-id", help="Needed if there are several.")
-    ] = None,
+    policy: PolicyId = None,
     assignments: Assignments = None,
     trusted: Trusted = False,
 ) -> None:

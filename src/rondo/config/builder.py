@@ -71,6 +71,10 @@ class AlgorithmConfig:
         """The policies, which agents each drives, and which ones learn. Values are replaced."""
         return self._set("multi_agent", settings, replace=True)
 
+    def offline_data(self, **settings: Any) -> Self:
+        """The dataset of an offline algorithm, as `input_`."""
+        return self._set("offline_data", settings)
+
     def evaluation(self, **settings: Any) -> Self:
         """When to evaluate, and for how long."""
         return self._set("evaluation", settings)
@@ -221,6 +225,10 @@ class AlgorithmConfig:
                 for name, value in self._given.items()
                 if name in _INHERITED or not self.is_for_policy(name)
             }
+            # The run's algorithm has defaults of its own for these, and may have more settings.
+            known = spec.config.sections()
+            shared = {name: value for name, value in shared.items() if name in known}
+            shared["num_env_runners"] = self._settings.num_env_runners
             return type(spec.config)()._adopt({**shared, **spec.config._given})
         for key in spec.config:
             if not self.is_for_policy(str(key).partition(".")[0]):

@@ -1,6 +1,7 @@
 """The types that settings are declared with."""
 
 import math
+import os
 import sys
 from collections.abc import Callable, Mapping
 from itertools import pairwise
@@ -39,6 +40,10 @@ def flag(value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError("it must be true or false")
     return bool(value)
+
+
+def path_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def as_list(value: Any) -> list[Any]:

@@ -222,6 +222,11 @@ class Settings(Declared):
         None, "debugging", "Seed of all randomness; null draws one, shown in algo.config."
     )
 
+    @property
+    def dataset(self) -> str | None:
+        """What an offline algorithm reads in place of sampling."""
+        return None
+
     @classmethod
     def with_defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         values = {**cls.defaults, **given}

@@ -1,7 +1,7 @@
 """Whole-batch transforms between env and network, and between experience and loss."""
 
 from rondo.connectors.actions import ClipActions, UnsquashActions
-from rondo.connectors.advantages import GeneralAdvantageEstimation
+from rondo.connectors.advantages import GeneralAdvantageEstimation, VTrace
 from rondo.connectors.base import Connector, Context, JointContext, LearnerContext
 from rondo.connectors.flatten import FlattenObservations, OneHot, SinglePrecision
 from rondo.connectors.images import ImagePreprocessing
@@ -35,4 +35,5 @@ __all__ = [
     "ScaleRewards",
     "SinglePrecision",
     "UnsquashActions",
+    "VTrace",
 ]

@@ -58,6 +58,16 @@ class ClipActions(Connector):
     def __call__(self, batch: Tree, context: Any) -> Tree:
         return map_tree(lambda fit, leaf: leaf if fit is None else fit(leaf), self.fits, batch)
 
+    def invert(self, batch: Tree) -> Tree:
+        """The values that give these actions."""
+
+        def unfit(fit: _BoxFit | None, leaf: Array) -> Array:
+            return (
+                leaf if fit is None else (leaf - fit.centre) / np.where(fit.radius, fit.radius, 1)
+            )
+
+        return map_tree(unfit, self.fits, batch)
+
 
 class UnsquashActions(ClipActions):
     """Stretches -1 to 1 over the bounds of each Box in `space`, and then clips."""

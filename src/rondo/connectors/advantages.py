@@ -1,4 +1,4 @@
-"""Generalised advantage estimation, as a learner connector."""
+"""Advantages and value targets, as learner connectors."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ import numpy as np
 from rondo.config.fields import checked, number
 from rondo.connectors.base import Connector, LearnerContext
 from rondo.errors import ConfigError
-from rondo.maths.returns import generalised_advantages
-from rondo.maths.trees import Columns, concatenate
+from rondo.maths.returns import generalised_advantages, vtrace
+from rondo.maths.trees import Array, Columns, concatenate
 
 
 class GeneralAdvantageEstimation(Connector):
@@ -40,14 +40,41 @@ class GeneralAdvantageEstimation(Connector):
             settings.standardize_advantages if self.standardize is None else self.standardize
         )
 
-        values = context.critic(
-            concatenate([{name: batch[name] for name in table.tail}, table.tail])
-        )
-        advantages = generalised_advantages(batch["rewards"], values, table.next, gamma, lambda_)
-        values, counted = values[: len(table)], advantages[batch["loss_mask"]]
+        observed = concatenate([{name: batch[name] for name in table.tail}, table.tail])
+        values = context.critic(observed)
         with np.errstate(over="ignore", invalid="ignore"):  # The loss reports what is not finite.
-            targets = (advantages + values).astype(np.float32)
-            if standardize and len(counted):
+            targets, advantages = self.estimate(batch, context, values, gamma, lambda_)
+            if standardize and len(counted := advantages[batch["loss_mask"]]):
                 advantages = (advantages - counted.mean()) / max(counted.std(), 1e-8)
-            advantages = advantages.astype(np.float32)
-        return {**batch, "vf_preds": values, "advantages": advantages, "value_targets": targets}
+            return batch | {
+                "vf_preds": values[: len(table)],
+                "advantages": advantages.astype(np.float32),
+                "value_targets": targets.astype(np.float32),
+            }
+
+    def estimate(
+        self, batch: Columns, context: LearnerContext, values: Array, gamma: float, lambda_: float
+    ) -> tuple[Array, Array]:
+        """The value targets and the advantages."""
+        successors = context.table.next
+        advantages = generalised_advantages(batch["rewards"], values, successors, gamma, lambda_)
+        return advantages + values[: len(successors)], advantages
+
+
+class VTrace(GeneralAdvantageEstimation):
+    """The same columns, corrected for the lag of the policy that acted. IMPALA's advantages carry
+    the capped importance ratio; APPO's do not, since its loss has the ratio already."""
+
+    def estimate(
+        self, batch: Columns, context: LearnerContext, values: Array, gamma: float, lambda_: float
+    ) -> tuple[Array, Array]:
+        assert context.log_probs is not None
+        ratios = np.exp(context.log_probs(batch) - batch["action_logp"], dtype=np.float64)
+        limit = getattr(context.settings, "vtrace_clip_rho_threshold", 1.0)
+        successors = context.table.next
+        targets, advantages = vtrace(
+            batch["rewards"], values, successors, ratios, gamma, lambda_, limit
+        )
+        if (cap := getattr(context.settings, "vtrace_clip_pg_rho_threshold", None)) is not None:
+            advantages *= np.minimum(ratios, cap)
+        return targets, advantages

@@ -48,6 +48,7 @@ class LearnerContext:
     settings: Settings
     policy_id: str
     critic: Callable[[Columns], Array] | None = None  # Values observation columns, if on-policy.
+    log_probs: Callable[[Columns], Array] | None = None  # Of rows' actions, by today's weights.
 
 
 class Connector:

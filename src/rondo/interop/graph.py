@@ -88,6 +88,8 @@ class PolicyGraph(nn.Module):
             ]
             logits = [x.masked_fill(~m, MASKED_LOGIT) for x, m in zip(logits, allowed, strict=True)]
         values = [distribution.mean] if self.policy.layout.num_values else []
+        if self.network.squashes_sample:
+            values = [part.tanh() for part in values]
         return [part.argmax(1, keepdim=True) for part in logits], values
 
     def _unflatten(self, choices: list[Tensor], values: list[Tensor]) -> Tree:

@@ -44,3 +44,28 @@ def explained_variance(targets: Array, predictions: Array) -> float:
     if spread == 0:
         return 0.0
     return max(-1.0, float(1 - np.var(targets - predictions, dtype=np.float64) / spread))
+
+
+def vtrace(
+    rewards: Array,
+    values: Array,
+    successors: Array,
+    ratios: Array,
+    gamma: float,
+    lambda_: float,
+    rho_limit: float,
+) -> tuple[Array, Array]:
+    """V-trace (Espeholt et al. 2018, arXiv:1802.01561), with `ratios` = pi / mu:
+
+        delta[i] = min(rho_limit, ratio[i]) * (r[i] + gamma * V[next[i]] - V[i])
+        v[i] - V[i] = delta[i] + gamma * lambda * min(1, ratio[i]) * (v - V)[next[i]]
+
+    Returns the targets v, and the advantages r[i] + gamma * v[next[i]] - V[i], not yet weighted.
+    `values` and `successors` are as for `generalised_advantages`; in the tail, v = V.
+    """
+    rows = len(rewards)
+    worth = np.append(values.astype(np.float64), 0.0)
+    errors = np.minimum(ratios, rho_limit) * (rewards + gamma * worth[successors] - worth[:rows])
+    targets = worth.copy()
+    targets[:rows] += linked_sums(errors, gamma * lambda_ * np.minimum(ratios, 1), successors)
+    return targets[:rows], rewards + gamma * targets[successors] - worth[:rows]

@@ -72,8 +72,8 @@ class ActionLayout:
             parts.append(part.reshape(len(actions), *leaf.shape))
         return from_leaves(self._tree, parts)
 
-    def flatten(self, actions: Tree) -> Array:
-        """The env's actions as a float32 matrix, with finite bounds scaled to -1 and 1."""
+    def flatten(self, actions: Tree, scaled: bool = True) -> Array:
+        """Actions as a float32 matrix; if `scaled`, finite bounds become -1 and 1."""
         choices, values = [], []
         for leaf, part in zip(self._leaves, leaves(actions), strict=True):
             part = part.reshape(len(part), -1).astype(np.float64)
@@ -81,7 +81,7 @@ class ActionLayout:
                 choices.append(part - choices_of(leaf)[1])
                 continue
             low, high = leaf.low.ravel().astype(float), leaf.high.ravel().astype(float)
-            scalable = (low > -1e38) & (low < high) & (high < 1e38)
+            scalable = scaled & (low > -1e38) & (low < high) & (high < 1e38)
             low, high = np.where(scalable, low, -1), np.where(scalable, high, 1)
             values.append((2 * part - low - high) / (high - low))
         return np.concatenate([*choices, *values], axis=1, dtype=np.float32)

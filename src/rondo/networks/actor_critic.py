@@ -61,6 +61,11 @@ class ActorCritic(PolicyNetwork):
             features = features_of(self.value_encoder, batch)
         return distribution, self.value_head(features).squeeze(1)
 
+    def policy(self, batch: Columns) -> ActionDistribution:
+        """The distribution alone, for a batch of rows."""
+        outputs = self.policy_head(features_of(self.encoder, batch))
+        return self.distribution(outputs, batch.get("action_mask"))
+
     def values(self, batch: Columns) -> Tensor:
         encoder, head = self.value_path
         values: Tensor = head(features_of(encoder, batch)).squeeze(1)

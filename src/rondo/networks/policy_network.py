@@ -24,6 +24,7 @@ class PolicyNetwork(FlatModule):
     encoder: nn.Module
     policy_head: nn.Module
     squashes_mean = False  # Whether the means of values pass through tanh.
+    squashes_sample = False  # Whether the values that it draws do.
     exploration = 0.0  # The dial that a learner turns, in networks whose `noise` has one.
 
     def __init__(self, layout: ActionLayout) -> None:
@@ -73,8 +74,13 @@ class PolicyNetwork(FlatModule):
 
     def decide(self, observed: Columns, noise: Array, kernels: bool) -> Columns:
         """The columns `actions`, `action_logp`, `action_dist_inputs` and perhaps `state_out`."""
-        if not kernels:
-            return self._decide_in_torch(observed, noise)
+        decide = self._decide_by_kernel if kernels else self._decide_in_torch
+        decided = decide(observed, noise)
+        if self.squashes_sample and self.layout.num_values:
+            decided["actions"] = np.tanh(decided["actions"])
+        return decided
+
+    def _decide_by_kernel(self, observed: Columns, noise: Array) -> Columns:
         obs, mask = (
             np.ascontiguousarray(observed["obs"], _FLOAT32),
             observed.get("action_mask", _NO_MASK),

@@ -65,10 +65,11 @@ def _adapters(connectors: list[Connector] | None) -> list[Connector]:
 def config_for_adopted(
     policy: NeuralPolicy, spec: PolicySpec, run: AlgorithmConfig, trains: bool
 ) -> AlgorithmConfig:
-    """It learns by its spec's config; or else by the run's, if that is of its algorithm; or else
+    """It learns by its spec's config; or else by the run's, if that can train its network; or else
     as it did before. Its network and connectors are always its own."""
     saved, config = policy.config, run.as_seen_by(spec)
-    if config.algorithm != saved.algorithm:
+    families = [c.default_learner.network_family or c.algorithm for c in (saved, config)]
+    if families[0] != families[1]:
         if isinstance(spec.config, AlgorithmConfig):
             raise IncompatibleError(
                 f"It is {saved.algorithm}'s, so {config.algorithm} cannot train it."
@@ -78,7 +79,7 @@ def config_for_adopted(
         own = {k: v for k, v in saved.policy_settings().items() if k != "compute"}
         config = run.as_seen_by(PolicySpec(config=own)).copy().update_from_dict(spec.config or {})
     fixed: dict[str, Any] = saved.fixed_settings() | {"env_to_module": [], "module_to_env": []}
-    del fixed["joint"]
+    del fixed["joint"], fixed["algorithm"]
     asked = spec.config.given() if isinstance(spec.config, AlgorithmConfig) else spec.config or {}
     for key, (old, new) in differences(fixed, config.fixed_settings()).items():
         name, _, entry = key.partition(".")

@@ -10,6 +10,7 @@ import numpy as np
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.policy_spec import DEFAULT_POLICY
 from rondo.connectors.acting import ActingPipeline
+from rondo.connectors.actions import ClipActions
 from rondo.connectors.base import Context
 from rondo.connectors.joint import JointPipeline
 from rondo.connectors.memory import Memory
@@ -158,6 +159,9 @@ class NeuralPolicy(Policy):
         self, observed: Columns, noise: Array, memory: Memory, training: bool = False
     ) -> tuple[Columns, Tree]:
         decided, slots = self.network.decide(observed, noise, self.kernels), observed["slots"]
+        if "imposed" in observed:  # A dataset's actions, for which the rest would not hold.
+            state = {name: decided[name] for name in decided if name == "state_out"}
+            decided = state | {"actions": self._as_network_actions(observed["imposed"])}
         if self._blank_state.size:
             memory.write("network", slots, decided.pop("state_out"))
         context = None
@@ -169,6 +173,12 @@ class NeuralPolicy(Policy):
             )
         actions = self.layout.unflatten(decided["actions"])
         return decided, self.module_to_env(actions, context, memory, slots)
+
+    def _as_network_actions(self, actions: Tree) -> Array:
+        for connector in self.module_to_env[::-1]:
+            assert isinstance(connector, ClipActions)
+            actions = connector.invert(actions)
+        return self.layout.narrow(self.layout.flatten(actions, scaled=False))
 
     def _statistics(self) -> State:
         return {p.place: p.get_state() for p in self._pipelines if p.has_statistics}
@@ -202,10 +212,10 @@ class NeuralPolicy(Policy):
         self.version += 1
 
     def snapshot(self) -> Any:
-        return self.network.arrays(), self.network.exploration, self._statistics()
+        return self.network.arrays(), self.network.exploration, self.updates, self._statistics()
 
     def load_snapshot(self, snapshot: Any) -> None:
-        arrays, self.network.exploration, statistics = snapshot
+        arrays, self.network.exploration, self.updates, statistics = snapshot
         self.network.load_arrays(arrays)
         if statistics:
             self._set_statistics(statistics)

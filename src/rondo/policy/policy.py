@@ -28,6 +28,7 @@ class Policy(ABC):
 
     layout: ActionLayout
     version = 0  # Counts changes, so that runners are sent only what is new to them.
+    updates = 0  # The gradient steps behind its weights, which tables carry as their version.
     always_explores = False
     masked = False  # Whether its env has been seen to give action masks.
     lineage = ""  # Shared by copies of one policy, whose memories and observations are alike.

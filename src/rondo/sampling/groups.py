@@ -24,6 +24,8 @@ class RunnerGroup(ABC):
         self.size = size
         self._roles: Mapping[str, Role] = {}
         self._versions: list[dict[str, int]] = [{} for _ in range(size)]
+        self._streaming: set[int] = set()
+        self._arrived: list[Fragment] = []
 
     @abstractmethod
     def submit(self, index: int, method: str, *arguments: Any) -> None:
@@ -33,10 +35,17 @@ class RunnerGroup(ABC):
     def poll(self, timeout: float | None = None) -> dict[int, Any]:
         """The answers that have come, by runner, after waiting for one. Errors are raised."""
 
+    def is_busy(self) -> bool:
+        """Whether any answer is still to come."""
+        return False
+
     @abstractmethod
     def close(self) -> None: ...
 
     def call_each(self, method: str, arguments: Sequence[Sequence[Any]]) -> list[Any]:
+        while self._streaming and self.is_busy():
+            self._take_streamed()
+        self._streaming.clear()
         for index in range(self.size):
             self.submit(index, method, *arguments[index])
         answers: dict[int, Any] = {}
@@ -64,6 +73,7 @@ class RunnerGroup(ABC):
 
     def install(self, roles: Mapping[str, Role], mapping: PolicyMapping) -> None:
         self.call("install", roles, mapping)
+        self.drop_streamed()
         self._roles = roles
         self.forget_versions()
 
@@ -79,10 +89,52 @@ class RunnerGroup(ABC):
                 updates[policy_id] = role.policy.version, role.policy.snapshot()
         return updates
 
-    def sample(self, vector_steps: int, deliver: Collection[str]) -> list[Fragment]:
+    def sample(
+        self, vector_steps: int, deliver: Collection[str], lifetime_steps: int = 0
+    ) -> list[Fragment]:
+        """A fragment from every runner, all made with the present weights."""
         steps = vector_steps * self.envs_per_runner
-        arguments = [(self.updates_for(index), steps, deliver) for index in range(self.size)]
+        arguments = [
+            (self.updates_for(i), steps, deliver, lifetime_steps) for i in range(self.size)
+        ]
         return self.call_each("sample", arguments)
+
+    def stream(
+        self, env_steps: int, deliver: Collection[str], lifetime_steps: int, eager: bool
+    ) -> list[Fragment]:
+        """The next fragment from any runner. With `eager`, that runner goes on at once, while
+        the caller learns; without, it waits for the next call, and so for the weights that result.
+
+        A runner has one request at a time, and none while its fragment waits here. So the queue
+        holds at most a fragment for each runner, and the lag is bounded likewise.
+        """
+
+        def keep_busy() -> None:
+            waiting = {fragment.runner for fragment in self._arrived}
+            for index in set(range(self.size)) - self._streaming - waiting:
+                self.submit(
+                    index, "sample", self.updates_for(index), env_steps, deliver, lifetime_steps
+                )
+                self._streaming.add(index)
+
+        keep_busy()
+        self._take_streamed(0 if self._arrived else None)
+        fragment = self._arrived.pop(0)
+        if eager:
+            keep_busy()
+        return [fragment]
+
+    def _take_streamed(self, timeout: float | None = None) -> None:
+        try:
+            answers = self.poll(timeout)
+        except Exception:
+            self._streaming.clear()  # The others' answers are dropped by the next `submit`.
+            raise
+        self._streaming -= answers.keys()
+        self._arrived += answers.values()
+
+    def drop_streamed(self) -> None:
+        self._arrived.clear()
 
     def play(self, seeds: Sequence[int], explore: Collection[str]) -> list[Fragment]:
         share = math.ceil(len(seeds) / self.size)

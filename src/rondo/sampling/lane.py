@@ -8,12 +8,13 @@ import numpy as np
 
 from rondo.connectors.memory import Memory
 from rondo.envs.batch import EnvBatch, Observations
+from rondo.envs.spaces import stack
 from rondo.experience.table import Table
 from rondo.experience.writer import TableWriter
 from rondo.maths.trees import Columns, State, tree_from_state, tree_to_state
 from rondo.policy.policy import Policy
 from rondo.sampling.joint import JointLog, Move, Presence
-from rondo.sampling.recording import Recording
+from rondo.sampling.recording import Digester, MakeDigester, Recording
 
 _MOST_NOISE = 2**16  # Numbers drawn at once.
 
@@ -25,6 +26,7 @@ class Role:
     policy: Policy
     explores: bool
     recording: Recording | None
+    make_digester: MakeDigester | None = None
 
 
 class Lane:
@@ -35,6 +37,7 @@ class Lane:
     ) -> None:
         self.generator = generator
         self.saw_mask = False
+        self.digester: Digester | None = None
         self.cast(role)
         self.move_to(envs, presence)
         self.expect(0)
@@ -42,6 +45,13 @@ class Lane:
     def cast(self, role: Role) -> None:
         self.policy = copy.deepcopy(role.policy)
         self.explores, self.recording = role.explores, role.recording
+        before, self.digester = (
+            self.digester,
+            role.make_digester(self.policy) if role.make_digester else None,
+        )
+        if before is not None and self.digester is not None:
+            self.digester.set_state(before.get_state())
+        self._imitates = role.recording is not None and role.recording.imitates
         self._trains = role.recording is not None
         self._split = role.recording.split if role.recording else None
 
@@ -91,6 +101,9 @@ class Lane:
         observed, self.pending = self.pending, None
         assert observed is not None
         slots = observed["slots"]
+        if self._imitates:
+            recorded = [self._envs.env_at(slot).recorded_action() for slot in slots.tolist()]
+            observed = observed | {"imposed": stack(self.policy.action_space, recorded)}
         if self._noise_left < len(slots):
             self._noise_left = max(self._noise_rows, len(slots))
             generator = self.generator if self.explores else None
@@ -115,7 +128,7 @@ class Lane:
     def cut(self) -> Table | None:
         if self._writer is None:
             return None
-        table = self._writer.cut(self.policy.version)
+        table = self._writer.cut(self.policy.updates)
         if table is not None and self._joint is not None:
             self._joint.attach(table, self._writer.held("joint_row"))
         return table
@@ -130,6 +143,7 @@ class Lane:
     def get_state(self) -> State:
         return {
             "form": self.form(),
+            "digester": None if self.digester is None else copy.deepcopy(self.digester.get_state()),
             "memory": self._memory.get_state(),
             "pending": None if self.pending is None else tree_to_state(self.pending),
             "writer": None if self._writer is None else self._writer.get_state(),
@@ -137,6 +151,8 @@ class Lane:
         }
 
     def set_state(self, state: State) -> None:
+        if self.digester is not None:
+            self.digester.set_state(state["digester"])
         self._memory.set_state(state["memory"])
         self.pending = None if state["pending"] is None else tree_from_state(state["pending"])
         if self._writer is not None:

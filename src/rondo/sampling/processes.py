@@ -79,6 +79,9 @@ class ProcessGroup(RunnerGroup):
                 break
         return answers
 
+    def is_busy(self) -> bool:
+        return bool(self._busy)
+
     def _send(self, index: int, message: bytes) -> None:
         try:
             with uninterrupted():

@@ -1,9 +1,13 @@
 """What a learner asks runners to write down for it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 from rondo.envs.spaces import Space
 from rondo.envs.team import Team
+from rondo.experience.table import Table
+from rondo.maths.trees import State
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,7 @@ class Recording:
     central: the Table also gets `joint` rows, of this team's observations or, with a
         `state_space`, of the env's state.
     ours, named: a member is read if one of these policies drives it, or if it is named.
+    imitates: the actions are a dataset's, not the policy's.
     shared: `ours` share one Table in place of their own, with a row for each env step.
     """
 
@@ -24,3 +29,16 @@ class Recording:
     ours: tuple[str, ...] = ()
     named: frozenset[int] = frozenset()
     shared: bool = False
+    imitates: bool = False
+
+
+class Digester(Protocol):
+    """Works on a table where it was sampled, so that only the result has to travel."""
+
+    def __call__(self, table: Table, lifetime_steps: int) -> Any: ...
+    def take_timers(self) -> dict[str, float]: ...
+    def get_state(self) -> State: ...
+    def set_state(self, state: State) -> None: ...
+
+
+MakeDigester = Callable[[Any], Digester]  # From the runner's copy of the policy.

@@ -33,6 +33,8 @@ class Fragment:
     tables: dict[str, Table]
     episodes: list[EpisodeSummary]
     logged: LoggedValues
+    runner: int = 0
+    digests: dict[str, Any] = field(default_factory=dict)  # In place of some policies' tables.
     deltas: dict[str, Any] = field(default_factory=dict)  # Of connectors' statistics, by policy.
     timers: dict[str, float] = field(default_factory=dict)
     masked: list[str] = field(default_factory=list)  # The policies that were given action masks.
@@ -143,7 +145,9 @@ class Runner:
             episode.module_for(self._envs.roster.agents[0])
         return self._episodes
 
-    def sample(self, updates: Updates, env_steps: int, deliver: Collection[str]) -> Fragment:
+    def sample(
+        self, updates: Updates, env_steps: int, deliver: Collection[str], lifetime_steps: int = 0
+    ) -> Fragment:
         """Step at least `env_steps`, and hand over the tables of the policies in `deliver`."""
         self._load(updates)
         in_play, self._in_play = self._in_play, False  # An error leaves the episodes in doubt.
@@ -163,10 +167,10 @@ class Runner:
         cuts = {policy_id: self._lanes[policy_id].cut() for policy_id in deliver}
         for policy_id, team in self._teams.items():
             if policy_id in deliver:
-                cuts[policy_id] = team.cut(self._lanes[policy_id].policy.version)
+                cuts[policy_id] = team.cut(self._lanes[policy_id].policy.updates)
         self._in_play = True
         tables = {policy_id: table for policy_id, table in cuts.items() if table is not None}
-        fragment = Fragment(steps, tables, summaries, self._logger.take())
+        fragment = Fragment(steps, tables, summaries, self._logger.take(), self._index)
         if joint := getattr(self._envs, "joint", None):
             fragment.timers = joint.take_timers()
         for policy_id, lane in self._lanes.items():
@@ -174,6 +178,11 @@ class Runner:
             if deltas is not None and lane.recording is not None:
                 fragment.deltas[policy_id] = deltas
             add_to(fragment.timers, timers)
+            if lane.digester is not None and policy_id in tables:
+                fragment.digests[policy_id] = lane.digester(
+                    tables.pop(policy_id), lifetime_steps + steps
+                )
+                add_to(fragment.timers, lane.digester.take_timers())
             if lane.saw_mask:
                 fragment.masked.append(policy_id)
         return fragment

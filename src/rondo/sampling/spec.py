@@ -11,6 +11,7 @@ from rondo.connectors.joint import JointPipeline
 from rondo.envs.batch import EnvBatch
 from rondo.envs.making import make_batch
 from rondo.envs.sources import EnvSource, resolve
+from rondo.sampling.datasets import dataset_source
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,11 @@ class RunnerSpec:
     joint: list[Connector]
 
     @classmethod
-    def of(cls, config: AlgorithmConfig, hooks: Hooks) -> "RunnerSpec":
+    def of(cls, config: AlgorithmConfig, hooks: Hooks, evaluation: bool = False) -> "RunnerSpec":
         settings = config.settings
+        dataset = None if evaluation else settings.dataset
         return cls(
-            resolve(settings.env),
+            resolve(settings.env) if dataset is None else dataset_source(dataset),
             settings.env_config,
             settings.num_envs_per_env_runner,
             "num_envs_per_env_runner" in config.given(),

@@ -1,5 +1,6 @@
 """`Algorithm`: a built config, as users drive it."""
 
+import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
@@ -21,6 +22,7 @@ from rondo.maths.trees import Array, State
 from rondo.policy.policy import Policy
 from rondo.reporting.metrics import Result
 from rondo.reporting.progress import open_progress
+from rondo.training.demonstrations import record
 from rondo.training.engine import Engine
 from rondo.training.fitting import Limits
 from rondo.training.keeping import RunKeeper
@@ -110,6 +112,11 @@ class Algorithm:
         and SIGTERM take effect once the iteration has ended and been saved.
         """
         engine, limits = self._running, Limits(episode_return, env_steps, iterations, seconds)
+        if episode_return is not None and self.config.settings.dataset:
+            raise ConfigError(
+                "An offline run plays no training episodes, so episode_return would never be met. "
+                "Limit env_steps, which counts the rows trained on."
+            )
         with ExitStack() as resources:
             requests = resources.enter_context(StopRequests(defer=out is not None))
             keeper = None if out is None else resources.enter_context(closing(self._keeper(out)))
@@ -154,6 +161,25 @@ class Algorithm:
             scores = engine.evaluator.evaluate(count, seed, explore, env_config)
         engine.hooks.call("on_evaluate_end", algorithm=self, evaluation_metrics=scores)
         return scores
+
+    def record(
+        self,
+        out: PathLike,
+        episodes: int = 100,
+        *,
+        policy_id: str | None = None,
+        seed: int = 0,
+        explore: bool = False,
+    ) -> str:
+        """Play episodes, write one policy's raw observations and actions as a Minari dataset, and
+        return its folder. `out` is an id such as "cartpole/expert-v0", or a new folder."""
+        episodes, seed = checked("episodes", episodes, whole, 1), checked("seed", seed, whole, 0)
+        policy_id, explore = (
+            self._one_policy(policy_id, "record"),
+            checked("explore", explore, flag),
+        )
+        with one_thread():
+            return str(record(self._running, os.fspath(out), policy_id, episodes, seed, explore))
 
     def foreach_env(self, fn: Callable[[Any], Any], evaluation: bool = False) -> list[Any]:
         """`fn(env)` for every env of every runner, each as its factory made it."""
@@ -237,12 +263,17 @@ class Algorithm:
 
     def get_policy(self, policy_id: str | None = None) -> Policy:
         """A copy of a policy as it is now, to act with, edit or save. With one, no id is needed."""
+        return self._engine.lineup.policies[
+            self._one_policy(policy_id, "get_policy")
+        ].portable_copy()
+
+    def _one_policy(self, policy_id: str | None, asker: str) -> str:
         lineup = self._engine.lineup
         if policy_id is None and len(lineup.policies) > 1:
-            raise ConfigError(f"get_policy needs one of the ids {list(lineup.policies)}.")
+            raise ConfigError(f"{asker} needs one of the policy ids {list(lineup.policies)}.")
         policy_id = next(iter(lineup.policies)) if policy_id is None else policy_id
-        lineup.require(policy_id, "get_policy")
-        return lineup.policies[policy_id].portable_copy()
+        lineup.require(policy_id, asker)
+        return policy_id
 
     def get_weights(self, policies: Iterable[str] | None = None) -> dict[str, dict[str, Array]]:
         """Copies of the weights of the given policies, or of all, by policy id and name."""

@@ -21,6 +21,7 @@ from rondo.training.threads import one_thread
 
 _NEEDS_NEW_RUNNERS = {
     "env",
+    "input_",
     "num_env_runners",
     "num_envs_per_env_runner",
     "env_runner_backend",
@@ -123,6 +124,7 @@ class Engine:
                 saved = [other for other in saved if other is not entry]
                 callback.set_state(copy.deepcopy(entry[1]))
         self.runners.call("set_hooks", self.hooks.for_runners())
+        self.runners.drop_streamed()
         self._resume_runners(state["runners"], restart, reseed)
 
     def _resume_runners(self, states: list[State], restart: str | None, reseed: bool) -> None:

@@ -9,6 +9,7 @@ from rondo.config.builder import AlgorithmConfig
 from rondo.config.changes import differences
 from rondo.config.fields import checked, flag
 from rondo.envs.roster import Roster
+from rondo.envs.spaces import same_form
 from rondo.errors import ConfigError, suggest
 from rondo.maths.seeds import derive_seed, episode_seed
 from rondo.maths.trees import State
@@ -56,7 +57,7 @@ class Evaluator:
         )
         if self._inherits and previous is not None and previous._runners is not None:
             self._mapping_for(previous._runners.roster)
-        elif changes:
+        elif changes or (config.settings.dataset and (config.env or config.evaluation_interval)):
             self.runners  # noqa: B018  A mistake in them should show now, not hours into training.
 
     def _envs(self) -> dict[str, Any]:
@@ -76,7 +77,7 @@ class Evaluator:
         """Started on first use."""
         if self._runners is None:
             with ExitStack() as on_failure:
-                runners = start_runners(RunnerSpec.of(self._config, self._hooks))
+                runners = start_runners(RunnerSpec.of(self._config, self._hooks, evaluation=True))
                 on_failure.callback(runners.close)
                 self._install(runners, runners.roster)
                 on_failure.pop_all()
@@ -84,6 +85,14 @@ class Evaluator:
         return self._runners
 
     def _mapping_for(self, roster: Roster) -> PolicyMapping:
+        if dataset := self._config.settings.dataset:
+            (recorded,) = self._lineup.mapping.roster.spaces.values()
+            for observations, actions in roster.spaces.values():
+                if not same_form(observations, recorded[0]) or actions != recorded[1]:
+                    raise ConfigError(
+                        f"The dataset {dataset} has the observation and action spaces {recorded}, "
+                        f"but {roster.env_name} has {(observations, actions)}."
+                    )
         return self._lineup.mapping_for(self._config.settings, roster)
 
     def _install(self, runners: RunnerGroup, roster: Roster) -> None:

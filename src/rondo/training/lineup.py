@@ -53,6 +53,24 @@ class Lineup:
             if self.learner_of(policy_id) is None:
                 with about_policy(policy_id):
                     self.learners.append(self._learner(policy_id, previous))
+        self._require_one_cadence()
+
+    def _require_one_cadence(self) -> None:
+        run = self._config
+        for learner in self.learners:
+            algorithm = self.configs[learner.key].algorithm
+            if learner.recording.imitates != (run.settings.dataset is not None):
+                raise ConfigError(
+                    f"Policy {learner.key!r} is {algorithm}'s, in a run of {run.algorithm}: "
+                    "offline and online learners cannot mix. Freeze it, or train it apart."
+                )
+            for other in self.learners:
+                if other.asynchronous and not learner.asynchronous:
+                    raise ConfigError(
+                        f"Policy {learner.key!r} has the synchronous learner {algorithm}, in a run "
+                        f"that policy {other.key!r} ({self.configs[other.key].algorithm}) makes "
+                        "asynchronous. Use A3C, APPO or IMPALA for all that train, or for none."
+                    )
 
     def _choose_trained(self) -> list[str]:
         chosen, table = self._config.settings.policies_to_train, self.mapping.table
@@ -187,11 +205,12 @@ class Lineup:
 
     def roles(self, *, recording: bool) -> dict[str, Role]:
         exploring = self.exploring(bool(self.trained))
-        return {
-            policy_id: Role(policy, policy_id in exploring, learner.recording if learner else None)
-            for policy_id, policy in self.policies.items()
-            for learner in [self.learner_of(policy_id) if recording else None]
-        }
+        roles = {p: Role(policy, p in exploring, None) for p, policy in self.policies.items()}
+        for learner in self.learners if recording else ():
+            for policy_id in learner.policies:
+                digester = learner.digester(self.configs[policy_id])
+                roles[policy_id] = Role(self.policies[policy_id], True, learner.recording, digester)
+        return roles
 
     def exploring(self, explore: bool) -> list[str]:
         """`explore` decides for the policies that learn, or for all if none does. The frozen ones

@@ -3,11 +3,14 @@
 import math
 import time
 from contextlib import nullcontext
+from typing import Any
 
+from rondo.algorithms.learner import Learner
 from rondo.config.settings import Settings
 from rondo.maths.trees import State
 from rondo.reporting.metrics import EpisodeMetrics, Result, add_to
 from rondo.sampling.groups import RunnerGroup
+from rondo.sampling.runner import Fragment
 from rondo.training.lineup import Lineup
 from rondo.training.threads import is_large, threads_for
 
@@ -40,57 +43,82 @@ class TrainingLoop:
         if self._interrupted:
             runners.call("abandon_episodes")
             runners.forget_versions()
+            runners.drop_streamed()
             self.forget_undelivered()
         self._interrupted = True
         batches = [learner.steps_per_iteration for learner in learners]
         least = self._settings.min_sample_timesteps_per_iteration
         length = max([least, *batches]) or self._settings.train_batch_size
+        streams = self._settings.num_env_runners > 0 and any(each.asynchronous for each in learners)
+        large = [learner for learner in learners if threads > 1 and is_large(learner)]
         start, sampling_time, learning_time = self.steps_sampled, 0.0, 0.0
-        large = [threads > 1 and is_large(learner) for learner in learners]
-        trained, timers = [0] * len(learners), dict[str, float]()
+        trained, timers = dict.fromkeys(learners, 0), dict[str, float]()
 
         while self.steps_sampled < start + length:
             began = time.perf_counter()
-            wanted = [
-                learner.steps_wanted() - self._undelivered[learner.key] for learner in learners
-            ]
-            vector_steps = max(1, math.ceil(min(wanted, default=length) / runners.num_envs))
-            due = [i for i, steps in enumerate(wanted) if steps <= vector_steps * runners.num_envs]
-            fragments = runners.sample(vector_steps, [p for i in due for p in learners[i].policies])
-            steps = sum(fragment.env_steps for fragment in fragments)
-            self.steps_sampled += steps
-            self._episodes.add(
-                [episode for fragment in fragments for episode in fragment.episodes],
-                [fragment.logged for fragment in fragments],
-            )
-            for policy_id in fragments[0].deltas:
-                self._lineup.policies[policy_id].merge_deltas(
-                    [f.deltas[policy_id] for f in fragments]
-                )
-            for fragment in fragments:
-                add_to(timers, fragment.timers)
-                for policy_id in fragment.masked:
-                    self._lineup.policies[policy_id].masked = True
+            fragments, due = self._sample_any() if streams else self._sample_all(length)
+            steps = self._take_in(fragments, timers)
             sampled = time.perf_counter()
-            for i, learner in enumerate(learners):
+            for learner in learners:
                 learner.follow_schedules(self.steps_sampled)
                 self._undelivered[learner.key] += steps
-                if i in due:
+                if learner in due:
                     delivered, self._undelivered[learner.key] = self._undelivered[learner.key], 0
-                    with threads_for(learner, threads) if large[i] else nullcontext():
-                        trained[i] += learner.learn(delivered, fragments)
+                    with threads_for(learner, threads) if learner in large else nullcontext():
+                        trained[learner] += learner.learn(delivered, fragments)
             sampling_time += sampled - began
             learning_time += time.perf_counter() - sampled
 
         self._interrupted = False
-        self.steps_trained += max(trained, default=0)
+        self.steps_trained += max(trained.values(), default=0)
         for learner in learners:
+            learner.follow_schedules(self.steps_sampled)  # As a restored run would.
             add_to(timers, learner.pipeline.take_timers())
         timers |= {
             "env_runner_sampling_timer": sampling_time,
             "learner_update_timer": learning_time,
         }
         return {**self.standing(self.steps_sampled - start), "timers": timers}
+
+    def _sample_all(self, longest: int) -> tuple[list[Fragment], list[Learner[Any]]]:
+        """The shortest fragment that any learner needs, from every runner; and who is then due."""
+        runners = self._runners
+        wanted = {
+            each: each.steps_wanted() - self._undelivered[each.key]
+            for each in self._lineup.learners
+        }
+        vector_steps = max(1, math.ceil(min(wanted.values(), default=longest) / runners.num_envs))
+        due = [each for each, steps in wanted.items() if steps <= vector_steps * runners.num_envs]
+        deliver = [policy_id for learner in due for policy_id in learner.policies]
+        return runners.sample(vector_steps, deliver, self.steps_sampled), due
+
+    def _sample_any(self) -> tuple[list[Fragment], list[Learner[Any]]]:
+        """Whichever fragment comes first, while the other runners sample on."""
+        learners = self._lineup.learners
+        steps = min(learner.steps_per_fragment() for learner in learners)
+        # Applying a runner's gradient takes no time, so it is better off waiting for the result.
+        eager = any(not learner.learns_on_runners for learner in learners)
+        return self._runners.stream(
+            steps, self._lineup.trained, self.steps_sampled, eager
+        ), learners
+
+    def _take_in(self, fragments: list[Fragment], timers: dict[str, float]) -> int:
+        """Count and merge all that fragments hold besides tables, and return their env steps."""
+        policies = self._lineup.policies
+        episodes = [episode for fragment in fragments for episode in fragment.episodes]
+        # A dataset's returns say nothing about the policy.
+        self._episodes.add(
+            [] if self._settings.dataset else episodes, [f.logged for f in fragments]
+        )
+        for policy_id in fragments[0].deltas:
+            policies[policy_id].merge_deltas([fragment.deltas[policy_id] for fragment in fragments])
+        for fragment in fragments:
+            add_to(timers, fragment.timers)
+            for policy_id in fragment.masked:
+                policies[policy_id].masked = True
+        steps = sum(fragment.env_steps for fragment in fragments)
+        self.steps_sampled += steps
+        return steps
 
     def standing(self, new_steps: int = 0) -> Result:
         learners = self._lineup.learners

@@ -65,7 +65,9 @@ def restore_run(engine: Engine, checkpoint: Checkpoint, restore_envs: str, repla
                 engine.apply(engine.config.copy().debugging(seed=saved_config["seed"]))
             touched = {key.partition(".")[0] for key in _changes(saved_config, engine)}
             reasons = [
-                f"{name} has changed" for name in ("env", "env_config", "seed") if name in touched
+                f"{name} has changed"
+                for name in ("env", "env_config", "input_", "seed")
+                if name in touched
             ]
             reasons += ["a policy was replaced"] * swapped
             reasons += ["restore_envs='restart' asks for it"] * (restore_envs == "restart")

@@ -1,0 +1,32 @@
+"""Asynchronous PPO: IMPALA's sampling and V-trace, with PPO's loss. The ratio is taken against the
+policy that acted, so the clip also bounds the effect of the lag, and no target network is kept."""
+
+from rondo.algorithms.impala import VTraceSettings
+from rondo.algorithms.ppo import PPOLearner, PPOSettings
+from rondo.config.builder import AlgorithmConfig
+from rondo.connectors.advantages import VTrace
+from rondo.connectors.base import Connector
+
+
+class APPOSettings(PPOSettings, VTraceSettings):
+    defaults = PPOSettings.defaults | {
+        "num_env_runners": 2,
+        "train_batch_size": 1024,
+        "num_epochs": 2,
+        "clip_param": 0.3,
+        "use_kl_loss": False,
+        "min_sample_timesteps_per_iteration": 2048,
+    }
+
+
+class APPOLearner(PPOLearner):
+    asynchronous = True
+
+    def advantage_connector(self) -> Connector:
+        return VTrace()
+
+
+class APPOConfig(AlgorithmConfig):
+    algorithm = "APPO"
+    settings_class = APPOSettings
+    default_learner = APPOLearner

@@ -1,0 +1,36 @@
+"""IMPALA (Espeholt et al. 2018, arXiv:1802.01561): A2C's loss on fragments that keep arriving
+while it learns, with V-trace to correct for the updates that their runners had not yet seen."""
+
+from rondo.algorithms.a2c import A2CLearner, A2CSettings
+from rondo.config.builder import AlgorithmConfig
+from rondo.config.fields import Positive, setting
+from rondo.config.settings import Settings
+from rondo.connectors.advantages import VTrace
+from rondo.connectors.base import Connector
+
+
+class VTraceSettings(Settings):
+    vtrace_clip_rho_threshold: Positive = setting(
+        1.0, "training", "Cap on the importance ratio in the value targets."
+    )
+
+
+class IMPALASettings(A2CSettings, VTraceSettings):
+    defaults = A2CSettings.defaults | {"num_env_runners": 2, "train_batch_size": 512}
+
+    vtrace_clip_pg_rho_threshold: Positive = setting(
+        1.0, "training", "Cap on the importance ratio in the policy gradient."
+    )
+
+
+class IMPALALearner(A2CLearner[IMPALASettings]):
+    asynchronous = True
+
+    def advantage_connector(self) -> Connector:
+        return VTrace()
+
+
+class IMPALAConfig(AlgorithmConfig):
+    algorithm = "IMPALA"
+    settings_class = IMPALASettings
+    default_learner = IMPALALearner

@@ -1,0 +1,47 @@
+"""MARWIL (Wang et al. 2018, "Exponentially Weighted Imitation Learning for Batched Historical
+Data"): cloning in which an action counts for exp(beta * its advantage)."""
+
+import math
+from typing import Any
+
+from torch import Tensor
+
+from rondo.algorithms.bc import BCLearner, BCSettings
+from rondo.algorithms.on_policy import AdvantageSettings
+from rondo.config.builder import AlgorithmConfig
+from rondo.config.fields import NonNegative, setting
+from rondo.connectors.advantages import GeneralAdvantageEstimation
+from rondo.connectors.base import Connector
+from rondo.maths.trees import Columns
+from rondo.networks.recurrent import counted_rows
+
+_HEAVIEST = 20.0  # So that one lucky row cannot take over a minibatch.
+
+
+class MARWILSettings(BCSettings, AdvantageSettings):
+    defaults = BCSettings.defaults | {"num_epochs": 2, "lambda_": 0.8}
+
+    beta: NonNegative = setting(2.0, "training", "How much advantages count; 0 is plain cloning.")
+    vf_coeff: NonNegative = setting(1.0, "training", "Weight of the critic's loss.")
+
+
+class MARWILLearner(BCLearner[MARWILSettings]):
+    """The paper scales advantages by a running norm; here GAE standardises each batch's."""
+
+    def advantage_connector(self) -> Connector:
+        return GeneralAdvantageEstimation()
+
+    def loss(self, batch: Columns) -> tuple[Tensor, dict[str, Any]]:
+        distribution, values = self.forward(batch)
+        batch = counted_rows(batch, ("actions", "advantages", "value_targets"))
+        weights = (self.settings.beta * batch["advantages"]).clamp(max=math.log(_HEAVIEST)).exp()
+        policy_loss = -(weights * distribution.log_prob(batch["actions"])).mean()
+        vf_loss = (values - batch["value_targets"]).square().mean()
+        loss = policy_loss + self.settings.vf_coeff * vf_loss
+        return loss, {"policy_loss": policy_loss, "vf_loss": vf_loss}
+
+
+class MARWILConfig(AlgorithmConfig):
+    algorithm = "MARWIL"
+    settings_class = MARWILSettings
+    default_learner = MARWILLearner
