@@ -19,6 +19,7 @@ BATCH = {
     "action_dist_inputs": np.log(np.stack([OLD, 1 - OLD], 1)) + 3,
     "advantages": np.array([1, -1, 2, -2], np.float32),
     "value_targets": np.array([1, -2, 3, 0], np.float32),
+    "loss_mask": np.ones(4, bool),
 }
 KL = 0.161778  # The mean of 0.25 ln 0.5 + 0.75 ln 1.5 and 0.8 ln 1.6 + 0.2 ln 0.4.
 PLAIN = {"clip_param": 0.2, "vf_loss_coeff": 0.5, "kl_coeff": 0, "grad_clip": None}

@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 
 import rondo
-from rondo.cli import main
 
 SMALL = "--set train_batch_size=64 --set num_envs_per_env_runner=2"
 BROKEN_ENV = """
@@ -22,20 +21,6 @@ class Broken(CartPoleEnv):
     def step(self, action):
         raise OSError("the simulator is away")
 """
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["rondo", *line.split()])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, *capsys.readouterr()
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -144,7 +129,7 @@ def test_a_terminal_shows_a_live_panel_until_ctrl_c(tmp_path):
                     interrupted = True
     text = screen.decode()
     assert process.returncode == 130, text
-    assert "Interrupted. The run so far is in run" in text
+    assert "Interrupted. Go on with: rondo resume run" in text
     assert "Traceback" not in text
     assert text.rindex("\x1b[?25h") > text.rindex("\x1b[?25l")  # The cursor is visible again.
     lines = (tmp_path / "run" / "metrics.jsonl").read_text().splitlines()

@@ -78,7 +78,7 @@ def test_a_state_continues_bit_for_bit(algo):
 
 def test_runners_act_with_the_latest_weights(algo):
     original, state = algo.get_state(), algo.get_state()
-    state["policies"]["default_policy"]["weights"]["policy_head.0.bias"][:] = -50, 50
+    state["policies"]["default_policy"]["network"]["policy_head.0.bias"][:] = -50, 50
     algo.set_state(state)
     algo.train()
     assert algo.foreach_env(lambda env: env.actions[-10:]) == [[1] * 10] * 4
