@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from benchmarks.references import REFERENCES, Reference
-from benchmarks.scores import Score
+from benchmarks.scores import Score, training_mean
 from rondo import RondoError
 
 
@@ -24,7 +24,7 @@ class Outcome:
         return f"missed (best {self.best.text})" if self.best else "missed"
 
 
-def run(reference: Reference, seed: int) -> Outcome:
+def run(reference: Reference, seed: int, verbose: bool = False) -> Outcome:
     began, best = time.perf_counter(), None
     steps, next_check, last = 0, reference.interval, False
     with reference.config(seed).build() as algo:
@@ -36,6 +36,9 @@ def run(reference: Reference, seed: int) -> Outcome:
                 continue
             next_check += reference.interval
             score = reference.scorer(algo, result, last)
+            if verbose and (mean := training_mean(algo, result, last)):
+                scored = f", score {score.text}" if score else ""
+                _say(f"  {steps:,} steps: training mean {mean.text}{scored}")
             if score and score.value >= reference.mark and steps <= reference.within:
                 return Outcome(steps, score, time.perf_counter() - began)
             if score and (best is None or score.value > best.value):
@@ -74,6 +77,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     known = ", ".join(REFERENCES)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{known} (default: all)")
     parser.add_argument("--seeds", nargs="+", type=int, help="default: 0 to 4; 0 to 2 if slow")
+    parser.add_argument("--verbose", action="store_true", help="report every check")
     args = parser.parse_args(argv)
     if unknown := [name for name in args.names if name not in REFERENCES]:
         parser.error(f"unknown reference {unknown[0]!r} (choose from {known})")
@@ -90,7 +94,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         reference, outcomes = REFERENCES[name], []
         try:
             for seed in args.seeds or range(reference.seeds):
-                outcomes.append(outcome := run(reference, seed))
+                outcomes.append(outcome := run(reference, seed, args.verbose))
                 score = f", score {outcome.best.text}" if outcome.steps and outcome.best else ""
                 _say(f"{name}, seed {seed}: {outcome}{score}, {outcome.seconds:.0f} s")
         except RondoError as error:  # Such as an env that is not installed: the others still run.

@@ -34,6 +34,12 @@ REFERENCES = {
     "ppo-small-2x1": Reference("ppo_cartpole_small.yaml", 450, 500_000, mean_within=157_600),
     "ppo-pendulum": Reference("ppo_pendulum.yaml", -200, 200_000, GreedyMean(-230), 10_000),
     "ppo-lunar-lander": Reference("ppo_lunar_lander.yaml", 200, 1_000_000, GreedyMean(200), 40_000),
+    "ppo-half-cheetah": Reference(
+        "ppo_half_cheetah.yaml", 4000, 1_000_000, GreedyMean(4100, 3), 40_000, seeds=3
+    ),
+    "ppo-lstm": Reference(
+        "ppo_lstm_stateless_cartpole.yaml", 350, 1_000_000, GreedyMean(400, 5), 10_000
+    ),
     "ppo-self-play": Reference(
         "ppo_tictactoe.yaml",
         0,
@@ -49,6 +55,6 @@ REFERENCES = {
         "maddpg_speaker_listener.yaml", -12, 500_000, GreedyMean(-13, 20, agents=2), 10_000
     ),
     "mappo-spread": Reference(
-        "mappo_simple_spread.yaml", -17, 2_000_000, GreedyMean(-17.5, 20, agents=3), 20_000
+        "mappo_simple_spread.yaml", -17, 2_000_000, GreedyMean(-17.5, 20, agents=3), 20_000, seeds=3
     ),
 }

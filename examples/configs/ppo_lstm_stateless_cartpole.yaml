@@ -1,0 +1,17 @@
+# CartPole without velocities. Run it from the repository's root, where the env's module is found.
+algorithm: PPO
+env: benchmarks.stateless_cartpole:make
+env_to_module: [{$make: "rondo.connectors:MeanStdFilter", with: {}}] # A step moves the pole little.
+learner: [{$make: "rondo.connectors:ScaleRewards", with: {}}] # The critic shares the LSTM.
+model_config:
+  fcnet_hiddens: [64]
+  use_lstm: true
+  lstm_cell_size: 64
+  max_seq_len: 8
+  lstm_use_prev_action: true
+  vf_share_layers: true
+num_envs_per_env_runner: 32
+num_epochs: 4
+lr: 2e-3
+gamma: 0.98
+use_kl_loss: false
