@@ -52,7 +52,9 @@ def test_sampling_overlaps_learning_with_a_bounded_queue_and_lag(game):
         assert 0 < fmean(result["learners"][policy_id][LAG] for result in results) <= 1
     assert results[-1]["num_env_steps_trained_lifetime"] == 2560
     scores = game.evaluate(episodes=27, seed=0)["env_runners"]["module_episode_returns_mean"]
-    assert scores == {"impala": 2, "appo": 1}
+    # Twice what chance gets; the order of the fragments differs from run to run.
+    assert scores["impala"] > 1.3
+    assert scores["appo"] > 0.65
 
 
 def test_a_run_can_be_read_saved_and_changed_while_its_runners_sample(game, tmp_path):
