@@ -11,7 +11,9 @@ class Callback:
     """Subclass this and override the hooks you need. Each gets the arguments that it names.
 
     Episode hooks run where the episode does: with runner processes, on a copy of the callback.
-    They report through `metrics_logger`.
+    They report through `metrics_logger`, and can also name `env`, `env_index`, `env_runner` (which
+    has a `worker_index`) and `rl_module` (that runner's policies, by id). What the other hooks give
+    their `metrics_logger` appears at the top level of the result.
     """
 
     def on_algorithm_init(self, *, algorithm: Any, **kwargs: Any) -> None:
@@ -28,14 +30,19 @@ class Callback:
     def on_checkpoint_loaded(self, *, algorithm: Any, **kwargs: Any) -> None:
         """A checkpoint has been restored."""
 
+    def on_env_runners_recreated(
+        self, *, algorithm: Any, env_runner_indices: list[int], **kwargs: Any
+    ) -> None:
+        """A change has replaced the runners, and with them whatever `foreach_env` had set."""
+
     def on_episode_start(self, *, episode: Any, metrics_logger: Any, **kwargs: Any) -> None:
-        """An env has been reset. Also offered: `env` and `env_index`."""
+        """An env has been reset."""
 
     def on_episode_step(self, *, episode: Any, metrics_logger: Any, **kwargs: Any) -> None:
-        """An env has stepped. Also offered: `env` and `env_index`."""
+        """An env has stepped."""
 
     def on_episode_end(self, *, episode: Any, metrics_logger: Any, **kwargs: Any) -> None:
-        """An episode is over, and its env not yet reset. Also offered: `env` and `env_index`."""
+        """An episode is over, and its env not yet reset."""
 
     def for_run(self) -> "Callback":
         """The object that a run uses: this one, unless runs must not share its state."""
@@ -49,12 +56,14 @@ class Callback:
         """Take back what `get_state` gave."""
 
 
-_EPISODE_ARGUMENTS = ("episode", "metrics_logger", "env", "env_index")
+_RUN_ARGUMENTS = ("algorithm", "metrics_logger")
+_EPISODE_ARGUMENTS = ("episode", "metrics_logger", "env", "env_index", "env_runner", "rl_module")
 HOOK_ARGUMENTS = {
-    "on_algorithm_init": ("algorithm",),
-    "on_train_result": ("algorithm", "result"),
-    "on_evaluate_end": ("algorithm", "evaluation_metrics"),
-    "on_checkpoint_loaded": ("algorithm",),
+    "on_algorithm_init": _RUN_ARGUMENTS,
+    "on_train_result": (*_RUN_ARGUMENTS, "result"),
+    "on_evaluate_end": (*_RUN_ARGUMENTS, "evaluation_metrics"),
+    "on_checkpoint_loaded": _RUN_ARGUMENTS,
+    "on_env_runners_recreated": (*_RUN_ARGUMENTS, "env_runner_indices", "is_evaluation"),
     "on_episode_start": _EPISODE_ARGUMENTS,
     "on_episode_step": _EPISODE_ARGUMENTS,
     "on_episode_end": _EPISODE_ARGUMENTS,

@@ -45,7 +45,9 @@ def suggest(name: object, valid: Iterable[object]) -> str:
     few = len(names) <= 12
     nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.6 if few else 0)
     if nearest:
-        return f"Did you mean {names[nearest[0]]!r}?"
+        close = difflib.SequenceMatcher(None, str(name).lower(), nearest[0]).ratio() >= 0.6
+        option = repr(names[nearest[0]])
+        return f"Did you mean {option}?" if close else f"The nearest valid name is {option}."
     return f"Choose from {', '.join(map(repr, names.values()))}."
 
 

@@ -81,7 +81,7 @@ class Total(c.Connector):
 def test_memory_with_no_limit_is_stored_or_refused(recipe, build):
     spy, batches = spy_on_loss(recipe)
     if recipe.name == "MADDPG":
-        with pytest.raises(ConfigError, match="must set `history`"):
+        with pytest.raises(ConfigError, match="must set `lookback`"):
             build(Film, env_to_module=[Total()])
         return
     algo = build(Film, env_to_module=[Total()], learner_class=spy)

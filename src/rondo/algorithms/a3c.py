@@ -19,8 +19,6 @@ from rondo.sampling.runner import Fragment
 class A3CSettings(A2CSettings):
     """`train_batch_size` is the env steps of one runner's fragment."""
 
-    defaults = A2CSettings.defaults | {"num_env_runners": 2}
-
 
 @dataclass
 class Gradient:

@@ -10,7 +10,6 @@ from rondo.connectors.base import Connector
 
 class APPOSettings(PPOSettings, VTraceSettings):
     defaults = PPOSettings.defaults | {
-        "num_env_runners": 2,
         "train_batch_size": 1024,
         "num_epochs": 2,
         "clip_param": 0.3,

@@ -14,11 +14,16 @@ if TYPE_CHECKING:
     from rondo.algorithms.learner import Assignment
 
 
+def _patterns(value: Any) -> list[Any]:
+    return [value] if isinstance(value, str) else as_list(value)
+
+
 class CentralCriticSettings(Settings):
-    critic_agents: Annotated[list[Any], BeforeValidator(as_list)] | None = setting(
+    critic_agents: Annotated[list[Any], BeforeValidator(_patterns)] | None = setting(
         None,
         "training",
         "Ids or patterns of the agents that the critic reads besides its learner's own.",
+        also_in="multi_agent",
     )
 
 

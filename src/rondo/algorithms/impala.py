@@ -16,7 +16,7 @@ class VTraceSettings(Settings):
 
 
 class IMPALASettings(A2CSettings, VTraceSettings):
-    defaults = A2CSettings.defaults | {"num_env_runners": 2, "train_batch_size": 512}
+    defaults = A2CSettings.defaults | {"train_batch_size": 512}
 
     vtrace_clip_pg_rho_threshold: Positive = setting(
         1.0, "training", "Cap on the importance ratio in the policy gradient."

@@ -52,15 +52,15 @@ class JointBatches:
         ]
         for policy, squad in zip(self._policies, self._squad_of, strict=True):
             pipeline = policy.env_to_module
-            if any(c.history is None and pipeline.memory_of(p) for p, c in enumerate(pipeline)):
+            if any(c.lookback is None and pipeline.memory_of(p) for p, c in enumerate(pipeline)):
                 raise ConfigError(
-                    "MADDPG reruns connectors, so each with memory must set `history`."
+                    "MADDPG reruns connectors, so each with memory must set `lookback`."
                 )
             if policy.layout.width != self._layouts[squad].width:
                 raise ConfigError(
                     "MADDPG's critic reads the env's actions: it must act in their space."
                 )
-        self.history = max(sum(c.history or 0 for c in p.env_to_module) for p in self._policies)
+        self.history = max(sum(c.lookback or 0 for c in p.env_to_module) for p in self._policies)
         widths = [layout.width for layout in self._layouts]
         self.action_widths: list[int] = np.repeat(widths, team.squad_sizes).tolist()
 

@@ -201,11 +201,7 @@ class AlgorithmConfig:
 
     def fixed_settings(self) -> dict[str, Any]:
         """Those that shape what a policy learns, and so cannot change once it exists."""
-        fixed = {
-            field.alias or name
-            for name, field in self.settings_class.model_fields.items()
-            if cast(dict[str, Any], field.json_schema_extra)["fixed"]
-        }
+        fixed = {name for name, notes in self._notes().items() if notes["fixed"]}
         values = {k: v for k, v in self.to_dict().items() if k in fixed or k == "algorithm"}
         del values["model_config"]["max_seq_len"]  # It shapes only the batches.
         return values
@@ -225,10 +221,9 @@ class AlgorithmConfig:
                 for name, value in self._given.items()
                 if name in _INHERITED or not self.is_for_policy(name)
             }
-            # The run's algorithm has defaults of its own for these, and may have more settings.
+            # The run's algorithm may have settings that the policy's lacks.
             known = spec.config.sections()
             shared = {name: value for name, value in shared.items() if name in known}
-            shared["num_env_runners"] = self._settings.num_env_runners
             return type(spec.config)()._adopt({**shared, **spec.config._given})
         for key in spec.config:
             if not self.is_for_policy(str(key).partition(".")[0]):
@@ -240,12 +235,14 @@ class AlgorithmConfig:
         return dict(self._given)
 
     @classmethod
+    def _notes(cls) -> dict[str, Any]:
+        fields = cls.settings_class.model_fields
+        return {field.alias or name: field.json_schema_extra for name, field in fields.items()}
+
+    @classmethod
     def sections(cls) -> dict[str, str]:
         """The builder method of each setting."""
-        return {
-            field.alias or name: cast(dict[str, str], field.json_schema_extra)["section"]
-            for name, field in cls.settings_class.model_fields.items()
-        }
+        return {name: notes["section"] for name, notes in cls._notes().items()}
 
     def _section_of(self, name: str) -> str:
         sections = self.sections()
@@ -257,7 +254,8 @@ class AlgorithmConfig:
 
     def _set(self, section: str, settings: dict[str, Any], *, replace: bool = False) -> Self:
         for name in settings:
-            if (home := self._section_of(name)) != section:
+            home = self._section_of(name)
+            if section not in (home, self._notes()[ALIASES.get(name, name)]["also_in"]):
                 raise ConfigError(f"{name!r} belongs in .{home}(), not in .{section}().")
         kept = {k: v for k, v in self._given.items() if not (replace and k in settings)}
         return self._adopt(changed(kept, settings))
@@ -265,7 +263,8 @@ class AlgorithmConfig:
     def _adopt(self, given: dict[str, Any]) -> Self:
         if self._frozen:
             raise ConfigError(
-                "A built algorithm's config is frozen. Change algo.config.copy() and build that."
+                "A built algorithm's config is frozen. Change the run with algo.reconfigure, "
+                "or start another from algo.config.copy()."
             )
         for name in given:
             self._section_of(name)

@@ -74,9 +74,11 @@ def differences(old: Mapping[Any, Any], new: Mapping[Any, Any], prefix: str = ""
         before, after = old.get(key, UNSET), new.get(key, UNSET)
         if same(before, after, ordered=key == "policy_mapping"):
             continue
-        by_entry = not prefix and key != "policy_mapping"
+        if type(before) is type(after) and prefix == "policies." and hasattr(before, "to_dict"):
+            before, after = before.to_dict(), after.to_dict()
+        by_entry = (not prefix and key != "policy_mapping") or prefix.startswith("policies.")
         if by_entry and isinstance(before, Mapping) and isinstance(after, Mapping):
-            changes |= differences(before, after, f"{key}.")
+            changes |= differences(before, after, f"{prefix}{key}.")
         else:
             changes[f"{prefix}{key}"] = before, after
     return changes

@@ -14,10 +14,12 @@ from rondo import registry
 from rondo.errors import ConfigError
 
 
-def setting(default: Any, section: str, help: str, *, fixed: bool = False, **field: Any) -> Any:
-    """Declare a setting of the builder method `section`. A `fixed` one shapes what is learnt, so
-    it cannot change on a trained run."""
-    notes: dict[str, Any] = {"section": section, "fixed": fixed}
+def setting(
+    default: Any, section: str, help: str, *, fixed: bool = False, also_in: str = "", **field: Any
+) -> Any:
+    """Declare a setting of the builder method `section`, and of `also_in` where users look in both.
+    A `fixed` one shapes what is learnt, so it cannot change on a trained run."""
+    notes: dict[str, Any] = {"section": section, "fixed": fixed, "also_in": also_in}
     return Field(default, description=help, json_schema_extra=notes, **field)
 
 

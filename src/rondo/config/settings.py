@@ -150,7 +150,10 @@ class Settings(Declared):
     module_to_env: Connectors = setting([], "connectors", "Transforms of actions.", fixed=True)
     learner: Connectors = setting([], "connectors", "Transforms of the batch to learn from.")
     add_default_connectors_to_learner_pipeline: Flag = setting(
-        True, "connectors", "Whether GAE and the cut into sequences follow those."
+        True,
+        "connectors",
+        "Whether GAE and the cut into sequences follow those.",
+        also_in="training",
     )
 
     learner_class: Code | None = setting(
@@ -214,6 +217,7 @@ class Settings(Declared):
     callbacks_on_train_result: Code | None = setting(None, "callbacks", "A hook function.")
     callbacks_on_evaluate_end: Code | None = setting(None, "callbacks", "A hook function.")
     callbacks_on_checkpoint_loaded: Code | None = setting(None, "callbacks", "A hook function.")
+    callbacks_on_env_runners_recreated: Code | None = setting(None, "callbacks", "A hook function.")
     callbacks_on_episode_start: Code | None = setting(None, "callbacks", "A hook function.")
     callbacks_on_episode_step: Code | None = setting(None, "callbacks", "A hook function.")
     callbacks_on_episode_end: Code | None = setting(None, "callbacks", "A hook function.")

@@ -78,6 +78,7 @@ class ActingPipeline(Pipeline):
             for position, connector in enumerate(connectors)
             if not (isinstance(connector, FlattenObservations) and connector.is_identity)
         ]
+        self.is_idle = not self._active
         self.has_memory = any(stage.initial_memory for stage in self._stages)
         # Whether it can run with no context.
         self.is_plain = all(getattr(connectors[p], "ignores_context", False) for p in self._active)
@@ -186,7 +187,7 @@ class ActingPipeline(Pipeline):
         """The position whose input replay stores, and how many earlier entries the connectors from
         there on need. It is the first with statistics or memory, so that frames are stored once,
         as bytes, and seen through today's statistics; but memory with no limit cannot be rerun."""
-        unlimited = [p for p, c in enumerate(self) if self.memory_of(p) and c.history is None]
+        unlimited = [p for p, c in enumerate(self) if self.memory_of(p) and c.lookback is None]
         after = unlimited[-1] + 1 if unlimited else 0
         split = next(
             (
@@ -201,7 +202,7 @@ class ActingPipeline(Pipeline):
             ),
             len(self),
         )
-        return split, sum(connector.history or 0 for connector in self[split:])
+        return split, sum(connector.lookback or 0 for connector in self[split:])
 
     def __repr__(self) -> str:
         lines = [f"{self.place}: {_brief(self.input_space)}"]

@@ -63,7 +63,7 @@ class Connector:
     agent_ids: tuple[AgentId, ...] = (SOLE_AGENT,)
     # How many earlier observations its memory depends on; None if there is no limit. With a limit,
     # replay can store this connector's input and run it again.
-    history: int | None = None
+    lookback: int | None = None
     added_by = "user"  # Or "default", or "adapter" for those of a PolicySpec(checkpoint=).
     places: tuple[str, ...] = ()  # The pipelines that it can go in; empty for any.
     _arguments: tuple[tuple[Any, ...], dict[str, Any]] = (), {}

@@ -33,7 +33,7 @@ class FrameStacking(Connector):
         self.num_frames = checked("num_frames", num_frames, whole, least=1)
         if self.num_frames > 1024:
             raise ConfigError(f"num_frames cannot be {num_frames}: for over 1024, use an LSTM.")
-        self.history = self.num_frames - 1
+        self.lookback = self.num_frames - 1
 
     def output_space(self, space: Space) -> Space:
         self.one_hot = OneHot()
@@ -53,8 +53,8 @@ class FrameStacking(Connector):
                 np.broadcast_to(b, leaf.shape).reshape(shape).astype(leaf.dtype) for b in bounds
             )
             low, high = np.minimum(low, np.zeros_like(low)), np.maximum(high, np.zeros_like(high))
-            if self.history:
-                blank = np.concatenate([np.zeros_like(low)] * self.history, axis)
+            if self.lookback:
+                blank = np.concatenate([np.zeros_like(low)] * self.lookback, axis)
                 self._blanks[str(len(self.frames))] = blank
             self.frames.append((shape, axis + 1))
             low, high = (np.concatenate([b] * self.num_frames, axis) for b in (low, high))
@@ -73,7 +73,7 @@ class FrameStacking(Connector):
         def stack(rows: Array, number: int) -> Array:
             shape, axis = self.frames[number]
             rows = rows.reshape(len(rows), *shape)
-            if not self.history:
+            if not self.lookback:
                 return rows
             stacked = np.concatenate([context.memory[str(number)], rows], axis)
             context.memory[str(number)] = stacked[
@@ -121,7 +121,7 @@ class PrevActionsPrevRewards(_Appender):
     For more than one step back, follow it with FrameStacking."""
 
     key = "previous"
-    history = 1
+    lookback = 1
 
     def __init__(self, actions: bool = True, rewards: bool = True) -> None:
         if not actions and not rewards:

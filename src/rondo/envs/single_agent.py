@@ -72,7 +72,8 @@ class GymnasiumBatch(EnvBatch):
         return outcome
 
     def _end(self, env: int, terminated: Any, truncated: Any, outcome: Outcome) -> None:
-        terminated, truncated = self._flag(env, terminated), self._flag(env, truncated)
+        if type(terminated) is not bool or type(truncated) is not bool:
+            terminated, truncated = self._flag(env, terminated), self._flag(env, truncated)
         if terminated or truncated:
             (outcome.terminated if terminated else outcome.truncated).append(env)
             outcome.finished.append(env)

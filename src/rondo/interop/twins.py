@@ -84,11 +84,11 @@ def _stack(own: Any, batch: Tree, extras: Extras) -> Tree:
     def stack(rows: Tensor, number: int) -> Tensor:
         shape, axis = own.frames[number]
         rows = rows.reshape(-1, *shape)
-        if not own.history:
+        if not own.lookback:
             return rows
         stacked = torch.cat([extras.memory[str(number)], rows], axis)
         frame = shape[axis - 1]
-        extras.memory[str(number)] = stacked.narrow(axis, frame, frame * own.history)
+        extras.memory[str(number)] = stacked.narrow(axis, frame, frame * own.lookback)
         return stacked
 
     return map_features(stack, _one_hot(own.one_hot, batch, extras), own.numbers)

@@ -54,6 +54,7 @@ class NeuralPolicy(Policy):
         self.agent_ids = env_to_module.agent_ids
         self._pipelines = env_to_module, module_to_env
         self._no_action = np.zeros(self.layout.width, np.float32)
+        self._is_recurrent = network.state_size > 0
         self._blank_state = np.zeros(network.state_size, np.float32)
 
     @property
@@ -66,8 +67,8 @@ class NeuralPolicy(Policy):
 
     @property
     def has_memory(self) -> bool:
-        remembers = any(p.has_memory or any(c.history for c in p) for p in self._pipelines)
-        return remembers or self.network.state_size > 0
+        remembers = any(p.has_memory or any(c.lookback for c in p) for p in self._pipelines)
+        return remembers or self._is_recurrent
 
     @property
     def _needs_context(self) -> bool:
@@ -99,6 +100,8 @@ class NeuralPolicy(Policy):
         self, seen: Observations, memory: Memory, training: bool = False, split: int | None = None
     ) -> Columns:
         pipeline, slots = self.env_to_module, seen.slots
+        if pipeline.is_idle and self.module_to_env.is_plain and split is None:
+            return self.network_input(seen.obs, seen.masks, seen, memory)  # The quick common case.
         context = self.context_of(seen, memory, training) if self._needs_context else None
         if split is None:
             obs = pipeline(seen.obs, context, memory, slots)
@@ -127,7 +130,7 @@ class NeuralPolicy(Policy):
                     "has an 'action_mask', or set context.action_mask in a connector."
                 )
             observed["action_mask"] = self.layout.usable_mask(masks)
-        if self._blank_state.size:
+        if self._is_recurrent:
             observed["state_in"] = memory.read("network", self._blank_state, slots, seen.first)
         return observed
 
@@ -162,7 +165,7 @@ class NeuralPolicy(Policy):
         if "imposed" in observed:  # A dataset's actions, for which the rest would not hold.
             state = {name: decided[name] for name in decided if name == "state_out"}
             decided = state | {"actions": self._as_network_actions(observed["imposed"])}
-        if self._blank_state.size:
+        if self._is_recurrent:
             memory.write("network", slots, decided.pop("state_out"))
         context = None
         if "context" in observed:
@@ -172,7 +175,9 @@ class NeuralPolicy(Policy):
                 first=observed["first"], action_mask=mask, training=training, **observed["context"]
             )
         actions = self.layout.unflatten(decided["actions"])
-        return decided, self.module_to_env(actions, context, memory, slots)
+        if not self.module_to_env.is_idle:
+            actions = self.module_to_env(actions, context, memory, slots)
+        return decided, actions
 
     def _as_network_actions(self, actions: Tree) -> Array:
         for connector in self.module_to_env[::-1]:

@@ -20,6 +20,7 @@ _REDUCERS: dict[str, Callable[[Sequence[float]], float]] = {
 }
 _BUILT_IN = (
     *("num_episodes", "num_episodes_lifetime", "num_env_steps_sampled"),
+    "num_env_steps_sampled_lifetime",
     *("episode_return_mean", "episode_return_min", "episode_return_max", "episode_len_mean"),
     *("module_episode_returns_mean", "agent_episode_returns_mean"),
     *("episode_returns", "episode_lengths", "module_episode_returns"),
@@ -116,6 +117,9 @@ class EpisodeMetrics:
             "agent_episode_returns_mean": _means(e.by_agent for e in self.episodes),
         }
         self._reported = self._lifetime
+        return self.with_logged(result)
+
+    def with_logged(self, result: Result) -> Result:
         for path, (reduce, window, values) in self._series.items():
             if window is None:
                 values[:] = [
@@ -165,7 +169,7 @@ def _nest(result: Result, path: tuple[str, ...], value: float) -> None:
         if not isinstance(result, dict):
             break
     if not isinstance(result, dict) or path[-1] in result:
-        raise ConfigError(f"log_value({path!r}): one key is used for both a number and a group.")
+        raise ConfigError(f"log_value({path!r}): the result has that key already.")
     result[path[-1]] = value
 
 

@@ -46,6 +46,7 @@ Updates = Mapping[str, tuple[int, Any]]  # By policy: a version, and the snapsho
 class Runner:
     def __init__(self, spec: RunnerSpec, index: int) -> None:
         self._spec, self._index = spec, index
+        self.worker_index = spec.worker_index(index)
         self._supply = EnvSupply(spec, index)
         self._lanes: dict[str, Lane] = {}
         self._sole_lane: Lane | None = None
@@ -296,19 +297,25 @@ class Runner:
             self._supply.renew(env)
         self._envs.reset(env, seed)
         self._episodes[env] = Episode(seed, env, self._mapping, self._envs)
-        self._call("on_episode_start", self._episodes[env])
+        if self._hooked:
+            self._call("on_episode_start", self._episodes[env])
 
     def _finish(self, env: int, finished_at: int) -> EpisodeSummary:
         summary = self._episodes[env].finish(finished_at)
-        self._call("on_episode_end", self._episodes[env])
+        if self._hooked:
+            self._call("on_episode_end", self._episodes[env])
         return summary
 
     def _call(self, hook: str, episode: Episode) -> None:
         if hook in self._hooked:
-            index = episode.env_index
-            env = self._envs.env_at(index)
             self._hooks.call(
-                hook, episode=episode, metrics_logger=self._logger, env=env, env_index=index
+                hook,
+                episode=episode,
+                metrics_logger=self._logger,
+                env=self._envs.env_at(episode.env_index),
+                env_index=episode.env_index,
+                env_runner=self,
+                rl_module={policy_id: lane.policy for policy_id, lane in self._lanes.items()},
             )
 
     def _load(self, updates: Updates) -> None:

@@ -40,8 +40,11 @@ class RunnerSpec:
             settings.joint,
         )
 
+    def worker_index(self, index: int) -> int:
+        return index + 1 if self.num_processes else 0
+
     def make_envs(self, index: int, env_config: dict[Any, Any], count: int) -> EnvBatch:
-        worker_index = index + 1 if self.num_processes else 0
+        worker_index = self.worker_index(index)
         return make_batch(
             self.source.name,
             lambda vector_index: self.source.make(env_config, worker_index, vector_index),

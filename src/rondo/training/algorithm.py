@@ -20,7 +20,7 @@ from rondo.errors import ConfigError, RondoError, logger
 from rondo.interrupts import StopRequests, plain_interrupts
 from rondo.maths.trees import Array, State
 from rondo.policy.policy import Policy
-from rondo.reporting.metrics import Result
+from rondo.reporting.metrics import EpisodeMetrics, MetricsLogger, Result
 from rondo.reporting.progress import open_progress
 from rondo.training.demonstrations import record
 from rondo.training.engine import Engine
@@ -39,10 +39,11 @@ class Algorithm:
         self._last_result: Result | None = None
         self._unreported: Changes = {}
         self._run_folder: Path | None = None  # The one that `fit` may go on with.
+        self._logger, self._logged = MetricsLogger(), EpisodeMetrics(window=1)
         self._stopped = False
         with ExitStack() as on_failure:
             on_failure.callback(self.stop)
-            self._engine.hooks.call("on_algorithm_init", algorithm=self)
+            self._call("on_algorithm_init")
             # Runner processes get the callbacks again, with what that hook set up.
             self._engine.runners.call("set_hooks", self._engine.hooks.for_runners())
             on_failure.pop_all()
@@ -79,8 +80,12 @@ class Algorithm:
         seconds = progress["timers"]["training_iteration"] = time.perf_counter() - began
         engine.seconds += seconds
         result = self._last_result = self._result(seconds, progress)
-        engine.hooks.call("on_train_result", algorithm=self, result=result)
-        return result
+        self._call("on_train_result", result=result)
+        self._logged.add([], [self._logger.take()])
+        return self._logged.with_logged(result)
+
+    def _call(self, hook: str, **arguments: Any) -> None:
+        self._engine.hooks.call(hook, algorithm=self, metrics_logger=self._logger, **arguments)
 
     def _result(self, seconds: float, progress: Result) -> Result:
         return {
@@ -159,7 +164,7 @@ class Algorithm:
         explore = None if explore is None else checked("explore", explore, flag)
         with one_thread():
             scores = engine.evaluator.evaluate(count, seed, explore, env_config)
-        engine.hooks.call("on_evaluate_end", algorithm=self, evaluation_metrics=scores)
+        self._call("on_evaluate_end", evaluation_metrics=scores)
         return scores
 
     def record(
@@ -226,15 +231,19 @@ class Algorithm:
         self._run_folder = run_of(checkpoint)
         if changes:
             logger.warning("Changed since the checkpoint: %s.", describe_changes(changes))
-        self._engine.hooks.call("on_checkpoint_loaded", algorithm=self)
+        self._call("on_checkpoint_loaded")
         return changes
 
     def reconfigure(self, changes: Mapping[str, Any]) -> Changes:
         """Change settings, all or none, and return {dotted key: (old, new)}. A new `env_config`
         reaches each env at its next reset."""
-        applied = self._running.apply(self.config.copy().update_from_dict(changes))
+        engine, runners = self._running, self._running.runners
+        applied = engine.apply(self.config.copy().update_from_dict(changes))
         for key, (old, new) in applied.items():
             self._unreported[key] = self._unreported.get(key, (old,))[0], new
+        if engine.runners is not runners:
+            indices = list(range(1, self.config.settings.num_env_runners + 1)) or [0]
+            self._call("on_env_runners_recreated", env_runner_indices=indices, is_evaluation=False)
         return applied
 
     def get_state(self) -> State:

@@ -125,7 +125,11 @@ class TrainingLoop:
         return {
             "num_env_steps_sampled_lifetime": self.steps_sampled,
             "num_env_steps_trained_lifetime": self.steps_trained,
-            "env_runners": {**self._episodes.report(), "num_env_steps_sampled": new_steps},
+            "env_runners": {
+                **self._episodes.report(),
+                "num_env_steps_sampled": new_steps,
+                "num_env_steps_sampled_lifetime": self.steps_sampled,
+            },
             "learners": {p: m for learner in learners for p, m in learner.report().items()},
             "timers": {},
         }

@@ -1,0 +1,79 @@
+"""Run one learning reference of each algorithm, and draw its curves.
+
+The points are kept in a JSON file beside the picture, so that a run of some names redraws all.
+"""
+
+import argparse
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks.family import FAMILY
+from benchmarks.learning import markdown, run
+from benchmarks.references import REFERENCES
+from benchmarks.scores import Score
+from rondo import Algorithm
+from rondo.reporting.metrics import Result
+
+REFERENCES.update(FAMILY)
+PICTURE = Path(__file__).parent.parent / "docs" / "curves.png"
+DRAWN = (
+    *("ppo-cartpole", "a2c-cartpole", "a3c-cartpole", "impala-cartpole", "appo-cartpole"),
+    *("dqn-cartpole", "sac-pendulum", "td3-pendulum", "bc-cartpole", "marwil-cartpole"),
+    *("mappo-spread", "maddpg-speaker-listener"),
+)
+Curve = list[tuple[int, float]]
+
+
+def measure(name: str, seeds: list[int]) -> list[Curve]:
+    """At each of the reference's checks, the training mean; offline, that of 10 greedy episodes."""
+    reference, curves, outcomes = REFERENCES[name], list[Curve](), []
+
+    def watch(algo: Algorithm, result: Result, last: bool) -> Score | None:
+        scores = algo.evaluate(10, seed=0) if algo.config.settings.dataset else result
+        if (mean := scores["env_runners"]["episode_return_mean"]) is not None:
+            curves[-1].append((result["num_env_steps_sampled_lifetime"], round(mean, 1)))
+        return reference.scorer(algo, result, last)
+
+    for seed in seeds:
+        curves.append([])
+        outcomes.append(run(replace(reference, scorer=watch), seed))
+        print(f"{name}, seed {seed}: {outcomes[-1]}, {outcomes[-1].best}", flush=True)
+    print(markdown({name: outcomes}), flush=True)
+    return curves
+
+
+def draw(curves: dict[str, list[Curve]]) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(11, 6.5), layout="constrained")
+    for name, axes in zip(DRAWN, figure.subplots(3, 4).flat, strict=True):
+        for curve in curves.get(name, []):
+            steps = [step / 1000 for step, _ in curve]
+            axes.plot(steps, [mean for _, mean in curve], marker="o", markevery=[-1], markersize=4)
+        axes.set_title(name, fontsize=10)
+        axes.set_xlim(left=0)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.supxlabel("thousand env steps (offline: rows)", fontsize=10)
+    figure.supylabel("mean return", fontsize=10)
+    figure.savefig(PICTURE, dpi=80)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.curves", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(DRAWN))
+    parser.add_argument("--seeds", nargs="+", type=int, help="default: the reference's own")
+    args = parser.parse_args()
+    if unknown := [name for name in args.names if name not in REFERENCES]:
+        parser.error(f"unknown reference {unknown[0]!r}")
+    points = PICTURE.with_suffix(".json")
+    for name in args.names or DRAWN:
+        measured = measure(name, args.seeds or list(range(REFERENCES[name].seeds)))
+        if name in DRAWN:
+            curves = (json.loads(points.read_text()) if points.exists() else {}) | {name: measured}
+            points.write_text(json.dumps(curves) + "\n")
+            draw(curves)
+
+
+if __name__ == "__main__":
+    main()
