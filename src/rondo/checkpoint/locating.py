@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from rondo.checkpoint.store import MANIFEST, Checkpoint
+from rondo.checkpoint.store import MANIFEST, Checkpoint, NewerFormat
 from rondo.errors import CheckpointError, logger
 
 CHECKPOINTS, BEST = "checkpoints", "best"
@@ -44,6 +44,8 @@ def open_checkpoint(path: PathLike, thorough: bool = True) -> Checkpoint:
     for candidate in reversed(numbered_checkpoints(run).values()):
         try:
             checkpoint = Checkpoint(candidate, thorough)
+        except NewerFormat:
+            raise
         except CheckpointError as fault:
             faults.append(fault)
             continue

@@ -28,6 +28,10 @@ Arrays = dict[str, np.ndarray[Any, Any]]
 Part = tuple[Any, Arrays]  # Plain data, and the arrays that it refers to.
 
 
+class NewerFormat(CheckpointError):
+    """A sound checkpoint from a later Rondo. It is no damage to fall back from."""
+
+
 def write_checkpoint(folder: Path, kind: str, summary: Any, parts: Mapping[str, Part]) -> None:
     _require_ours(folder)
     token, written = secrets.token_hex(8), list[Path]()
@@ -137,7 +141,8 @@ class Checkpoint:
             manifest = json.loads(path.read_bytes())
             self.format_version = manifest["format_version"]
             if self.format_version > FORMAT_VERSION:
-                raise CheckpointError(
+                intact = manifest.get("sha256") == _checksum(manifest)
+                raise (NewerFormat if intact else CheckpointError)(
                     f"{path} has format version {self.format_version}, and this Rondo reads up to "
                     f"{FORMAT_VERSION}. Upgrade Rondo to open it."
                 )

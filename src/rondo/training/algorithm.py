@@ -209,6 +209,9 @@ class Algorithm:
     ) -> Self:
         """The run exactly where it was, but for `overrides`. With `trusted`, the checkpoint may
         import and call the code that it names."""
+        if isinstance(overrides, Mapping) and "restore_envs" in overrides:  # As --set gives it.
+            overrides = dict(overrides)
+            restore_envs = overrides.pop("restore_envs")
         checkpoint = open_checkpoint(path)
         config = read_config(checkpoint, overrides, trusted)
         with ExitStack() as on_failure:

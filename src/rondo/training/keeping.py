@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rondo.checkpoint.locating import BEST, CHECKPOINTS, numbered_checkpoints
-from rondo.checkpoint.store import Checkpoint, delete_checkpoint
+from rondo.checkpoint.store import Checkpoint, NewerFormat, delete_checkpoint
 from rondo.errors import CheckpointError, ConfigError
 from rondo.reporting.metrics import Result
 from rondo.reporting.run_folder import RunLog, create_run_folder, rewind_log, write_config
@@ -40,12 +40,15 @@ class RunKeeper:
         iteration = self._engine.iteration
         later = [f for number, f in numbered_checkpoints(self._path).items() if number > iteration]
         for folder in later:
-            with suppress(CheckpointError):
+            try:
                 Checkpoint(folder)
-                raise ConfigError(
-                    f"{self._path} has gone further than iteration {iteration}, and is left as it "
-                    "is. Resume from its latest checkpoint, or choose a new folder."
-                )
+            except CheckpointError as fault:
+                if not isinstance(fault, NewerFormat):
+                    continue
+            raise ConfigError(
+                f"{self._path} has gone further than iteration {iteration}, and is left as it is. "
+                "Resume from its latest checkpoint, or choose a new folder."
+            )
         for folder in later:
             folder.rename(folder.with_name(f"damaged-{folder.name}-{time.time_ns()}"))
         rewind_log(self._path, iteration)

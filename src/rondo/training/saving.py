@@ -8,7 +8,7 @@ from rondo.checkpoint.configs import origin_in
 from rondo.checkpoint.states import as_part, read_state, unpack
 from rondo.checkpoint.store import Checkpoint, reading, write_checkpoint
 from rondo.config.changes import Changes, differences
-from rondo.config.plain import from_plain, to_plain, without_code
+from rondo.config.plain import find_unsaved, from_plain, to_plain, without_code
 from rondo.envs.spaces import same_form
 from rondo.errors import ConfigError, IncompatibleError, logger
 from rondo.maths.trees import State
@@ -64,6 +64,8 @@ def restore_run(engine: Engine, checkpoint: Checkpoint, restore_envs: str, repla
             if engine.seed_was_drawn and engine.config.seed != saved_config["seed"]:
                 engine.apply(engine.config.copy().debugging(seed=saved_config["seed"]))
             touched = {key.partition(".")[0] for key in _changes(saved_config, engine)}
+            if any(find_unsaved(saved_config["env"])):
+                touched.discard("env")  # It had to be given again. Replaying shows if it differs.
             reasons = [
                 f"{name} has changed"
                 for name in ("env", "env_config", "input_", "seed")
