@@ -21,6 +21,10 @@ class ConnectorError(ConfigError):
     """A connector raised, or does not fit the spaces around it."""
 
 
+class UnreadableError(ConfigError):
+    """Plain data does not describe a value."""
+
+
 class EnvError(RondoError):
     """An environment raised, or broke the contract of its API."""
 

@@ -11,6 +11,7 @@ from rondo.config.builder import AlgorithmConfig
 from rondo.config.fields import path_text, setting
 from rondo.connectors.actions import ClipActions
 from rondo.errors import ConfigError
+from rondo.experience.table import Table
 from rondo.maths.trees import Columns
 from rondo.networks.recurrent import counted_rows
 from rondo.sampling.recording import Recording
@@ -53,6 +54,13 @@ class BCLearner(OnPolicyLearner[OwnSettings]):
     @property
     def rows_per_update(self) -> int:
         return self.settings.minibatch_size
+
+    def prepare(self, table: Table) -> Columns:
+        """Some envs only advise with their masks, so a recorded action counts as allowed."""
+        if (mask := table.columns.get("action_mask")) is not None:
+            played = self.policy.layout.encode(table.columns["actions"])[:, : mask.shape[1]]
+            table.columns["action_mask"] = mask | (played > 0)
+        return super().prepare(table)
 
     def loss(self, batch: Columns) -> tuple[Tensor, dict[str, Any]]:
         distribution, _ = self.forward(batch)

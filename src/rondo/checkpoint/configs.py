@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 from rondo.checkpoint.store import Checkpoint, reading
@@ -10,6 +11,8 @@ from rondo.config.builder import AlgorithmConfig
 from rondo.config.changes import changed
 from rondo.config.plain import find_unsaved
 from rondo.errors import IncompatibleError
+
+_UNUSED_WEIGHTS = 10**7  # Room for a model_config that no policy uses.
 
 
 def read_config(
@@ -28,6 +31,8 @@ def read_config(
             runners[0]["num_envs"],
         ]:
             raise ValueError("its runner counts are not those of the saved runners")
+        if _declared_weights(saved) > checkpoint.size + _UNUSED_WEIGHTS:
+            raise ValueError("its model_config describes networks far larger than its files")
     values = changed(saved, overrides or {})
     require_given(values)
     if str(values.get("algorithm")).lower() != str(saved["algorithm"]).lower():
@@ -46,6 +51,17 @@ def read_config(
                 spec, saved_copy=copy, trusted=trusted or spec.trusted
             )
     return config.multi_agent(policies=specs) if specs else config
+
+
+def _declared_weights(settings: Mapping[str, Any]) -> int:
+    """A lower bound on the weights of the largest network that saved settings describe."""
+    model = changed({}, settings).get("model_config", {})
+    widths = [1, *model.get("fcnet_hiddens", ()), *model.get("head_fcnet_hiddens", ())]
+    channels = [1, *(layer[0] for layer in model.get("conv_filters") or ())]
+    cell = [model.get("lstm_cell_size", 0)] * 2
+    own = sum(int(a) * int(b) for sizes in (widths, channels, cell) for a, b in pairwise(sizes))
+    configs = [spec.get("config") for spec in (settings.get("policies") or {}).values()]
+    return max([own, *(_declared_weights(config) for config in configs if config)])
 
 
 def origin_in(plain: Mapping[str, Any], policy_id: str) -> tuple[str | None, str | None]:

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from rondo.errors import CheckpointError, RondoError, describe
+from rondo.errors import CheckpointError, RondoError, UnreadableError, describe
 
 FORMAT_VERSION = 1
 MANIFEST = "rondo-checkpoint.json"
@@ -121,6 +121,8 @@ def reading(path: Path) -> Iterator[None]:
     """Whatever goes wrong in making sense of a file is that file's fault."""
     try:
         yield
+    except UnreadableError as error:
+        raise CheckpointError(f"{path} is damaged. {error}") from error
     except RondoError:
         raise
     except FileNotFoundError:

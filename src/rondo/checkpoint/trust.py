@@ -53,6 +53,9 @@ def decode_settings(plain: Mapping[str, Any], trusted: bool) -> dict[str, Any]:
     to replace."""
     values: dict[str, Any] = {}
     for key, value in plain.items():
+        head, dot, _ = key.partition(".")
+        if dot and not trusted and (head in _NESTED or _holds_code(head)):
+            raise ValueError(f"the dotted key {key!r} could hide a name of code")
         if key == "policies" and isinstance(value, dict):
             pairs = value["$items"] if "$items" in value else value.items()
             values[key] = {policy_id: decode_settings(spec, trusted) for policy_id, spec in pairs}
@@ -62,7 +65,21 @@ def decode_settings(plain: Mapping[str, Any], trusted: bool) -> dict[str, Any]:
             values[key] = _env_name(value)
         elif key != "trusted":  # A checkpoint cannot vouch for itself.
             values[key] = from_plain(value, load=partial(load_name, setting=key, trusted=trusted))
+            if _holds_code(key) and not trusted:
+                values[key] = _vetted(values[key], key)
     return values
+
+
+def _holds_code(setting: str) -> bool:
+    return setting in _BASES or setting == "act" or setting.startswith("callbacks_")
+
+
+def _vetted(value: Any, setting: str) -> Any:
+    """Nested settings are validated only as a run is built, when their strings are imported."""
+    for name in _strings(value):
+        if ":" in name and isinstance(found := load_name(name, setting, trusted=False), Unsaved):
+            return found
+    return value
 
 
 def _env_name(name: str) -> Any:

@@ -45,7 +45,10 @@ def flag(value: Any) -> bool:
 
 
 def path_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    """A folder that exists becomes absolute, so that a checkpoint finds it from anywhere."""
+    if not isinstance(value, str | os.PathLike):
+        return value
+    return os.path.abspath(value) if os.path.isdir(value) else os.fspath(value)
 
 
 def as_list(value: Any) -> list[Any]:

@@ -27,7 +27,7 @@ from gymnasium import spaces
 from rondo import registry
 from rondo.config.changes import UNSET
 from rondo.config.plain_spaces import describe_space, make_space
-from rondo.errors import ConfigError, RondoError, describe
+from rondo.errors import ConfigError, RondoError, UnreadableError, describe
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,12 @@ def to_plain(
         if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
             if store_array is not None:
                 return store_array(value)
-            return {"$array": convert(value.tolist()), "dtype": value.dtype.name}
+            shape = {} if value.size else {"shape": list(value.shape)}
+            return {"$array": convert(value.tolist()), "dtype": value.dtype.name, **shape}
         if isinstance(value, spaces.Space):
-            return {"$space": convert(describe_space(value))}
+            if (description := describe_space(value)) is None:
+                return {"$unsaved": f"a {type(value).__name__} space"}
+            return {"$space": convert(description)}
         if isinstance(value, Mapping):
             if all(map(keeps_key, value)):
                 return {key: convert(entry) for key, entry in value.items()}
@@ -123,7 +126,7 @@ def from_plain(
     except RondoError:
         raise
     except Exception as error:
-        raise ConfigError(f"Cannot read {reprlib.repr(value)} ({describe(error)}).") from error
+        raise UnreadableError(f"Cannot read {reprlib.repr(value)} ({describe(error)}).") from error
 
 
 def _from_dict(entries: dict[Any, Any], load: Loader) -> Any:
@@ -133,7 +136,8 @@ def _from_dict(entries: dict[Any, Any], load: Loader) -> Any:
         case {"$items": pairs}:
             return dict(pairs)
         case {"$array": items, "dtype": dtype}:
-            return np.array(items, dtype)
+            array = np.array(items, dtype)
+            return array.reshape(entries.get("shape", array.shape))
         case {"$float": text}:
             return float(text)
         case {"$date": text}:
@@ -145,7 +149,8 @@ def _from_dict(entries: dict[Any, Any], load: Loader) -> Any:
         case {"$path": text}:
             return Path(text)
         case {"$space": description}:
-            return make_space(description)
+            missing = next(find_unsaved(description), None)
+            return make_space(description) if missing is None else Unsaved(missing[1])
         case {"$code": name}:
             return load(name)
         case {"$make": name, "with": arguments}:
@@ -173,9 +178,8 @@ def without_code(plain: Any, keep_names: bool = True) -> Any:
         return {plain["$make"].rpartition(":")[2]: without_code(plain["with"], keep_names)}
     if name := plain.get("$code", plain.get("$unsaved")):
         return re.split("[:.]", name)[-1] if keep_names else "code"
-    return {
-        key: without_code(entry, keep_names) for key, entry in plain.items() if key != "trusted"
-    }
+    ignored = "trusted" if "checkpoint" in plain else None  # A PolicySpec's.
+    return {key: without_code(entry, keep_names) for key, entry in plain.items() if key != ignored}
 
 
 def find_unsaved(value: Any, key: str = "") -> Iterator[tuple[str, str]]:

@@ -9,7 +9,8 @@ from gymnasium import spaces
 _MOST_ENTRIES = 2**25  # In a Box read from a file, whose bounds are allocated at once.
 
 
-def describe_space(space: spaces.Space[Any]) -> dict[str, Any]:
+def describe_space(space: spaces.Space[Any]) -> dict[str, Any] | None:
+    """None for a space of no fixed size."""
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "spaces": [[key, part] for key, part in space.spaces.items()]}
     if isinstance(space, spaces.Tuple):
@@ -25,7 +26,7 @@ def describe_space(space: spaces.Space[Any]) -> dict[str, Any]:
     if isinstance(space, spaces.MultiDiscrete):
         options = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
         return {"type": "MultiDiscrete", **options, "dtype": dtype}
-    return {"type": type(space).__name__}
+    return None
 
 
 def _compact(bound: np.ndarray[Any, Any]) -> Any:

@@ -17,7 +17,7 @@ import gymnasium
 import numpy as np
 
 from rondo.envs.sources import EnvSource
-from rondo.envs.spaces import ValueChecker, allocate, check_supported, write
+from rondo.envs.spaces import ValueChecker, allocate, check_supported, mask_rows, num_options, write
 from rondo.errors import ConfigError, RondoError, describe
 from rondo.maths.trees import Array, Tree, leaves, map_tree
 
@@ -129,7 +129,9 @@ class Dataset:
             write(columns[-1], slice(None), stored[name], f"the column of {name}")
             ValueChecker(space).check(columns[-1], f"the column of {name}")
         masks = (stored.get("infos") or {}).get("action_mask")
-        if len(stored["terminations"]) != steps or (masks is not None and len(masks) != steps + 1):
+        if masks is not None:
+            masks = mask_rows(masks, steps + 1, num_options(self.action_space))
+        if len(stored["terminations"]) != steps:
             raise ValueError("its columns differ in length")
         return RecordedEpisode(
             columns[0], columns[1], rewards.tolist(), bool(stored["terminations"][-1]), masks

@@ -46,11 +46,16 @@ class RunnerGroup(ABC):
         while self._streaming and self.is_busy():
             self._take_streamed()
         self._streaming.clear()
-        for index in range(self.size):
-            self.submit(index, method, *arguments[index])
         answers: dict[int, Any] = {}
-        while len(answers) < self.size:
-            answers.update(self.poll())
+        try:
+            for index in range(self.size):
+                self.submit(index, method, *arguments[index])
+            while len(answers) < self.size:
+                answers.update(self.poll())
+        except BaseException:
+            # So that `stream` submits to every runner, which drops the answers left unread.
+            self.drop_streamed()
+            raise
         return [answers[index] for index in range(self.size)]
 
     def call(self, method: str, *arguments: Any) -> list[Any]:
@@ -106,7 +111,7 @@ class RunnerGroup(ABC):
         the caller learns; without, it waits for the next call, and so for the weights that result.
 
         A runner has one request at a time, and none while its fragment waits here. So the queue
-        holds at most a fragment for each runner, and the lag is bounded likewise.
+        holds at most a fragment for each runner, and that bounds the mean lag.
         """
 
         def keep_busy() -> None:

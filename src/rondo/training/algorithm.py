@@ -1,6 +1,5 @@
 """`Algorithm`: a built config, as users drive it."""
 
-import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
@@ -184,7 +183,7 @@ class Algorithm:
             checked("explore", explore, flag),
         )
         with one_thread():
-            return str(record(self._running, os.fspath(out), policy_id, episodes, seed, explore))
+            return str(record(self._running, out, policy_id, episodes, seed, explore))
 
     def foreach_env(self, fn: Callable[[Any], Any], evaluation: bool = False) -> list[Any]:
         """`fn(env)` for every env of every runner, each as its factory made it."""

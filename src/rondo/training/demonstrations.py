@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from rondo.checkpoint.locating import PathLike
 from rondo.envs.batch import EnvBatch, Observations
 from rondo.envs.spaces import Space, split, stack
 from rondo.errors import ConfigError
@@ -45,18 +46,18 @@ class _Life:
 
 
 def record(
-    engine: Engine, out: str, policy_id: str, episodes: int, seed: int, explore: bool
+    engine: Engine, out: PathLike, policy_id: str, episodes: int, seed: int, explore: bool
 ) -> Path:
     require_minari()
     import minari
     from minari.dataset.minari_storage import MinariStorage
 
-    is_id = DATASET_ID.fullmatch(out) is not None
+    is_id = isinstance(out, str) and DATASET_ID.fullmatch(out) is not None
     folder = minari_root() / out if is_id else Path(out).expanduser()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise ConfigError(f"{folder} exists already, and is left as it is. Choose another name.")
     name = re.sub(r"[^\w-]+", "_", folder.name)
-    dataset_id = out if is_id else name if DATASET_ID.fullmatch(name) else f"{name}-v0"
+    dataset_id = str(out) if is_id else name if DATASET_ID.fullmatch(name) else f"{name}-v0"
 
     spec = RunnerSpec.of(engine.config, engine.hooks, evaluation=True)
     with closing(spec.make_envs(0, spec.env_config, 1)) as envs, writing_to(folder):
