@@ -18,7 +18,7 @@ from rondo.reporting.metrics import Result
 REFERENCES.update(FAMILY)
 PICTURE = Path(__file__).parent.parent / "docs" / "curves.png"
 DRAWN = (
-    *("ppo-cartpole", "a2c-cartpole", "a3c-cartpole", "impala-cartpole", "appo-cartpole"),
+    *("ppo-cartpole", "a2c-cartpole", "a3c-2-runners", "impala-2-runners", "appo-2-runners"),
     *("dqn-cartpole", "sac-pendulum", "td3-pendulum", "bc-cartpole", "marwil-cartpole"),
     *("mappo-spread", "maddpg-speaker-listener"),
 )
