@@ -36,6 +36,7 @@ def lead_over_cloning(algo: Algorithm, result: Result, last: bool) -> Score:
     with config.debugging(seed=algo.config.seed).build() as cloning:
         cloning.fit(env_steps=result["num_env_steps_sampled_lifetime"], progress=False)
         own, theirs = (
-            run.evaluate(100, seed=0)["env_runners"]["episode_return_mean"] for run in (algo, cloning)
+            run.evaluate(100, seed=0)["env_runners"]["episode_return_mean"]
+            for run in (algo, cloning)
         )
     return Score(own - theirs, f"{own:,.1f} against {theirs:,.1f}")

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from rondo import Callback, ConfigError
+from rondo import Callback, ConfigError, PPOConfig
 from tests.training.helpers import small
 
 
@@ -96,9 +96,32 @@ def test_bad_custom_metrics(key, value, options, message):
     ("settings", "message"),
     [
         ({"callbacks_class": Misspelt}, "never be called.*'on_episode_end'"),
-        ({"on_train_result": lambda trainer: None}, "algorithm, result.*'trainer'"),
+        ({"on_train_result": lambda trainer: None}, "algorithm, metrics_logger, result.*'trainer'"),
     ],
 )
 def test_hooks_that_cannot_run_are_refused(settings, message):
     with pytest.raises(ConfigError, match=message):
         small().callbacks(**settings).build()
+
+
+def test_hooks_get_the_arguments_that_rllib_scripts_name():
+    seen = []
+
+    class Named(Callback):
+        def on_episode_end(self, *, episode, env_runner, metrics_logger, env, env_index, rl_module):
+            seen.append((env_runner.worker_index, list(rl_module)))
+
+        def on_train_result(self, *, algorithm, metrics_logger, result):
+            metrics_logger.log_value("twice", 2 * result["training_iteration"])
+
+        def on_env_runners_recreated(self, *, algorithm, env_runner_indices, **kwargs):
+            seen.append(env_runner_indices)
+
+    config = PPOConfig().environment("CartPole-v1").env_runners(num_envs_per_env_runner=1)
+    with config.training(train_batch_size=128).debugging(seed=0).callbacks(Named).build() as algo:
+        assert [algo.train()["twice"] for _ in range(2)] == [2, 4]
+        assert seen[0] == (0, ["default_policy"])
+        algo.reconfigure({"lr": 1e-4})
+        assert [0] not in seen
+        algo.reconfigure({"num_envs_per_env_runner": 2})
+        assert seen[-1] == [0]

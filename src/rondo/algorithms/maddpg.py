@@ -47,7 +47,10 @@ class MADDPGSettings(ReplayLearnerSettings, CentralCriticSettings):
     )
     gumbel_temperature: Positive = setting(1.0, "training", "Softness of a choice's gradient.")
     policy_regularization: NonNegative = setting(
-        1e-3, "training", "Penalty on squared logits and pre-tanh values, against saturation."
+        1e-3,
+        "training",
+        "Penalty on squared logits and pre-tanh values. Raise it, to about 0.1, "
+        "if choices stop exploring too soon.",
     )
 
 

@@ -12,7 +12,7 @@ from rondo.algorithms.learner import Assignment, Learner
 from rondo.config.fields import Count, Fraction, NonNegative, Positive, Size, setting
 from rondo.config.settings import Declared, Settings
 from rondo.connectors.base import LearnerContext
-from rondo.errors import ConfigError
+from rondo.errors import ConfigError, logger
 from rondo.experience.replay import Replay, Transitions
 from rondo.maths.trees import Array, Columns, State
 from rondo.networks.flat import FlatModule
@@ -60,6 +60,9 @@ class ReplayLearnerSettings(Settings):
 
     def check(self) -> None:
         super().check()
+        for name, default in ("vf_share_layers", False), ("initial_std", 1):
+            if getattr(self.network, name) != default:
+                logger.warning("model_config.%s has an effect only on on-policy algorithms.", name)
         if self.network.is_recurrent:
             raise ConfigError(
                 "Recurrent networks (use_lstm, use_gru) need an on-policy algorithm such as PPO. "

@@ -43,7 +43,7 @@ class ActorCritic(PolicyNetwork):
         self.value_encoder = encoder(getattr(self.encoder, "state_size", 0)) if separate else None
         self.value_head = build_head(self.encoder, model, 1, gain=1.0) if with_critic else None
         if model.free_log_std and layout.num_values:
-            self.log_std = nn.Parameter(torch.zeros(layout.num_values))
+            self.log_std = nn.Parameter(torch.full((layout.num_values,), model.initial_std).log())
 
     @property
     def value_path(self) -> Path:

@@ -7,6 +7,7 @@ import rondo
 from rondo.checkpoint.configs import origin_in
 from rondo.checkpoint.states import as_part, read_state, unpack
 from rondo.checkpoint.store import Checkpoint, reading, write_checkpoint
+from rondo.config.builder import AlgorithmConfig
 from rondo.config.changes import Changes, differences
 from rondo.config.plain import find_unsaved, from_plain, to_plain, without_code
 from rondo.envs.spaces import same_form
@@ -49,7 +50,8 @@ def restore_run(engine: Engine, checkpoint: Checkpoint, restore_envs: str, repla
     """Load the checkpoint's state under the engine's config, or change nothing."""
     if restore_envs not in ("replay", "restart"):
         raise ConfigError(f"restore_envs is 'replay' or 'restart', not {restore_envs!r}.")
-    saved_config = checkpoint.data("config")
+    with reading(checkpoint.path_of("config")):
+        saved_config = _with_later_settings(checkpoint.data("config"))
     with reading(checkpoint.path_of("policies")):
         policies, swapped = _policy_states(engine, checkpoint, saved_config)
     state = read_state(checkpoint, "training") | {"policies": policies}
@@ -79,6 +81,19 @@ def restore_run(engine: Engine, checkpoint: Checkpoint, restore_envs: str, repla
             engine.set_state(before[1])
             raise
     return _changes(saved_config, engine)
+
+
+def _with_later_settings(saved: dict[str, Any]) -> dict[str, Any]:
+    """Settings that were added to Rondo after a checkpoint was written count as their defaults."""
+    defaults = to_plain(AlgorithmConfig.from_dict({"algorithm": saved["algorithm"]}).to_dict())
+    groups = {k: v | saved.get(k, {}) for k, v in defaults.items() if v and isinstance(v, dict)}
+    complete: dict[str, Any] = defaults | saved | groups
+    for spec in (complete["policies"] or {}).values():
+        if isinstance(spec, dict) and "algorithm" in spec.get("config", {}):
+            own = _with_later_settings(spec["config"])
+            kept = AlgorithmConfig.from_dict({"algorithm": own["algorithm"]}).policy_settings()
+            spec["config"] = {k: v for k, v in own.items() if k in kept or k in spec["config"]}
+    return complete
 
 
 def _changes(saved_config: dict[str, Any], engine: Engine) -> Changes:
@@ -133,7 +148,8 @@ def _require_same_policy(policy_id: str, policy: NeuralPolicy, saved: dict[str, 
         refuse_change(policy_id, "action space", old, new)
 
     def shape(description: dict[str, Any]) -> dict[str, Any]:
-        settings = {key: value for key, value in description["settings"].items() if key in fixed}
+        complete = _with_later_settings(description["settings"])
+        settings = {key: value for key, value in complete.items() if key in fixed}
         settings["model_config"] = {
             k: settings["model_config"].get(k) for k in fixed["model_config"]
         }
