@@ -8,14 +8,12 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.family import FAMILY
 from benchmarks.learning import markdown, run
 from benchmarks.references import REFERENCES
 from benchmarks.scores import Score
 from rondo import Algorithm
 from rondo.reporting.metrics import Result
 
-REFERENCES.update(FAMILY)
 PICTURE = Path(__file__).parent.parent / "docs" / "curves.png"
 DRAWN = (
     *("ppo-cartpole", "a2c-cartpole", "a3c-2-runners", "impala-2-runners", "appo-2-runners"),
@@ -38,7 +36,7 @@ def measure(name: str, seeds: list[int]) -> list[Curve]:
     for seed in seeds:
         curves.append([])
         outcomes.append(run(replace(reference, scorer=watch), seed))
-        print(f"{name}, seed {seed}: {outcomes[-1]}, {outcomes[-1].best}", flush=True)
+        print(f"{name}, seed {seed}: {outcomes[-1]}", flush=True)
     print(markdown({name: outcomes}), flush=True)
     return curves
 

@@ -12,20 +12,22 @@ from rondo import AlgorithmConfig
 EXAMPLES = Path(__file__).parent.parent / "examples"
 # A script that is not listed runs with no arguments.
 ARGUMENTS = {
-    "battle_against_frozen_dqn.py": "--pretrain-steps 1 --steps 1 --episodes 1",
+    "battle_against_frozen_dqn.py": "--pretrain-steps 1 --steps 1100 --episodes 1",
     "deploy_policy.py": "--steps 1",
     "evaluate_many_configs.py": "--steps 1 --episodes 1",
     "resume_with_changes.py": "--steps 2000 --runners 0",
     "self_play.py": "--steps 1 --episodes 2",
-    "tag_against_frozen_prey.py": "--pretrain-steps 1 --steps 1 --episodes 1",
+    "tag_against_frozen_prey.py": "--pretrain-steps 1 --steps 1100 --episodes 1",
 }
 PRINTS = {
+    "battle_against_frozen_dqn.py": r"bit-identical",
     "custom_encoder.py": r"(9\d|100)% of episodes reach the goal",
     "custom_loss.py": r"weight norm \d",
     "deploy_policy.py": r"Loaded policy: (\d+)\nIn the changed env: \1\n",
     "evaluate_many_configs.py": r"(g = .*: mean return +-\d+.*\n){5}",
     "neighbours_joint_connector.py": r"Alone: [12]\.\d of 4.*\nWith neighbours: 4\.0 of 4",
     "resume_with_changes.py": r"(?s)lr 0\.0003,.*lr 0\.0001,",
+    "tag_against_frozen_prey.py": r"bit-identical",
 }
 # Modules that only the `envs` extra installs, by the envs that need them.
 NEEDS = {
