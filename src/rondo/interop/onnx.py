@@ -3,7 +3,6 @@
 import copy
 import importlib.util
 import logging
-import os
 import warnings
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ from rondo.interop.twins import TWINS
 from rondo.maths.trees import Array, from_leaves, leaves
 from rondo.policy.neural import NeuralPolicy
 from rondo.policy.policy import Policy
-from rondo.reporting.run_folder import writing_to
+from rondo.reporting.run_folder import replace_file
 
 _ROWS, _STEPS = 5, 8  # Of the check. Tracing has 2 rows, so a fixed batch size would show.
 
@@ -48,11 +47,7 @@ def export_onnx(policy: Policy, path: Path, action_mask: bool | None) -> None:
     graph = PolicyGraph(policy, policy.observation_space, takes_mask).eval()
     content = _trace(graph)
     _check(content, graph)
-    draft = path.with_name(f".{path.name}.tmp")
-    with writing_to(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(content)
-        os.replace(draft, path)
+    replace_file(path, content)
 
 
 def _draw(graph: PolicyGraph, rows: int, seed: int) -> dict[str, Array]:

@@ -42,7 +42,7 @@ def create_run_folder(path: Path, config_yaml: str) -> None:
 
 
 def write_config(path: Path, config_yaml: str) -> None:
-    _replace(path / CONFIG_FILE, config_yaml.encode())
+    replace_file(path / CONFIG_FILE, config_yaml.encode())
 
 
 def rewind_log(path: Path, iteration: int) -> None:
@@ -57,12 +57,14 @@ def rewind_log(path: Path, iteration: int) -> None:
     if dropped:
         with (path / ABANDONED_FILE).open("ab") as file:
             file.writelines(dropped)
-    _replace(log, b"".join(kept))
+    replace_file(log, b"".join(kept))
 
 
-def _replace(path: Path, content: bytes) -> None:
+def replace_file(path: Path, content: bytes) -> None:
+    """Write a whole file, or leave the old one as it is."""
     draft = path.with_name(f".{path.name}.tmp")
     with writing_to(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
         draft.write_bytes(content)
         os.replace(draft, path)
 
