@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 
 import rondo
+from rondo.cli.importing import import_checkpoint
+from rondo.cli.report import report
 from rondo.cli.saved import evaluate, export, inspect, record
 from rondo.cli.train import resume, train
 from rondo.errors import RondoError
@@ -17,8 +19,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in train, resume, evaluate, inspect, export, record:
+for command in train, resume, evaluate, inspect, export, record, report:
     app.command()(command)
+app.command("import")(import_checkpoint)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,0 +1,5 @@
+"""The `import` command."""
+
+
+def import_checkpoint() -> None:
+    raise NotImplementedError
