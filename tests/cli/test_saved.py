@@ -64,6 +64,7 @@ def test_a_signal_saves_and_says_how_to_go_on(run, monkeypatch, number, status):
 def test_evaluate_and_a_sweep(run):
     before = contents("run")
     assert json.loads(run("evaluate run --episodes 3 --json")[1])["episode_returns"] == [1, 2, 3]
+    assert contents("run") == before
     sweep = "--episodes 1 --sweep pay=1,2.5 --sweep env_config.length=2,4"
     rows = json.loads(run(f"evaluate run {sweep} --json")[1])
     assert [(row["env_config"], row["episode_returns"]) for row in rows] == [
@@ -71,6 +72,7 @@ def test_evaluate_and_a_sweep(run):
     ]
     table = [line.split()[:4] for line in run(f"evaluate run {sweep}")[1].splitlines()]
     assert table[::4] == [["pay", "length", "episodes", "return"], ["2.5", "4", "1", "10.00"]]
+    Path("run/sweeps.jsonl").unlink()
     assert contents("run") == before
 
 

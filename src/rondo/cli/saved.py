@@ -1,48 +1,17 @@
-"""`rondo evaluate`, `record`, `inspect` and `export`: commands that only read a checkpoint."""
+"""`rondo record`, `inspect` and `export`: commands that only read a checkpoint."""
 
 import json
-import logging
-import statistics
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from rondo.cli.evaluate import evaluate
+from rondo.cli.opening import opened
 from rondo.cli.options import AsJson, Assignments, Explore, FirstSeed, PolicyId, Saved, Trusted
-from rondo.errors import ConfigError, logger
+from rondo.errors import ConfigError
 
-
-def evaluate(
-    saved: Saved,
-    episodes: Annotated[int, typer.Option(min=1, metavar="N", help="Episodes for each row.")] = 10,
-    sweep: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="KEY=A,B,C", help="Values of an env_config entry; several make a grid."
-        ),
-    ] = None,
-    seed: FirstSeed = 0,
-    explore: Explore = False,
-    assignments: Assignments = None,
-    as_json: AsJson = False,
-    trusted: Trusted = False,
-) -> None:
-    """Score a saved run, under its own env_config or under many."""
-    from rondo.config.plain import to_plain
-
-    grid = _grid(sweep or [])
-    with _opened(saved, assignments, trusted) as algo:
-        rows = [
-            {"env_config": to_plain(point)}
-            | algo.evaluate(episodes, env_config=point or None, seed=seed, explore=explore or None)[
-                "env_runners"
-            ]
-            for point in grid
-        ]
-    print(json.dumps(rows if sweep else rows[0], indent=1) if as_json else _table(rows))
+__all__ = ["evaluate", "export", "inspect", "record"]
 
 
 def record(
@@ -59,78 +28,13 @@ def record(
     trusted: Trusted = False,
 ) -> None:
     """Write a policy's observations and actions as a Minari dataset, for BC and MARWIL."""
-    with _opened(saved, assignments, trusted) as algo:
-        folder = algo.record(out, episodes, policy_id=policy, seed=seed, explore=explore)
-    print(f"Recorded {episodes:,} episodes in {folder}")
-
-
-@contextmanager
-def _opened(saved: Path, assignments: list[str] | None, trusted: bool) -> Iterator[Any]:
-    """The saved run, ready to play but with as little as possible of what training needs."""
-    from rondo.checkpoint.configs import read_config
     from rondo.checkpoint.locating import open_checkpoint
     from rondo.config.files import parse_assignments
 
     checkpoint = open_checkpoint(saved, thorough=False)
-    changes = {"num_env_runners": 0, "num_envs_per_env_runner": 1} | parse_assignments(
-        assignments or []
-    )
-    with read_config(checkpoint, changes, trusted).build() as algo:
-        level = logger.level
-        logger.setLevel(logging.ERROR)  # Its notes are about training, which does not follow.
-        try:
-            algo.restore(checkpoint.folder, restore_envs="restart", replay=False)
-        finally:
-            logger.setLevel(level)
-        yield algo
-
-
-def _grid(sweeps: list[str]) -> list[dict[str, Any]]:
-    from rondo.config.files import parse_assignments
-
-    axes: dict[str, Any] = {}
-    for sweep in sweeps:
-        key, _, values = sweep.partition("=")
-        key = key.strip().removeprefix("env_config.")
-        if not key or not values.strip() or key in axes:
-            raise ConfigError(f"--sweep takes KEY=A,B,C, once for each key, not {sweep!r}.")
-        axes |= parse_assignments([f"{key}=[{values}]"])
-    return [dict(zip(axes, point, strict=True)) for point in product(*axes.values())]
-
-
-def _table(rows: list[dict[str, Any]]) -> str:
-    policies = list(dict.fromkeys(p for row in rows for p in row["module_episode_returns_mean"]))
-    policies = policies if len(policies) > 1 else []
-    lines = [
-        [
-            *rows[0]["env_config"],
-            "episodes",
-            "return",
-            "deviation",
-            "min",
-            "max",
-            "length",
-            *policies,
-        ]
-    ]
-    for row in rows:
-        returns, by_policy = row["episode_returns"], row["module_episode_returns_mean"]
-        figures = [
-            statistics.fmean(returns),
-            statistics.pstdev(returns),
-            min(returns),
-            max(returns),
-        ]
-        figures += [row["episode_len_mean"], *(by_policy.get(p, float("nan")) for p in policies)]
-        lines.append(
-            [
-                *map(str, row["env_config"].values()),
-                str(len(returns)),
-                *(f"{x:.2f}" for x in figures),
-            ]
-        )
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)
+    with opened(checkpoint, parse_assignments(assignments or []), trusted) as algo:
+        folder = algo.record(out, episodes, policy_id=policy, seed=seed, explore=explore)
+    print(f"Recorded {episodes:,} episodes in {folder}")
 
 
 def inspect(saved: Saved, as_json: AsJson = False) -> None:

@@ -1,0 +1,35 @@
+"""Opening a saved run to play it, not to train it."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from rondo.errors import logger
+
+if TYPE_CHECKING:
+    from rondo.checkpoint.store import Checkpoint
+    from rondo.config.builder import AlgorithmConfig
+    from rondo.training.algorithm import Algorithm
+
+
+@contextmanager
+def opened(
+    checkpoint: "Checkpoint",
+    overrides: Mapping[str, Any],
+    trusted: bool,
+    adapt: "Callable[[AlgorithmConfig], AlgorithmConfig] | None" = None,
+) -> Iterator["Algorithm"]:
+    """The saved run, ready to play but with as little as possible of what training needs."""
+    from rondo.checkpoint.configs import read_config
+
+    changes = {"num_env_runners": 0, "num_envs_per_env_runner": 1, **overrides}
+    config = read_config(checkpoint, changes, trusted)
+    with (config if adapt is None else adapt(config)).build() as algo:
+        level = logger.level
+        logger.setLevel(logging.ERROR)  # Its notes are about training, which does not follow.
+        try:
+            algo.restore(checkpoint.folder, restore_envs="restart", replay=False)
+        finally:
+            logger.setLevel(level)
+        yield algo

@@ -1,0 +1,140 @@
+"""What the charts of the training logs show. Drawing them is another file's job."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from rondo.reporting.report.curves import Band, band_of
+from rondo.reporting.report.groups import Group, as_text, shortened
+from rondo.reporting.report.runs import LENGTH, POLICY_RETURNS, RETURN, SPEED, Key
+
+POLICIES_A_CHART = 8
+MOST_CHARTS = 12  # Of one quantity, however many policies there are.
+_DASHES = 4  # As many as can be told apart.
+_BOOKKEEPING = "num_", "replay_"
+
+
+class Line(NamedTuple):
+    label: str
+    band: Band
+    colour: int
+    dash: int = 0
+
+
+class Mark(NamedTuple):
+    x: float
+    text: str
+    colour: int | None  # None where the lines' colours do not stand for groups.
+
+
+@dataclass
+class Chart:
+    section: str
+    title: str
+    x_label: str
+    y_label: str
+    lines: list[Line]
+    marks: list[Mark] = field(default_factory=list)
+    ticks: list[str] | None = None  # For an x that is no number: the names of 0, 1, 2...
+    dotted: bool = False  # Whether its points are few and separate measurements.
+    note: str = ""
+
+
+def legend_label(group: Group, runs: int, *details: str) -> str:
+    return ", ".join([group.label, *details]) + f" ({runs} runs)" * (runs > 1)
+
+
+class TrainingCharts:
+    def __init__(self, groups: Sequence[Group]) -> None:
+        self._groups = groups
+        runs = [run for group in groups for run in group.runs]
+        self._keys = dict.fromkeys(key for run in runs for key in run.curves)
+        offline = {bool(run.settings.get("input_")) for run in runs}
+        self._unit = " or ".join(["env steps", "dataset rows"][kind] for kind in sorted(offline))
+        self._learners = list(dict.fromkeys(key[1] for key in self._under(("learners",), 2)))
+
+    def __iter__(self) -> Iterator[Chart]:
+        return (chart for chart in self._every_chart() if chart.lines)
+
+    def _every_chart(self) -> Iterator[Chart]:
+        for name, prefix in ("Training", ()), ("Evaluation", ("evaluation",)):
+            yield self._chart("Returns", f"{name} return", "mean return", {"": (*prefix, *RETURN)})
+            branch = (*prefix, *POLICY_RETURNS)
+            keys = {key[-1]: key for key in self._under(branch, 1)}
+            if len(keys) > 1:
+                yield from self._by_policy("Returns", f"{name} return", "mean return", keys, 1)
+        yield self._chart("Returns", "Episode length", "mean steps", {"": LENGTH})
+        terms: dict[str, dict[str, Key]] = {}
+        for key in self._under(("learners",), 2):
+            if not key[2].startswith(_BOOKKEEPING):
+                terms.setdefault("/".join(key[2:]), {})[key[1]] = key
+        for term in sorted(terms, key=lambda term: term != "total_loss"):
+            if "loss" in term:
+                yield from self._by_policy("Losses", term, "", terms[term], _DASHES)
+        yield self._chart("Speed", "Speed", f"{self._unit} per second", {"": SPEED})
+        for term, keys in terms.items():
+            if "loss" not in term and self._varies(list(keys.values())):
+                yield from self._by_policy("Other learner figures", term, "", keys, _DASHES)
+
+    def _under(self, branch: Key, depth: int) -> list[Key]:
+        size = len(branch)
+        return [key for key in self._keys if key[:size] == branch and len(key) >= size + depth]
+
+    def _varies(self, keys: Sequence[Key]) -> bool:
+        curves = (run.curves for group in self._groups for run in group.runs)
+        return any(np.ptp(own[key].y) > 0 for own in curves for key in keys if key in own)
+
+    def _by_policy(
+        self, section: str, title: str, y_label: str, keys: Mapping[str, Key], among_groups: int
+    ) -> Iterator[Chart]:
+        """`among_groups` policies share a chart on which the colours are taken by groups."""
+        if len(keys) == 1 and len(self._learners) == 1:
+            yield self._chart(section, title, y_label, {"": next(iter(keys.values()))})
+            return
+        policies = sorted(keys, key=lambda policy: policy not in self._learners)
+        size = POLICIES_A_CHART if len(self._groups) == 1 else among_groups
+        yield from in_parts(
+            title,
+            policies,
+            size,
+            lambda name, part: self._chart(section, name, y_label, {p: keys[p] for p in part}),
+        )
+
+    def _chart(self, section: str, title: str, y_label: str, keys: Mapping[str, Key]) -> Chart:
+        chart = Chart(section, title, self._unit, y_label, [])
+        alone = len(self._groups) == 1
+        for number, group in enumerate(self._groups):
+            before = len(chart.lines)
+            for place, (policy, key) in enumerate(keys.items()):
+                if curves := [run.curves[key] for run in group.runs if key in run.curves]:
+                    label = legend_label(group, len(curves), *[policy] * (len(keys) > 1))
+                    style = (place, 0) if alone else (number, place)
+                    chart.lines.append(Line(label, band_of(curves), *style))
+            if len(chart.lines) > before:
+                chart.marks += _marks(group, None if alone else number)
+        return chart
+
+
+def in_parts(
+    title: str, policies: Sequence[str], size: int, make: Callable[[str, Sequence[str]], Chart]
+) -> list[Chart]:
+    """`make(title, some policies)` for `size` policies at a time, up to `MOST_CHARTS` times."""
+    parts = [policies[start : start + size] for start in range(0, len(policies), size)]
+    charts = []
+    for number, part in enumerate(parts[:MOST_CHARTS], 1):
+        which = f"of {part[0]}" if len(part) == 1 else "by policy"
+        count = f" ({number}/{len(parts)})" * (len(parts) > 1 and len(part) > 1)
+        charts.append(make(f"{title} {which}{count}", part))
+    if left_out := len(policies[size * MOST_CHARTS :]):
+        charts[-1].note = f"{left_out:,} more policies are not drawn; TensorBoard has every curve."
+    return charts
+
+
+def _marks(group: Group, colour: int | None) -> list[Mark]:
+    texts: dict[int, dict[str, None]] = {}
+    for change in (change for run in group.runs for change in run.changes):
+        text = f"{change.key.removeprefix('env_config.')} → {as_text(change.new)}"
+        texts.setdefault(change.steps, {})[text] = None
+    return [Mark(steps, shortened(", ".join(own), 36), colour) for steps, own in texts.items()]

@@ -1,0 +1,161 @@
+"""A chart as a PNG, drawn without pyplot and whatever the user's matplotlibrc says."""
+
+import io
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullFormatter
+
+from rondo.reporting.report.charts import Chart, Line, Mark
+from rondo.reporting.report.groups import shortened
+from rondo.reporting.report.lettering import Lettering
+
+_COLOURS = "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #6f4c9b #7f7f7f #8c510a #999933".split()  # noqa: SIM905
+_DASHES = "-", "--", ":", "-."
+_INK, _FAINT = "#1f2933", "#616e7c"
+_WIDTH, _HEIGHT, _LEGEND_ROW, _DPI = 6.4, 3.7, 0.19, 150  # In inches.
+_LEGEND_LETTERS = 88  # That fit across a figure.
+_MOST_RULES = 12  # More changes than this become ticks, which do not hide the curves.
+_STYLE = {
+    "text.parse_math": False,
+    "font.size": 10,
+    "text.color": _INK,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#9aa5b1",
+    "axes.labelcolor": _FAINT,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.xmargin": 0.02,
+    "grid.color": "#e9ecf0",
+    "xtick.color": _FAINT,
+    "ytick.color": _FAINT,
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+}
+
+
+def colour_of(number: int) -> str:
+    return _COLOURS[number % len(_COLOURS)]
+
+
+def texts_of(chart: Chart) -> list[str]:
+    parts = [chart.title, chart.x_label, *(chart.ticks or ())]
+    return parts + [line.label for line in chart.lines] + [mark.text for mark in chart.marks]
+
+
+def draw(chart: Chart, lettering: Lettering) -> bytes:
+    spell = lettering.spell
+    labels = [textwrap.fill(spell(line.label), _LEGEND_LETTERS - 8) for line in chart.lines]
+    columns = min(len(labels), 4, max(1, _LEGEND_LETTERS // (max(map(len, labels)) + 8)))
+    rows = math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
+    style: Any = ["default", _STYLE, {"font.family": lettering.families}]
+    with matplotlib.style.context(style):
+        figure = Figure((_WIDTH, _HEIGHT + rows * _LEGEND_ROW), _DPI, layout="constrained")
+        axes = figure.add_subplot()
+        handles = [_draw_line(axes, chart, place) for place in range(len(chart.lines))]
+        axes.set_title(textwrap.fill(shortened(spell(chart.title), 110), 56), loc="left", size=12)
+        axes.set(xlabel=shortened(spell(chart.x_label), 70), ylabel=chart.y_label)
+        _scale_x(axes, chart, lettering)
+        _scale_y(axes, chart.lines)
+        _draw_marks(axes, chart.marks, lettering)
+        # Labels are set afterwards, since a legend may drop one that starts with an underscore.
+        legend = figure.legend(
+            handles, ["-"] * len(handles), loc="outside lower center", ncols=columns
+        )
+        for text, label in zip(legend.get_texts(), labels, strict=True):
+            text.set_text(label)
+        png = io.BytesIO()
+        figure.savefig(png, format="png", metadata={"Software": None})
+    return png.getvalue()
+
+
+def _draw_line(axes: Axes, chart: Chart, place: int) -> Line2D:
+    line = chart.lines[place]
+    x, mean, low, high, complete = line.band
+    colour = colour_of(line.colour)
+    style: dict[str, Any] = {
+        "color": colour,
+        "linestyle": _DASHES[(line.dash + line.colour // len(_COLOURS)) % len(_DASHES)],
+        "linewidth": 1.6 if len(x) < 200 else 1.1,
+        "marker": "o" if chart.dotted or len(x) <= 12 or complete.sum() == 1 else "",
+        "markersize": 4,
+    }
+    if chart.ticks is not None:  # Nothing lies between two names, so no line joins them.
+        x = x + (place - (len(chart.lines) - 1) / 2) * min(0.1, 0.6 / len(chart.lines))
+        style |= {"linestyle": "", "markersize": 6}
+    if chart.ticks is not None or len(x) == 1:
+        axes.vlines(x, low, high, colour, alpha=0.5, linewidth=2)
+    elif (high > low).any():
+        axes.fill_between(x, low, high, color=colour, alpha=0.16, linewidth=0)
+    if not complete.all():
+        axes.plot(x, mean, alpha=0.4, **style)
+    return axes.plot(x, np.where(complete, mean, np.nan), **style)[0]
+
+
+def _scale_x(axes: Axes, chart: Chart, lettering: Lettering) -> None:
+    if chart.ticks is not None:
+        names = [shortened(lettering.spell(name), 28) for name in chart.ticks]
+        crowded = max(map(len, names)) * len(names) > 60
+        tilt: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
+        axes.set_xticks(range(len(names)), names, **tilt)
+        axes.set_xlim(-0.5, len(names) - 0.5)
+    elif chart.dotted:
+        x = np.unique(np.concatenate([line.band.x for line in chart.lines]))
+        if len(x) > 2 and x[0] > 0 and x[-1] >= 100 * x[0] and np.median(x) < x[-1] / 5:
+            axes.set_xscale("log")
+            axes.xaxis.set_minor_formatter(NullFormatter())
+        elif (x == x.round()).all():
+            axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_formatter(FuncFormatter(_number))
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def _scale_y(axes: Axes, lines: Sequence[Line]) -> None:
+    low = min(line.band.low.min() for line in lines)
+    means = np.concatenate([line.band.mean for line in lines])
+    if low > 0 and means.max() > 50 * np.median(means):  # A few values would flatten the rest.
+        axes.set_yscale("log")
+        axes.yaxis.set_minor_formatter(NullFormatter())
+        axes.set_ylabel(f"{axes.get_ylabel()} (log scale)".strip())
+    axes.yaxis.set_major_formatter(FuncFormatter(_number))
+
+
+def _number(value: float, position: object) -> str:
+    return f"{value:,.7g}".replace("-", "\N{MINUS SIGN}")
+
+
+def _draw_marks(axes: Axes, marks: Sequence[Mark], lettering: Lettering) -> None:
+    colours = [_FAINT if mark.colour is None else colour_of(mark.colour) for mark in marks]
+    across = axes.get_xaxis_transform()
+    if len(marks) > _MOST_RULES:
+        axes.vlines([mark.x for mark in marks], 0, 0.03, colours, lw=0.8, transform=across)
+        return
+    for mark, colour in zip(marks, colours, strict=True):
+        axes.axvline(mark.x, color=colour, linestyle=(0, (4, 3)), linewidth=0.9, zorder=1)
+    left, right = axes.get_xlim()
+    free_from = -math.inf
+    for mark, colour in sorted(zip(marks, colours, strict=True), key=lambda pair: pair[0].x):
+        if mark.x >= free_from:  # The page's table has those whose texts would overlap.
+            free_from = mark.x + (right - left) * 0.035
+            axes.annotate(
+                shortened(lettering.spell(mark.text), 40),
+                (mark.x, 0.99),
+                (3, 0),
+                across,
+                "offset points",
+                rotation=90,
+                va="top",
+                size=8,
+                color=colour,
+                bbox={"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1},
+            )

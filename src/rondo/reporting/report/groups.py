@@ -1,0 +1,101 @@
+"""Which runs are seeds of one experiment, and what to call each experiment."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rondo.reporting.report.runs import Run
+
+UNSET = "unset"
+_LONGEST_VALUE, _LONGEST_LABEL = 40, 80
+_SUBJECT = "algorithm", "env"
+
+
+@dataclass
+class Group:
+    runs: list[Run]
+    settings: dict[str, str]  # As text by dotted key, without the seed.
+    label: str = ""
+
+
+def group_runs(runs: Sequence[Run]) -> list[Group]:
+    found: dict[object, Group] = {}
+    for run in runs:
+        settings = _history(run)
+        identity = frozenset(settings.items()) if run.settings else run.name
+        found.setdefault(identity, Group([], settings)).runs.append(run)
+    groups = list(found.values())
+    labels = [shortened(_label(group, groups), _LONGEST_LABEL) for group in groups]
+    uses = Counter(labels)
+    for group, label in zip(groups, labels, strict=True):
+        group.label = label if uses[label] == 1 else f"{label} [{group.runs[0].name}]"
+    return groups
+
+
+def differing_keys(groups: Sequence[Group]) -> list[str]:
+    known = [group.settings for group in groups if group.runs[0].settings]
+    keys = dict.fromkeys(key for settings in known for key in settings)
+    return [key for key in keys if len({settings.get(key) for settings in known}) > 1]
+
+
+def _label(group: Group, groups: Sequence[Group]) -> str:
+    if not group.runs[0].settings:
+        return group.runs[0].name
+    subject = [group.settings.get(key, UNSET) for key in _SUBJECT]
+    differing = differing_keys(groups)
+    parts = [text for key, text in zip(_SUBJECT, subject, strict=True) if key in differing]
+    # Algorithms and envs differ in many defaults, so only the likes of this group are compared.
+    likes = [g for g in groups if [g.settings.get(key, UNSET) for key in _SUBJECT] == subject]
+    parts += [
+        f"{key}={shortened(group.settings.get(key, UNSET), _LONGEST_VALUE)}"
+        for key in differing_keys(likes)
+    ]
+    return ", ".join(parts) or subject[0]
+
+
+def _history(run: Run) -> dict[str, str]:
+    """`config.yaml` has only the latest values, so a setting that changed shows its first too."""
+    settings = dict(_flattened(run.settings))
+    firsts = {change.key: change.old for change in reversed(run.changes)}
+    for key, old in firsts.items():
+        for entry, first in _flattened({key: old}):
+            if first != (latest := settings.get(entry, UNSET)):
+                settings[entry] = f"{first} → {latest}"
+    settings.pop("seed", None)
+    return settings
+
+
+def _flattened(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        # The order of a mapping's rules matters, so they stay together.
+        nests = isinstance(value, dict) and key != "policy_mapping"
+        if nests and not any(str(name).startswith("$") for name in value):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", as_text(value)
+
+
+def as_text(plain: Any) -> str:
+    """A setting's value, from the plain form that files hold."""
+    match plain:
+        case {"$unset": _}:
+            return UNSET
+        case {"$make": "rondo:OpponentDraw"}:
+            return "OpponentDraw"  # Its arguments say only how far self-play has come.
+        case {"$make": str(name), "with": dict(arguments)}:
+            listed = ", ".join(f"{key}={as_text(value)}" for key, value in arguments.items())
+            return f"{name.rpartition(':')[2]}({listed})"
+        case dict() if str(next(iter(plain), "")).startswith("$"):
+            return as_text(next(iter(plain.values())))
+        case dict():
+            return "{" + ", ".join(f"{key}: {as_text(value)}" for key, value in plain.items()) + "}"
+        case list():
+            return "[" + ", ".join(map(as_text, plain)) + "]"
+    return str(plain)
+
+
+def shortened(text: str, length: int) -> str:
+    """Cut in the middle, since paths and names tend to differ at their ends."""
+    half = length // 2
+    return text if len(text) <= length else f"{text[: half - 1]}…{text[-half:]}"

@@ -1,0 +1,163 @@
+"""Reading run folders. Nothing that a folder names is imported or run."""
+
+import json
+import os
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from rondo.checkpoint.store import MANIFEST
+from rondo.errors import ConfigError
+from rondo.reporting.report.curves import Curve
+from rondo.reporting.run_folder import CONFIG_FILE, METRICS_FILE
+from rondo.reporting.sweeps import SWEEPS_FILE, SweepRow, read_sweeps
+
+Key = tuple[str, ...]  # A number's path in a result. Not joined, as a policy's id may have a slash.
+RETURN, LENGTH = ("env_runners", "episode_return_mean"), ("env_runners", "episode_len_mean")
+POLICY_RETURNS = ("env_runners", "module_episode_returns_mean")
+SPEED, SECONDS = ("steps_per_second",), ("time_total_s",)
+
+_STEPS = "num_env_steps_sampled_lifetime"
+_SCORES = RETURN, LENGTH, POLICY_RETURNS
+_CHARTED = [*_SCORES, *(("evaluation", *key) for key in _SCORES), ("learners",), SPEED, SECONDS]
+_LARGEST = 1e300  # Beyond it, an axis's arithmetic overflows.
+_SEARCH_DEPTH = 3
+
+
+class Change(NamedTuple):
+    steps: int  # How many had been sampled when it took effect.
+    iteration: int  # The first under the new value.
+    key: str
+    old: Any
+    new: Any
+
+
+@dataclass
+class Run:
+    name: str
+    settings: dict[str, Any]  # The latest, as plain data.
+    iterations: int = 0
+    steps: int = 0
+    curves: dict[Key, Curve] = field(default_factory=dict)
+    changes: list[Change] = field(default_factory=list)
+    sweeps: list[SweepRow] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def last(self, key: Key) -> float | None:
+        return float(self.curves[key].y[-1]) if key in self.curves else None
+
+
+def read_runs(paths: Sequence[Path]) -> list[Run]:
+    try:
+        folders = {found.resolve(): found for path in paths for found in _runs_at(path)}
+        root = Path(os.path.commonpath([folder.parent for folder in folders]))
+        runs = [_read(given, real.relative_to(root).as_posix()) for real, given in folders.items()]
+    except OSError as error:
+        raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from None
+    if not any(run.curves for run in runs):
+        raise ConfigError(
+            f"There is nothing to chart: {METRICS_FILE} has no results in "
+            f"{', '.join(map(str, folders.values()))}. Let a run finish an iteration first."
+        )
+    return runs
+
+
+def _runs_at(path: Path) -> list[Path]:
+    path = path.expanduser()
+    if not path.exists():
+        raise ConfigError(f"There is no run at {path}: that path does not exist.")
+    if found := list(_search(path, _SEARCH_DEPTH)):
+        return found
+    fix = "Name a folder that `rondo train` or `fit(out=...)` wrote"
+    if owner := next(filter(_is_run, list(path.absolute().parents)[:2]), None):
+        fix = f"Name the run that it is part of, {owner}"
+    kind = "a checkpoint, not" if (path / MANIFEST).exists() else "not"
+    raise ConfigError(f"{path} is {kind} a run folder: it has no {METRICS_FILE}. {fix}.")
+
+
+def _search(path: Path, depth: int) -> Iterator[Path]:
+    if _is_run(path):
+        yield path
+    elif depth and path.is_dir():
+        for child in sorted(path.iterdir()):
+            if not child.name.startswith(".") and os.access(child, os.R_OK | os.X_OK):
+                yield from _search(child, depth - 1)
+
+
+def _is_run(path: Path) -> bool:
+    return (path / METRICS_FILE).is_file()
+
+
+def _read(folder: Path, name: str) -> Run:
+    run = Run(name, _read_settings(folder / CONFIG_FILE))
+    run.sweeps, bad_sweeps = read_sweeps(folder)
+    for file, count in (METRICS_FILE, _read_log(folder, run)), (SWEEPS_FILE, bad_sweeps):
+        if count:
+            run.warnings.append(f"{name}: unreadable lines of {file} are left out ({count:,}).")
+    if not run.settings:
+        run.warnings.append(f"{name}: {CONFIG_FILE} is missing or unreadable, so it has no group.")
+    if not run.curves:
+        run.warnings.append(f"{name} has no results yet.")
+    return run
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    try:
+        values = YAML(typ="safe", pure=True).load(path.read_bytes())
+    except (FileNotFoundError, YAMLError, ValueError, RecursionError):
+        return {}
+    return {str(key): value for key, value in values.items()} if isinstance(values, dict) else {}
+
+
+def _read_log(folder: Path, run: Run) -> int:
+    """Fill in the run's curves and changes, and return how many lines could not be read."""
+    points: dict[Key, array[float]] = defaultdict(lambda: array("d"))
+    unreadable = 0
+    with (folder / METRICS_FILE).open("rb") as lines:
+        for line in lines:
+            try:
+                result = json.loads(line)
+                iteration, steps = int(result["training_iteration"]), int(result[_STEPS])
+                new_steps = _at(result, ("env_runners", "num_env_steps_sampled"))
+                new_steps = steps - run.steps if new_steps is None else int(new_steps)
+                changes = [
+                    Change(steps - new_steps, iteration, key, old, new)
+                    for key, (old, new) in (result.get("changes") or {}).items()
+                ]
+                if seconds := result.get("time_this_iter_s"):
+                    result[SPEED[0]] = new_steps / seconds
+            except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
+                # A live run's last line may be half written, which is no fault.
+                unreadable += line.endswith(b"\n") and not line.isspace()
+                continue
+            run.iterations, run.steps = iteration, steps
+            run.changes += changes
+            for branch in _CHARTED:
+                for key, value in _numbers(_at(result, branch), branch):
+                    points[key].extend((steps, value))
+    for key, flat in points.items():
+        pairs = np.array(flat).reshape(-1, 2)
+        run.curves[key] = Curve(*pairs[np.argsort(pairs[:, 0], kind="stable")].T)
+    return unreadable
+
+
+def _at(result: Any, key: Key) -> Any:
+    for part in key:
+        result = result.get(part) if type(result) is dict else None
+    return result
+
+
+def _numbers(value: Any, key: Key) -> Iterator[tuple[Key, float]]:
+    if type(value) in (float, int):
+        if abs(value) < _LARGEST:  # False for NaN too.
+            yield key, value
+    elif isinstance(value, Mapping):
+        for name, entry in value.items():
+            yield from _numbers(entry, (*key, name))
