@@ -16,6 +16,7 @@ from rondo.reporting.report.groups import group_runs
 from rondo.reporting.report.lettering import Lettering
 from rondo.reporting.report.runs import read_runs
 from rondo.reporting.report.sweep_charts import sweep_charts
+from rondo.reporting.sweeps import SweepRow, append_sweep
 from tests.checkpoints.helpers import Dial, contents
 from tests.support import PPO
 
@@ -80,7 +81,7 @@ def test_a_real_run_makes_a_self_contained_page(run, trained):
     charts, page, pngs = charts_of("run"), Page(), list(Path("report").glob("*.png"))
     assert charts.keys() >= {"Training return", "Evaluation return", "total_loss", "Speed"}
     assert charts["Evaluation return"].lines[0].band.mean.tolist() == [2, 6]
-    assert [mark[:2] for mark in charts["total_loss"].marks] == [(48, "pay → 3.0")]
+    assert [mark[:2] for mark in charts["total_loss"].marks] == [(48, "pay → 3")]
     sweep = charts["Sweep of pay: return"].lines[0].band
     assert (sweep.x.tolist(), sweep.mean.tolist()) == ([1, 2], [2, 4])
     embedded = {f"data:image/png;base64,{base64.b64encode(p.read_bytes()).decode()}" for p in pngs}
@@ -100,11 +101,11 @@ def test_sweeps_add_up_and_a_repeated_point_counts_once(run, trained):
     run("evaluate run/best --episodes 1 --sweep extra=a,null --set env_config.pay=5")
     charts = charts_of("run")
     grid, named = charts["Sweep of pay and length: return"], charts["Sweep of extra: return"]
-    assert labels(grid) == ["PPO, length=1, iteration 4", "PPO, length=3, iteration 4"]
+    assert labels(grid) == ["length=1, iteration 4", "length=3, iteration 4"]
     assert [line.band.mean.tolist() for line in grid.lines] == [[1, 2], [3, 6, 12]]
     assert (named.ticks, labels(named)) == (
         ["a", "None"],
-        ["PPO, best, env_config.pay=5, iteration 4"],
+        ["best, env_config.pay=5, iteration 4"],
     )
     assert draw(named, Lettering([])).startswith(b"\x89PNG")
 
@@ -131,6 +132,28 @@ def test_seeds_share_a_band_and_no_run_is_extended():
     ]
 
 
+def test_sweeps_of_seeds_share_a_band_though_they_stopped_apart():
+    for seed, iteration, returns in (1, 5, [1, 3]), (2, 7, [6]):
+        write_run(f"runs/{seed}", [1], seed=seed)
+        row = SweepRow(
+            checkpoint=f"checkpoints/{iteration:06}",
+            training_iteration=iteration,
+            seed=0,
+            explore=False,
+            overrides={},
+            env_config={"g": 9},
+            episode_returns=returns,
+            episode_lengths=[1] * len(returns),
+            module_episode_returns={"a": returns, f"only_in_{seed}": [0]},
+        )
+        append_sweep(Path(f"runs/{seed}"), [row])
+    charts = charts_of("runs")
+    (line,) = charts["Sweep of g: return of a"].lines
+    assert line.label == "iterations 5 to 7 (2 runs)"
+    assert [part.tolist() for part in line.band[:4]] == [[9], [4], [2], [6]]
+    assert charts["Sweep of g: return of only_in_2"].lines[0].band.mean.tolist() == [0]
+
+
 def test_labels_say_what_differs():
     write_run("a", [1])
     write_run("b", [1, 2], {2: {"changes": {"lr": [0.5, 0.1], "seed": [3, 0]}}})
@@ -145,12 +168,12 @@ def test_policies_that_join_midway_and_crowds_of_them():
     write_run("joins", [{"a": 1}, {"a": 2, "b": 7}])
     lines = charts_of("joins")["Training return by policy"].lines
     assert [(line.label, line.band.x.tolist()) for line in lines] == [
-        ("PPO, a", [10, 20]),
-        ("PPO, b", [20]),
+        ("a", [10, 20]),
+        ("b", [20]),
     ]
     write_run("crowd", [{f"p{i}": i for i in range(100)}], {1: {"learners": {"p99": {"lr": 1}}}})
     _, first, *_, last = charts_of("crowd").values()
-    assert (labels(first)[0], last.note[:7]) == ("PPO, p99", "4 more ")
+    assert (labels(first)[0], last.note[:7]) == ("p99", "4 more ")
 
 
 def test_an_offline_run_has_losses_over_rows():
@@ -164,8 +187,8 @@ def test_an_offline_run_has_losses_over_rows():
 def test_a_long_run_is_thinned_and_keeps_its_ends():
     write_run("long", range(1, 5001))
     band = charts_of("long")["Training return"].lines[0].band
-    assert (len(band.x), band.mean[0], band.mean[-1]) == (500, 1, 5000)
-    np.testing.assert_allclose(band.x, 10 * band.mean)
+    assert (len(band.x), band.x[0], band.x[-1]) == (500, 10, 50000)
+    np.testing.assert_allclose(band.mean, np.arange(5.5, 5000, 10))
 
 
 def test_a_half_written_last_line_is_no_fault_but_damage_is_told(run, caplog):
@@ -197,7 +220,7 @@ def test_names_stay_text(run, monkeypatch, recwarn):
     page = Page()
     assert not page.tags & {"script", "b"}
     assert all(name in page.text for name in ("<b>", NAMES[0], NAMES[1], NAMES[4]))
-    assert {f"_x, {name}" for name in NAMES[:4]} <= set(drawn)
+    assert {"_x", *NAMES[:4]} <= set(drawn)
     assert any(label.endswith(r"\U0010fffd") for label in drawn)
     assert not [warning for warning in recwarn if "Glyph" in str(warning.message)]
 

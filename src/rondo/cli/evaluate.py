@@ -1,6 +1,7 @@
 """`rondo evaluate`."""
 
 import json
+import os
 import statistics
 import sys
 from contextlib import ExitStack
@@ -49,6 +50,8 @@ def evaluate(
     camera = None if file is None else Camera(file)
     if file is not None:
         _refuse_what_filming_decides(grid[0], overrides)
+        if sys.platform == "linux" and not os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}:
+            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Or pygame prints idle errors.
     checkpoint, rows = open_checkpoint(saved, thorough=False), []
     with (
         file or ExitStack(),

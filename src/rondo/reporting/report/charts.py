@@ -38,12 +38,13 @@ class Chart:
     lines: list[Line]
     marks: list[Mark] = field(default_factory=list)
     ticks: list[str] | None = None  # For an x that is no number: the names of 0, 1, 2...
-    dotted: bool = False  # Whether its points are few and separate measurements.
+    swept: bool = False  # Whether x is a value of env_config, and not a count of steps.
     note: str = ""
 
 
-def legend_label(group: Group, runs: int, *details: str) -> str:
-    return ", ".join([group.label, *details]) + f" ({runs} runs)" * (runs > 1)
+def legend_label(groups: Sequence[Group], number: int, runs: int, *details: str) -> str:
+    named = len(groups) > 1 or not details
+    return ", ".join([groups[number].label] * named + [*details]) + f" ({runs} runs)" * (runs > 1)
 
 
 class TrainingCharts:
@@ -51,8 +52,6 @@ class TrainingCharts:
         self._groups = groups
         runs = [run for group in groups for run in group.runs]
         self._keys = dict.fromkeys(key for run in runs for key in run.curves)
-        offline = {bool(run.settings.get("input_")) for run in runs}
-        self._unit = " or ".join(["env steps", "dataset rows"][kind] for kind in sorted(offline))
         self._learners = list(dict.fromkeys(key[1] for key in self._under(("learners",), 2)))
 
     def __iter__(self) -> Iterator[Chart]:
@@ -60,9 +59,9 @@ class TrainingCharts:
 
     def _every_chart(self) -> Iterator[Chart]:
         for name, prefix in ("Training", ()), ("Evaluation", ("evaluation",)):
-            yield self._chart("Returns", f"{name} return", "mean return", {"": (*prefix, *RETURN)})
-            branch = (*prefix, *POLICY_RETURNS)
-            keys = {key[-1]: key for key in self._under(branch, 1)}
+            keys = {key[-1]: key for key in self._under((*prefix, *POLICY_RETURNS), 1)}
+            y_label = "mean return" + ", summed over policies" * (len(keys) > 1)
+            yield self._chart("Returns", f"{name} return", y_label, {"": (*prefix, *RETURN)})
             if len(keys) > 1:
                 yield from self._by_policy("Returns", f"{name} return", "mean return", keys, 1)
         yield self._chart("Returns", "Episode length", "mean steps", {"": LENGTH})
@@ -73,7 +72,7 @@ class TrainingCharts:
         for term in sorted(terms, key=lambda term: term != "total_loss"):
             if "loss" in term:
                 yield from self._by_policy("Losses", term, "", terms[term], _DASHES)
-        yield self._chart("Speed", "Speed", f"{self._unit} per second", {"": SPEED})
+        yield self._chart("Speed", "Speed", "steps per second", {"": SPEED})
         for term, keys in terms.items():
             if "loss" not in term and self._varies(list(keys.values())):
                 yield from self._by_policy("Other learner figures", term, "", keys, _DASHES)
@@ -103,17 +102,20 @@ class TrainingCharts:
         )
 
     def _chart(self, section: str, title: str, y_label: str, keys: Mapping[str, Key]) -> Chart:
-        chart = Chart(section, title, self._unit, y_label, [])
-        alone = len(self._groups) == 1
+        chart = Chart(section, title, "", y_label, [])
+        alone, units = len(self._groups) == 1, set()
         for number, group in enumerate(self._groups):
             before = len(chart.lines)
             for place, (policy, key) in enumerate(keys.items()):
                 if curves := [run.curves[key] for run in group.runs if key in run.curves]:
-                    label = legend_label(group, len(curves), *[policy] * (len(keys) > 1))
+                    details = [policy] * (len(keys) > 1)
+                    label = legend_label(self._groups, number, len(curves), *details)
                     style = (place, 0) if alone else (number, place)
                     chart.lines.append(Line(label, band_of(curves), *style))
             if len(chart.lines) > before:
                 chart.marks += _marks(group, None if alone else number)
+                units.add("dataset rows" if group.runs[0].settings.get("input_") else "env steps")
+        chart.x_label = " or ".join(sorted(units, reverse=True))
         return chart
 
 

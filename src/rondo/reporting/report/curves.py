@@ -24,13 +24,15 @@ class Band(NamedTuple):
 
 
 def thinned(curve: Curve) -> Curve:
-    """The first point, the last, and between them the means of neighbours."""
+    """The means of neighbours, over the same span of x."""
     count = len(curve.x)
     if count <= MOST_POINTS:
         return curve
-    starts = np.array([0, *np.linspace(1, count - 1, MOST_POINTS - 1).astype(int)])
+    starts = np.arange(MOST_POINTS) * count // MOST_POINTS
     sizes = np.diff(starts, append=count)
-    return Curve(*(np.add.reduceat(values, starts) / sizes for values in curve))
+    x, y = (np.add.reduceat(values, starts) / sizes for values in curve)
+    x[[0, -1]] = curve.x[[0, -1]]
+    return Curve(x, y)
 
 
 def band_of(curves: Sequence[Curve]) -> Band:

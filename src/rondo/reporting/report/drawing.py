@@ -80,12 +80,12 @@ def draw(chart: Chart, lettering: Lettering) -> bytes:
 def _draw_line(axes: Axes, chart: Chart, place: int) -> Line2D:
     line = chart.lines[place]
     x, mean, low, high, complete = line.band
-    colour = colour_of(line.colour)
+    colour, sparse = colour_of(line.colour), all(len(each.band.x) <= 12 for each in chart.lines)
     style: dict[str, Any] = {
         "color": colour,
         "linestyle": _DASHES[(line.dash + line.colour // len(_COLOURS)) % len(_DASHES)],
         "linewidth": 1.6 if len(x) < 200 else 1.1,
-        "marker": "o" if chart.dotted or len(x) <= 12 or complete.sum() == 1 else "",
+        "marker": "o" if chart.swept or sparse or complete.sum() == 1 else "",
         "markersize": 4,
     }
     if chart.ticks is not None:  # Nothing lies between two names, so no line joins them.
@@ -107,7 +107,7 @@ def _scale_x(axes: Axes, chart: Chart, lettering: Lettering) -> None:
         tilt: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
         axes.set_xticks(range(len(names)), names, **tilt)
         axes.set_xlim(-0.5, len(names) - 0.5)
-    elif chart.dotted:
+    elif chart.swept:
         x = np.unique(np.concatenate([line.band.x for line in chart.lines]))
         if len(x) > 2 and x[0] > 0 and x[-1] >= 100 * x[0] and np.median(x) < x[-1] / 5:
             axes.set_xscale("log")

@@ -44,7 +44,8 @@ def _label(group: Group, groups: Sequence[Group]) -> str:
         return group.runs[0].name
     subject = [group.settings.get(key, UNSET) for key in _SUBJECT]
     differing = differing_keys(groups)
-    parts = [text for key, text in zip(_SUBJECT, subject, strict=True) if key in differing]
+    known = group.runs[0].settings  # An offline run may have no env.
+    parts = [group.settings[key] for key in _SUBJECT if key in differing and known.get(key)]
     # Algorithms and envs differ in many defaults, so only the likes of this group are compared.
     likes = [g for g in groups if [g.settings.get(key, UNSET) for key in _SUBJECT] == subject]
     parts += [
@@ -92,6 +93,8 @@ def as_text(plain: Any) -> str:
             return "{" + ", ".join(f"{key}: {as_text(value)}" for key, value in plain.items()) + "}"
         case list():
             return "[" + ", ".join(map(as_text, plain)) + "]"
+        case float():
+            return f"{plain:.12g}"  # Without the noise of arithmetic, and 5.0 as 5.
     return str(plain)
 
 

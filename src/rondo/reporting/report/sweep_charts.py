@@ -81,7 +81,7 @@ def _chart(
     values = {as_text(row.env_config[key]): row.env_config[key] for row in rows}
     numeric = all(type(value) in (int, float) for value in values.values())
     places = {text: value if numeric else i for i, (text, value) in enumerate(values.items())}
-    chart = Chart("Evaluation sweeps", title, key, "mean return", [], dotted=True)
+    chart = Chart("Evaluation sweeps", title, key, "mean return", [], swept=True)
     chart.ticks = None if numeric else list(values)
     by_group = len({series.group for series in lines}) == len(lines)
     for number, (series, by_run) in enumerate(lines.items()):
@@ -96,7 +96,7 @@ def _chart(
         if returns := [own for own in returns if own]:
             first, *later = sorted({row.training_iteration for row in _every({series: by_run})})
             when = f"iterations {first:,} to {later[-1]:,}" if later else f"iteration {first:,}"
-            label = legend_label(groups[series.group], len(returns), *series.conditions, when)
+            label = legend_label(groups, series.group, len(returns), *series.conditions, when)
             chart.lines.append(Line(label, _band(returns), series.group if by_group else number))
     return chart
 
