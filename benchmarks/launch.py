@@ -6,12 +6,16 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from benchmarks import peers, ray_guard
 from benchmarks.contenders import CONTENDERS
 from benchmarks.errors import BenchmarkError
+from benchmarks.output import say
 from benchmarks.stopwatch import Measurement
 
 _ROOT = Path(__file__).resolve().parent.parent
@@ -30,26 +34,46 @@ class Launcher:
         python = sys.executable
         if contender.requirements:
             python = str(peers.interpreter(library, contender.requirements))
-        self._command = [*prefix, python, "-m", "benchmarks.stopwatch", library]
+        self._python = [*prefix, python]
 
-    def measure(self, workload: str, seed: int, torch_threads: int | None) -> Measurement:
+    def measure(
+        self, workload: str, seed: int, torch_threads: int | None, smoke: bool = False
+    ) -> Measurement:
+        arguments = [self.library, workload, f"--seed={seed}", *(["--smoke"] if smoke else [])]
+        if torch_threads is not None:
+            arguments.append(f"--torch-threads={torch_threads}")
+        return Measurement(**self.run("benchmarks.stopwatch", *arguments))
+
+    def run(self, module: str, *arguments: str, timeout: float = _TIMEOUT_S) -> Any:
+        """Return the JSON that `module` writes to `--out`. `--launched` tells it when it began."""
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             scratch = Path(folder)
             out, log = scratch / "measurement.json", scratch / "log"
-            command = [*self._command, workload, str(out), f"--seed={seed}"]
-            if torch_threads is not None:
-                command.append(f"--torch-threads={torch_threads}")
-            # Every library runs on the CPU, whatever else the machine has.
-            variables = os.environ | {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
+            # Every library may use all the cores, whatever the shell says, and nothing but them.
+            variables = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
+            variables |= {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
             if self.contender.uses_ray:
                 variables |= ray_guard.environment(scratch)
-            if failure := _run(command, variables, log):
+            command = [*self._python, "-m", module, *arguments]
+            command += [f"--out={out}", f"--launched={time.time()}"]
+            if failure := _run(command, variables, log, timeout):
                 tail = log.read_text(errors="replace").splitlines()[-_LOG_LINES_SHOWN:]
-                raise BenchmarkError("\n".join([f"{self.library} on {workload} {failure}:", *tail]))
-            return Measurement(**json.loads(out.read_text()))
+                raise BenchmarkError("\n".join([f"{' '.join(arguments)} {failure}:", *tail]))
+            return json.loads(out.read_text())
 
 
-def _run(command: list[str], variables: dict[str, str], log: Path) -> str | None:
+def available(libraries: Iterable[str]) -> dict[str, Launcher]:
+    """Launchers for those that can run here, saying why the others cannot."""
+    launchers = {}
+    for library in dict.fromkeys(libraries):
+        try:
+            launchers[library] = Launcher(library)
+        except BenchmarkError as error:
+            say(f"Skipping {library}. {error}")
+    return launchers
+
+
+def _run(command: list[str], variables: dict[str, str], log: Path, timeout: float) -> str | None:
     """Run the command to its end, and say how it failed, if it did."""
     with log.open("w") as output:
         process = subprocess.Popen(
@@ -62,9 +86,9 @@ def _run(command: list[str], variables: dict[str, str], log: Path) -> str | None
             process_group=0,
         )
     try:
-        status = process.wait(_TIMEOUT_S)
+        status = process.wait(timeout)
     except subprocess.TimeoutExpired:
-        return f"took over {_TIMEOUT_S} s"
+        return f"took over {timeout:g} s"
     finally:
         # Workers left behind would slow the next measurement.
         with suppress(ProcessLookupError):

@@ -9,13 +9,14 @@ import json
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from importlib import metadata
 from pathlib import Path
 
+from benchmarks import arithmetic, memory
 from benchmarks.contenders import CONTENDERS, Iterate
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import ENVS_ALONE, WORKLOADS
 
 MIN_SECONDS = 2.0
 
@@ -26,8 +27,11 @@ class Measurement:
 
     steps: int
     seconds: float
-    torch_threads: int | None
-    versions: dict[str, str]
+    torch_threads: int | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    startup_seconds: float | None = None  # to the end of the first iteration
+    memory_mib: float | None = None  # of all the library's processes, as its first run ends
+    gflops: float | None = None  # of one core, measured beside the envs alone
 
     @property
     def rate(self) -> float:
@@ -37,26 +41,31 @@ class Measurement:
 def time_runs(
     start: Callable[[], AbstractContextManager[Iterate]],
     timed_steps: int,
+    learning_starts: int = 0,
+    min_seconds: float = MIN_SECONDS,
     clock: Callable[[], float] = time.perf_counter,
-) -> tuple[int, float]:
-    """Return the steps and seconds of one or more runs, less each run's first iteration.
+) -> Measurement:
+    """Time one or more runs, each from the end of the first iteration in which it learnt.
 
     A run too short to time well is repeated from scratch: extending it would change the work.
     """
     steps, seconds, deadline = 0, 0.0, None
     while True:
         with start() as iterate:
-            skipped = taken = iterate()
-            began = clock()
+            skipped = iterate()
+            ready = clock()
+            while skipped <= learning_starts:
+                skipped = iterate()
+            taken, began = skipped, clock()
             while taken - skipped < timed_steps:
                 taken = iterate()
             ended = clock()
+            if deadline is None:
+                deadline, startup, pss = began + min_seconds, ready, memory.tree_pss()
         steps += taken - skipped
         seconds += ended - began
-        if deadline is None:
-            deadline = began + MIN_SECONDS
         if ended >= deadline:
-            return steps, seconds
+            return Measurement(steps, seconds, startup_seconds=startup, memory_mib=pss)
 
 
 def _version(package: str) -> str:
@@ -70,22 +79,35 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", choices=CONTENDERS)
     parser.add_argument("workload", choices=WORKLOADS)
-    parser.add_argument("out", type=Path)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--launched", type=float, required=True, help="in seconds of the epoch")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--torch-threads", type=int)
+    parser.add_argument("--smoke", action="store_true", help="time a single iteration")
     args = parser.parse_args()
     contender, workload = CONTENDERS[args.library], WORKLOADS[args.workload]
+    launched = time.perf_counter() - (time.time() - args.launched)
+    if args.smoke:
+        workload = replace(workload, timed_steps=1)
 
     if args.torch_threads is not None:
         import torch
 
         torch.set_num_threads(args.torch_threads)
     module = importlib.import_module(f"benchmarks.contenders.{contender.module}")
-    start = partial(module.start, workload, args.seed, **contender.options)
-    steps, seconds = time_runs(start, workload.timed_steps)
-
-    versions = {package: _version(package) for package in contender.packages}
-    measurement = Measurement(steps, seconds, args.torch_threads, versions)
+    measurement = time_runs(
+        partial(module.start, workload, args.seed, **contender.options),
+        workload.timed_steps,
+        workload.learning_starts,
+        min_seconds=0 if args.smoke else MIN_SECONDS,
+        clock=lambda: time.perf_counter() - launched,
+    )
+    measurement = replace(
+        measurement,
+        torch_threads=args.torch_threads,
+        versions={package: _version(package) for package in contender.packages},
+        gflops=arithmetic.one_core_gflops() if args.library == ENVS_ALONE else None,
+    )
     args.out.write_text(json.dumps(asdict(measurement)))
 
 

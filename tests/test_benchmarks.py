@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import ray_guard, speed, stopwatch, table
+from benchmarks import ray_guard, speed, stopwatch, table, verdicts
 from benchmarks.contenders import CONTENDERS, Iterate
 from benchmarks.errors import BenchmarkError
 from benchmarks.stopwatch import Measurement
@@ -29,24 +29,27 @@ def test_ratio_is_between_medians_and_against_the_fastest_peer() -> None:
         "sbx": measured(16_000, 15_000, 17_000),
         "envs": measured(150_000),
     }
-    assert table.compare(WORKLOADS["small"], row) == table.Comparison("sbx", 5.0, 4, met=True)
+    assert verdicts.compare(WORKLOADS["small"], row) == verdicts.Comparison("sbx", 5, 7, met=False)
 
 
 def test_a_target_is_not_judged_without_all_its_peers() -> None:
     row = {"rondo": measured(80_000), "rllib": measured(5_000), "sbx": []}
     text = table.markdown({"small": row}, "a machine")
-    assert "| small | 80,000 | 5,000 | failed | 16.00x RLlib | 4x: not all peers ran |" in text
+    assert "| small | 80,000 | 5,000 | failed | 16.00x RLlib | 7x: not all peers ran |" in text
 
 
 def test_table_gives_spread_verdict_versions_and_threads() -> None:
     row = {"rondo": measured(19_000, 18_049, 21_000), "rllib": measured(2_000, threads=2)}
     text = table.markdown({"small-2x1": row}, "a machine")
-    assert "| small-2x1 | 19,000 (18,000 to 21,000) | 2,000 | 9.50x RLlib | 10x: missed |" in text
+    assert "| small-2x1 | 19,000 (18,000 to 21,000) | 2,000 | 9.50x RLlib | 20x: missed |" in text
     assert "- RLlib: torch 2.13.0; torch threads: 2 on small-2x1" in text
 
 
 def test_a_workload_runs_only_its_own_peers() -> None:
-    assert speed.entrants("small-2x1", ["rondo", "rllib", "sb3"]) == ["rondo", "rllib"]
+    libraries = ["rondo", "rondo-runners", "rllib", "sb3", "envs"]
+    assert speed.entrants("small", libraries) == libraries
+    assert speed.entrants("small-2x1", libraries) == ["rondo", "rllib", "envs"]
+    assert speed.entrants("spread", libraries) == ["rondo", "envs"]
 
 
 def test_libraries_alternate_keep_their_faster_threads_and_fail_alone() -> None:
@@ -56,7 +59,9 @@ def test_libraries_alternate_keep_their_faster_threads_and_fail_alone() -> None:
         def __init__(self, library: str) -> None:
             self.library, self.contender = library, CONTENDERS[library]
 
-        def measure(self, workload: str, seed: int, threads: int | None) -> Measurement:
+        def measure(
+            self, workload: str, seed: int, threads: int | None, smoke: bool
+        ) -> Measurement:
             calls.append((self.library, threads))
             if self.library == "sbx":
                 raise BenchmarkError("broken")
@@ -68,7 +73,10 @@ def test_libraries_alternate_keep_their_faster_threads_and_fail_alone() -> None:
     assert row == {"rondo": measured(100, 100), "sbx": [], "sb3": measured(200, 200, threads=2)}
 
 
-def test_short_runs_repeat_and_no_first_iteration_counts() -> None:
+@pytest.mark.parametrize(("learning_starts", "slow_until"), [(0, 10), (20, 30), (25, 30)])
+def test_short_runs_repeat_and_are_timed_only_once_they_have_learnt(
+    learning_starts: int, slow_until: int
+) -> None:
     now = 0.0
     tick = stopwatch.MIN_SECONDS / 8
 
@@ -78,13 +86,14 @@ def test_short_runs_repeat_and_no_first_iteration_counts() -> None:
 
         def iterate() -> int:
             nonlocal now, steps
-            now += tick if steps else 100 * tick
+            now += tick if steps >= slow_until else 100 * tick
             steps += 10
             return steps
 
         yield iterate
 
-    assert stopwatch.time_runs(start, timed_steps=30, clock=lambda: now) == (60, 6 * tick)
+    timed = stopwatch.time_runs(start, 30, learning_starts, clock=lambda: now)
+    assert (timed.steps, timed.seconds, timed.startup_seconds) == (60, 6 * tick, 100 * tick)
 
 
 def test_guard_environment_stops_the_cloud_look_up(tmp_path: Path) -> None:

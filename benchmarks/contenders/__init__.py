@@ -3,6 +3,9 @@
 A contender's module has one context manager, `start(workload, seed, **options)`. It yields a
 function that runs one iteration and returns the env steps taken so far. Each module is imported
 only in the process that measures it, since the libraries live in separate environments.
+
+For `benchmarks.time_to_score`, a library's module also has `train(settings, make_env, seed, done)`,
+which trains until `done()`, asked after each batch, is true.
 """
 
 from collections.abc import Callable
@@ -27,12 +30,14 @@ class Contender:
 
 _TORCH = "torch==2.13.0"
 _SB3 = "stable-baselines3==2.9.2"
+_LUNAR_LANDER = "box2d==2.3.10", "pygame-ce==2.5.8"
 
 CONTENDERS = {
     "rondo": Contender("Rondo", "rondo", ("rondo-rl", "torch", "numba", "gymnasium")),
     "rondo-torch": Contender(
         "Rondo, torch", "rondo", ("rondo-rl", "torch", "gymnasium"), options={"compute": "torch"}
     ),
+    "rondo-runners": Contender("Rondo, 2 runners", "rondo", (), options={"runners": 2}),
     "rllib": Contender(
         "RLlib",
         "rllib",
@@ -44,15 +49,15 @@ CONTENDERS = {
     "sb3": Contender(
         "SB3",
         "sb3",
-        ("stable-baselines3", "torch", "gymnasium"),
-        requirements=(_SB3, "sb3-contrib==2.9.2", _TORCH),
+        ("stable-baselines3", "sb3-contrib", "torch", "gymnasium"),
+        requirements=(_SB3, "sb3-contrib==2.9.2", _TORCH, *_LUNAR_LANDER),
         torch_threads=(1, 2),
     ),
     "sbx": Contender(
         "SBX",
         "sbx",
         ("sbx-rl", "jax", "gymnasium"),
-        requirements=("sbx-rl==0.28.0", _SB3, _TORCH),
+        requirements=("sbx-rl==0.28.0", _SB3, _TORCH, *_LUNAR_LANDER),
         torch_threads=(1,),  # torch only carries its batches; idle workers would compete with JAX
     ),
     "envs": Contender("Envs alone", "envs", ("gymnasium",)),

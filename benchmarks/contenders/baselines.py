@@ -1,16 +1,16 @@
 """What Stable-Baselines3 and SBX share: their settings and their training call."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
-from types import ModuleType
 from typing import Any
 
-import gymnasium
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv
 
+from benchmarks import plain_envs
 from benchmarks.contenders import Iterate
 from benchmarks.workloads import Workload
 
@@ -23,8 +23,6 @@ def _ppo_arguments(workload: Workload) -> dict[str, Any]:
         "n_steps": math.ceil(settings["train_batch_size"] / workload.num_envs),
         "batch_size": settings["minibatch_size"],
         "n_epochs": settings["num_epochs"],
-        "learning_rate": settings["lr"],
-        "gamma": settings["gamma"],
         "gae_lambda": settings["lambda_"],
         "clip_range": settings["clip_param"],
         "vf_coef": settings["vf_loss_coeff"],
@@ -33,35 +31,93 @@ def _ppo_arguments(workload: Workload) -> dict[str, Any]:
     }
 
 
-_ARGUMENTS = {"PPO": _ppo_arguments}
+def _replay_arguments(workload: Workload) -> dict[str, Any]:
+    settings = workload.settings
+    return {
+        "buffer_size": settings["replay_buffer_config"]["capacity"],
+        "batch_size": settings["train_batch_size"],
+        "train_freq": settings["train_batch_size"] // settings["training_intensity"],
+        "gradient_steps": 1,
+        "learning_starts": workload.learning_starts,
+        "n_steps": settings["n_step"],
+        "tau": settings["tau"],
+    }
+
+
+def _dqn_arguments(workload: Workload) -> dict[str, Any]:
+    # Neither has dueling heads or double Q-learning. SB3 clips gradients at 10, and SBX does not.
+    settings = workload.settings
+    return _replay_arguments(workload) | {
+        "target_update_interval": settings["target_network_update_freq"],
+        "exploration_initial_eps": settings["epsilon"],
+        "exploration_final_eps": settings["epsilon"],
+    }
+
+
+# Both tune SAC's temperature from 1, with two critics, and move every network at each update.
+_ARGUMENTS = {"PPO": _ppo_arguments, "DQN": _dqn_arguments, "SAC": _replay_arguments}
+
+
+def dense_policy(workload: Workload, activations: Mapping[str, Any]) -> dict[str, Any]:
+    network = workload.settings["model_config"]
+    # `net_arch` cannot share a layer: the policy and the value function each get their own.
+    shape = {
+        "net_arch": network["fcnet_hiddens"],
+        "activation_fn": activations[network["fcnet_activation"]],
+    }
+    return {"policy": "MlpPolicy", "policy_kwargs": shape}
 
 
 @contextmanager
 def start(
-    workload: Workload, seed: int, library: ModuleType, activations: Mapping[str, Any]
+    workload: Workload, seed: int, algorithm: type, policy: Mapping[str, Any]
 ) -> Iterator[Iterate]:
     settings = workload.settings
-    algorithm, network = settings["algorithm"], settings["model_config"]
-    # No Monitor wrapper: they are spared the episode statistics that Rondo and RLlib keep.
-    envs = DummyVecEnv([partial(gymnasium.make, settings["env"])] * workload.num_envs)
-    model = getattr(library, algorithm)(
-        "MlpPolicy",
-        envs,
-        # `net_arch` cannot share a layer: the policy and the value function each get their own.
-        policy_kwargs={
-            "net_arch": network["fcnet_hiddens"],
-            "activation_fn": activations[network["fcnet_activation"]],
-        },
-        seed=seed,
-        device="cpu",
-        **_ARGUMENTS[algorithm](workload),
-    )
-    # Without a logger of its own, each `learn` would make a log folder.
-    model.set_logger(Logger(folder=None, output_formats=[]))
+    arguments = {"learning_rate": settings["lr"], "gamma": settings["gamma"], **policy}
+    arguments |= _ARGUMENTS[settings["algorithm"]](workload)
+    makers = [partial(plain_envs.make, settings["env"])] * workload.num_envs
+    with _built(algorithm, arguments, makers, seed) as model:
 
-    def iterate() -> int:
-        model.learn(settings["train_batch_size"], log_interval=None, reset_num_timesteps=False)
-        return model.num_timesteps
+        def iterate() -> int:
+            model.learn(workload.steps_per_iteration, log_interval=None, reset_num_timesteps=False)
+            return model.num_timesteps
 
-    with closing(envs):
         yield iterate
+
+
+class _Until(BaseCallback):
+    def __init__(self, done: Callable[[], bool]) -> None:
+        super().__init__()
+        self._done, self._going = done, True
+
+    def _on_rollout_end(self) -> None:
+        self._going = not self._done()
+
+    def _on_step(self) -> bool:
+        return self._going
+
+
+def train(
+    settings: dict[str, Any],
+    make_env: Callable[[], Any],
+    seed: int,
+    done: Callable[[], bool],
+    algorithm: type,
+) -> None:
+    """One call of `learn`, since schedules run over its length."""
+    arguments = {"policy": "MlpPolicy", **settings}
+    makers, steps = [make_env] * arguments.pop("n_envs"), arguments.pop("n_timesteps")
+    with _built(algorithm, arguments, makers, seed) as model:
+        model.learn(steps, _Until(done), log_interval=None)
+
+
+@contextmanager
+def _built(
+    algorithm: type, arguments: dict[str, Any], makers: list[Callable[[], Any]], seed: int
+) -> Iterator[Any]:
+    # No Monitor wrapper: they are spared the episode statistics that Rondo and RLlib keep.
+    with closing(DummyVecEnv(makers)) as envs:
+        model = algorithm(env=envs, seed=seed, device="cpu", **arguments)
+        # Without a logger of its own, each `learn` would make a log folder.
+        model.set_logger(Logger(folder=None, output_formats=[]))
+        yield model
