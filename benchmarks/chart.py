@@ -41,9 +41,8 @@ def draw(rates: Rates) -> Figure:
     figure = Figure(figsize=(8, 0.5 + 0.22 * rows), layout="constrained")
     axes, top = figure.subplots(), 0.0
     for name, row in rates.items():
-        settings, peers = WORKLOADS[name].settings, {k: v for k, v in row.items() if k != "rondo"}
-        heading = f"{name}: {settings['algorithm']}"
-        axes.text(-0.42, top, heading, va="center", weight="bold", color=_INK)
+        peers = {library: rate for library, rate in row.items() if library != "rondo"}
+        axes.text(-0.34, top, name, va="center", weight="bold", color=_INK)
         for library in "rondo", *sorted(peers, key=peers.__getitem__, reverse=True):
             width, label = row[library] / max(row.values()), three_digits(row[library])
             if library == "rondo" and peers and ENVS_ALONE not in peers:
@@ -53,7 +52,7 @@ def draw(rates: Rates) -> Figure:
             axes.text(width + 0.012, top, label, va="center", color=_INK)
             top += 1
         top += _GAP
-    axes.set(xlim=(-0.42, 1.26), ylim=(top - _GAP, -1))
+    axes.set(xlim=(-0.34, 1.28), ylim=(top - _GAP, -1))
     axes.set_axis_off()
     title = "Env steps a second while training, each workload on its own scale"
     axes.set_title(title, loc="left", color=_INK)
