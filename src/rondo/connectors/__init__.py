@@ -7,6 +7,7 @@ from rondo.connectors.flatten import FlattenObservations, OneHot, SinglePrecisio
 from rondo.connectors.images import ImagePreprocessing
 from rondo.connectors.lambdas import ActionLambda, ObservationLambda
 from rondo.connectors.normalising import ClipObservations, MeanStdFilter
+from rondo.connectors.per_agent import PerAgentMeanStdFilter
 from rondo.connectors.pipeline import Pipeline
 from rondo.connectors.recent import AgentIdOneHot, FrameStacking, PrevActionsPrevRewards
 from rondo.connectors.rewards import ClipRewards, ScaleRewards
@@ -30,6 +31,7 @@ __all__ = [
     "MeanStdFilter",
     "ObservationLambda",
     "OneHot",
+    "PerAgentMeanStdFilter",
     "Pipeline",
     "PrevActionsPrevRewards",
     "ScaleRewards",

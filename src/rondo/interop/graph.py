@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rondo.connectors import AgentIdOneHot, PrevActionsPrevRewards
+from rondo.connectors import AgentIdOneHot, PerAgentMeanStdFilter, PrevActionsPrevRewards
 from rondo.connectors.acting import ActingPipeline
 from rondo.envs.spaces import Space, choices_of, space_tree
 from rondo.interop.twins import TWINS, Extras, as_dtype, constant, one_hot
@@ -38,7 +38,7 @@ class PolicyGraph(nn.Module):
         previous = [c for c in chain if isinstance(c, PrevActionsPrevRewards)]
         if any(connector.rewards for connector in previous):
             self.inputs["reward"] = spaces.Box(-1, 1, ())
-        if any(isinstance(connector, AgentIdOneHot) for connector in chain):
+        if any(isinstance(connector, AgentIdOneHot | PerAgentMeanStdFilter) for connector in chain):
             self.inputs["agent"] = spaces.Discrete(len(policy.agent_ids))
         if takes_mask:
             self.inputs["action_mask"] = spaces.Box(0, 1, (layout.num_logits,), np.bool_)

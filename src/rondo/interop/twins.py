@@ -76,6 +76,14 @@ def _filter(own: Any, batch: Tree, extras: Extras) -> Tree:
     return map_features(standardise, batch, own.tree)
 
 
+def _filter_per_agent(own: Any, batch: Tree, extras: Extras) -> Tree:
+    agents = extras.agents.reshape(-1, *[1] * (batch.ndim - 1))
+    filtered = _filter(own.filters[0], batch, extras)
+    for place, other in enumerate(own.filters[1:], 1):
+        filtered = torch.where(agents == place, _filter(other, batch, extras), filtered)
+    return filtered
+
+
 def _clip(own: Any, batch: Tree, extras: Extras) -> Tree:
     return map_features(lambda x: x.clamp(own.low, own.high) if x.is_floating_point() else x, batch)
 
@@ -142,6 +150,7 @@ TWINS: dict[type, Callable[[Any, Tree, Extras], Tree]] = {
     connectors.ImagePreprocessing: _images,
     connectors.MeanStdFilter: _filter,
     connectors.OneHot: _one_hot,
+    connectors.PerAgentMeanStdFilter: _filter_per_agent,
     connectors.PrevActionsPrevRewards: _previous,
     connectors.SinglePrecision: _single_precision,
     connectors.UnsquashActions: _fit_actions,
