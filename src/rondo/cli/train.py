@@ -1,7 +1,9 @@
 """`rondo train` and `rondo resume`."""
 
+import os
 import shlex
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,7 +29,8 @@ _REASONS = {
 
 def train(
     env_or_file: Annotated[
-        str, typer.Argument(help="An env id, package.module:name, or a YAML file of settings.")
+        str,
+        typer.Argument(help="An env id, package.module:name, or a YAML or JSON file of settings."),
     ],
     algorithm: Annotated[
         str | None, typer.Option(help="The algorithm; PPO unless the file names another.")
@@ -43,20 +46,24 @@ def train(
 ) -> None:
     """Train on an env until a limit is met, or until Ctrl-C."""
     from rondo.config.builder import AlgorithmConfig
-    from rondo.config.files import parse_assignments
+    from rondo.config.files import SettingsFile, parse_assignments
     from rondo.reporting.run_folder import fresh_run_path, require_no_run
 
-    changes = parse_assignments(assignments or [])
-    if algorithm is not None:
-        changes["algorithm"] = algorithm
     if out is not None:
         require_no_run(out)
     source = Path(env_or_file)
-    if source.suffix.lower() in (".yaml", ".yml", ".json") or source.is_file():
-        config, name = AlgorithmConfig.from_yaml(source, changes), source.stem
+    is_file = source.suffix.lower() in (".yaml", ".yml", ".json") or os.path.isfile(source)
+    file = SettingsFile(source) if is_file else None
+    changes = parse_assignments(assignments or [], file.plain.get("env") if file else env_or_file)
+    if algorithm is not None:
+        changes["algorithm"] = algorithm
+    if file:
+        config, name = file.config(AlgorithmConfig.from_dict, changes), source.stem
     else:
         config, name = AlgorithmConfig.from_dict({"env": env_or_file, **changes}), env_or_file
-    with config.build() as algo:
+    with file.citing_lines(changes) if file else nullcontext():
+        algo = config.build()
+    with algo:
         _fit(
             algo,
             out or fresh_run_path(name),

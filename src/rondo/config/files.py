@@ -1,69 +1,176 @@
-"""Settings in YAML files, and in `KEY=VALUE` arguments."""
+"""Settings in YAML and JSON files, and in `KEY=VALUE` arguments."""
 
 import io
-from collections.abc import Iterable, Mapping
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
+from ruamel.yaml.representer import SafeRepresenter
 
+from rondo.config.changes import changed
+from rondo.config.culprits import CONTEXT, find_culprits
+from rondo.config.meanings import settle
 from rondo.config.plain import from_plain, to_plain
-from rondo.errors import ConfigError
+from rondo.config.policy_spec import about_policy
+from rondo.config.yaml_syntax import MOST_BYTES, MOST_LEVELS, Fault, read_text
+from rondo.config.yaml_values import HEADER, WORDS, Document, KeyPath
+from rondo.errors import ConfigError, logger
+
+if TYPE_CHECKING:
+    from rondo.config.builder import AlgorithmConfig
+
+FromDict = Callable[[Mapping[str, Any]], "AlgorithmConfig"]
 
 
-def _yaml() -> YAML:
-    yaml = YAML(typ="safe", pure=True)
-    yaml.default_flow_style = None
-    yaml.width = 100
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    return yaml
+class SettingsFile:
+    """A file's settings as plain data, and the line of each."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            document = Document(read_text(path))
+            if not isinstance(document.plain, dict):
+                raise Fault(
+                    document.lines[()],
+                    "the file must hold settings, one a line, such as `env: CartPole-v1`.",
+                )
+            self._lines = document.lines
+            self._require_distinct(document.plain)
+        except Fault as fault:
+            raise ConfigError(self._at(fault.line, fault)) from None
+        self.plain: dict[Any, Any] = settle(
+            document.plain,
+            None,
+            lambda line, text: logger.warning("%s", self._at(line, text)),
+            document.is_format_1,
+        )
+
+    def config(self, from_dict: FromDict, overrides: Mapping[str, Any]) -> "AlgorithmConfig":
+        """The config that the file and `overrides` describe. An error in the file names its line."""
+
+        def make(plain: Any, changes: Mapping[str, Any]) -> "AlgorithmConfig":
+            config = from_dict(changed(changed({}, from_plain(plain)), changes))
+            # A policy's own settings would otherwise be checked only as the run is built.
+            for policy_id, spec in (config.settings.policies or {}).items():
+                with about_policy(policy_id):
+                    config.as_seen_by(spec)
+            return config
+
+        context = {name: value for name, value in changed({}, overrides).items() if name in CONTEXT}
+        try:
+            return make(self.plain, overrides)
+        except ConfigError as error:
+            culprits = find_culprits(self.plain, lambda part: make(part, context), str(error))
+            found = [self._at(self._lines[path], cause) for cause, path in culprits.items()]
+            error.args = ("\n".join(found) or self._with_mentions(str(error), overrides),)
+            raise
+
+    @contextmanager
+    def citing_lines(self, overrides: Mapping[str, Any]) -> Iterator[None]:
+        """Have any ConfigError inside point to the entries that it mentions."""
+        try:
+            yield
+        except ConfigError as error:
+            error.args = (self._with_mentions(str(error), overrides),)
+            raise
+
+    def _at(self, line: int, text: object) -> str:
+        return f"{self.path}, line {line}: {text}"
+
+    def _with_mentions(self, message: str, overrides: Mapping[str, Any]) -> str:
+        words = set(re.findall(r"[\w.]*\w", message))
+        cited = []
+        for path, value in _leaves(self.plain):
+            key, name = _dotted(path), str(path[-1])
+            # A name such as `env` is also a word of many a message, so alone it proves nothing.
+            is_named = (key in words and not key.isalpha()) or repr(name) in message
+            is_quoted = isinstance(value, str) and repr(value) in message
+            if (is_named or is_quoted) and not {key, path[0]} & overrides.keys():
+                cited.append(f"line {self._lines[path]} ({key})")
+        return f"{message} See {self.path}, {' and '.join(cited[:4])}." if cited else message
+
+    def _require_distinct(self, plain: dict[Any, Any]) -> None:
+        """`env_config.g: 1` and `env_config: {g: 2}` are one key twice."""
+        first: dict[KeyPath, int] = {}
+        for path, value in _leaves(plain):
+            spelt_out, line = (*str(path[0]).split("."), *path[1:]), self._lines[path]
+            if len(spelt_out) > MOST_LEVELS:
+                raise Fault(line, f"this key is nested past the limit of {MOST_LEVELS} levels.")
+            if spelt_out in first and value != {}:
+                raise Fault(
+                    line,
+                    f"duplicate key {_dotted(path)!r}: line {first[spelt_out]} has it too. "
+                    "Keep one.",
+                )
+            first[spelt_out] = line
 
 
-def _with_python_none(value: Any) -> Any:
-    """People write None where YAML wants null."""
-    if isinstance(value, dict):
-        return {key: _with_python_none(entry) for key, entry in value.items()}
-    if isinstance(value, list):
-        return [_with_python_none(entry) for entry in value]
-    return None if value == "None" else value
+def _leaves(entries: dict[Any, Any], path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    for key, value in entries.items():
+        if isinstance(value, dict) and value:
+            yield from _leaves(value, (*path, key))
+        else:
+            yield (*path, key), value
 
 
-def _parse(text: str | bytes, origin: str) -> Any:
-    try:
-        return from_plain(_with_python_none(_yaml().load(text)))
-    except (YAMLError, ValueError, TypeError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f", line {mark.line + 1}" if mark else ""
-        cause = getattr(error, "problem", None) or error
-        shown = text.decode(errors="replace") if isinstance(text, bytes) else text
-        odd = "\t" in shown or "\xa0" in shown
-        hint = " Replace its tabs and non-breaking spaces with plain spaces." * odd
-        raise ConfigError(f"{origin}{where}: not valid YAML: {cause}.{hint}") from None
+def _dotted(path: KeyPath) -> str:
+    return ".".join(map(str, path))
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    try:
-        values = _parse(path.read_bytes(), str(path))
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
-    if not isinstance(values, dict):
-        raise ConfigError(f"{path} must hold settings, one a line, such as `env: CartPole-v1`.")
-    return values
+    return dict(from_plain(SettingsFile(path).plain))
 
 
-def settings_as_yaml(values: Mapping[str, Any]) -> str:
-    text = io.StringIO()
-    _yaml().dump(to_plain(values, integer_keys=True), text)
-    return text.getvalue()
-
-
-def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """Read `KEY=VALUE` strings, whose values are YAML."""
+def parse_assignments(assignments: Iterable[str], env: Any = None) -> dict[str, Any]:
+    """Read `KEY=VALUE` strings, whose values are YAML. `env` is the one they are for, if known."""
     values = {}
     for assignment in assignments:
         key, _, text = map(str.strip, assignment.partition("="))
         if not key or not text:
             raise ConfigError(f"--set takes KEY=VALUE, as in --set lr=3e-4, not {assignment!r}.")
-        values[key] = _parse(text, f"--set {assignment}")
+        values[key] = _assigned(key, text, env)
     return values
+
+
+def _assigned(key: str, text: str, env: Any) -> Any:
+    origin = f"--set {key}={text}"
+    if key.count(".") >= MOST_LEVELS:
+        raise ConfigError(f"{origin}: this key is nested past the limit of {MOST_LEVELS} levels.")
+    try:
+        given = {key: Document(text).plain}
+        plain = settle(given, env, lambda _, guess: logger.warning("%s: %s", origin, guess))
+        return from_plain(plain[key])
+    except (Fault, ConfigError) as error:
+        raise ConfigError(f"{origin}: {error}") from None
+
+
+class _Representer(SafeRepresenter):
+    def represent_text(self, text: str) -> Any:
+        """ruamel adds the quotes that YAML needs; these are for what Rondo reads into bare text."""
+        is_bare = re.fullmatch(r"[A-Za-z$]([\w./:$ -]*\w)?", text) and text.lower() not in WORDS
+        style = None if is_bare and text != "None" else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=style)
+
+
+_Representer.add_representer(str, _Representer.represent_text)
+
+
+def settings_as_yaml(values: Mapping[str, Any]) -> str:
+    yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer = _Representer
+    yaml.default_flow_style = None
+    yaml.width = sys.maxsize  # ruamel can add a space to quoted text where it folds a line.
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.dump(to_plain(values, integer_keys=True), stream)
+    text = HEADER + stream.getvalue()
+    if len(text.encode()) > MOST_BYTES:
+        logger.warning(
+            "These settings take more than %d MiB as YAML, so that file cannot be read back. Keep "
+            "data in a file of its own, and give the env its path.",
+            MOST_BYTES // 2**20,
+        )
+    return text

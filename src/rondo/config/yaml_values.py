@@ -1,0 +1,153 @@
+"""From YAML nodes to plain data, with the line of every entry."""
+
+import math
+import re
+import reprlib
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from rondo.config.yaml_syntax import (
+    ODD_SPACES,
+    SMART_QUOTES,
+    TAGGED,
+    Fault,
+    compose,
+    is_json,
+    line_of,
+)
+
+MOST_DIGITS = 1000
+WORDS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+
+# Heads what Rondo writes. Before there was one, Rondo wrote the text "no" without quotes.
+HEADER = "# Rondo settings, format 2\n"
+_ALWAYS_WRITTEN = {
+    "add_default_connectors_to_learner_pipeline",
+    "algorithm",
+    "callbacks_on_episode_step",
+    "env_runner_backend",
+    "metrics_num_episodes_for_smoothing",
+}
+
+_JSON_CONSTANTS = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+_DASHES = "\u2010-\u2014\u2212"
+# YAML would take these for text, which an env would get as it is.
+_MISTYPED = {
+    f"^[{SMART_QUOTES}]": "has curly quotes. Use straight ones",
+    f"^[{ODD_SPACES}]|[{ODD_SPACES}]$|[:-][{ODD_SPACES}]|[{ODD_SPACES}]#": (
+        "has a non-breaking or invisible space. Use plain spaces"
+    ),
+    rf"^([\d.]+[eE])?[{_DASHES}][\d.][\d.eE{_DASHES}-]*$": "has a dash for a minus sign. Use -",
+    r"^(//|/\*)\s": "is not a comment. A comment starts with #",
+}
+
+KeyPath = tuple[Any, ...]  # Keys of dicts and positions in lists, from the root down.
+
+
+@dataclass(frozen=True)
+class Ambiguous:
+    """A `no`, which is text or false; or a `1e5`, which is a float or a count."""
+
+    as_yaml: str | float
+    as_meant: bool | int
+    line: int
+    is_quoted: bool = False
+
+
+class Document:
+    """`plain` is a text's value, and `lines` has the line of each entry, at any depth."""
+
+    def __init__(self, text: str) -> None:
+        self._is_json, self._has_header = is_json(text), HEADER.strip() in text
+        # JSON has tabs only between its tokens, where YAML may refuse them.
+        root, self._constructor = compose(text.replace("\t", " ") if self._is_json else text)
+        pairs = root.value if isinstance(root, MappingNode) else ()
+        names = {key.value for key, _ in pairs if isinstance(key, ScalarNode)}
+        self.is_format_1 = not self._has_header and names >= _ALWAYS_WRITTEN
+        self.lines: dict[KeyPath, int] = {(): line_of(root) if root else 1}
+        self.plain = None if root is None else self._value(root, ())
+
+    def _value(self, node: Node, path: KeyPath) -> Any:
+        if isinstance(node, MappingNode) and _kind(node) == "map":
+            entries = {}
+            for key, (line, value) in self._entries(node).items():
+                self.lines[*path, key] = line
+                entries[key] = self._value(value, (*path, key))
+            return entries
+        if isinstance(node, SequenceNode) and _kind(node) == "seq":
+            self.lines |= {(*path, at): line_of(item) for at, item in enumerate(node.value)}
+            return [self._value(item, (*path, at)) for at, item in enumerate(node.value)]
+        value = self._literal(node)
+        if not isinstance(node, ScalarNode) or node.style == TAGGED:
+            return value
+        if value == "None" and not (node.style and self._has_header):
+            return None  # People write None where YAML wants null.
+        if isinstance(value, str) and value.lower() in WORDS:
+            return Ambiguous(value, WORDS[value.lower()], line_of(node), node.style is not None)
+        if self._is_json and node.style is None:
+            value = _JSON_CONSTANTS.get(value, value)
+        if isinstance(value, float) and value.is_integer():
+            return Ambiguous(value, int(value), line_of(node))
+        return value
+
+    def _entries(self, node: Node) -> dict[Any, tuple[int, Node]]:
+        """Each key's line and value. ruamel lets a duplicate pass if the mapping also merges."""
+        own: dict[Any, tuple[int, Node]] = {}
+        merged: dict[Any, tuple[int, Node]] = {}
+        for key_node, value in node.value:
+            line, merges = line_of(key_node), _kind(key_node) == "merge"
+            key = ... if merges else self._key(key_node)
+            if key in own:
+                name = "<<" if merges else reprlib.repr(key)
+                raise Fault(line, f"duplicate key {name}: line {own[key][0]} has it too. Keep one.")
+            own[key] = line, value
+        if ... in own:
+            line, value = own.pop(...)
+            for source in reversed(value.value if isinstance(value, SequenceNode) else [value]):
+                if not isinstance(source, MappingNode):
+                    raise Fault(line, "<< merges a mapping, or a list of them, as in `<<: *base`.")
+                merged |= self._entries(source)
+        return merged | own
+
+    def _key(self, node: Node) -> Any:
+        if isinstance(node, MappingNode):
+            raise Fault(line_of(node), "a mapping cannot be a key. If it is text, put it in quotes.")
+        if isinstance(node, SequenceNode):
+            return tuple(map(self._key, node.value))
+        return self._literal(node)
+
+    def _literal(self, node: Node) -> Any:
+        kind, is_scalar = _kind(node), isinstance(node, ScalarNode)
+        if is_scalar and kind in ("str", "value"):
+            return self._text(node)
+        if is_scalar and kind in ("int", "float") and len(node.value) > MOST_DIGITS:
+            raise Fault(line_of(node), f"a number may have at most {MOST_DIGITS:,} digits.")
+        try:
+            with warnings.catch_warnings(action="ignore"):  # About `3e-4` under `%YAML 1.1`.
+                return self._constructor.construct_document(node)
+        except Exception as error:
+            shown = reprlib.repr(node.value) if is_scalar else f"this {node.id}"
+            cause = getattr(error, "problem", None) or error
+            raise Fault(
+                line_of(node),
+                f"cannot read {shown} as a YAML {kind} ({cause}). If it is text, put it in quotes.",
+            ) from None
+
+    def _text(self, node: Any) -> str:
+        text: str = node.value
+        if node.style is None and not self.is_format_1:
+            for sign, cause in _MISTYPED.items():
+                if re.search(sign, text):
+                    raise Fault(
+                        line_of(node),
+                        f"{reprlib.repr(text)} {cause}; or, to keep it, put it in straight quotes.",
+                    )
+        # JSON escapes a character past U+FFFF as two halves, which ruamel leaves apart.
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+
+
+def _kind(node: Node) -> str:
+    return str(node.tag).removeprefix("tag:yaml.org,2002:")
