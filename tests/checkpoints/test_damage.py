@@ -176,8 +176,14 @@ HUGE = {"fcnet_hiddens": [2**20, 2**20]}
         (Policy, "policies", lambda d: d[0]["network_action_space"]["$space"].update(n=2**40)),
         (Algorithm, "config", lambda data: data["model_config"].update(HUGE)),
         (Algorithm, "config", lambda data: data.update(num_envs_per_env_runner=1000)),
+        (Algorithm, "config", lambda data: data.update(evaluation_num_env_runners=10**6)),
+        (Algorithm, "config", lambda data: data.update(policies={"a": {}, "b": {}})),
+        (Algorithm, "config", lambda d: d["model_config"].update(conv_filters=[[1, 2**20, 1]])),
     ],
-    ids=["policy-network", "observations", "actions", "run-network", "envs"],
+    ids=[
+        *("policy-network", "observations", "actions", "run-network", "envs"),
+        *("evaluation-runners", "policies", "kernels"),
+    ],
 )
 def test_declared_sizes_are_checked_against_the_files(folder, reader, part, change):
     edit(folder, part, change)

@@ -94,6 +94,34 @@ def test_a_mistake_is_status_2_and_writes_nothing(run, line, message):
     assert Path("old/config.yaml").read_text() == "precious"
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("env: CartPole-v1\ngama: 1", "été.yaml, line 2: "),
+        ("lr: 1\nenv: Cartpol-v1", "See été.yaml, line 2 (env)."),
+        ("env: Pendulum-v1\nenv_config:\n  gg: 1", "line 3 (env_config.gg)"),
+        ("env: CartPole-v1\nminibatch_size: 1e5", "line 2 (minibatch_size)"),
+        (
+            "env: CartPole-v1\nevaluation_config:\n  explor: yes",
+            "line 3 (evaluation_config.explor)",
+        ),
+    ],
+)
+def test_a_mistake_in_a_file_has_its_line(run, text, message):
+    Path("été.yaml").write_text(text)
+    status, _, errors = run("train été.yaml --stop-iterations 1")
+    assert status == 2
+    assert message in errors
+
+
+def test_typed_values_and_accents_through_a_whole_run(run):
+    Path("été.JSON").write_text('{\n\t"env": "FrozenLake-v1"\n}', encoding="utf-16")
+    typed = "--algorithm ppo --set env_config.is_slippery=no --stop-iterations 1e0"
+    assert run(f"train été.JSON {SMALL} {typed} --out année")[0] == 0
+    assert "after 128 steps" in run("resume année --stop-steps 1_00")[1]
+    assert rondo.AlgorithmConfig.from_checkpoint("année").env_config == {"is_slippery": False}
+
+
 @pytest.mark.parametrize("runners", [0, 1])
 def test_an_env_in_this_folder_that_raises_is_located(run, runners):
     module = f"broken_env_{runners}"

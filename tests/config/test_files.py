@@ -85,7 +85,7 @@ def test_a_typed_file_with_overrides(read, encoding):
         ("lr: 1\nlr: 2", "line 2.*duplicate"),
         ("lr: 1\n\tgamma: 1", "line 2"),
         ("lr: .nan", "lr.*finite"),
-        ("use_kl_loss: no", "use_kl_loss.*true or false"),
+        ("use_kl_loss: nope", "use_kl_loss.*true or false"),
         ("env_config: {a: {$tuple: 3}}", "Cannot read"),
         (b"env: \xff\xfe", "not valid YAML"),
     ],

@@ -14,7 +14,7 @@ PathLike = str | os.PathLike[str]
 def as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise CheckpointError(f"A checkpoint is named by a folder's path, not by {path!r}.")
-    return Path(path).expanduser()
+    return Path(os.path.expanduser(path))
 
 
 def returned_path(path: PathLike) -> str:
@@ -30,7 +30,13 @@ def numbered_checkpoints(run: Path) -> dict[int, Path]:
 
 
 def open_checkpoint(path: PathLike, thorough: bool = True) -> Checkpoint:
-    folder = as_path(path)
+    try:
+        return _open(as_path(path), thorough)
+    except OSError as error:
+        raise CheckpointError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _open(folder: Path, thorough: bool) -> Checkpoint:
     if folder.name == MANIFEST:
         folder = folder.parent
     if (folder / MANIFEST).exists():

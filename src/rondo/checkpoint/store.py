@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from rondo.checkpoint.bounds import check_manifest, check_policies, require_shallow
 from rondo.errors import CheckpointError, RondoError, UnreadableError, describe
 
 FORMAT_VERSION = 1
@@ -140,7 +141,9 @@ class Checkpoint:
         with reading(path):
             if path.stat().st_size > _LARGEST_MANIFEST:
                 raise ValueError("it is far too large")
-            manifest = json.loads(path.read_bytes())
+            if not path.is_file():  # Reading a pipe would never end.
+                raise ValueError("it is not a file")
+            require_shallow(manifest := json.loads(path.read_bytes()))
             self.format_version = manifest["format_version"]
             if self.format_version > FORMAT_VERSION:
                 intact = manifest.get("sha256") == _checksum(manifest)
@@ -150,6 +153,7 @@ class Checkpoint:
                 )
             if manifest["sha256"] != _checksum(manifest):
                 raise ValueError("its checksum does not match")
+            check_manifest(manifest)
             self.kind, self.summary = manifest["kind"], dict(manifest["summary"])
             self._parts = {name: dict(files) for name, files in manifest["parts"].items()}
             self._verified: set[str] = set()
@@ -186,11 +190,15 @@ class Checkpoint:
                 f"{self.folder} has no {part}: it holds one policy, not a run. Open it with "
                 "Policy.from_checkpoint, or train it with PolicySpec(checkpoint=...)."
             )
-        return self._verify(self._parts[part]["data"], True)
+        with reading(self.folder / MANIFEST):
+            return self._verify(self._parts[part]["data"], True)
 
     def data(self, part: str) -> Any:
         with reading(path := self.path_of(part)):
-            return json.loads(path.read_bytes())
+            require_shallow(data := json.loads(path.read_bytes()))
+            if part == "policies":
+                check_policies(data)
+            return data
 
     def arrays(self, part: str) -> Arrays:
         """safetensors checks the sizes in its header against the file before it allocates."""

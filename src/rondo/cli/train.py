@@ -105,7 +105,9 @@ def resume(
         or open_checkpoint(run).folder.resolve() == saved.resolve()
     )
     out = out or (
-        run if is_latest and run else fresh_run_path(checkpoint.summary.get("env", "run"))
+        run
+        if is_latest and run
+        else fresh_run_path(str(checkpoint.summary.get("env", "run"))[:100])
     )
     with Algorithm.from_checkpoint(checkpoint.folder, changes, trusted=trusted) as algo:
         print(f"Resuming from iteration {algo.iteration:,} of {checkpoint.folder}")

@@ -2,6 +2,7 @@
 which checks settings needs to know nothing of files."""
 
 import logging
+from bisect import bisect_left
 from collections.abc import Callable
 from typing import Any
 
@@ -44,8 +45,15 @@ def find_culprits(
 
     logger.addFilter(mute)  # Each trial would repeat the warnings of the first.
     try:
-        if complaint({}) is None:
-            search(settings, ())
+        if complaint({}) is None and not search(settings, ()) and (cause := complaint(settings)):
+            # It takes several entries together, so the one that completes the mistake is named.
+            entries = list(settings.items())
+            first = bisect_left(
+                range(len(entries)),
+                True,
+                key=lambda at: complaint(dict(entries[: at + 1])) == cause,
+            )
+            found[cause] = (entries[first][0],)
     finally:
         logger.removeFilter(mute)
     return found

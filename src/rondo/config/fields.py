@@ -54,7 +54,7 @@ def path_text(value: Any) -> Any:
 def as_list(value: Any) -> list[Any]:
     if isinstance(value, set | frozenset):
         return sorted(value, key=str)
-    if isinstance(value, str | Mapping) or not hasattr(value, "__iter__"):
+    if isinstance(value, str | Mapping) or not np.iterable(value):
         raise ValueError("it must be a list")
     return list(value)
 
@@ -107,10 +107,10 @@ def connectors(value: Any) -> list[Any]:
     for entry in value if isinstance(value, list | tuple) else [value]:
         if isinstance(entry, str) or (isinstance(entry, Mapping) and len(entry) == 1):
             name, arguments = (entry, {}) if isinstance(entry, str) else next(iter(entry.items()))
-            made = registry.load(name if ":" in name else f"{registry.CONNECTORS}:{name}")
+            made = registry.load(str(name) if ":" in str(name) else f"{registry.CONNECTORS}:{name}")
             try:
                 entry = made(**(arguments or {}))
-            except TypeError as error:
+            except (TypeError, ArithmeticError) as error:
                 raise ValueError(str(error)) from None
         if not isinstance(entry, base):
             raise ValueError(

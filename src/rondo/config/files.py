@@ -50,7 +50,7 @@ class SettingsFile:
         )
 
     def config(self, from_dict: FromDict, overrides: Mapping[str, Any]) -> "AlgorithmConfig":
-        """The config that the file and `overrides` describe. An error in the file names its line."""
+        """The config that the file and `overrides` describe. A mistake in the file has its line."""
 
         def make(plain: Any, changes: Mapping[str, Any]) -> "AlgorithmConfig":
             config = from_dict(changed(changed({}, from_plain(plain)), changes))
@@ -66,7 +66,7 @@ class SettingsFile:
         except ConfigError as error:
             culprits = find_culprits(self.plain, lambda part: make(part, context), str(error))
             found = [self._at(self._lines[path], cause) for cause, path in culprits.items()]
-            error.args = ("\n".join(found) or self._with_mentions(str(error), overrides),)
+            error.args = ("\n".join(found) or str(error),)
             raise
 
     @contextmanager
@@ -122,7 +122,7 @@ def _dotted(path: KeyPath) -> str:
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    return dict(from_plain(SettingsFile(path).plain))
+    return changed({}, from_plain(SettingsFile(path).plain))
 
 
 def parse_assignments(assignments: Iterable[str], env: Any = None) -> dict[str, Any]:

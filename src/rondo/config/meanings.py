@@ -65,7 +65,9 @@ def settle(
         word, flag = value.as_yaml, str(value.as_meant).lower()
         if value.is_quoted:
             if place.kind == "flag" and place.is_argument:
-                warn(value.line, f'"{word}" is text, where true or false is expected. Write {flag}.')
+                warn(
+                    value.line, f'"{word}" is text, where true or false is expected. Write {flag}.'
+                )
             return word
         advice = f'Write {flag}, or "{word}" for the text.'
         if is_format_1 and place.is_argument:

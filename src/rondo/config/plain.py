@@ -26,7 +26,7 @@ from gymnasium import spaces
 
 from rondo import registry
 from rondo.config.changes import UNSET
-from rondo.config.plain_spaces import describe_space, make_space
+from rondo.config.plain_spaces import MOST_ENTRIES, describe_space, entries_of, make_space, numeric
 from rondo.errors import ConfigError, RondoError, UnreadableError, describe
 
 
@@ -114,19 +114,28 @@ def from_plain(
     value: Any, load: Loader | None = _import, arrays: Mapping[str, Any] | None = None
 ) -> Any:
     """`load` turns a name into code or an `Unsaved`; with None, no code is loaded at all."""
-    if isinstance(value, list):
-        return [from_plain(entry, load, arrays) for entry in value]
-    if not isinstance(value, dict):
-        return value
-    if arrays is not None and "$tensor" in value:
-        return arrays[value["$tensor"]]
-    entries = {key: from_plain(entry, load, arrays) for key, entry in value.items()}
-    try:
-        return _from_dict(entries, load or Unsaved)
-    except RondoError:
-        raise
-    except Exception as error:
-        raise UnreadableError(f"Cannot read {reprlib.repr(value)} ({describe(error)}).") from error
+    room = MOST_ENTRIES
+
+    def convert(value: Any) -> Any:
+        nonlocal room
+        if isinstance(value, list):
+            return [convert(entry) for entry in value]
+        if not isinstance(value, dict):
+            return value
+        if arrays is not None and "$tensor" in value:
+            return arrays[value["$tensor"]]
+        entries = {key: convert(entry) for key, entry in value.items()}
+        try:
+            if (room := room - entries_of(entries.get("$space"))) < 0:
+                raise ValueError(f"spaces may have at most {MOST_ENTRIES:,} entries in all")
+            return _from_dict(entries, load or Unsaved)
+        except RondoError:
+            raise
+        except Exception as error:
+            shown = reprlib.repr(value)
+            raise UnreadableError(f"Cannot read {shown} ({describe(error)}).") from error
+
+    return convert(value)
 
 
 def _from_dict(entries: dict[Any, Any], load: Loader) -> Any:
@@ -134,9 +143,11 @@ def _from_dict(entries: dict[Any, Any], load: Loader) -> Any:
         case {"$tuple": items}:
             return tuple(items)
         case {"$items": pairs}:
-            return dict(pairs)
+            if len(mapping := dict(pairs)) < len(pairs):
+                raise ValueError("it has a duplicate key")
+            return mapping
         case {"$array": items, "dtype": dtype}:
-            array = np.array(items, dtype)
+            array = np.array(items, numeric(dtype))
             return array.reshape(entries.get("shape", array.shape))
         case {"$float": text}:
             return float(text)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-_MOST_ENTRIES = 2**25  # In a Box read from a file, whose bounds are allocated at once.
+MOST_ENTRIES = 2**26  # In all the spaces of one value in a file: bounds are allocated at once.
 
 
 def describe_space(space: spaces.Space[Any]) -> dict[str, Any] | None:
@@ -33,9 +33,22 @@ def _compact(bound: np.ndarray[Any, Any]) -> Any:
     return bound.flat[0].item() if bound.size and (bound == bound.flat[0]).all() else bound.tolist()
 
 
-def _require_modest(shape: list[int]) -> None:
-    if math.prod(shape) > _MOST_ENTRIES:
-        raise ValueError(f"a space may have at most {_MOST_ENTRIES:,} entries")
+def numeric(dtype: Any) -> Any:
+    """Other dtypes can declare gigabytes for one entry."""
+    if not isinstance(dtype, str) or np.dtype(dtype).kind not in "biufc":
+        raise ValueError("its dtype must be one of numbers, such as float32")
+    return dtype
+
+
+def entries_of(description: Any) -> int:
+    """How many entries `make_space` would allocate, leaving out the spaces inside this one."""
+    match description:
+        case {"type": "Box", "shape": shape} | {"type": "MultiBinary", "n": shape}:
+            sides = shape if isinstance(shape, list | tuple) else [shape]
+            if len(sides) > 64 or not all(type(side) is int and side >= 0 for side in sides):
+                raise ValueError("a shape is a short list of whole numbers")
+            return int(math.prod(max(side, 1) for side in sides))
+    return 0
 
 
 def make_space(description: dict[str, Any]) -> spaces.Space[Any]:
@@ -46,12 +59,13 @@ def make_space(description: dict[str, Any]) -> spaces.Space[Any]:
         case {"type": "Tuple", "spaces": parts}:
             return spaces.Tuple(parts)
         case {"type": "MultiBinary", "n": size}:
-            _require_modest(np.ravel(size).tolist())
             return spaces.MultiBinary(size)
         case {"type": "Box", "shape": shape, "dtype": dtype, "low": low, "high": high}:
-            _require_modest(shape)
             return spaces.Box(
-                np.full(shape, low, dtype), np.full(shape, high, dtype), tuple(shape), dtype
+                np.full(shape, low, numeric(dtype)),
+                np.full(shape, high, dtype),
+                tuple(shape),
+                dtype,
             )
         case {"type": "Discrete", "n": size, "start": start, "dtype": dtype}:
             # Gymnasium 1.2.0 has no dtype here.
@@ -59,5 +73,5 @@ def make_space(description: dict[str, Any]) -> spaces.Space[Any]:
                 size, start=start, **({} if dtype == "int64" else {"dtype": dtype})
             )
         case {"type": "MultiDiscrete", "nvec": sizes, "start": start, "dtype": dtype}:
-            return spaces.MultiDiscrete(sizes, dtype, start=start)
+            return spaces.MultiDiscrete(sizes, numeric(dtype), start=start)
     raise ValueError("it describes no space of fixed size")

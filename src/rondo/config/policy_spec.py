@@ -46,7 +46,7 @@ class PolicySpec:
             raise ConfigError(f"PolicySpec(explore=) is True or False, not {self.explore!r}.")
         if isinstance(self.act, str) and ":" in self.act:
             object.__setattr__(self, "act", registry.load(self.act))
-        if not (self.act is None or callable(self.act) or self.act == RANDOM):
+        if not (self.act is None or callable(self.act) or (self.act == RANDOM) is True):
             raise ConfigError(f"PolicySpec(act=) is a function or 'random', not {self.act!r}.")
         if self.act is not None and (self.config is not None or self.explore):
             raise ConfigError(

@@ -17,7 +17,8 @@ from rondo.errors import ConfigError
 
 MOST_BYTES = 4 * 2**20
 MOST_LEVELS = 64
-MOST_ALIASED = 1_000_000  # Characters that all the aliases of a file may stand for.
+MOST_ALIASED = 100_000  # Values that all the aliases of a file may stand for.
+_CHARACTERS_A_VALUE = 100  # Long text counts as several values.
 
 TAGGED = "!"  # The style of a node whose type is spelt out, as in `!!str no`.
 SMART_QUOTES = "\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb"
@@ -85,7 +86,7 @@ class _LimitedComposer(Composer):
     def __init__(self, loader: Any = None) -> None:
         super().__init__(loader)
         self._level = self._aliased = 0
-        self._extents: dict[int, tuple[int, int]] = {}  # Characters and levels, by a node's id.
+        self._extents: dict[int, tuple[int, int]] = {}  # Values and levels, by a node's id.
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         event = self.parser.peek_event()
@@ -97,12 +98,12 @@ class _LimitedComposer(Composer):
             self._count_alias(node, event)
         elif isinstance(node.value, str):
             node.style = node.style if event.tag is None else TAGGED
-            self._extents[id(node)] = len(node.value) + 1, 1
+            self._extents[id(node)] = 1 + len(node.value) // _CHARACTERS_A_VALUE, 1
         else:
             parts = sum(zip(*node.value, strict=True), ()) if node.id == "mapping" else node.value
             extents = [(0, 0), *(self._extents[id(part)] for part in parts)]
             sizes, levels = zip(*extents, strict=True)
-            self._extents[id(node)] = sum(sizes) + 2, max(levels) + 1
+            self._extents[id(node)] = sum(sizes) + 1, max(levels) + 1
         return node
 
     def _count_alias(self, node: Node, event: Any) -> None:
@@ -114,13 +115,15 @@ class _LimitedComposer(Composer):
         if self._aliased > MOST_ALIASED:
             raise Fault(
                 line_of(event),
-                f"the aliases so far expand to more than {MOST_ALIASED:,} characters, the limit.",
+                f"the aliases so far expand to more than {MOST_ALIASED:,} values, the limit.",
             )
 
     @staticmethod
     def _require_shallow(levels: int, event: Any) -> None:
         if levels > MOST_LEVELS:
-            raise Fault(line_of(event), f"values are nested past the limit of {MOST_LEVELS} levels.")
+            raise Fault(
+                line_of(event), f"values are nested past the limit of {MOST_LEVELS} levels."
+            )
 
 
 def compose(text: str) -> tuple[Node | None, Any]:

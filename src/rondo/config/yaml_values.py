@@ -114,7 +114,9 @@ class Document:
 
     def _key(self, node: Node) -> Any:
         if isinstance(node, MappingNode):
-            raise Fault(line_of(node), "a mapping cannot be a key. If it is text, put it in quotes.")
+            raise Fault(
+                line_of(node), "a mapping cannot be a key. If it is text, put it in quotes."
+            )
         if isinstance(node, SequenceNode):
             return tuple(map(self._key, node.value))
         return self._literal(node)
