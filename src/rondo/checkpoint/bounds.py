@@ -14,7 +14,7 @@ from rondo.errors import IncompatibleError
 
 MOST_LEVELS = 256
 MOST_EVALUATION_RUNNERS = 256
-MOST_EVALUATION_ENVS = 2**16
+MOST_ENVS = 2**16
 _UNUSED_WEIGHTS = 10**7  # Room for a model_config that no policy uses.
 
 
@@ -78,7 +78,7 @@ def _choices(space: Any) -> float:
 def check_settings(saved: Mapping[str, Any], runners: list[Any], policies: int, size: int) -> None:
     """Against the saved runners, the number of saved policies, and the bytes of all the files."""
     layout = [max(1, saved["num_env_runners"]), saved["num_envs_per_env_runner"]]
-    if layout != [len(runners), runners[0]["num_envs"]] or layout[1] > size:
+    if layout != [len(runners), runners[0]["num_envs"]]:
         raise ValueError("its runner counts are not those of the saved runners")
     if len(saved["policies"] or ()) > policies:
         raise ValueError("it has more policies than were saved")
@@ -101,20 +101,23 @@ def _declared_weights(settings: Mapping[str, Any]) -> int:
     return max([own, *(_declared_weights(config) for config in configs if config)])
 
 
-def check_evaluation(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> None:
-    """No file bears these counts out, so they have limits, unless the caller gave them."""
-
-    def counts(settings: Mapping[str, Any]) -> tuple[Any, Any]:
-        envs = (settings.get("evaluation_config") or {}).get("num_envs_per_env_runner")
-        return settings.get("evaluation_num_env_runners"), envs
-
-    names = "evaluation_num_env_runners", "evaluation_config.num_envs_per_env_runner"
-    limits = max(MOST_EVALUATION_RUNNERS, os.cpu_count() or 1), MOST_EVALUATION_ENVS
-    for name, limit, count, given in zip(
-        names, limits, counts(values), counts(overrides), strict=True
-    ):
-        if given is None and isinstance(count, int | float) and count > limit:
+def check_counts(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> None:
+    """No file's size bears these out, so they have limits, unless the caller gave them."""
+    limits = {
+        "num_envs_per_env_runner": MOST_ENVS,
+        "evaluation_config.num_envs_per_env_runner": MOST_ENVS,
+        "evaluation_num_env_runners": max(MOST_EVALUATION_RUNNERS, os.cpu_count() or 1),
+    }
+    for name, limit in limits.items():
+        count = _setting(values, name)
+        if isinstance(count, int | float) and count > limit and _setting(overrides, name) is None:
             raise IncompatibleError(
                 f"The checkpoint's {name} is above {limit:,}. Give the number that you want with "
                 f"overrides={{{name!r}: ...}}, or with --set."
             )
+
+
+def _setting(values: Any, dotted_key: str) -> Any:
+    for key in dotted_key.split("."):
+        values = values.get(key) if isinstance(values, Mapping) else None
+    return values

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from rondo.checkpoint.bounds import check_evaluation, check_settings
+from rondo.checkpoint.bounds import check_counts, check_settings
 from rondo.checkpoint.store import Checkpoint, reading
 from rondo.checkpoint.trust import decode_settings, no_imports
 from rondo.config.builder import AlgorithmConfig
@@ -36,7 +36,7 @@ def read_config(
         )
     with no_imports(trusted, overrides):
         config = kind.from_dict(values)
-    check_evaluation(config.to_dict(), changed({}, overrides or {}))
+    check_counts(config.to_dict(), changed({}, overrides or {}))
     # Policies that once came from other checkpoints are whole in this one.
     specs = dict(config.settings.policies or {})
     for policy_id, spec in specs.items():

@@ -59,7 +59,7 @@ def settle(
         if not isinstance(value, Ambiguous):
             return value
         if isinstance(value.as_yaml, float):
-            return value.as_meant if place.kind == "count" and not is_format_1 else value.as_yaml
+            return value.as_meant if place.kind == "count" else value.as_yaml
         if place.kind in ("text", "policies", "connectors"):
             return value.as_yaml
         word, flag = value.as_yaml, str(value.as_meant).lower()

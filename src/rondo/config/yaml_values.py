@@ -73,9 +73,9 @@ class Document:
     def _value(self, node: Node, path: KeyPath) -> Any:
         if isinstance(node, MappingNode) and _kind(node) == "map":
             entries = {}
-            for key, (line, value) in self._entries(node).items():
+            for key, (line, entry) in self._entries(node).items():
                 self.lines[*path, key] = line
-                entries[key] = self._value(value, (*path, key))
+                entries[key] = self._value(entry, (*path, key))
             return entries
         if isinstance(node, SequenceNode) and _kind(node) == "seq":
             self.lines |= {(*path, at): line_of(item) for at, item in enumerate(node.value)}
@@ -89,7 +89,9 @@ class Document:
             return Ambiguous(value, WORDS[value.lower()], line_of(node), node.style is not None)
         if self._is_json and node.style is None:
             value = _JSON_CONSTANTS.get(value, value)
-        if isinstance(value, float) and value.is_integer():
+        # Python writes no whole float this small with an exponent, so written floats stay floats.
+        is_count = isinstance(value, float) and value.is_integer() and abs(value) < 1e16
+        if is_count and "e" in node.value.lower():
             return Ambiguous(value, int(value), line_of(node))
         return value
 
@@ -131,7 +133,7 @@ class Document:
             with warnings.catch_warnings(action="ignore"):  # About `3e-4` under `%YAML 1.1`.
                 return self._constructor.construct_document(node)
         except Exception as error:
-            shown = reprlib.repr(node.value) if is_scalar else f"this {node.id}"
+            shown = reprlib.repr(node.value) if is_scalar else "this"
             cause = getattr(error, "problem", None) or error
             raise Fault(
                 line_of(node),
