@@ -155,6 +155,21 @@ def test_sound_checksums_on_nonsense(folder, part):
         Algorithm.from_checkpoint(folder)
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda data: data.update(iteration="3"), "iteration is not a number"),
+        (lambda data: data["learners"][0].update(num_updates=None), "num_updates is not a number"),
+        (lambda data: data["runners"][0]["replay"].update(steps=10**5), "unfinished episode"),
+        (lambda data: data.update(x=json.loads("[" * 300 + "]" * 300)), "256 levels"),
+    ],
+)
+def test_state_that_no_run_could_have(folder, change, message):
+    edit(folder, "training", change)
+    with pytest.raises(CheckpointError, match=message):
+        Algorithm.from_checkpoint(folder)
+
+
 def test_an_array_declared_larger_than_its_file(folder):
     size = 2**40
     header = json.dumps({"0": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}}).encode()

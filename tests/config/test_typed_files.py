@@ -144,6 +144,8 @@ def doubling(entry):
         ("env_to_module:\n - MeanStdFilter\n - FrameStaking", 3, "FrameStacking"),
         ("lr:\n - [0, 1]\n - [0, 2]", 1, "increase"),
         ("lr: 1\nlr.x: 2\nseed: 1", 2, "no entries"),
+        ("lr: 1\nenv_config: {$array: [1], dtype: U999999999}", 2, "dtype"),
+        ("lr: 1\nenv_config: {$space: {type: MultiBinary, n: [99999, 99999]}}", 2, "entries"),
         ("env_config:\n a: 1\n b: {$tuple: 3}", 3, "Cannot read"),
         ("env_config: &e\n lr: -1\npolicies:\n a: {config: {<<: *e}}", 2, "negative"),
         ("lr: 1\nseed: 1\nlr: 1", 3, "duplicate key 'lr': line 1"),

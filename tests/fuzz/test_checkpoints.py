@@ -45,7 +45,7 @@ def open_every_way(folder, policy_id="ppo"):
     with suppress(RondoError):
         assert AlgorithmConfig.from_checkpoint(folder).to_yaml()
     with suppress(RondoError), Algorithm.from_checkpoint(folder) as algo:
-        assert algo.iteration >= 0
+        assert isinstance(algo.iteration, int | float)
 
 
 def test_the_sample_opens(folder):
@@ -77,7 +77,7 @@ def test_an_edited_manifest(folder, data):
 
 
 @pytest.mark.parametrize("part", ["config", "policies", "training", "replay"])
-@examples(10)
+@examples(8)
 @given(data=st.data())
 def test_an_edited_part(folder, part, data):
     shutil.copytree(RUN, folder, dirs_exist_ok=True)

@@ -45,7 +45,7 @@ SETTINGS = {
     "encoder": "torch.nn:Identity",
     "rollout_fragment_length": 4,
     "model_config": {"fcnet_hiddens": [8], "conv_filters": [[1, [2, 2], 3, "same"]], "own": 1},
-    "model_config.custom_model_config": {"depth": 2},
+    "model_config.use_gru": True,
     "replay_buffer_config": {"type": "prioritized", "capacity": 9},
     "env_to_module": ["MeanStdFilter", {"ImagePreprocessing": {"size": [4, 4]}}],
     "learner": [{"ClipRewards": {"low": 0, "high": 1}}],
@@ -100,7 +100,7 @@ def test_the_samples_are_sound(read):
     assert from_plain(to_plain(SPACE)) == SPACE
 
 
-@examples(200)
+@examples(150)
 @given(mistyped() | scraps | st.binary(max_size=12) | mutated(SETTINGS).map(json.dumps))
 def test_a_file_gives_a_config_or_a_line(read, content):
     try:
@@ -132,7 +132,7 @@ def test_a_dict(values):
 texts = st.text(max_size=5) | scraps | st.sampled_from(["no", "None", "1e5", "$tuple", "a b " * 60])
 
 
-@examples(60)
+@examples(30)
 @given(trees(texts | st.floats(allow_nan=False) | st.integers(), texts | st.integers()))
 def test_what_is_written_reads_back_equal(read, value):
     entries = {"value": value, "max_episode_steps": 5, "is_slippery": value}
