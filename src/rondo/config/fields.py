@@ -111,7 +111,8 @@ def connectors(value: Any) -> list[Any]:
             try:
                 entry = made(**(arguments or {}))
             except (TypeError, ArithmeticError) as error:
-                raise ValueError(str(error)) from None
+                # pydantic fails on a message that is not valid Unicode.
+                raise ValueError(str(error).encode(errors="replace").decode()) from None
         if not isinstance(entry, base):
             raise ValueError(
                 "it must be a list of Connector instances, such as [MeanStdFilter()]. Wrap a "
