@@ -141,6 +141,7 @@ def doubling(entry):
         ("policies:\n a:\n  config:\n   lr: 1\n   gama: 1", 5, "gama"),
         ("policies:\n a:\n  config:\n   tau: 1\n   n_step: 0\n   algorithm: dqn", 5, "n_step"),
         ("policies:\n a:\n b:\n  act: random\n  explore: yes", 3, "scripted"),
+        ("policies:\n - a\n - b: {explore: yes}", 3, "policy id"),
         ("env_to_module:\n - MeanStdFilter\n - FrameStaking", 3, "FrameStacking"),
         ("lr:\n - [0, 1]\n - [0, 2]", 1, "increase"),
         ("lr: 1\nlr.x: 2\nseed: 1", 2, "no entries"),

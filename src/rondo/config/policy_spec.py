@@ -93,10 +93,10 @@ def _policy_config(config: Any) -> Any:
 
 def as_policies(value: Any) -> dict[str, PolicySpec]:
     """Read the `policies` setting: a list of ids, or specs (or dicts of their fields) by id."""
-    given = value if isinstance(value, Mapping) else dict.fromkeys(as_list(value))
+    given = value.items() if isinstance(value, Mapping) else [(one, None) for one in as_list(value)]
     if not given:
         raise ValueError("it must name at least one policy")
-    return {policy_id: as_spec(policy_id, spec) for policy_id, spec in given.items()}
+    return {policy_id: as_spec(policy_id, spec) for policy_id, spec in given}
 
 
 def as_spec(policy_id: object, spec: object) -> PolicySpec:
