@@ -9,7 +9,7 @@ demo: $(VENV)/.core
 	$(BIN)/rondo train CartPole-v1 --stop-return 450
 
 test: $(VENV)/.dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 -q
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.ray_guard pytest -n 2 --dist loadgroup -q
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

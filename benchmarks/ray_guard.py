@@ -3,6 +3,9 @@
 A new Ray head asks those addresses which provider it runs on, even with usage statistics off,
 unless `~/ray_bootstrap_config.yaml` exists. So Ray gets a scratch home that holds such a file, and
 a network namespace in which nothing but loopback exists.
+
+`python -m benchmarks.ray_guard MODULE ARGUMENTS...` runs a module so guarded. Where no namespace
+can be made, it runs as it is, and whatever would start Ray refuses or is skipped.
 """
 
 import fcntl
@@ -11,6 +14,7 @@ import socket
 import struct
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from benchmarks.errors import BenchmarkError
@@ -43,16 +47,21 @@ def namespace_prefix() -> list[str]:
     )
 
 
-def require_isolation() -> None:
-    """Raise unless this process is guarded, however it was started."""
-    guarded = (
+def is_isolated() -> bool:
+    """Whether this process is guarded, however it was started."""
+    return (
         sys.platform == "linux"
         and (Path.home() / _BOOTSTRAP_FILE).exists()
         and all(os.environ.get(name) == value for name, value in _SWITCHES.items())
         and interfaces_up() == ["lo"]
     )
-    if not guarded:
-        raise BenchmarkError("Refusing to start Ray unguarded: use `python -m benchmarks.speed`.")
+
+
+def require_isolation() -> None:
+    if not is_isolated():
+        raise BenchmarkError(
+            "Refusing to start Ray unguarded: use `python -m benchmarks.ray_guard MODULE`."
+        )
 
 
 def interfaces_up() -> list[str]:
@@ -65,3 +74,19 @@ def interfaces_up() -> list[str]:
             if struct.unpack_from("H", reply, 16)[0] & _IFF_UP:
                 names.append(name)
     return names
+
+
+def main(arguments: list[str]) -> int:
+    command = [sys.executable, "-m", *arguments]
+    try:
+        command = [*namespace_prefix(), *command]
+    except BenchmarkError as obstacle:
+        print(obstacle, file=sys.stderr)
+        return subprocess.call(command)
+    # A short name, since Ray's sockets lie below it and their paths have a limit.
+    with tempfile.TemporaryDirectory(prefix="", ignore_cleanup_errors=True) as home:
+        return subprocess.call(command, env=os.environ | environment(Path(home)))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
+from benchmarks.ray_guard import is_isolated
 from tests.support import ALGORITHMS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -11,6 +12,7 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "ray: it starts Ray, which it may only on loopback")
     config.addinivalue_line("markers", "only(*names): the algorithms that a test applies to")
     config.addinivalue_line("markers", "turn_based: its game is, though its parameters do not say")
     config.addinivalue_line("markers", "learning: a loss with no kernel needs only one `compute`")
@@ -28,8 +30,14 @@ def applies(item):
     return recipe.takes_turns or not turns
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     items[:] = filter(applies, items)
+    for item in items:
+        if item.get_closest_marker("ray"):
+            item.add_marker(pytest.mark.xdist_group("ray"))  # They share clusters.
+            if not is_isolated():
+                item.add_marker(pytest.mark.skip(reason="Ray starts only guarded: use `make test`"))
 
 
 @pytest.fixture(params=ALGORITHMS, ids=lambda recipe: recipe.name)

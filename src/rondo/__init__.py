@@ -84,6 +84,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "tune":
+        return importlib.import_module("rondo.tune")
     if name not in _LAZY:
         raise AttributeError(f"module 'rondo' has no attribute {name!r}")
     module, _, attribute = _LAZY[name].partition(":")

@@ -33,7 +33,8 @@ class Callback:
     def on_env_runners_recreated(
         self, *, algorithm: Any, env_runner_indices: list[int], **kwargs: Any
     ) -> None:
-        """A change has replaced the runners, and with them whatever `foreach_env` had set."""
+        """A change or a fault has replaced runners, and with them whatever `foreach_env` had set.
+        They have not sampled yet."""
 
     def on_episode_start(self, *, episode: Any, metrics_logger: Any, **kwargs: Any) -> None:
         """An env has been reset."""

@@ -29,6 +29,10 @@ class EnvError(RondoError):
     """An environment raised, or broke the contract of its API."""
 
 
+class EnvRaised(EnvError):
+    """An environment raised. Unlike a broken contract, that may not happen to a new one."""
+
+
 class CheckpointError(RondoError):
     """A checkpoint is missing, damaged or too new, or cannot be written."""
 

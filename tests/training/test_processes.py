@@ -107,12 +107,6 @@ def test_a_failed_call_leaves_no_stale_answer(algo, function, error, message):
     assert algo.foreach_env(lambda env: env.length) == [7] * 4
 
 
-def test_a_runner_that_dies_is_reported():
-    config = small(num_env_runners=1)
-    with config.build() as algo, pytest.raises(EnvError, match=r"Runner 1.*Ticker.*status 3"):
-        algo.foreach_env(lambda env: os._exit(3))
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="needs process groups")
 @pytest.mark.parametrize("ending", ["Ctrl-C", "kill"])
 def test_an_unguarded_program_trains_and_leaves_no_process(tmp_path, ending):

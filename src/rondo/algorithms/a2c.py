@@ -3,12 +3,12 @@ gradient step on each batch."""
 
 from typing import Any, TypeVar
 
+import numpy as np
 from torch import Tensor
 
 from rondo.algorithms.on_policy import ActorCriticLearner, ActorCriticSettings
 from rondo.config.builder import AlgorithmConfig
 from rondo.maths.trees import Columns
-from rondo.networks.flat import to_tensors
 from rondo.networks.recurrent import counted_rows
 
 
@@ -37,9 +37,9 @@ class A2CLearner(ActorCriticLearner[OwnSettings]):
         return loss, {"policy_loss": policy_loss, "vf_loss": vf_loss, "entropy": entropy}
 
     def update(self, batch: Columns) -> None:
-        loss, metrics, _ = self.backward(to_tensors(batch))
-        norm = self.apply_gradients(loss)
-        self.metrics[self.policy_id].add({**metrics, "total_loss": loss, "grad_norm": norm})
+        gradients = self.shared_gradients(batch)
+        norm = self.apply_gradients(gradients.compute(np.arange(len(batch["loss_mask"]))))
+        self.metrics[self.policy_id].add({**gradients.take_metrics(), "grad_norm": norm})
 
 
 class A2CConfig(AlgorithmConfig):

@@ -5,9 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import torch
+
 from rondo.algorithms.a2c import A2CLearner, A2CSettings
+from rondo.algorithms.devices import CPU
 from rondo.algorithms.learner import Assignment
 from rondo.config.builder import AlgorithmConfig
+from rondo.errors import ConfigError
 from rondo.experience.table import Table
 from rondo.maths.trees import Array, State
 from rondo.networks.flat import to_tensors
@@ -64,6 +68,15 @@ class RunnerSide:
 
 class A3CLearner(A2CLearner[A3CSettings]):
     asynchronous = learns_on_runners = True
+    shares_updates = False
+
+    def _choose_device(self) -> torch.device:
+        if self.settings.device not in ("auto", "cpu"):
+            raise ConfigError(
+                f"A3C's runners compute its gradients, on the CPU and not on "
+                f"{self.settings.device!r}. To learn on a GPU, use IMPALA or A2C."
+            )
+        return CPU
 
     @classmethod
     def digester(cls, config: AlgorithmConfig) -> MakeDigester:

@@ -2,8 +2,10 @@
 
 import copy
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
+import torch
 
 from rondo.connectors.flatten import FlattenObservations
 from rondo.envs.spaces import Space, allocate
@@ -30,7 +32,9 @@ class JointBatches:
         team: Team,
         named: frozenset[int],
         flattening: FlattenObservations,
+        device: torch.device,
     ) -> None:
+        self._tensors = partial(to_tensors, device=device)
         roster = mapping.roster
         self._policies, self._team, self._spaces = (
             list(policies.values()),
@@ -88,7 +92,7 @@ class JointBatches:
         return {
             "now": self._moment(replay, rows, rows, columns["acting"][rows]),
             "next": self._moment(replay, after, acted, columns["present"][after]),
-            **to_tensors(
+            **self._tensors(
                 {
                     "rewards": sampled.rewards,
                     "discounts": sampled.discounts,
@@ -117,15 +121,15 @@ class JointBatches:
         for place, (policy, squad) in enumerate(zip(self._policies, self._squad_of, strict=True)):
             places, at, member = find(squad, place)
             obs = self._recall(replay, policy, squad, at, member) if len(at) else None
-            seen.append(to_tensors((places, obs)) if len(at) else None)
-            masks.append(to_tensors(columns["action_masks"][squad][at, member]))
+            seen.append(self._tensors((places, obs)) if len(at) else None)
+            masks.append(self._tensors(columns["action_masks"][squad][at, member]))
         for squad, pipeline in enumerate(self._others):
             places, at, member = find(squad, NOT_OURS)
             obs = (
                 pipeline(raw(squad, at, member), None) if pipeline is not None and len(at) else None
             )
-            seen.append(None if obs is None else to_tensors((places, obs)))
-        tensors = to_tensors({"present": present.astype(np.float32), "actions": actions})
+            seen.append(None if obs is None else self._tensors((places, obs)))
+        tensors = self._tensors({"present": present.astype(np.float32), "actions": actions})
         return {"seen": seen, "masks": masks, **tensors}
 
     def _recall(

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from rondo.algorithms.central import team_of
+from rondo.algorithms.devices import CPU, choose_device
 from rondo.algorithms.memory_budget import MemoryBudget
 from rondo.algorithms.optimiser import Adam
 from rondo.config.builder import AlgorithmConfig
@@ -24,9 +25,9 @@ from rondo.envs.spaces import Space
 from rondo.errors import ConfigError
 from rondo.experience.table import Table
 from rondo.maths.seeds import generator
-from rondo.maths.trees import Array, Columns, State
+from rondo.maths.trees import Array, Columns, State, Tree
 from rondo.networks.actions import ActionLayout
-from rondo.networks.flat import seeded
+from rondo.networks.flat import FlatModule, seeded, to_tensors
 from rondo.networks.policy_network import PolicyNetwork
 from rondo.policy.neural import NeuralPolicy
 from rondo.sampling.mapping import PolicyMapping
@@ -86,6 +87,7 @@ class Learner(ABC, Generic[OwnSettings]):
     asynchronous = False  # Whether it learns from each runner's fragments while all sample on.
     learns_on_runners = False  # Whether it has a `digester`.
     network_family: str | None = None  # Learners of one family can train each other's policies.
+    shares_updates = False  # Whether several learners can each take part of a minibatch.
     trains_teams = False  # Whether one learner takes all the policies with the same settings.
 
     def __init__(self, assignment: Assignment) -> None:
@@ -100,6 +102,7 @@ class Learner(ABC, Generic[OwnSettings]):
         self.num_updates = 0
         self.metrics = {policy_id: Means() for policy_id in self.policies}
         self.kernels = False
+        self.device = self._choose_device()
         self.pipeline = self._make_pipeline()
 
     @classmethod
@@ -117,6 +120,32 @@ class Learner(ABC, Generic[OwnSettings]):
     def digester(cls, config: AlgorithmConfig) -> MakeDigester | None:
         """What runners should turn its tables into, if it does not want them as they are."""
         return None
+
+    def _choose_device(self) -> torch.device:
+        return choose_device(self.settings, self.policies.values(), self.rows_per_update)
+
+    def fuses(self, policy: NeuralPolicy) -> bool:
+        """Whether a kernel is to compute this policy's gradients."""
+        return policy.kernels and self.device == CPU and self.has_fused_loss()
+
+    def modules(self) -> list[FlatModule]:
+        """All that `loss` may call."""
+        return [optimiser.module for optimiser in self.optimisers]
+
+    @contextmanager
+    def on_device(self) -> Iterator[None]:
+        """Inside, its modules are on its device, and so is what `tensors` makes."""
+        with ExitStack() as visits:
+            if self.device.type == "cuda":
+                visits.enter_context(torch.cuda.device(self.device))
+            for module in self.modules() if self.device != CPU else ():
+                visits.enter_context(module.visiting(self.device))
+            for optimiser in self.optimisers:
+                optimiser.move_to(self.device)
+            yield
+
+    def tensors(self, arrays: Tree) -> Tree:
+        return to_tensors(arrays, self.device)
 
     def default_connectors(self) -> list[Connector]:
         return []
@@ -177,7 +206,11 @@ class Learner(ABC, Generic[OwnSettings]):
         stateful = [module.train() for module in modules if module.has_training_mode]
         try:
             # Dropout draws from torch's global generator.
-            with seeded(int(self.generator.integers(2**63))) if stateful else nullcontext():
+            with (
+                seeded(int(self.generator.integers(2**63)), self.device)
+                if stateful
+                else nullcontext()
+            ):
                 result = self.loss(batch)
         finally:
             for module in stateful:
@@ -190,7 +223,7 @@ class Learner(ABC, Generic[OwnSettings]):
         if (errors := metrics.pop("td_error", None)) is None:
             return loss.item(), metrics, None
         errors = errors.detach().abs()
-        return loss.item(), {**metrics, "td_error_mean": errors.mean()}, errors.numpy()
+        return loss.item(), {**metrics, "td_error_mean": errors.mean()}, errors.cpu().numpy()
 
     def apply_gradients(self, loss: float) -> float:
         """Step every optimiser, or none if anything is not finite. Return the gradient's norm."""
@@ -247,6 +280,8 @@ class Learner(ABC, Generic[OwnSettings]):
         old = self.assignment
         if assignment.policies != self.policies or assignment.seed != old.seed:
             return False
+        if self.device != self._device_under(assignment):
+            return False
         names = "compute", "replay_buffer_config", "critic_agents", "critic_input", "twin_q"
         if any(
             getattr(old.settings, n, None) != getattr(assignment.settings, n, None) for n in names
@@ -257,6 +292,11 @@ class Learner(ABC, Generic[OwnSettings]):
             and assignment.teammates == old.teammates
             and team_of(assignment)[0] == self.recording.central
         )
+
+    def _device_under(self, assignment: Assignment) -> torch.device:
+        changed = copy.copy(self)
+        changed.settings = assignment.settings
+        return changed._choose_device()
 
     def adopt(self, assignment: Assignment) -> None:
         self.assignment, self.settings = assignment, assignment.settings
@@ -269,6 +309,7 @@ class Learner(ABC, Generic[OwnSettings]):
             "lr": self.lr,
             "num_gradient_updates_lifetime": self.num_updates,
             "compute": "kernels" if self.kernels else "torch",
+            "device": str(self.device),
         }
 
     def report(self) -> dict[str, dict[str, Any]]:

@@ -67,7 +67,12 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
         team, named = team_of(assignment)
         self.recording = Recording(central=team, ours=names, named=named, shared=True)
         self.batches = JointBatches(
-            self.policies, assignment.mapping, team, named, default_flattening(self.settings)
+            self.policies,
+            assignment.mapping,
+            team,
+            named,
+            default_flattening(self.settings),
+            self.device,
         )
         self.history = self.batches.history
         self.replay = self.make_replay(self.batches.example())
@@ -100,7 +105,7 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
             policy.explore_at(value_at(self.settings.exploration_noise, lifetime_steps))
 
     def _sample_actions(self, actor: DeterministicActor, outputs: Tensor, mask: Tensor) -> Tensor:
-        gumbel = torch.from_numpy(self.generator.gumbel(size=mask.shape).astype(np.float32))
+        gumbel = self.tensors(self.generator.gumbel(size=mask.shape).astype(np.float32))
         return actor.relaxed(outputs, mask, gumbel, self.settings.gumbel_temperature)
 
     @torch.no_grad()
@@ -109,7 +114,10 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
         target actors' actions in a'; the others, those they really took."""
         after = batch["next"]
         actions = after["actions"].clone()
-        flat_actions, values = actions.view(-1, actions.shape[2]), torch.zeros(actions.shape[:2])
+        flat_actions, values = (
+            actions.view(-1, actions.shape[2]),
+            actions.new_zeros(actions.shape[:2]),
+        )
         ours = [(p, seen) for p, seen in enumerate(after["seen"][: len(self.actors)]) if seen]
         for p, (places, obs) in ours:
             actor = self.target_actors[p]
@@ -128,7 +136,7 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
         embeddings, contexts = self.critic.read(now["seen"], now["present"], now["actions"])
         rows, members = now["present"].shape
         played = now["actions"].view(rows * members, -1)
-        total, errors, metrics = torch.zeros(()), torch.zeros(rows), dict[str, Any]()
+        total, errors, metrics = targets.new_zeros(()), targets.new_zeros(rows), dict[str, Any]()
         for p, (policy_id, actor) in enumerate(zip(self.policies, self.actors, strict=True)):
             if now["seen"][p] is None:
                 continue

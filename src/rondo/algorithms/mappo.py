@@ -3,7 +3,6 @@
 from typing import Literal
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from rondo.algorithms.central import CentralCriticSettings, team_of
@@ -49,6 +48,7 @@ class MAPPOLearner(PPOLearner):
     the same MAPPO settings. The joint input is standardised by its running moments."""
 
     network_family = "actor alone"
+    shares_updates = False
 
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
@@ -87,7 +87,7 @@ class MAPPOLearner(PPOLearner):
         joint = self._vectors(table.joint)
         self._moments.add(joint)
         standard = (joint - self._moments.mean) / (self._moments.deviation + 1e-6)
-        self._joint = torch.from_numpy(np.clip(standard, -10, 10).astype(np.float32))
+        self._joint = self.tensors(np.clip(standard, -10, 10).astype(np.float32))
         return super().prepare(table)
 
     def _vectors(self, joint: Columns) -> Array:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator
 
+from rondo.algorithms.devices import CPU
 from rondo.algorithms.learner import Assignment, Learner
 from rondo.config.fields import Count, Fraction, NonNegative, Positive, Size, setting
 from rondo.config.settings import Declared, Settings
@@ -94,6 +95,9 @@ class ReplayLearner(Learner[OwnSettings]):
         self._targets.append((module, target))
         return target
 
+    def modules(self) -> list[FlatModule]:
+        return [*super().modules(), *(target for _, target in self._targets)]
+
     def make_replay(self, example: Columns) -> Replay:
         own = self.settings.replay_buffer_config
         prioritised = own.type == "prioritized"
@@ -137,7 +141,15 @@ class ReplayLearner(Learner[OwnSettings]):
         self._steps_since_targets += earning
         updates, self._rows_earned = divmod(self._rows_earned, own.train_batch_size)
         before = self.num_updates
-        for _ in range(int(updates)):
+        if updates and self.device == CPU:  # Which spares the most frequent call a context.
+            self._take_updates(int(updates))
+        elif updates:
+            with self.on_device():
+                self._take_updates(int(updates))
+        return (self.num_updates - before) * own.train_batch_size
+
+    def _take_updates(self, count: int) -> None:
+        for _ in range(count):
             if (transitions := self._sample()) is None:
                 if len(self.replay) == self.replay.capacity:
                     raise ConfigError(
@@ -157,7 +169,6 @@ class ReplayLearner(Learner[OwnSettings]):
                 self._move_targets()
             for policy in self.policies.values():
                 policy.version += 1
-        return (self.num_updates - before) * own.train_batch_size
 
     def _sample(self) -> Transitions | None:
         own = self.settings
@@ -180,11 +191,11 @@ class ReplayLearner(Learner[OwnSettings]):
     def _move_targets(self) -> None:
         tau = self.settings.tau
         for module, target in self._targets:
-            for online, trailing in zip(module.arrays(), target.arrays(), strict=True):
-                if tau == 1 or online.dtype.kind != "f":
-                    trailing[...] = online
+            for online, trailing in zip(module.tensors(), target.tensors(), strict=True):
+                if tau == 1 or not online.is_floating_point():
+                    trailing.copy_(online)
                 else:
-                    trailing += tau * (online - trailing)
+                    trailing.lerp_(online, tau)
         self._steps_since_targets %= max(1, self.settings.target_network_update_freq)
         self._num_target_updates += 1
 

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from statistics import fmean
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from rondo.algorithms.learner import Assignment, Learner, Means
 from rondo.algorithms.optimiser import Adam
+from rondo.algorithms.peers import Gradients, Peers, SharedGradients
 from rondo.config.fields import (
     Flag,
     Fraction,
@@ -35,7 +36,6 @@ from rondo.maths.trees import Array, Columns, State, take
 from rondo.networks.actions import ActionLayout
 from rondo.networks.actor_critic import ActorCritic
 from rondo.networks.distributions import ActionDistribution
-from rondo.networks.flat import to_tensors
 from rondo.sampling.runner import Fragment
 
 _PIECE_ROWS = 1024
@@ -81,22 +81,12 @@ OwnSettings = TypeVar("OwnSettings", bound=Settings)
 WithCritic = TypeVar("WithCritic", bound=ActorCriticSettings)
 
 
-class Gradients(Protocol):
-    """Computes gradients on one batch, into the optimiser's buffer, without applying them."""
-
-    def compute(self, rows: Array) -> float:
-        """Return the loss of these rows."""
-
-    def take_metrics(self) -> dict[str, float]:
-        """The means since the last call."""
-
-
 class Autograd:
     def __init__(self, learner: "OnPolicyLearner[OwnSettings]", batch: Columns) -> None:
         self._learner, self._batch, self._means = learner, batch, Means()
 
     def compute(self, rows: Array) -> float:
-        loss, metrics, _ = self._learner.backward(to_tensors(take(self._batch, rows)))
+        loss, metrics, _ = self._learner.backward(self._learner.tensors(take(self._batch, rows)))
         self._means.add({**metrics, "total_loss": loss})
         return loss
 
@@ -106,17 +96,21 @@ class Autograd:
 
 class OnPolicyLearner(Learner[OwnSettings]):
     network_family = "actor-critic"
+    shares_updates = True
 
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
         ((self.policy_id, self.policy),) = self.policies.items()
         assert isinstance(self.policy.network, ActorCritic)
         self.network = self.policy.network
-        self.kernels = self.policy.kernels and self.has_fused_loss()
+        self.kernels = self.fuses(self.policy)
         self.optimiser = Adam(self.network, self.policy_id, self.kernels)
         self.optimisers.append(self.optimiser)
         self._tables: list[Table] = []
         self._steps_held = 0
+        self._peers: Peers | None = None
+        # With several learners, what has them all run `update_with`.
+        self.lead: Callable[[Any, Columns], None] | None = None
 
     @classmethod
     def build_network(
@@ -157,19 +151,31 @@ class OnPolicyLearner(Learner[OwnSettings]):
             return 0
         for table in tables if self.asynchronous else ():
             self.note_lag(table.weights_version)
-        batch = self.prepare(Table.join(tables))
+        with self.on_device():
+            batch = self.prepare(Table.join(tables))
         if not len(batch["loss_mask"]):
             return 0
-        weights, state = [array.copy() for array in self.network.arrays()], self.get_state()
+        before = self.snapshot()
         try:
-            self.update(batch)
+            self.update_with(None, batch) if self.lead is None else self.lead(self, batch)
         except BaseException:
             # Half an update is of no use: the steps before a non-finite one led up to it.
-            self.network.load_arrays(weights)
-            self.set_state(state)
+            self.roll_back(before)
             raise
         self.policy.version += 1
         return steps
+
+    def update_with(self, peers: Peers | None, batch: Columns) -> None:
+        self._peers = peers
+        with self.on_device():
+            self.update(batch)
+
+    def snapshot(self) -> tuple[list[Array], State]:
+        return [array.copy() for array in self.network.arrays()], self.get_state()
+
+    def roll_back(self, snapshot: tuple[list[Array], State]) -> None:
+        self.network.load_arrays(snapshot[0])
+        self.set_state(snapshot[1])
 
     def advantage_connector(self) -> Connector | None:
         return None
@@ -218,15 +224,22 @@ class OnPolicyLearner(Learner[OwnSettings]):
     def values(self, observed: Columns) -> Array:
         if self.kernels:
             return self.network.values_by_kernel(observed["obs"])
-        return _in_pieces(self.critic_values, observed)
+        return self._in_pieces(self.critic_values, observed)
 
     def log_probs(self, rows: Columns) -> Array:
         """Of the rows' actions, under the present weights."""
-        return _in_pieces(lambda piece: self.network.policy(piece).log_prob(piece["actions"]), rows)
+        return self._in_pieces(lambda own: self.network.policy(own).log_prob(own["actions"]), rows)
+
+    @torch.no_grad()
+    def _in_pieces(self, function: Callable[[Columns], Tensor], columns: Columns) -> Array:
+        """So that a batch of images is never in floats all at once."""
+        starts = range(0, len(columns["slots"]), _PIECE_ROWS)
+        pieces = (take(columns, slice(start, start + _PIECE_ROWS)) for start in starts)
+        return torch.cat([function(self.tensors(piece)) for piece in pieces]).cpu().numpy()
 
     def run_epochs(self, batch: Columns, own: MinibatchSettings) -> dict[str, float]:
         """Returns the last epoch's metrics."""
-        gradients = self.gradients(batch)
+        gradients = self.shared_gradients(batch)
         for _ in range(own.num_epochs):
             parts = self.minibatches(batch, own.minibatch_size)
             norms = [self.apply_gradients(gradients.compute(rows)) for rows in parts]
@@ -236,6 +249,12 @@ class OnPolicyLearner(Learner[OwnSettings]):
 
     def gradients(self, batch: Columns) -> Gradients:
         return Autograd(self, batch)
+
+    def shared_gradients(self, batch: Columns) -> Gradients:
+        own = self.gradients(batch)
+        if self._peers is None:
+            return own
+        return SharedGradients(own, self.optimisers, batch["loss_mask"], self._peers)
 
     @abstractmethod
     def update(self, batch: Columns) -> None: ...
@@ -263,11 +282,3 @@ class ActorCriticLearner(OnPolicyLearner[WithCritic]):
 
     def in_force(self) -> dict[str, Any]:
         return super().in_force() | {"curr_entropy_coeff": self.entropy_coeff}
-
-
-@torch.no_grad()
-def _in_pieces(function: Callable[[Columns], Tensor], columns: Columns) -> Array:
-    """So that a batch of images is never in floats all at once."""
-    starts = range(0, len(columns["slots"]), _PIECE_ROWS)
-    pieces = (take(columns, slice(start, start + _PIECE_ROWS)) for start in starts)
-    return torch.cat([function(to_tensors(piece)) for piece in pieces]).numpy()

@@ -18,18 +18,25 @@ class Adam:
 
     def __init__(self, module: FlatModule, policy_id: str, kernels: bool) -> None:
         self.module = module
-        self.gradient = np.zeros_like(module.weights)
         self.steps = 0
-        self._mean, self._square = np.zeros_like(module.weights), np.zeros_like(module.weights)
         self._policy_id, self._kernels = policy_id, kernels
-        views = zip(
-            module.parameters(), module.views_of(torch.from_numpy(self.gradient)), strict=True
-        )
+        self.gradient = np.zeros_like(module.weights)  # On the CPU, a view of `gradient_tensor`.
+        self._arrays = self.gradient, np.zeros_like(self.gradient), np.zeros_like(self.gradient)
+        self._hold(*map(torch.from_numpy, self._arrays))
+
+    def _hold(self, gradient: Tensor, mean: Tensor, square: Tensor) -> None:
+        self.gradient_tensor, self._mean, self._square = gradient, mean, square
+        views = zip(self.module.parameters(), self.module.views_of(gradient), strict=True)
         self._views = [(parameter, view) for parameter, view in views if parameter.requires_grad]
 
+    def move_to(self, device: torch.device) -> None:
+        """For good: unlike the weights, its buffers are needed nowhere else."""
+        if self._mean.device.type != device.type:
+            self._hold(*(t.to(device) for t in (self.gradient_tensor, self._mean, self._square)))
+
     def zero(self) -> list[Tensor]:
-        """Have the next backward pass write to `gradient`, and return the parameters."""
-        self.gradient.fill(0)
+        """Have the next backward pass write to the gradient, and return the parameters."""
+        self.gradient_tensor.zero_()
         for parameter, view in self._views:
             if parameter.grad is not view:
                 parameter.grad = view
@@ -37,30 +44,26 @@ class Adam:
 
     def check(self, loss: float) -> None:
         """The test that `step` makes, for when several optimisers must step or refuse together."""
-        for what, value in (
-            ("loss", loss),
-            ("gradient", torch.from_numpy(self.gradient).norm().item()),
-        ):
+        for what, value in ("loss", loss), ("gradient", self.gradient_tensor.norm().item()):
             if not math.isfinite(value):
                 raise self._not_finite(what, value)
 
     def step(self, loss: float, lr: float, epsilon: float, max_norm: float | None) -> float:
-        """Apply `gradient` unless it or its `loss` is not finite, and return its norm."""
+        """Apply the gradient unless it or its `loss` is not finite, and return its norm."""
         if not math.isfinite(loss):
             raise self._not_finite("loss", loss)
-        buffers = self.module.weights, self.gradient, self._mean, self._square
         limit = max_norm or math.inf
         if self._kernels:
-            norm = adam_step(*buffers, self.steps + 1, lr, epsilon, limit)
+            norm = adam_step(self.module.weights, *self._arrays, self.steps + 1, lr, epsilon, limit)
         else:
-            weights, gradient, mean, square = map(torch.from_numpy, buffers)
+            gradient = self.gradient_tensor
             norm = torch.linalg.vector_norm(gradient).item()
             if math.isfinite(norm):
                 gradient *= min(1.0, limit / (norm + 1e-6))
                 # The functional form spares the second that the class spends importing dynamo.
                 adam(
-                    *([weights], [gradient], [mean], [square], []),
-                    [torch.tensor(float(self.steps))],
+                    *([self.module.flat], [gradient], [self._mean], [self._square], []),
+                    [gradient.new_tensor(float(self.steps))],
                     fused=True,
                     amsgrad=False,
                     beta1=BETA1,
@@ -82,8 +85,10 @@ class Adam:
         )
 
     def get_state(self) -> State:
-        return {"steps": self.steps, "mean": self._mean.copy(), "square": self._square.copy()}
+        mean, square = (moment.cpu().numpy().copy() for moment in (self._mean, self._square))
+        return {"steps": self.steps, "mean": mean, "square": square}
 
     def set_state(self, state: State) -> None:
         self.steps = state["steps"]
-        self._mean[:], self._square[:] = state["mean"], state["square"]
+        for moment, name in (self._mean, "mean"), (self._square, "square"):
+            moment.copy_(torch.from_numpy(np.array(state[name], np.float32)))

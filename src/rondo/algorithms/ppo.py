@@ -11,9 +11,9 @@ from rondo.algorithms.learner import Assignment
 from rondo.algorithms.on_policy import (
     ActorCriticLearner,
     ActorCriticSettings,
-    Gradients,
     MinibatchSettings,
 )
+from rondo.algorithms.peers import Gradients
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.fields import (
     Cap,

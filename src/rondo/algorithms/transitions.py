@@ -8,7 +8,6 @@ from rondo.algorithms.optimiser import Adam
 from rondo.algorithms.stored import StoredObservations
 from rondo.experience.replay import Transitions
 from rondo.maths.trees import Array, Columns, take
-from rondo.networks.flat import to_tensors
 from rondo.sampling.recording import Recording
 
 
@@ -17,7 +16,7 @@ class TransitionLearner(ReplayLearner[OwnSettings]):
         super().__init__(assignment)
         ((self.policy_id, self.policy),) = self.policies.items()
         self.network, layout = self.policy.network, self.policy.layout
-        self.kernels = self.policy.kernels and self.has_fused_loss()
+        self.kernels = self.fuses(self.policy)
         self.optimiser = Adam(self.network, self.policy_id, self.kernels)
         self.optimisers.append(self.optimiser)
         self.stored = StoredObservations(self.policy)
@@ -48,7 +47,7 @@ class TransitionLearner(ReplayLearner[OwnSettings]):
         }
 
     def gradient_of(self, batch: Columns) -> tuple[float, dict[str, float], Array | None]:
-        return self.backward(to_tensors(batch))
+        return self.backward(self.tensors(batch))
 
     def update(self, transitions: Transitions) -> Array | None:
         loss, metrics, errors = self.gradient_of(self.batch_of(transitions))

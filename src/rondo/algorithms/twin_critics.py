@@ -63,7 +63,8 @@ class TwinCriticLearner(TransitionLearner[OwnSettings]):
     def critic_loss(self, batch: Columns) -> tuple[Tensor, dict[str, Any]]:
         targets = batch["rewards"] + batch["discounts"] * self.next_values(batch)
         if self.network.layout.is_one_choice:
-            q = self.critics(batch["obs"])[:, torch.arange(len(targets)), batch["actions"]]
+            rows = torch.arange(len(targets), device=targets.device)
+            q = self.critics(batch["obs"])[:, rows, batch["actions"]]
         else:
             q = self.critics(batch["obs"], batch["actions"].clamp(-1, 1))  # As the env got them.
         errors = q - targets
@@ -71,7 +72,8 @@ class TwinCriticLearner(TransitionLearner[OwnSettings]):
         return loss, {"qf_loss": loss, "qf_mean": q.mean(), "td_error": errors.abs().mean(0)}
 
     def normal(self, like: Tensor) -> Tensor:
-        return torch.from_numpy(self.generator.standard_normal(tuple(like.shape), np.float32))
+        noise: Tensor = self.tensors(self.generator.standard_normal(tuple(like.shape), np.float32))
+        return noise
 
     def lr_of(self, optimiser: Adam) -> float:
         own = self.settings

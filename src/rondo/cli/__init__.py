@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 import rondo
+from rondo.cli.evaluate import evaluate
 from rondo.cli.importing import import_checkpoint
 from rondo.cli.report import report
-from rondo.cli.saved import evaluate, export, inspect, record
+from rondo.cli.saved import export, inspect, record
 from rondo.cli.train import resume, train
 from rondo.errors import RondoError
 

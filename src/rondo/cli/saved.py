@@ -6,12 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from rondo.cli.evaluate import evaluate
 from rondo.cli.opening import opened
 from rondo.cli.options import AsJson, Assignments, Explore, FirstSeed, PolicyId, Saved, Trusted
 from rondo.errors import ConfigError
-
-__all__ = ["evaluate", "export", "inspect", "record"]
 
 
 def record(

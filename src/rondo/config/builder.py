@@ -51,6 +51,10 @@ class AlgorithmConfig:
         """How many processes and envs sample."""
         return self._set("env_runners", settings)
 
+    def fault_tolerance(self, **settings: Any) -> Self:
+        """When a failed runner is replaced, and when the run gives up."""
+        return self._set("fault_tolerance", settings)
+
     def training(self, **settings: Any) -> Self:
         """The algorithm's hyperparameters."""
         return self._set("training", settings)
@@ -177,7 +181,7 @@ class AlgorithmConfig:
         return chosen
 
     def is_for_policy(self, name: str) -> bool:
-        own = self._section_of(name) in _POLICY_SECTIONS and name != "joint"
+        own = self._section_of(name) in _POLICY_SECTIONS and name not in ("joint", "num_learners")
         return own or name in _INHERITED
 
     def for_one_policy(self, quietly: bool = False) -> Self:

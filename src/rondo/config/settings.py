@@ -1,5 +1,6 @@
 """The settings that every algorithm has. Each algorithm's file declares its own beside these."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -14,6 +15,7 @@ from rondo.config.fields import (
     Count,
     Flag,
     Fraction,
+    NonNegative,
     Positive,
     Schedule,
     Size,
@@ -41,6 +43,12 @@ def _fragment_length(value: Any) -> Any:
     if value != "auto" and (isinstance(value, str) or whole(value) < 1):
         raise ValueError("it must be 'auto' or at least 1")
     return value if value == "auto" else int(value)
+
+
+def _device(value: Any) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]{1,2})?", name := str(value)):
+        raise ValueError("it must be 'auto', 'cpu', 'cuda', 'cuda:N' or 'mps'")
+    return name
 
 
 def _callbacks(value: Any) -> list[Any]:
@@ -122,11 +130,41 @@ class Settings(Declared):
 
     num_env_runners: Count = setting(0, "env_runners", "Sampling processes; 0 samples in this one.")
     num_envs_per_env_runner: Size = setting(8, "env_runners", "Envs that a runner steps together.")
-    env_runner_backend: Literal["process"] = setting(
-        "process", "env_runners", "Where runners live."
+    env_runner_backend: Literal["process", "ray"] = setting(
+        "process", "env_runners", "Where runners and further learners live: here, or on Ray."
+    )
+    num_cpus_per_env_runner: NonNegative | None = setting(
+        None,
+        "env_runners",
+        "CPUs that Ray reserves for each; null for 1, or none on a Ray that Rondo started.",
+    )
+    num_gpus_per_env_runner: NonNegative = setting(
+        0.0, "env_runners", "GPUs that Ray reserves for each one's envs. Policies act on the CPU."
+    )
+    placement_timeout_s: Positive = setting(
+        30.0, "env_runners", "How long to wait for room on a Ray cluster."
+    )
+    sample_timeout_s: Cap = setting(
+        300.0,
+        "env_runners",
+        "Seconds without a step after which a runner counts as hung; null for never.",
+        also_in="fault_tolerance",
     )
     rollout_fragment_length: Annotated[int | Literal["auto"], PlainValidator(_fragment_length)] = (
         setting("auto", "env_runners", "Steps of each env after which its rows are handed over.")
+    )
+
+    restart_failed_env_runners: Flag = setting(
+        True, "fault_tolerance", "Whether a runner that raises, exits or hangs is replaced."
+    )
+    num_consecutive_env_runner_failures_tolerance: Count = setting(
+        3, "fault_tolerance", "Replacements of one runner with no fragment in between."
+    )
+    max_num_env_runner_restarts: Count = setting(
+        1000, "fault_tolerance", "Replacements of one runner in all."
+    )
+    env_runner_restore_timeout_s: Cap = setting(
+        1800.0, "fault_tolerance", "Seconds in which a replacement must have made its envs."
     )
 
     lr: Schedule = setting(3e-4, "training", "Adam's learning rate, or a schedule of it.")
@@ -163,7 +201,14 @@ class Settings(Declared):
     compute: Literal["auto", "torch", "kernels"] = setting(
         "auto", "learners", "What does the arithmetic; auto takes the kernels where they apply."
     )
-    device: Literal["auto", "cpu"] = setting("auto", "learners", "Where learners compute.")
+    device: Annotated[str, PlainValidator(_device)] = setting(
+        "auto",
+        "learners",
+        "Where learners compute: cpu, cuda, cuda:N or mps; auto takes a GPU for large updates.",
+    )
+    num_learners: Count = setting(
+        1, "learners", "Processes that share each minibatch, this one among them; 0 is as 1."
+    )
 
     policies: Annotated[dict[str, PolicySpec], PlainValidator(as_policies)] | None = setting(
         None, "multi_agent", "Policy ids, or a PolicySpec for each id."
@@ -248,6 +293,7 @@ class Settings(Declared):
         the builder's calls may come in any order."""
         if self.policy_mapping is not None and self.policy_mapping_fn is not None:
             raise ConfigError("Give policy_mapping or policy_mapping_fn; set the other to None.")
+        self._check_placement()
         model = self.network
         if model.use_lstm and model.use_gru:
             raise ConfigError("Set model_config.use_lstm or model_config.use_gru, not both.")
@@ -259,3 +305,18 @@ class Settings(Declared):
             is_for_memory = name.startswith("lstm_") or name == "max_seq_len"
             if is_for_memory and getattr(model, name) != field.default and not model.is_recurrent:
                 logger.warning("model_config.%s has no effect without use_lstm or use_gru.", name)
+
+    def _check_placement(self) -> None:
+        if self.num_learners > 1 and self.device not in ("auto", "cpu", "cuda"):
+            raise ConfigError(
+                f"{self.num_learners} learners cannot share device={self.device!r}. Use 'cpu', or "
+                "'cuda' for a GPU each."
+            )
+        if (gpus := self.num_gpus_per_env_runner) > 1 and not gpus.is_integer():
+            raise ConfigError("num_gpus_per_env_runner must be a whole number, or below 1.")
+        remote = self.num_env_runners or self.evaluation_num_env_runners
+        if self.env_runner_backend == "ray" and not remote and self.num_learners <= 1:
+            logger.warning("env_runner_backend='ray' has no effect with num_env_runners=0.")
+        for name in "num_cpus_per_env_runner", "num_gpus_per_env_runner":
+            if getattr(self, name) and self.env_runner_backend != "ray":
+                logger.warning("%s has an effect only with env_runner_backend='ray'.", name)

@@ -18,7 +18,7 @@ from rondo.envs.spaces import (
     split,
     write,
 )
-from rondo.errors import EnvError, describe_with_place
+from rondo.errors import EnvError, EnvRaised, describe_with_place
 from rondo.maths.trees import Array, Tree, take
 
 # One step's actions, in a few batches that each begin with their slots and their actions.
@@ -222,7 +222,7 @@ class EnvBatch(ABC):
         return self.failed(env, reason, [self.roster.agents[agent]])
 
     def raised(self, env: int, method: str, error: Exception) -> EnvError:
-        return self.failed(env, f"{method}() raised {describe_with_place(error)}")
+        return EnvRaised(*self.failed(env, f"{method}() raised {describe_with_place(error)}").args)
 
     def failed(self, env: int, reason: str, agents: Sequence[Any] = ()) -> EnvError:
         named = agents or self.roster.agents

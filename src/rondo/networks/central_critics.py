@@ -94,7 +94,7 @@ class TeamQ(FlatModule):
         """Each member's embedding and context, flat over (row, member). `seen` has, for each
         embedder, such flat places and their observations. `actions` is zero for the absent."""
         rows, members = present.shape
-        embeddings = torch.zeros(rows * members, self.width)
+        embeddings = present.new_zeros(rows * members, self.width)
         for embedder, source in zip(self.embedders, seen, strict=True):
             if source is not None:
                 embeddings = embeddings.index_copy(0, source[0], embedder(source[1]))

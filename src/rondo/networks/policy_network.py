@@ -64,7 +64,8 @@ class PolicyNetwork(FlatModule):
             logits = self.layout.num_logits
             outputs = torch.cat([outputs[:, :logits], outputs[:, logits:].tanh()], 1)
         if self.log_std is not None:
-            outputs = torch.cat([outputs, self.log_std.expand(outputs.shape[0], -1)], 1)
+            log_std = self.log_std.to(outputs.device)  # A constant one does not visit devices.
+            outputs = torch.cat([outputs, log_std.expand(outputs.shape[0], -1)], 1)
         return ActionDistribution(self.layout, outputs, mask)
 
     def noise(self, generator: np.random.Generator, rows: int) -> Array:
@@ -120,4 +121,6 @@ class PolicyNetwork(FlatModule):
         return layer_table(self, self.policy_path)[0], log_std.numpy()
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_kernel_view"}
+        return {
+            name: value for name, value in super().__getstate__().items() if name != "_kernel_view"
+        }

@@ -42,7 +42,7 @@ class RecurrentEncoder(nn.Module):
     def unroll(self, batch: Columns) -> Tensor:
         """The features of a batch of chunks, flat, for the rows in its `loss_mask`."""
         mask = batch["loss_mask"]
-        real = torch.arange(mask.shape[1]) < batch["seq_lens"].unsqueeze(1)
+        real = torch.arange(mask.shape[1], device=mask.device) < batch["seq_lens"].unsqueeze(1)
         features = self.encoder(map_tree(lambda column: column[real], batch["obs"]))
         longest = int(batch["seq_lens"].max())
         inputs = features.new_zeros(len(mask), longest, features.shape[1])

@@ -12,6 +12,8 @@ from rondo.envs.spaces import stack
 from rondo.experience.table import Table
 from rondo.experience.writer import TableWriter
 from rondo.maths.trees import Columns, State, tree_from_state, tree_to_state
+from rondo.policy.building import warm_up
+from rondo.policy.neural import NeuralPolicy
 from rondo.policy.policy import Policy
 from rondo.sampling.joint import JointLog, Move, Presence
 from rondo.sampling.recording import Digester, MakeDigester, Recording
@@ -44,6 +46,8 @@ class Lane:
 
     def cast(self, role: Role) -> None:
         self.policy = copy.deepcopy(role.policy)
+        if isinstance(self.policy, NeuralPolicy):
+            warm_up(self.policy)  # Now, so that compiling is never taken for a hang.
         self.explores, self.recording = role.explores, role.recording
         before, self.digester = (
             self.digester,

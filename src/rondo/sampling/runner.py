@@ -1,9 +1,9 @@
 """The runner: envs, copies of the policies, and the loop between them."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,13 +34,21 @@ class Fragment:
     episodes: list[EpisodeSummary]
     logged: LoggedValues
     runner: int = 0
+    next_episode: int = 0
     digests: dict[str, Any] = field(default_factory=dict)  # In place of some policies' tables.
     deltas: dict[str, Any] = field(default_factory=dict)  # Of connectors' statistics, by policy.
     timers: dict[str, float] = field(default_factory=dict)
     masked: list[str] = field(default_factory=list)  # The policies that were given action masks.
 
 
-Updates = Mapping[str, tuple[int, Any]]  # By policy: a version, and the snapshot of it.
+class Update(NamedTuple):
+    policy_id: str
+    version: int
+    snapshot: Any
+
+
+# A long call yields after each step, to show that it has not hung.
+Stepping = Generator[None, None, Fragment]
 
 
 class Runner:
@@ -84,8 +92,8 @@ class Runner:
     def drop_offered_envs(self) -> None:
         self._supply.drop_offer()
 
-    def accept_offered_envs(self) -> None:
-        self._supply.accept()
+    def accept_envs(self, env_config: dict[Any, Any]) -> None:
+        self._supply.accept(env_config)
         if not self._in_play:
             self._supply.renew(*range(self._envs.num_envs))
 
@@ -147,8 +155,8 @@ class Runner:
         return self._episodes
 
     def sample(
-        self, updates: Updates, env_steps: int, deliver: Collection[str], lifetime_steps: int = 0
-    ) -> Fragment:
+        self, updates: list[Update], env_steps: int, deliver: Collection[str], lifetime_steps: int
+    ) -> Stepping:
         """Step at least `env_steps`, and hand over the tables of the policies in `deliver`."""
         self._load(updates)
         in_play, self._in_play = self._in_play, False  # An error leaves the episodes in doubt.
@@ -164,6 +172,7 @@ class Runner:
                 summaries.append(self._finish(env, self._envs.steps - began))
                 self._reset(env, self._draw_seed())
             self._observe(outcome.finished)
+            yield
         self._log.trim()
         cuts = {policy_id: self._lanes[policy_id].cut() for policy_id in deliver}
         for policy_id, team in self._teams.items():
@@ -172,6 +181,7 @@ class Runner:
         self._in_play = True
         tables = {policy_id: table for policy_id, table in cuts.items() if table is not None}
         fragment = Fragment(steps, tables, summaries, self._logger.take(), self._index)
+        fragment.next_episode = self._next_episode
         if joint := getattr(self._envs, "joint", None):
             fragment.timers = joint.take_timers()
         for policy_id, lane in self._lanes.items():
@@ -188,7 +198,9 @@ class Runner:
                 fragment.masked.append(policy_id)
         return fragment
 
-    def play(self, updates: Updates, seeds: Sequence[int], explore: Collection[str]) -> Fragment:
+    def play(
+        self, updates: list[Update], seeds: Sequence[int], explore: Collection[str]
+    ) -> Stepping:
         """One whole episode for each seed, in order, with only the policies in `explore` sampling.
 
         Nothing carries over from one seed to the next. Several envs play consecutive seeds
@@ -214,6 +226,7 @@ class Runner:
                 for env in outcome.finished:
                     self._envs.reset(env, wave[0])
                 self._observe(outcome.finished)
+                yield
             summaries += [finished[env] for env in range(len(wave))]
         steps = sum(summary.length for summary in summaries)
         return Fragment(steps, {}, summaries, self._logger.take())
@@ -318,8 +331,8 @@ class Runner:
                 rl_module={policy_id: lane.policy for policy_id, lane in self._lanes.items()},
             )
 
-    def _load(self, updates: Updates) -> None:
-        for policy_id, (version, snapshot) in updates.items():
+    def _load(self, updates: list[Update]) -> None:
+        for policy_id, version, snapshot in updates:
             policy = self._lanes[policy_id].policy
             policy.load_snapshot(snapshot)
             policy.version = version
@@ -338,10 +351,17 @@ class Runner:
                 self._spec.seed, "actions", policy_id, self._index, first_episode
             )
 
+    @staticmethod
+    def blank_state(num_envs: int, next_episode: int) -> State:
+        return {
+            "num_envs": num_envs,
+            "next_episode": next_episode,
+            "in_play": False,
+            "generators": {},
+        }
+
     def get_state(self, with_episodes: bool = True) -> State:
-        state = {
-            "num_envs": self._envs.num_envs,
-            "next_episode": self._next_episode,
+        state = self.blank_state(self._envs.num_envs, self._next_episode) | {
             "in_play": self._in_play,
             "generators": {
                 p: lane.generator.bit_generator.state for p, lane in self._lanes.items()

@@ -6,12 +6,14 @@ from typing import Any
 
 from rondo.callbacks import Hooks
 from rondo.config.builder import AlgorithmConfig
+from rondo.config.resources import requests_of
 from rondo.connectors.base import Connector
 from rondo.connectors.joint import JointPipeline
 from rondo.envs.batch import EnvBatch
 from rondo.envs.making import make_batch
 from rondo.envs.sources import EnvSource, resolve
 from rondo.sampling.datasets import dataset_source
+from rondo.workers.pool import Request
 
 
 @dataclass(frozen=True)
@@ -20,10 +22,14 @@ class RunnerSpec:
     env_config: dict[Any, Any]
     num_envs: int
     num_envs_given: bool
-    num_processes: int  # 0 for the one runner in the main process.
+    request: Request
     seed: int
     hooks: Hooks
     joint: list[Connector]
+    evaluation: bool
+    outlives_errors: bool = (
+        False  # Whether a runner in this process is made again, like the others.
+    )
 
     @classmethod
     def of(cls, config: AlgorithmConfig, hooks: Hooks, evaluation: bool = False) -> "RunnerSpec":
@@ -34,11 +40,18 @@ class RunnerSpec:
             settings.env_config,
             settings.num_envs_per_env_runner,
             "num_envs_per_env_runner" in config.given(),
-            settings.num_env_runners,
+            requests_of(settings)["evaluation runner" if evaluation else "runner"],
             config.seed,
             hooks.for_runners(),
             settings.joint,
+            evaluation,
+            evaluation and settings.num_env_runners > 0,
         )
+
+    @property
+    def num_processes(self) -> int:
+        """0 for the one runner in the main process."""
+        return self.request.count
 
     def worker_index(self, index: int) -> int:
         return index + 1 if self.num_processes else 0

@@ -1,16 +1,23 @@
 """Choosing and starting the kind of runner group that a spec asks for."""
 
+from rondo.sampling.faults import Supervisor
 from rondo.sampling.groups import LocalGroup, RunnerGroup
 from rondo.sampling.spec import RunnerSpec
+from rondo.sampling.supervised import SupervisedGroup
+from rondo.workers.inline import InlineWorkers
+from rondo.workers.starting import workers_for
 
 
-def start_runners(spec: RunnerSpec) -> RunnerGroup:
+def start_runners(
+    spec: RunnerSpec, supervisor: Supervisor, replacing: RunnerGroup | None = None
+) -> RunnerGroup:
     """A group whose envs are made. On any error, nothing is left running."""
     group: RunnerGroup
     if spec.num_processes:
-        from rondo.sampling.processes import ProcessGroup
-
-        group = ProcessGroup(spec)
+        previous = replacing.workers if isinstance(replacing, SupervisedGroup) else None
+        group = SupervisedGroup(spec, workers_for(spec.request, previous), supervisor)
+    elif spec.outlives_errors:
+        group = SupervisedGroup(spec, InlineWorkers(), supervisor)
     else:
         group = LocalGroup(spec)
     try:

@@ -35,7 +35,9 @@ class EnvSupply:
             self._offer[1].close()
             self._offer = None
 
-    def accept(self) -> None:
+    def accept(self, env_config: dict[Any, Any]) -> None:
+        if self._offer is None:  # It was made to a runner that this one has replaced.
+            self.offer(env_config)
         assert self._offer is not None
         self._drop_waiting()
         (self._env_config, new), self._offer = self._offer, None

@@ -1,11 +1,14 @@
 """`Algorithm`: a built config, as users drive it."""
 
 import time
+import weakref
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from rondo.algorithms.devices import is_present
 from rondo.checkpoint.configs import read_config
 from rondo.checkpoint.locating import PathLike, as_path, open_checkpoint, returned_path, run_of
 from rondo.checkpoint.store import Checkpoint
@@ -39,12 +42,15 @@ class Algorithm:
         self._unreported: Changes = {}
         self._run_folder: Path | None = None  # The one that `fit` may go on with.
         self._logger, self._logged = MetricsLogger(), EpisodeMetrics(window=1)
-        self._stopped = False
+        self._stopped = self._mid_call = False
+        # Weakly, so that an algorithm that is dropped ends its processes at once.
+        announce = weakref.WeakMethod(self._announce_replaced)
+        self._engine.supervisor.on_replaced = partial(_call_if_alive, announce)
         with ExitStack() as on_failure:
             on_failure.callback(self.stop)
             self._call("on_algorithm_init")
             # Runner processes get the callbacks again, with what that hook set up.
-            self._engine.runners.call("set_hooks", self._engine.hooks.for_runners())
+            self._engine.runners.set_hooks(self._engine.hooks)
             on_failure.pop_all()
 
     @property
@@ -58,9 +64,26 @@ class Algorithm:
 
     @property
     def _running(self) -> Engine:
+        return self._usable(mid_call=False)
+
+    def _usable(self, mid_call: bool) -> Engine:
         if self._stopped:
             raise RondoError("This algorithm has been stopped. Build another from algo.config.")
+        if self._mid_call and not mid_call:
+            raise RondoError(
+                "After a fault, on_env_runners_recreated runs in the middle of an iteration. It "
+                "can call foreach_env; leave other calls for on_train_result."
+            )
         return self._engine
+
+    def _announce_replaced(self, indices: list[int], evaluation: bool) -> None:
+        before, self._mid_call = self._mid_call, True
+        try:
+            self._call(
+                "on_env_runners_recreated", env_runner_indices=indices, is_evaluation=evaluation
+            )
+        finally:
+            self._mid_call = before
 
     # Training
 
@@ -93,8 +116,8 @@ class Algorithm:
             "time_total_s": self._engine.seconds,
             **progress,
             "fault_tolerance": {
-                "num_healthy_workers": self.config.settings.num_env_runners,
-                "num_remote_worker_restarts": 0,
+                "num_healthy_workers": self._engine.runners.num_healthy,
+                "num_remote_worker_restarts": self._engine.supervisor.restarts,
             },
         }
 
@@ -129,7 +152,8 @@ class Algorithm:
             display = resources.enter_context(closing(open_progress(title))) if progress else None
             result = self._last_result or self._result(0.0, engine.loop.standing())
             while (reason := limits.met(result)) is None and not requests:
-                result = self.train()
+                with nullcontext() if keeper is None else keeper.saving_on_env_error():
+                    result = self.train()
                 if keeper is not None:
                     keeper.record(result)
                 if display is not None:
@@ -187,7 +211,8 @@ class Algorithm:
 
     def foreach_env(self, fn: Callable[[Any], Any], evaluation: bool = False) -> list[Any]:
         """`fn(env)` for every env of every runner, each as its factory made it."""
-        runners = self._running.evaluator.runners if evaluation else self._running.runners
+        engine = self._usable(mid_call=True)
+        runners = engine.evaluator.runners if evaluation else engine.runners
         return [answer for answers in runners.call("foreach_env", fn) for answer in answers]
 
     # Saving, restoring and changing
@@ -213,6 +238,8 @@ class Algorithm:
             restore_envs = overrides.pop("restore_envs")
         checkpoint = open_checkpoint(path)
         config = read_config(checkpoint, overrides, trusted)
+        if "device" not in (overrides or {}) and not is_present(config.device):
+            config.learners(device="auto")  # It was saved on a machine with another GPU.
         with ExitStack() as on_failure:
             algorithm = cls(config)
             on_failure.callback(algorithm.stop)
@@ -236,11 +263,17 @@ class Algorithm:
         self._call("on_checkpoint_loaded")
         return changes
 
-    def reconfigure(self, changes: Mapping[str, Any]) -> Changes:
+    def reconfigure(self, changes: Mapping[str, Any] | AlgorithmConfig) -> Changes:
         """Change settings, all or none, and return {dotted key: (old, new)}. A new `env_config`
-        reaches each env at its next reset."""
+        reaches each env at its next reset. A whole config replaces the present one."""
         engine, runners = self._running, self._running.runners
-        applied = engine.apply(self.config.copy().update_from_dict(changes))
+        if not isinstance(changes, AlgorithmConfig):
+            config = self.config.copy().update_from_dict(changes)
+        else:
+            self.config.copy().update_from_dict({"algorithm": changes.algorithm})  # Or it raises.
+            seed = self.config.seed if changes.seed is None else changes.seed
+            config = changes.copy().debugging(seed=seed)
+        applied = engine.apply(config)
         for key, (old, new) in applied.items():
             self._unreported[key] = self._unreported.get(key, (old,))[0], new
         if engine.runners is not runners:
@@ -343,3 +376,8 @@ class Algorithm:
 
     def __exit__(self, *exception: object) -> None:
         self.stop()
+
+
+def _call_if_alive(reference: Callable[[], Callable[..., None] | None], *arguments: Any) -> None:
+    if method := reference():
+        method(*arguments)

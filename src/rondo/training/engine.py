@@ -11,9 +11,11 @@ from rondo.config.changes import Changes, differences
 from rondo.config.settings import Settings
 from rondo.errors import ConfigError, describe, logger
 from rondo.maths.trees import State
+from rondo.sampling.faults import Supervisor
 from rondo.sampling.groups import RunnerGroup
 from rondo.sampling.spec import RunnerSpec
 from rondo.sampling.starting import start_runners
+from rondo.training.colleagues import Colleagues
 from rondo.training.evaluation import Evaluator
 from rondo.training.lineup import Lineup
 from rondo.training.loop import TrainingLoop
@@ -25,6 +27,8 @@ _NEEDS_NEW_RUNNERS = {
     "num_env_runners",
     "num_envs_per_env_runner",
     "env_runner_backend",
+    "num_cpus_per_env_runner",
+    "num_gpus_per_env_runner",
     "seed",
 }
 
@@ -35,21 +39,26 @@ class Engine:
         config = _settled(config)
         self.hooks = _hooks_of(config.settings, _callbacks_of(config.settings))
         self.iteration, self.seconds = 0, 0.0
+        self.supervisor = Supervisor(config.settings)
         with ExitStack() as on_failure:
             self.runners = self._start_runners(config, self.hooks)
             on_failure.callback(self.runners.close)
             self.config = config.copy(frozen=True)
             with one_thread():
                 self.lineup = Lineup(self.config, self.runners)
-            self.lineup.take_over()
+            self.colleagues = Colleagues(config.settings)
+            on_failure.callback(self.colleagues.close)
+            self.colleagues.start()
+            self.lineup.take_over(self.colleagues)
             self.runners.install(self.lineup.roles(recording=True), self.lineup.mapping)
             self.loop = TrainingLoop(config.settings, self.lineup, self.runners)
-            self.evaluator = Evaluator(self.config, self.hooks, self.lineup)
+            self.evaluator = Evaluator(self.config, self.hooks, self.lineup, self.supervisor)
             on_failure.pop_all()
 
-    @staticmethod
-    def _start_runners(config: AlgorithmConfig, hooks: Hooks) -> RunnerGroup:
-        runners = start_runners(RunnerSpec.of(config, hooks))
+    def _start_runners(
+        self, config: AlgorithmConfig, hooks: Hooks, replacing: RunnerGroup | None = None
+    ) -> RunnerGroup:
+        runners = start_runners(RunnerSpec.of(config, hooks), self.supervisor, replacing)
         config.env_runners(num_envs_per_env_runner=runners.envs_per_runner)  # For vector envs.
         return runners
 
@@ -66,26 +75,38 @@ class Engine:
             )
         hooks = _hooks_of(config.settings, self.hooks.callbacks)
         with ExitStack() as on_failure:
+            on_failure.callback(setattr, self.supervisor, "settings", self.supervisor.settings)
+            self.supervisor.settings = config.settings
             runners, renew = self.runners, bool(touched & _NEEDS_NEW_RUNNERS)
+            # A runner that is down may be past making under the old env_config.
+            renew |= "env_config" in touched and runners.num_healthy < runners.spec.num_processes
             if "env_config" in touched and not renew:
                 on_failure.callback(self.runners.call, "drop_offered_envs")
                 renew = not all(self.runners.call("offer_envs", config.settings.env_config))
             if renew:
-                runners = self._start_runners(config, hooks)
+                runners = self._start_runners(config, hooks, self.runners)
                 on_failure.callback(runners.close)
             config = config.copy(frozen=True)
             with one_thread():
                 lineup = Lineup(config, runners, self.lineup)
-            evaluator = Evaluator(config, hooks, lineup, self.evaluator)
+            colleagues = self.colleagues
+            if not colleagues.suit(config.settings):
+                colleagues = Colleagues(config.settings, self.colleagues)
+                on_failure.callback(colleagues.close)
+                colleagues.start()
+            evaluator = Evaluator(config, hooks, lineup, self.supervisor, self.evaluator)
             on_failure.callback(evaluator.close)
             if any(name.startswith("callbacks_") for name in touched):
-                runners.call("set_hooks", hooks.for_runners())
-                on_failure.callback(self.runners.call, "set_hooks", self.hooks.for_runners())
-            states = self.runners.call("get_state", False) if renew else []
+                runners.set_hooks(hooks)
+                on_failure.callback(self.runners.set_hooks, self.hooks)
+            states = self.runners.get_states(with_episodes=False) if renew else []
             runners.install(lineup.roles(recording=True), lineup.mapping)
             on_failure.pop_all()
 
-        lineup.take_over()
+        if colleagues is not self.colleagues:
+            self.colleagues.close()
+            self.colleagues = colleagues
+        lineup.take_over(colleagues)
         evaluator.take_over()
         retired, self.runners = self.runners, runners
         self.config, self.hooks, self.lineup, self.evaluator = config, hooks, lineup, evaluator
@@ -94,16 +115,17 @@ class Engine:
             retired.close()
             self._resume_runners(states, "the runners were replaced", "seed" in touched)
         elif "env_config" in touched:
-            runners.call("accept_offered_envs")
+            runners.accept_envs(config.settings.env_config)
         return changes
 
     def get_state(self, replay: bool = True) -> State:
         return {
             "iteration": self.iteration,
             "seconds": self.seconds,
+            "restarts": self.supervisor.restarts,
             "loop": self.loop.get_state(),
             **self.lineup.get_state(replay),
-            "runners": self.runners.call("get_state"),
+            "runners": self.runners.get_states(),
             "evaluator": self.evaluator.get_state(),
             "callbacks": [
                 [type(callback).__name__, copy.deepcopy(callback.get_state())]
@@ -116,6 +138,7 @@ class Engine:
         drop the unfinished episodes, and `reseed` drops the generators."""
         self.lineup.set_state(state, reseed)
         self.iteration, self.seconds = state["iteration"], state["seconds"]
+        self.supervisor.restarts = state.get("restarts", 0)
         self.loop.set_state(state["loop"])
         self.evaluator.set_state(state["evaluator"])
         saved = list(state["callbacks"])
@@ -123,7 +146,7 @@ class Engine:
             for entry in [entry for entry in saved if entry[0] == type(callback).__name__][:1]:
                 saved = [other for other in saved if other is not entry]
                 callback.set_state(copy.deepcopy(entry[1]))
-        self.runners.call("set_hooks", self.hooks.for_runners())
+        self.runners.set_hooks(self.hooks)
         self.runners.drop_streamed()
         self._resume_runners(state["runners"], restart, reseed)
 
@@ -136,20 +159,19 @@ class Engine:
             restart = "the number of runners or envs has changed"
         obstacles: list[Any] = [restart] if any(state["in_play"] for state in states) else []
         if restart is None and not reseed:
-            obstacles = runners.call_each("set_state", [[state] for state in states])
+            obstacles = runners.set_states(states)
         else:
             # Episode numbers go on from the highest so far, so that no seed comes twice.
-            runners.call("start_over", max(state["next_episode"] for state in states))
+            runners.start_over(max(state["next_episode"] for state in states))
         if obstacles := sorted(set(obstacles) - {None}):
             self.loop.forget_undelivered()
         for obstacle in obstacles:
             logger.warning("The unfinished episodes restart: %s.", obstacle)
 
     def close(self) -> None:
-        try:
-            self.evaluator.close()
-        finally:
-            self.runners.close()
+        with ExitStack() as parts:
+            for part in self.runners, self.colleagues, self.evaluator:
+                parts.callback(part.close)
 
 
 def _settled(config: AlgorithmConfig) -> AlgorithmConfig:

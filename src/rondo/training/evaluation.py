@@ -8,12 +8,14 @@ from rondo.callbacks import Hooks
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.changes import differences
 from rondo.config.fields import checked, flag
+from rondo.config.resources import requests_of
 from rondo.envs.roster import Roster
 from rondo.envs.spaces import same_form
 from rondo.errors import ConfigError, suggest
 from rondo.maths.seeds import derive_seed, episode_seed
 from rondo.maths.trees import State
 from rondo.reporting.metrics import EpisodeMetrics, Result
+from rondo.sampling.faults import Supervisor
 from rondo.sampling.groups import RunnerGroup
 from rondo.sampling.mapping import PolicyMapping
 from rondo.sampling.runner import Fragment
@@ -34,6 +36,7 @@ class Evaluator:
         config: AlgorithmConfig,
         hooks: Hooks,
         lineup: Lineup,
+        supervisor: Supervisor,
         previous: "Evaluator | None" = None,
     ) -> None:
         changes = dict(config.settings.evaluation_config)
@@ -42,12 +45,13 @@ class Evaluator:
                 raise ConfigError(f"evaluation_config cannot set {key!r}. {suggest(key, _KEYS)}")
         self._explores = checked("evaluation_config.explore", changes.pop("explore", False), flag)
         # With one env a runner, an episode plays out the same whatever the number of runners.
-        own = {"num_env_runners": config.evaluation_num_env_runners, "num_envs_per_env_runner": 1}
+        own: dict[str, Any] = {"num_envs_per_env_runner": 1}
         if any(key.startswith("policy_mapping") for key in changes):
             own |= {"policies": lineup.specs}
         self._config = config.copy().update_from_dict(own).update_from_dict(changes)
         self._fixed_seed = self._config.seed if "seed" in changes else None
         self._hooks, self._lineup, self._previous = hooks, lineup, previous
+        self._supervisor = supervisor
         self._episodes_drawn: int = previous._episodes_drawn if previous else 0
         self._runners: RunnerGroup | None = None
         self._inherits = (
@@ -57,17 +61,24 @@ class Evaluator:
         )
         if self._inherits and previous is not None and previous._runners is not None:
             self._mapping_for(previous._runners.roster)
-        elif changes or (config.settings.dataset and (config.env or config.evaluation_interval)):
+        elif (
+            changes
+            or (config.settings.dataset and (config.env or config.evaluation_interval))
+            or (config.evaluation_num_env_runners and config.env_runner_backend == "ray")
+        ):
             self.runners  # noqa: B018  A mistake in them should show now, not hours into training.
 
     def _envs(self) -> dict[str, Any]:
-        return {key: getattr(self._config, key) for key in (*_ENV_KEYS, "num_env_runners")}
+        request = requests_of(self._config.settings)["evaluation runner"]
+        place = (request.backend, request.cpus, request.gpus) if request.count else None
+        own = {key: getattr(self._config, key) for key in _ENV_KEYS}
+        return own | {"runners": request.count, "place": place}
 
     def take_over(self) -> None:
         previous, self._previous = self._previous, None
         if previous is not None and self._inherits:
             self._runners, previous._runners = previous._runners, None
-            self.runners.call("set_hooks", self._hooks.for_runners())
+            self.runners.set_hooks(self._hooks)
             self._install(self.runners, self.runners.roster)
         if previous is not None:
             previous.close()
@@ -77,7 +88,9 @@ class Evaluator:
         """Started on first use."""
         if self._runners is None:
             with ExitStack() as on_failure:
-                runners = start_runners(RunnerSpec.of(self._config, self._hooks, evaluation=True))
+                spec = RunnerSpec.of(self._config, self._hooks, evaluation=True)
+                replacing = self._previous._runners if self._previous else None
+                runners = start_runners(spec, self._supervisor, replacing)
                 on_failure.callback(runners.close)
                 self._install(runners, runners.roster)
                 on_failure.pop_all()
@@ -104,8 +117,8 @@ class Evaluator:
         runners = self.runners
         merged = self._config.copy().environment(env_config=env_config).settings.env_config
         with ExitStack() as afterwards:
-            afterwards.callback(runners.call, "return_from_visit")
-            roster = runners.call("visit", merged)[0]
+            afterwards.callback(runners.return_from_visit)
+            roster = runners.visit(merged)
             if roster != runners.roster:
                 afterwards.callback(self._install, runners, runners.roster)
                 self._install(runners, roster)

@@ -2,13 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rondo.checkpoint.locating import BEST, CHECKPOINTS, numbered_checkpoints
 from rondo.checkpoint.store import Checkpoint, NewerFormat, delete_checkpoint
-from rondo.errors import CheckpointError, ConfigError
+from rondo.errors import CheckpointError, ConfigError, EnvError, RondoError, logger
 from rondo.reporting.metrics import Result
 from rondo.reporting.run_folder import RunLog, create_run_folder, rewind_log, write_config
 from rondo.training.engine import Engine
@@ -88,6 +88,20 @@ class RunKeeper:
         now = time.monotonic()
         gap = min(_LONGEST_GAP, self._engine.seconds / 10)
         self._due_at = now + max(gap, _WORK_PER_SAVE * (now - began))
+
+    @contextmanager
+    def saving_on_env_error(self) -> Iterator[None]:
+        try:
+            yield
+        except EnvError as error:
+            self._unsaved = None  # The weights may be later than that result's score.
+            try:
+                self.save()
+            except RondoError as obstacle:
+                error.add_note(f"Saving the run failed too: {obstacle}")
+            else:
+                logger.warning("The run is saved. Go on with: rondo resume %s", self._path)
+            raise
 
     def _keep_if_best(self, result: Result) -> None:
         evaluation = result.get("evaluation", {}).get("env_runners", {})

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from rondo.algorithms.learner import Assignment, Learner
 from rondo.algorithms.memory_budget import MemoryBudget
+from rondo.algorithms.on_policy import OnPolicyLearner
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.changes import differences, same
 from rondo.config.policy_spec import PolicySpec, about_policy
@@ -24,6 +25,7 @@ from rondo.policy.scripted import RandomPolicy, ScriptedPolicy
 from rondo.sampling.groups import RunnerGroup
 from rondo.sampling.lane import Role
 from rondo.sampling.mapping import PolicyMapping, resolve_mapping
+from rondo.training.colleagues import Colleagues, require_shareable
 
 
 class Lineup:
@@ -54,6 +56,8 @@ class Lineup:
                 with about_policy(policy_id):
                     self.learners.append(self._learner(policy_id, previous))
         self._require_one_cadence()
+        for learner in self.learners if config.num_learners > 1 else ():
+            require_shareable(learner, self.configs[learner.key].algorithm, config.settings)
 
     def _require_one_cadence(self) -> None:
         run = self._config
@@ -179,10 +183,13 @@ class Lineup:
             )
         return learner
 
-    def take_over(self) -> None:
+    def take_over(self, colleagues: Colleagues) -> None:
         for handover in self._handovers:
             handover()
         self._handovers.clear()
+        for learner in self.learners:
+            if isinstance(learner, OnPolicyLearner):
+                learner.lead = colleagues.update if self._config.num_learners > 1 else None
 
     def learner_of(self, policy_id: str) -> Learner[Any] | None:
         return next((learner for learner in self.learners if policy_id in learner.policies), None)

@@ -46,7 +46,7 @@ def one_thread() -> Iterator[int]:
 
 def is_large(learner: Learner[Any]) -> bool:
     size = sum(optimiser.gradient.size for optimiser in learner.optimisers)
-    return size * learner.rows_per_update > _WORTH_THREADS
+    return learner.device.type == "cpu" and size * learner.rows_per_update > _WORTH_THREADS
 
 
 def threads_for(learner: Learner[Any], available: int) -> Any:

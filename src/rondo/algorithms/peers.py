@@ -1,0 +1,119 @@
+"""Several learners that each take a share of every minibatch, and add up their gradients."""
+
+import json
+import socket
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rondo.algorithms.learner import Means
+from rondo.algorithms.optimiser import Adam
+from rondo.maths.trees import Array
+
+dist: Any = torch.distributed  # It declares no types for its stores and groups.
+
+
+class Gradients(Protocol):
+    """Computes gradients on one batch, into the optimiser's buffer, without applying them."""
+
+    def compute(self, rows: Array) -> float:
+        """Return the loss of these rows."""
+
+    def take_metrics(self) -> dict[str, float]:
+        """The means since the last call."""
+
+
+class PeerLost(Exception):
+    """Another learner has left the exchange."""
+
+
+def open_meeting(host: str, size: int) -> tuple[Any, int]:
+    """The store at which learners meet, and its port. Torch's own socket would listen on every
+    interface."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.create_server((host, 0), family=family)
+    port = listener.getsockname()[1]
+    store = dist.TCPStore(
+        host, port, size, True, wait_for_workers=False, master_listen_fd=listener.detach()
+    )
+    return store, port
+
+
+def join_meeting(host: str, port: int, size: int) -> Any:
+    return dist.TCPStore(host, port, size, False)
+
+
+class Peers:
+    """One learner's end of the exchange. Its groups are its own, so torch's default group stays
+    free for the user, and one process can hold several runs."""
+
+    def __init__(self, store: Any, rank: int, size: int, host: str) -> None:
+        self.rank, self.size, self._store = rank, size, store
+        gloo = dist.ProcessGroupGloo
+        options = gloo._Options()
+        options._devices = [gloo.create_device(hostname=host)]
+        self._groups = {"cpu": gloo(dist.PrefixStore("gloo", store), rank, size, options)}
+
+    def add_up(self, values: Tensor) -> None:
+        kind = values.device.type
+        if kind not in self._groups:
+            store = dist.PrefixStore("nccl", self._store)
+            self._groups[kind] = dist.ProcessGroupNCCL(store, self.rank, self.size)
+        try:
+            self._groups[kind].allreduce([values]).wait()
+        except RuntimeError as error:
+            raise PeerLost(str(error)) from None
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every learner's JSON value."""
+        text = json.dumps(value).encode()
+        lengths = torch.zeros(self.size, dtype=torch.int64)
+        lengths[self.rank] = len(text)
+        self.add_up(lengths)
+        rows = np.zeros((self.size, int(lengths.max())), np.uint8)
+        rows[self.rank, : len(text)] = np.frombuffer(text, np.uint8)
+        self.add_up(torch.from_numpy(rows))
+        return [json.loads(row.tobytes().rstrip(b"\0")) for row in rows]
+
+    def close(self) -> None:
+        """The others notice at once, even if a traceback still refers to this object."""
+        self._groups.clear()
+
+
+class SharedGradients:
+    """A loss is a mean over the rows that count. So the mean of the shares' gradients, weighted by
+    those rows, is the gradient that one learner would get."""
+
+    def __init__(
+        self, own: Gradients, optimisers: Sequence[Adam], loss_mask: Array, peers: Peers
+    ) -> None:
+        self._own, self._optimisers, self._peers = own, optimisers, peers
+        self._counts = loss_mask.reshape(len(loss_mask), -1).sum(axis=1)
+        self._means, self._weight = Means(), 0.0
+
+    def compute(self, rows: Array) -> float:
+        share = rows[self._peers.rank :: self._peers.size]
+        weight = float(self._counts[share].sum() / self._counts[rows].sum())
+        # A learner with no share goes through the motions, which keeps its generator in step.
+        loss = self._own.compute(share if len(share) else rows[:1])
+        metrics = self._own.take_metrics()
+        if weight:
+            self._means.add(metrics, weight)
+            self._weight += weight
+        gradients = [optimiser.gradient_tensor for optimiser in self._optimisers]
+        total = torch.cat([*gradients, gradients[0].new_tensor([loss])]) * weight
+        self._peers.add_up(total)
+        start = 0
+        for gradient in gradients:
+            gradient.copy_(total[start : (start := start + len(gradient))])
+        return total[-1].item()
+
+    def take_metrics(self) -> dict[str, float]:
+        means = Means()
+        for metrics, weight in self._peers.gather([self._means.take(), self._weight]):
+            means.add(metrics, weight)
+        self._weight = 0.0
+        return means.take()

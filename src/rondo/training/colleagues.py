@@ -1,0 +1,185 @@
+"""The further learners of `num_learners` > 1, as the first one, in the main process, sees them.
+
+They own nothing. Each update starts from the first learner's weights and state, so saving, changing
+settings and replacing one that died need nothing of them.
+"""
+
+import dataclasses
+from typing import Any
+
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from rondo.algorithms.devices import is_present
+from rondo.algorithms.learner import Assignment, Learner
+from rondo.algorithms.on_policy import OnPolicyLearner
+from rondo.algorithms.peers import PeerLost, Peers, join_meeting, open_meeting
+from rondo.config.resources import requests_of
+from rondo.config.settings import Settings
+from rondo.errors import ConfigError, RondoError, logger
+from rondo.maths.trees import Columns
+from rondo.workers.pool import Request, Workers
+from rondo.workers.serving import Failure
+from rondo.workers.starting import workers_for
+
+_ATTEMPTS = 3
+
+
+class Colleagues:
+    def __init__(self, settings: Settings, previous: "Colleagues | None" = None) -> None:
+        self._request = _request_of(settings)
+        self._workers: Workers | None = None
+        if self._request.count:
+            self._workers = workers_for(self._request, previous._workers if previous else None)
+        self._peers: Peers | None = None
+        self._briefed: dict[str, Assignment] = {}
+
+    def suit(self, settings: Settings) -> bool:
+        return self._request == dataclasses.replace(
+            _request_of(settings), placement_timeout=self._request.placement_timeout
+        )
+
+    def start(self) -> None:
+        if (workers := self._workers) is None:
+            return
+        backend, size = self._request.backend, self._request.count + 1
+        self._briefed.clear()
+        workers.start({index: (Colleague, (index + 1, size, backend)) for index in range(size - 1)})
+        self._await_answers()
+        store, port = open_meeting(host := _own_address(backend), size)
+        self._tell_all("join", [host, port])
+        self._peers = Peers(store, 0, size, host)
+        self._await_answers()
+
+    def update(self, learner: OnPolicyLearner[Any], batch: Columns) -> None:
+        """`learner.update(batch)`, with each minibatch shared out."""
+        before = learner.snapshot()
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                return self._update(learner, batch, before)
+            except PeerLost as loss:
+                if attempt == _ATTEMPTS:
+                    raise RondoError(
+                        f"{loss} That has happened {attempt} times in a row. Use num_learners=1."
+                    ) from None
+                logger.warning("%s The further learners restart, and redo the update.", loss)
+                learner.roll_back(before)
+
+    def _update(self, learner: OnPolicyLearner[Any], batch: Columns, before: Any) -> None:
+        if self._peers is None:
+            self.start()
+        assert self._workers is not None and self._peers is not None
+        peers, self._peers = self._peers, None  # After any error, the exchange is out of step.
+        try:
+            if self._briefed.get(learner.key) is not learner.assignment:
+                self._tell_all("brief", [learner.policy, learner.assignment.seed])
+                self._await_answers()
+                self._briefed[learner.key] = learner.assignment
+            parcel = self._workers.share((learner.key, learner.lifetime_steps, before, batch))
+            self._tell_all("update", [], [parcel])
+            try:
+                learner.update_with(peers, batch)
+            except PeerLost:
+                peers.close()
+                self._await_answers()  # It raises the cause, if a colleague knows one.
+                raise
+            self._await_answers()
+        except BaseException:
+            peers.close()
+            raise
+        self._peers = peers
+
+    def _tell_all(
+        self, method: str, arguments: list[Any], parcels: list[Any] | None = None
+    ) -> None:
+        assert self._workers is not None
+        for index in range(self._request.count):
+            self._workers.submit(index, method, arguments, parcels)
+
+    def _await_answers(self) -> None:
+        assert self._workers is not None
+        answers: dict[int, Any] = {}
+        while self._workers.busy:
+            answers |= self._workers.poll()
+        failures = {index + 2: a for index, a in answers.items() if isinstance(a, Failure)}
+        for number, failure in failures.items():
+            if failure.error is not None and not isinstance(failure.error, PeerLost):
+                failure.error.add_note(f"\nIn learner {number}:\n{failure.trace}")
+                raise failure.error
+        for number, failure in failures.items():
+            if failure.lost:
+                raise PeerLost(f"Learner {number} {failure.lost}.")
+
+    def close(self) -> None:
+        if self._peers is not None:
+            self._peers.close()
+        if self._workers is not None:
+            self._workers.close()
+
+
+class Colleague:
+    """One further learner, in its own process, for all the policies that train."""
+
+    def __init__(self, rank: int, size: int, backend: str) -> None:
+        self._rank, self._size, self._backend = rank, size, backend
+        self._learners: dict[str, OnPolicyLearner[Any]] = {}
+
+    def join(self, host: str, port: int) -> None:
+        store = join_meeting(host, port, self._size)
+        self._peers = Peers(store, self._rank, self._size, _own_address(self._backend))
+
+    def brief(self, policy: Any, seed: int) -> None:
+        """A policy that has crossed to this process has only its own settings."""
+        config = policy.config.copy()
+        if config.device != "cuda":
+            config.learners(device="cpu")
+        elif self._backend == "process":  # Ray shows each actor its own GPU alone.
+            config.learners(device=f"cuda:{self._rank}")
+        alone = Assignment.detached({policy.policy_id: policy}, config.settings, seed)
+        self._learners[policy.policy_id] = config.learner_type()(alone)
+
+    def update(self, parcels: list[Any]) -> None:
+        ((key, lifetime_steps, snapshot, batch),) = parcels
+        try:
+            learner = self._learners[key]
+            learner.roll_back(snapshot)
+            learner.follow_schedules(lifetime_steps)
+            learner.update_with(self._peers, batch)
+        except BaseException:
+            self._peers.close()
+            raise
+
+    def close(self) -> None:
+        self._learners.clear()
+
+
+def require_shareable(learner: Learner[Any], algorithm: str, run: Settings) -> None:
+    """Refuse what would not give the update of one learner."""
+    whose = f"num_learners={run.num_learners}, but policy {learner.key!r}"
+    if not learner.shares_updates:
+        raise ConfigError(
+            f"{whose} is trained by {algorithm}. Only PPO, APPO, A2C, IMPALA, BC and MARWIL can "
+            "share out an update: use num_learners=1."
+        )
+    if any(isinstance(part, _BatchNorm) for own in learner.modules() for part in own.modules()):
+        raise ConfigError(
+            f"{whose} has batch normalisation, which would see only a share of each minibatch. "
+            "Use layer normalisation, or num_learners=1."
+        )
+    if (learner.device.type == "cuda") != (run.device == "cuda"):
+        raise ConfigError(f"{whose} has a device of its own. Set device for the whole run.")
+    last_gpu = f"cuda:{run.num_learners - 1}"
+    if run.device == "cuda" and run.env_runner_backend == "process" and not is_present(last_gpu):
+        raise ConfigError(f"{whose} needs a GPU for each, and there is no {last_gpu}.")
+
+
+def _request_of(settings: Settings) -> Request:
+    request = requests_of(settings)["learner"]
+    return request if request.count else Request(request.role, 0, "process")
+
+
+def _own_address(backend: str) -> str:
+    if backend != "ray":
+        return "127.0.0.1"
+    import ray
+
+    return str(ray.util.get_node_ip_address())

@@ -1,0 +1,134 @@
+"""Ray Tune: a trainable that runs any of Rondo's algorithms."""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from rondo import registry
+from rondo.checkpoint.configs import read_config
+from rondo.checkpoint.locating import open_checkpoint
+from rondo.config.builder import AlgorithmConfig
+from rondo.config.resources import requests_of
+from rondo.errors import ConfigError, logger
+from rondo.training.algorithm import Algorithm
+
+try:
+    import ray
+    from ray import tune
+except ImportError as error:
+    raise ConfigError(
+        f"rondo.tune needs Ray Tune ({error}): pip install 'rondo-rl[ray]'"
+    ) from error
+
+from rondo.workers.cluster import bundle_of
+
+__all__ = ["trainable"]
+
+
+def trainable(
+    restore_from: str | os.PathLike[str] | None = None, *, trusted: bool = False
+) -> type["Trial"]:
+    """What to give `tune.Tuner`, whose `param_space` holds flat settings as `config.to_dict()`
+    does. With `restore_from`, each trial starts from that checkpoint, and `param_space` wins
+    wherever the two differ."""
+    # Trials run in other folders, and a run folder's latest checkpoint may change meanwhile.
+    start = None if restore_from is None else open_checkpoint(restore_from).folder.resolve()
+    own = {"start": start, "trusted": trusted, "envs": dict(registry.registered_envs)}
+    return type("Rondo", (Trial,), own)
+
+
+class Trial(tune.Trainable):  # type: ignore[misc]
+    """It builds its algorithm at first use, when it is known what to restore."""
+
+    start: ClassVar[Any] = None
+    trusted: ClassVar[bool] = False
+    envs: ClassVar[dict[str, Callable[..., Any]]] = {}
+
+    @classmethod
+    def config_of(cls, values: Mapping[str, Any]) -> AlgorithmConfig:
+        registry.registered_envs.update(cls.envs)
+        if cls.start is None:
+            return AlgorithmConfig.from_dict(values)
+        return read_config(open_checkpoint(cls.start, thorough=False), values, cls.trusted)
+
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> Any:
+        """A bundle for the trial, and on Ray one for each worker. Local processes count in its."""
+        settings = cls.config_of(config).settings
+        own, workers = {"CPU": 1.0, "GPU": float(settings.device.startswith("cuda"))}, []
+        for request in requests_of(settings).values():
+            cpus = 1 if request.cpus is None else request.cpus
+            if request.backend == "ray":
+                workers += [bundle_of(cpus, request.gpus)] * request.count
+            else:
+                own["CPU"] += request.count
+                own["GPU"] += request.count * request.gpus * (request.role == "learner")
+        request = tune.PlacementGroupFactory([bundle_of(*own.values()), *filter(None, workers)])
+        _warn_if_too_large(request.required_resources)
+        return request
+
+    def setup(self, config: dict[str, Any]) -> None:
+        self._algorithm: Algorithm | None = None
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        """With `reuse_actors`. If a checkpoint follows, the running algorithm takes both; if none
+        does, this is a new trial."""
+        self._wanted: AlgorithmConfig | None = self.config_of(new_config)
+        return True
+
+    def load_checkpoint(self, checkpoint: str) -> None:
+        self._go_on_from(checkpoint)
+
+    def _go_on_from(self, checkpoint: Any) -> Algorithm:
+        config, self._wanted = self._wanted, None
+        if config is not None and self._algorithm is not None and checkpoint is not None:
+            try:
+                self._algorithm.reconfigure(config)
+            except ConfigError:  # Such as another network: build it anew.
+                self.cleanup()
+        elif config is not None:
+            self.cleanup()
+        if self._algorithm is None:
+            assert config is not None
+            self._algorithm = config.build()
+        if checkpoint is not None:
+            self._algorithm.restore(checkpoint)
+        return self._algorithm
+
+    @property
+    def algorithm(self) -> Algorithm:
+        if self._wanted is not None or self._algorithm is None:
+            return self._go_on_from(self.start)
+        return self._algorithm
+
+    def step(self) -> Any:
+        return _comparable(self.algorithm.train())
+
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        algorithm = self.algorithm
+        algorithm.save(checkpoint_dir, replay=algorithm.config.checkpoint_replay)
+
+    def cleanup(self) -> None:
+        algorithm, self._algorithm = self._algorithm, None
+        if algorithm is not None:
+            algorithm.stop()
+
+
+def _comparable(value: Any) -> Any:
+    """Schedulers compare metrics, and know NaN, but not None, as a mean of no episodes."""
+    if isinstance(value, dict):
+        return {key: _comparable(entry) for key, entry in value.items()}
+    return math.nan if value is None else value
+
+
+def _warn_if_too_large(needed: Mapping[str, float]) -> None:
+    total = ray.cluster_resources() if ray.is_initialized() else needed
+    for name, amount in needed.items():
+        if amount > total.get(name, 0):
+            logger.warning(
+                "A trial needs %g %s for itself and its runners, and the cluster has %g. It waits "
+                "for more nodes; lower num_env_runners if none will come.",
+                *(amount, name, total.get(name, 0)),
+            )

@@ -1,0 +1,67 @@
+"""Workers that are objects in this very process. Nothing is copied, and no hang is noticed."""
+
+import traceback
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from rondo.workers.serving import Failure
+
+
+def finished(result: Any) -> Any:
+    """What a call returns, once it has run to its end if it is a generator."""
+    if not isinstance(result, Generator):
+        return result
+    try:
+        while True:
+            next(result)
+    except StopIteration as end:
+        return end.value
+
+
+class InlineWorkers:
+    def __init__(self) -> None:
+        self._objects: dict[int, Any] = {}
+        self._answers: dict[int, Any] = {}
+
+    @property
+    def busy(self) -> Collection[int]:
+        return self._answers.keys()
+
+    def start(self, recipes: Mapping[int, Any], timeout: float | None = None) -> None:
+        for index, (make, arguments) in recipes.items():
+            with suppress(Exception):  # It is replaced because it is broken.
+                self._objects.pop(index).close()
+            made = _tried(make, arguments)
+            if not isinstance(made, Failure):
+                self._objects[index], made = made, None
+            self._answers[index] = made
+
+    def submit(
+        self,
+        index: int,
+        method: str,
+        arguments: Sequence[Any],
+        parcels: Sequence[Any] | None = None,
+        patience: float | None = None,
+    ) -> None:
+        arguments = arguments if parcels is None else [parcels, *arguments]
+        self._answers[index] = _tried(getattr(self._objects[index], method), arguments)
+
+    def share(self, value: object) -> Any:
+        return value
+
+    def poll(self, timeout: float | None = None) -> dict[int, Any]:
+        answers, self._answers = self._answers, {}
+        return answers
+
+    def close(self) -> None:
+        while self._objects:
+            self._objects.popitem()[1].close()
+
+
+def _tried(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    try:
+        return finished(function(*arguments))
+    except Exception as error:
+        return Failure(error, traceback.format_exc())

@@ -1,0 +1,145 @@
+"""What every kind of worker offers: start, submit, poll, and the notice of a death or a hang."""
+
+import math
+import pickle
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+
+from rondo.errors import ConfigError, describe
+from rondo.interrupts import uninterrupted
+from rondo.workers.serving import GO_ON, SLICE, Failure, Unfinished
+
+_LONGEST_PAUSE = 1.0  # Seconds between looks at who is alive and who is overdue.
+_TIME_TO_REPORT = 2.0  # For a worker to say where it hangs, before it is given up in silence.
+
+Recipe = tuple[Callable[..., Any], Sequence[Any]]  # What makes a worker's object, from what.
+
+
+@dataclass(frozen=True)
+class Request:
+    """Which workers are wanted, and where."""
+
+    role: str  # "runner", "evaluation runner" or "learner", as messages name them.
+    count: int
+    backend: str
+    cpus: float | None = None
+    gpus: float = 0.0
+    placement_timeout: float = 0.0
+    first_bundle: int = 1  # Of those that a Tune trial reserves.
+
+
+class Lost(Exception):
+    """A worker is gone. The message says how, after the worker's name."""
+
+
+class Workers(ABC):
+    """Faults are never raised: they come from `poll` as `Failure`s, so no other answer is lost."""
+
+    def __init__(self) -> None:
+        self._deadlines: dict[int, float] = {}
+        self._allowances: dict[int, tuple[float, str]] = {}
+
+    @property
+    def busy(self) -> Collection[int]:
+        return self._deadlines.keys()
+
+    def start(self, recipes: Mapping[int, Recipe], timeout: float | None = None) -> None:
+        """Start these workers, in place of any with their numbers. Each answers once it is made."""
+        messages = {index: pack((*recipe, None)) for index, recipe in recipes.items()}
+        for index in messages:
+            self._deadlines.pop(index, None)
+        self._launch(messages.keys())
+        for index, message in messages.items():
+            self._allowances[index] = timeout or math.inf, f"did not start within {timeout} s"
+            self._dispatch(index, message, None)
+
+    def submit(
+        self,
+        index: int,
+        method: str,
+        arguments: Sequence[Any],
+        parcels: Sequence[Any] | None = None,
+        patience: float | None = None,
+    ) -> None:
+        """Have an idle worker call a method. The values of `parcels`, from `share`, come first
+        among its arguments, as a list. A method that is a generator must yield every `patience`
+        seconds, or it counts as hung."""
+        allowance = patience * (1 + SLICE) + _TIME_TO_REPORT if patience else math.inf
+        self._allowances[index] = allowance, f"hung for more than {patience} s"
+        self._dispatch(index, pack((method, arguments, patience)), parcels)
+
+    def share(self, value: object) -> Any:
+        """A parcel, which is packed once however many workers get it."""
+        return pack(value)
+
+    def poll(self, timeout: float | None = None) -> dict[int, Any]:
+        """The answers that have come, by worker, after waiting for one."""
+        until = math.inf if timeout is None else time.monotonic() + timeout
+        answers: dict[int, Any] = {}
+        while self._deadlines and not answers:
+            now = time.monotonic()
+            ready = self._ready(list(self._deadlines), max(0.0, min(_LONGEST_PAUSE, until - now)))
+            for index, deadline in list(self._deadlines.items()):
+                if index in ready:
+                    if isinstance(answer := self._answer_of(index), Unfinished):
+                        self._dispatch(index, GO_ON, None)
+                    else:
+                        answers[index] = answer
+                elif now > deadline:
+                    del self._deadlines[index]
+                    answers[index] = Failure(lost=self._allowances[index][1])
+            if now >= until:
+                break
+        return answers
+
+    def _dispatch(self, index: int, message: bytes, parcels: Sequence[Any] | None) -> None:
+        with uninterrupted():
+            self._send(index, message, parcels)
+            self._deadlines[index] = time.monotonic() + self._allowances[index][0]
+
+    def _answer_of(self, index: int) -> Any:
+        with uninterrupted():
+            del self._deadlines[index]
+            try:
+                reply = self._receive(index)
+            except Lost as how:
+                return Failure(lost=str(how))
+        return pickle.loads(reply)
+
+    @abstractmethod
+    def _launch(self, indices: Collection[int]) -> None: ...
+
+    @abstractmethod
+    def _send(self, index: int, message: bytes, parcels: Sequence[Any] | None) -> None: ...
+
+    @abstractmethod
+    def _ready(self, indices: Sequence[int], pause: float) -> Collection[int]:
+        """Those that have answered or died, after waiting up to `pause` for one."""
+
+    @abstractmethod
+    def _receive(self, index: int) -> bytes: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def pack(message: object) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(message))
+    except Exception as error:
+        raise ConfigError(
+            "Runner and learner processes need copies of the env's factory, env_config, episode "
+            f"hooks and any function sent to them, and one cannot be copied ({describe(error)}). "
+            "Make such objects inside the env, or use num_env_runners=0."
+        ) from error
+
+
+def thread_limits(threads: int) -> dict[str, str]:
+    """The variables that keep a worker's libraries from each taking every core."""
+    names = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
+    return dict.fromkeys(names, str(threads))

@@ -1,0 +1,173 @@
+"""Runners that raise, exit or hang. Each takes seconds to start, so the tests share them."""
+
+import os
+import signal
+
+import numpy as np
+import pytest
+
+from rondo import Algorithm, AlgorithmConfig, EnvError, RondoError
+from rondo.connectors import MeanStdFilter
+from tests.distributed.helpers import BACKENDS, Fragile, fragile, pids, plant, restarts, survivors
+
+on_both = pytest.mark.parametrize("backend", BACKENDS, indirect=True)
+
+
+def note_statistics(rl_module, metrics_logger):
+    weights = rl_module["default_policy"].get_weights()
+    (count,) = (weights[name] for name in weights if name.endswith("count"))
+    metrics_logger.log_value("observations_known", float(count))
+
+
+@pytest.fixture(scope="module")
+def curse(backend, tmp_path_factory):
+    return tmp_path_factory.mktemp(backend) / "curse"
+
+
+@pytest.fixture(scope="module")
+def algo(backend, curse):
+    config = fragile(
+        num_env_runners=2,
+        env_runner_backend=backend,
+        env_config={"curse": str(curse)},
+        env_to_module=[MeanStdFilter()],
+        lr=0.0,
+    )
+    with config.build() as algo:
+        # All of this comes after the runners were made, so a replacement must be told of it.
+        algo.reconfigure({"env_config.pay": 3.0, "callbacks_on_episode_end": note_statistics})
+        weights = algo.get_weights()
+        weights["default_policy"]["policy_head.0.bias"][:] = -50, 50
+        algo.set_weights(weights)
+        algo.train()
+        yield algo
+
+
+@on_both
+@pytest.mark.parametrize("fault", ["raises", "exits", "hangs"])
+def test_a_failed_runner_is_replaced_as_it_stood(algo, fault, caplog):
+    heard = []
+
+    def hear(algorithm, env_runner_indices, is_evaluation):
+        unused = algorithm.foreach_env(lambda env: not env.seeds)
+        heard.append((env_runner_indices, is_evaluation, unused))
+        with pytest.raises(RondoError, match="middle of an iteration"):
+            algorithm.reconfigure({"num_env_runners": 1})
+
+    timeout = 1.0 if fault == "hangs" else None
+    algo.reconfigure({"sample_timeout_s": timeout, "callbacks_on_env_runners_recreated": hear})
+    before, (first, second) = algo.train(), pids(algo)
+    old_seeds = algo.foreach_env(lambda env: env.seeds)[2:]
+    plant(algo, fault, runner=2)
+    result = algo.train()
+    algo.reconfigure({"sample_timeout_s": None, "callbacks_on_env_runners_recreated": None})
+
+    assert result["fault_tolerance"]["num_healthy_workers"] == 2
+    assert restarts(result) == restarts(before) + 1
+    assert result["env_runners"]["num_env_steps_sampled"] == 40
+    assert result["learners"]["default_policy"]["num_module_steps_trained"] == 40
+    assert heard == [([2], False, [False, False, True, True])]
+    assert "Runner 2, which runs Fragile" in caplog.text
+    assert pids(algo)[0] == first and pids(algo)[1] != second and not survivors([second])
+    assert algo.foreach_env(lambda env: (env.pay, env.actions))[2:] == [(3.0, [1] * 10)] * 2
+    known = [each["env_runners"]["observations_known"] for each in (before, result)]
+    assert known[1] > known[0] + 30
+    seeds = np.concatenate(old_seeds + algo.foreach_env(lambda env: env.seeds))
+    assert len(set(seeds)) == len(seeds)
+
+
+@on_both
+def test_a_slow_fragment_is_no_hang(algo):
+    before = algo.train()
+    algo.reconfigure({"sample_timeout_s": 1.0})
+    algo.foreach_env(lambda env: setattr(env, "delay", 0.08))  # 1.6 s for its 20 steps.
+    assert restarts(algo.train()) == restarts(before)
+    algo.foreach_env(lambda env: setattr(env, "delay", 0.0))
+    algo.reconfigure({"sample_timeout_s": None})
+
+
+@on_both
+def test_a_lasting_fault_ends_in_the_users_traceback_after_a_checkpoint(algo, curse, tmp_path):
+    algo.reconfigure({"num_consecutive_env_runner_failures_tolerance": 1})
+    before = algo.train()
+    curse.touch()
+    with pytest.raises(EnvError, match=r'(?s)2 times in a row.*raise RuntimeError\("the simul'):
+        algo.fit(out=tmp_path / "run", progress=False)
+    curse.unlink()
+
+    with Algorithm.from_checkpoint(tmp_path / "run", {"num_env_runners": 0}, trusted=True) as saved:
+        np.testing.assert_equal(saved.get_weights(), algo.get_weights())
+        result = saved.train()
+    assert result["training_iteration"] == before["training_iteration"] + 1
+    assert restarts(result) == restarts(before) + 1
+    assert algo.train()["env_runners"]["num_env_steps_sampled"] == 40
+
+
+@pytest.fixture(scope="module")
+def streaming():
+    config = AlgorithmConfig.from_dict({"algorithm": "IMPALA", "env": Fragile, "seed": 0})
+    config.env_runners(num_env_runners=1, num_envs_per_env_runner=2).training(train_batch_size=40)
+    with config.reporting(min_sample_timesteps_per_iteration=120).build() as algo:
+        yield algo
+
+
+@pytest.mark.xdist_group("streaming faults")
+class TestStreaming:
+    def test_a_runner_killed_between_iterations_is_replaced(self, streaming):
+        streaming.train()
+        os.kill(pids(streaming)[0], signal.SIGKILL)
+        result = streaming.train()
+        assert (restarts(result), result["env_runners"]["num_env_steps_sampled"]) == (1, 120)
+
+    def test_a_hang_that_holds_the_interpreter_is_noticed(self, streaming):
+        (stuck,), before = pids(streaming), streaming.train()
+        streaming.reconfigure({"sample_timeout_s": 0.5})
+        plant(streaming, "hangs in native code", runner=1)
+        assert restarts(streaming.train()) == restarts(before) + 1
+        assert not survivors([stuck])
+
+    def test_past_the_bound_a_hang_is_reported_with_its_place(self, streaming):
+        streaming.reconfigure({"max_num_env_runner_restarts": 0, "sample_timeout_s": 0.5})
+        plant(streaming, "hangs", runner=1)
+        place = r"(?s)hung.*sample_timeout_s.*max_num_env_runner_restarts.*time\.sleep\(600\)"
+        with pytest.raises(EnvError, match=place):
+            streaming.train()
+
+
+@pytest.mark.parametrize("backend", BACKENDS, indirect=True)
+def test_evaluation_returns_every_episode_under_its_own_env_config(backend):
+    def die_in_the_third_episode(env):
+        if len(env.seeds) == 3 and env.seeds[0] == 100:
+            os._exit(3)
+
+    config = fragile(evaluation_num_env_runners=1, env_runner_backend=backend)
+    with config.callbacks(on_episode_start=die_in_the_third_episode).build() as algo:
+        scores = algo.evaluate(5, seed=100, env_config={"pay": 7.0})["env_runners"]
+        assert scores["episode_returns"] == [35.0] * 5
+        assert restarts(algo.train()) == 1
+        assert algo.evaluate(1)["env_runners"]["episode_returns"] == [10.0]
+
+
+@on_both
+def test_evaluation_in_the_main_process_outlives_an_error_if_the_run_has_runners(algo):
+    plant(algo, "raises", runner=0, grace=7, evaluation=True)
+    assert algo.evaluate(4)["env_runners"]["episode_returns"] == [15.0] * 4
+
+
+@on_both
+def test_with_restarts_off_the_first_error_is_raised(algo):
+    algo.reconfigure({"restart_failed_env_runners": False})
+    plant(algo, "raises", runner=1)
+    with pytest.raises(EnvError, match="the simulator went away"):
+        algo.train()
+    with pytest.raises(EnvError, match=r"Runner \d.*exited.*restart_failed_env_runners is off"):
+        algo.foreach_env(lambda env: os._exit(3))
+
+
+def test_a_run_with_no_runners_saves_before_it_raises(tmp_path):
+    with fragile().build() as algo:
+        plant(algo, "raises", runner=0, grace=70)
+        with pytest.raises(EnvError, match="went away"):
+            algo.fit(out=tmp_path / "run", progress=False)
+    with Algorithm.from_checkpoint(tmp_path / "run", trusted=True) as saved:
+        assert saved.iteration == 3

@@ -1,0 +1,110 @@
+"""Runners on a Ray cluster of several nodes."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from rondo import ConfigError
+from rondo.connectors import MeanStdFilter
+from tests.distributed.helpers import fragile, restarts
+from tests.family.helpers import tiny
+from tests.support import train
+
+pytestmark = pytest.mark.ray
+
+
+@pytest.fixture
+def ray(cluster):
+    import ray
+
+    return ray
+
+
+def nodes_of(algo):
+    def node(env):
+        import ray
+
+        return ray.get_runtime_context().get_node_id()
+
+    return set(algo.foreach_env(node))
+
+
+def test_both_backends_give_the_same_bits_and_take_each_others_checkpoints(
+    ray, tmp_path, monkeypatch
+):
+    config = tiny("PPO", num_env_runners=2, env_to_module=[MeanStdFilter()], lr=0.01)
+    with config.build() as here, config.env_runners(env_runner_backend="ray").build() as there:
+        assert ray.available_resources()["CPU"] == 2
+        put, parcels = ray.put, []
+        monkeypatch.setattr(ray, "put", lambda value: parcels.append(value) or put(value))
+        for algo in here, there:
+            train(algo, 3)
+        assert len(parcels) == 3  # One for each update, and not for each runner.
+        np.testing.assert_equal(here.get_weights(), there.get_weights())
+
+        saved = here.save(tmp_path / "process"), there.save(tmp_path / "ray")
+        train(here, 2)
+        expected = here.get_weights()
+        assert there.restore(saved[0]) == {"env_runner_backend": ("process", "ray")}
+        here.restore(saved[1])
+        for algo in here, there:
+            train(algo, 2)
+            np.testing.assert_equal(algo.get_weights(), expected)
+    assert ray.is_initialized()  # The user's connection is the user's to end.
+
+
+def test_a_run_outlives_its_node(ray, cluster, tmp_path, caplog):
+    doomed = cluster.add_node(num_cpus=5, object_store_memory=2**27)
+
+    def lose_the_node(algorithm):
+        if algorithm.iteration == 2:
+            assert nodes_of(algorithm) == {doomed.node_id}
+            cluster.remove_node(doomed, allow_graceful=False)
+
+    config = fragile(num_env_runners=1, env_runner_backend="ray", num_cpus_per_env_runner=5)
+    config.env_runners(placement_timeout_s=3).callbacks(on_train_result=lose_the_node)
+    with config.build() as algo:
+        result = algo.fit(iterations=4, out=tmp_path / "run", progress=False)
+        assert doomed.node_id not in nodes_of(algo)
+    assert (result["num_env_steps_sampled_lifetime"], restarts(result)) == (160, 1)
+    assert "no CPU reserved" in caplog.text  # No other node has five.
+
+
+def test_new_runners_take_the_room_of_the_old_on_a_full_cluster(ray):
+    config = fragile(num_env_runners=1, env_runner_backend="ray", num_cpus_per_env_runner=4)
+    with config.build() as algo:
+        algo.reconfigure({"num_envs_per_env_runner": 4})
+        assert len(algo.foreach_env(id)) == 4
+        assert "CPU" not in ray.available_resources()
+
+
+def test_a_runner_gets_the_gpu_that_it_asks_for(ray):
+    config = fragile(num_env_runners=1, env_runner_backend="ray", num_gpus_per_env_runner=1)
+    with config.build() as algo:
+        visible = algo.foreach_env(lambda env: os.environ["CUDA_VISIBLE_DEVICES"])
+    assert visible == ["0", "0"]
+
+
+def test_a_request_that_cannot_be_placed_says_so(ray):
+    config = fragile(num_env_runners=2, env_runner_backend="ray", num_gpus_per_env_runner=2)
+    with pytest.raises(ConfigError, match=r"cannot place 2 of 2 runners.*2 GPU.*1 of 1 GPU free"):
+        config.env_runners(placement_timeout_s=0.5).build()
+    states = {group["state"] for group in ray.util.placement_group_table().values()}
+    assert states == {"REMOVED"}
+
+
+def test_rondo_starts_a_local_ray_and_stops_it():
+    script = """
+import os, ray, rondo
+del os.environ["RAY_USAGE_STATS_ENABLED"]
+config = rondo.PPOConfig().environment("CartPole-v1").training(train_batch_size=64)
+with config.env_runners(num_env_runners=1, env_runner_backend="ray").build() as algo:
+    print(algo.train()["num_env_steps_sampled_lifetime"], ray.is_initialized())
+    print(algo.foreach_env(lambda env: os.environ["RAY_USAGE_STATS_ENABLED"])[0])
+print(ray.is_initialized())
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.split() == ["64", "True", "0", "False"], done.stderr

@@ -1,0 +1,138 @@
+"""Rondo under Ray Tune. A trial takes seconds to start, so there are few."""
+
+import numpy as np
+import pytest
+
+import rondo
+from rondo import Algorithm, AlgorithmConfig
+from tests.distributed.helpers import Fragile, fragile
+from tests.support import train
+
+pytestmark = pytest.mark.ray
+RETURN = "env_runners/episode_return_mean"
+
+
+@pytest.fixture
+def tune(cluster, monkeypatch):
+    from ray import tune
+
+    monkeypatch.setenv("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "1")
+    return tune
+
+
+def trainable(*arguments, **options):
+    return rondo.tune.trainable(*arguments, trusted=True, **options)
+
+
+def run_config(tune, folder, stop, **options):
+    saving = tune.CheckpointConfig(checkpoint_frequency=1)
+    return tune.RunConfig(
+        "study", str(folder), stop=stop, verbose=0, checkpoint_config=saving, **options
+    )
+
+
+def test_the_param_space_wins_over_the_checkpoint_that_trials_start_from(tune, tmp_path):
+    with fragile(num_env_runners=2, lr=0.01, metrics_num_episodes_for_smoothing=4).build() as algo:
+        train(algo, 2)
+        path, weights = algo.save(tmp_path / "start"), algo.get_weights()
+    config = AlgorithmConfig.from_checkpoint(path, trusted=True).training(lr=0.0)
+    config.env_runners(num_env_runners=1, env_runner_backend="ray", num_cpus_per_env_runner=3)
+    config.environment(env_config={"pay": 5.0})
+
+    (trial,) = tune.Tuner(
+        trainable(restore_from=path),
+        param_space=config.to_dict(),
+        run_config=run_config(tune, tmp_path, {"training_iteration": 4}),
+    ).fit()
+
+    metrics = trial.metrics
+    assert (metrics["num_env_steps_sampled_lifetime"], metrics["iterations_since_restore"]) == (
+        160,
+        2,
+    )
+    assert metrics["fault_tolerance"]["num_healthy_workers"] == 1
+    assert metrics["env_runners"]["episode_return_mean"] == 25
+    policy = rondo.Policy.from_checkpoint(trial.checkpoint.path)
+    np.testing.assert_equal(policy.get_weights(), weights["default_policy"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "bundles"),
+    [
+        ({}, [{"CPU": 1}]),
+        ({"num_env_runners": 2, "evaluation_num_env_runners": 1}, [{"CPU": 4}]),
+        (
+            {"num_env_runners": 2, "num_gpus_per_env_runner": 0.5, "env_runner_backend": "ray"},
+            [{"CPU": 1}, *[{"CPU": 1, "GPU": 0.5}] * 2],
+        ),
+        ({"num_learners": 2, "device": "cuda"}, [{"CPU": 2, "GPU": 2}]),
+    ],
+)
+def test_a_trial_reserves_what_its_workers_need(tune, settings, bundles):
+    assert trainable().default_resource_request({"env": Fragile, **settings}).bundles == bundles
+
+
+def test_asha_stops_poor_trials_and_a_restored_tuner_finishes_a_failed_one(tune, tmp_path):
+    curse = tmp_path / "curse"
+    curse.touch()
+
+    def fail_the_first_trial(algorithm):
+        if algorithm.iteration == 3 and curse.exists():
+            curse.unlink()
+            raise RuntimeError("the power went out")
+
+    rondo.register_env("named", Fragile)
+    space = fragile(callbacks_on_train_result=fail_the_first_trial).to_dict()
+    space |= {"env": "named", "env_config": {"pay": tune.grid_search([3.0, 1.0, 4.0])}}
+    asha = tune.schedulers.ASHAScheduler(max_t=5, grace_period=2, reduction_factor=2)
+    tune.Tuner(
+        trainable(),
+        param_space=space,
+        tune_config=tune.TuneConfig(
+            metric=RETURN, mode="max", scheduler=asha, max_concurrent_trials=1, reuse_actors=True
+        ),
+        run_config=run_config(tune, tmp_path, None),
+    ).fit()
+    restored = tune.Tuner.restore(
+        str(tmp_path / "study"), trainable(), param_space=space, resume_errored=True
+    ).fit()
+
+    assert not restored.errors
+    metrics = {trial.config["env_config"]["pay"]: trial.metrics for trial in restored}
+    assert [metrics[pay]["training_iteration"] for pay in (1.0, 4.0)] == [2, 5]
+    assert metrics[3.0]["iterations_since_restore"] == metrics[3.0]["training_iteration"] - 2 > 0
+    for pay, own in metrics.items():  # A trial in a reused actor starts from nothing.
+        assert own["num_env_steps_sampled_lifetime"] == 40 * own["training_iteration"]
+        assert own["env_runners"]["episode_return_mean"] == 5 * pay
+
+
+def test_population_based_training_reconfigures_a_running_algorithm(tune, tmp_path):
+    def count_iterations_of_this_object(algorithm, result):
+        result["own_iterations"] = algorithm.lived = getattr(algorithm, "lived", 0) + 1
+
+    config = fragile(callbacks_on_train_result=count_iterations_of_this_object, lr=1e-3)
+    pbt = tune.schedulers.PopulationBasedTraining(
+        "training_iteration",
+        perturbation_interval=2,
+        quantile_fraction=0.5,
+        hyperparam_mutations={"lr": lambda: 0.125},
+        resample_probability=1.0,
+        synch=True,
+    )
+    results = tune.Tuner(
+        trainable(),
+        param_space=config.to_dict() | {"env_config": {"pay": tune.grid_search([1.0, 9.0])}},
+        tune_config=tune.TuneConfig(
+            metric=RETURN, mode="max", scheduler=pbt, reuse_actors=True, max_concurrent_trials=2
+        ),
+        run_config=run_config(tune, tmp_path, {"training_iteration": 3}),
+    ).fit()
+
+    by_rate = {trial.metrics["learners"]["default_policy"]["lr"]: trial for trial in results}
+    assert by_rate.keys() == {1e-3, 0.125}
+    assert by_rate[0.125].metrics["env_runners"]["episode_return_mean"] == 45
+    assert by_rate[0.125].metrics["own_iterations"] == 3
+    with Algorithm.from_checkpoint(
+        by_rate[0.125].checkpoint.path, {"callbacks_on_train_result": None}, trusted=True
+    ) as algo:
+        assert (algo.config.lr, algo.config.env_config) == (0.125, {"pay": 9.0})
