@@ -48,10 +48,11 @@ def test_a_pages_code_runs(page, run):
         run(block, page)
 
 
-def test_the_settings_page_is_current():
-    script = runpy.run_path(str(ROOT / "docs" / "generate_settings.py"))
+@pytest.mark.parametrize("name", ["generate_settings.py", "generate_migration.py"])
+def test_a_generated_page_is_current(name):
+    script = runpy.run_path(str(ROOT / "docs" / name))
     page = script["PAGE"].read_text(encoding="utf-8")
-    assert page == script["render"](), "Run `python docs/generate_settings.py`."
+    assert page == script["render"](), f"Run `python docs/{name}`."
 
 
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.name)

@@ -36,12 +36,21 @@ if TYPE_CHECKING:
     from rondo.config.builder import AlgorithmConfig
     from rondo.config.changes import UNSET
     from rondo.config.policy_spec import PolicySpec
+    from rondo.interop.importing import import_rllib
     from rondo.policy.policy import Policy
     from rondo.training.algorithm import Algorithm
+    from rondo.training.named import APPO, BC, DQN, IMPALA, MARWIL, PPO, SAC
     from rondo.training.self_play import OpponentDraw, SelfPlay
 
 __version__ = "0.1.0"
 __all__ = [
+    "APPO",
+    "BC",
+    "DQN",
+    "IMPALA",
+    "MARWIL",
+    "PPO",
+    "SAC",
     "UNSET",
     "A2CConfig",
     "A3CConfig",
@@ -68,6 +77,7 @@ __all__ = [
     "SACConfig",
     "SelfPlay",
     "TD3Config",
+    "import_rllib",
     "register_env",
 ]
 
@@ -79,6 +89,8 @@ _LAZY = {
     "OpponentDraw": "rondo.training.self_play:OpponentDraw",
     "SelfPlay": "rondo.training.self_play:SelfPlay",
     "PolicySpec": "rondo.config.policy_spec:PolicySpec",
+    "import_rllib": "rondo.interop.importing:import_rllib",
+    **{name: f"rondo.training.named:{name}" for name in registry.RLLIBS_ALGORITHMS},
     **{f"{name}Config": path for name, path in registry.ALGORITHMS.items()},
 }
 

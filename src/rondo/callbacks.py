@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rondo.errors import ConfigError, suggest
+from rondo.rllib_names import advice_on
 
 
 class Callback:
@@ -93,7 +94,7 @@ class Hooks:
         if hook not in HOOK_ARGUMENTS:
             raise ConfigError(
                 f"{function.__qualname__} would never be called: there is no hook {hook!r}. "
-                + suggest(hook, HOOK_ARGUMENTS)
+                + (advice_on("hook", hook) or suggest(hook, HOOK_ARGUMENTS))
             )
         offered = HOOK_ARGUMENTS[hook]
         signature = inspect.signature(function)

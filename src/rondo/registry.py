@@ -25,6 +25,7 @@ ALGORITHMS = {
     "SAC": "rondo.algorithms.sac:SACConfig",
     "TD3": "rondo.algorithms.td3:TD3Config",
 }
+RLLIBS_ALGORITHMS = "APPO", "BC", "DQN", "IMPALA", "MARWIL", "PPO", "SAC"
 CONNECTORS = "rondo.connectors"
 EXPORTER = "rondo.interop.onnx:export_onnx"
 TRAINER = "rondo.training.algorithm:Algorithm"

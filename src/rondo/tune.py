@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, ClassVar
 
 from rondo import registry
@@ -25,6 +26,11 @@ from rondo.workers.cluster import bundle_of
 
 __all__ = ["trainable"]
 
+with suppress(ImportError):  # The mark by which Tune takes a config object as a `param_space`.
+    from ray.tune.tune import _Config
+
+    _Config.register(AlgorithmConfig)
+
 
 def trainable(
     restore_from: str | os.PathLike[str] | None = None, *, trusted: bool = False
@@ -34,8 +40,19 @@ def trainable(
     wherever the two differ."""
     # Trials run in other folders, and a run folder's latest checkpoint may change meanwhile.
     start = None if restore_from is None else open_checkpoint(restore_from).folder.resolve()
-    own = {"start": start, "trusted": trusted, "envs": dict(registry.registered_envs)}
-    return type("Rondo", (Trial,), own)
+    return _trial_class("Rondo", start=start, trusted=trusted)
+
+
+def __getattr__(name: str) -> Any:
+    """`PPO` and the rest, for scripts that say `Tuner(PPO, param_space=config)`."""
+    if name not in registry.RLLIBS_ALGORITHMS:
+        raise AttributeError(f"module 'rondo.tune' has no attribute {name!r}")
+    return _trial_class(name, kind=name)
+
+
+def _trial_class(name: str, **attributes: Any) -> type["Trial"]:
+    """A class that no module holds travels by value, and takes the registered envs along."""
+    return type(name, (Trial,), attributes | {"envs": registry.registered_envs})
 
 
 class Trial(tune.Trainable):  # type: ignore[misc]
@@ -43,14 +60,20 @@ class Trial(tune.Trainable):  # type: ignore[misc]
 
     start: ClassVar[Any] = None
     trusted: ClassVar[bool] = False
+    kind: ClassVar[str | None] = None
     envs: ClassVar[dict[str, Callable[..., Any]]] = {}
 
     @classmethod
     def config_of(cls, values: Mapping[str, Any]) -> AlgorithmConfig:
         registry.registered_envs.update(cls.envs)
         if cls.start is None:
-            return AlgorithmConfig.from_dict(values)
+            base = AlgorithmConfig if cls.kind is None else registry.algorithm_config_class(cls.kind)
+            return base.from_dict(values)
         return read_config(open_checkpoint(cls.start, thorough=False), values, cls.trusted)
+
+    @staticmethod
+    def from_checkpoint(*arguments: Any, **options: Any) -> Algorithm:
+        return Algorithm.from_checkpoint(*arguments, **options)
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> Any:

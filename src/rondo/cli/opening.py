@@ -12,6 +12,16 @@ if TYPE_CHECKING:
     from rondo.config.builder import AlgorithmConfig
     from rondo.training.algorithm import Algorithm
 
+_ON_ANY_MACHINE: dict[str, Any] = {
+    "num_env_runners": 0,
+    "num_envs_per_env_runner": 1,
+    "env_runner_backend": "process",
+    "num_cpus_per_env_runner": None,
+    "num_gpus_per_env_runner": 0,
+    "num_learners": 1,
+    "device": "cpu",
+}
+
 
 @contextmanager
 def opened(
@@ -23,7 +33,7 @@ def opened(
     """The saved run, ready to play but with as little as possible of what training needs."""
     from rondo.checkpoint.configs import read_config
 
-    changes = {"num_env_runners": 0, "num_envs_per_env_runner": 1, **overrides}
+    changes = _ON_ANY_MACHINE | dict(overrides)
     config = read_config(checkpoint, changes, trusted)
     with (config if adapt is None else adapt(config)).build() as algo:
         level = logger.level

@@ -4,19 +4,21 @@ import copy
 import os
 import reprlib
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 from pydantic import BaseModel, ValidationError
 
-from rondo import registry
+from rondo import registry, rllib_names
 from rondo.callbacks import HOOK_ARGUMENTS
-from rondo.config.changes import ALIASES, UNSET, changed, copied, same
+from rondo.config.changes import UNSET, changed, copied, same
 from rondo.config.files import read_settings, settings_as_yaml
 from rondo.config.plain import find_unsaved
 from rondo.config.policy_spec import PolicySpec
 from rondo.config.settings import ModelSettings, Settings
 from rondo.errors import ConfigError, logger, suggest
+from rondo.rllib_names import ALIASES, advice_on, is_rllibs
 
 if TYPE_CHECKING:
     from rondo.training.algorithm import Algorithm
@@ -95,7 +97,8 @@ class AlgorithmConfig:
         """A `rondo.Callback` subclass, or functions under their hooks' names."""
         for hook in hooks:
             if hook not in HOOK_ARGUMENTS:
-                raise ConfigError(f"Unknown hook {hook!r}. {suggest(hook, HOOK_ARGUMENTS)}")
+                advice = advice_on("hook", hook) or suggest(hook, HOOK_ARGUMENTS)
+                raise ConfigError(f"Unknown hook {hook!r}. {advice}")
         settings = {f"callbacks_{hook}": function for hook, function in hooks.items()}
         if callbacks_class is not _NOT_GIVEN:
             settings["callbacks_class"] = callbacks_class or []
@@ -110,6 +113,11 @@ class AlgorithmConfig:
         return cast("Algorithm", registry.load(registry.TRAINER)(self))
 
     build_algo = build
+
+    @staticmethod
+    def overrides(**settings: Any) -> dict[str, Any]:
+        """As in RLlib: the dict that `evaluation_config` and `PolicySpec(config=)` take."""
+        return settings
 
     def to_dict(self) -> dict[str, Any]:
         """Every setting's value in force, flat."""
@@ -254,12 +262,13 @@ class AlgorithmConfig:
             return section
         if name in ModelSettings.model_fields:
             raise ConfigError(f"{name!r} is a key of model_config: set 'model_config.{name}'.")
-        raise ConfigError(f"Unknown {self.algorithm} setting {name!r}. {suggest(name, sections)}")
+        advice = advice_on("setting", f"{self.algorithm}:{name}") or suggest(name, sections)
+        raise ConfigError(f"Unknown {self.algorithm} setting {name!r}. {advice}")
 
     def _set(self, section: str, settings: dict[str, Any], *, replace: bool = False) -> Self:
-        for name in settings:
+        for name in [name for name in settings if not is_rllibs("setting", name)]:
             home = self._section_of(name)
-            if section not in (home, self._notes()[ALIASES.get(name, name)]["also_in"]):
+            if section not in (home, self._notes()[name]["also_in"]):
                 raise ConfigError(f"{name!r} belongs in .{home}(), not in .{section}().")
         kept = {k: v for k, v in self._given.items() if not (replace and k in settings)}
         return self._adopt(changed(kept, settings))
@@ -290,6 +299,8 @@ class AlgorithmConfig:
         return self
 
     def __getattr__(self, name: str) -> Any:
+        if stand_in := rllib_names.method("config method", name):
+            return partial(stand_in, self)
         values = {} if name.startswith("_") else _as_dict(self._settings)
         if ALIASES.get(name, name) not in values:
             known = [*values, *(entry for entry in dir(type(self)) if not entry.startswith("_"))]
@@ -300,7 +311,8 @@ class AlgorithmConfig:
         if name.startswith("_"):
             super().__setattr__(name, value)
         else:
-            self._set(self._section_of(name), {name: value}, replace=True)
+            section = "" if is_rllibs("setting", name) else self._section_of(name)
+            self._set(section, {name: value}, replace=True)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, AlgorithmConfig):
@@ -325,7 +337,11 @@ def _explain(declared: type[BaseModel], problem: Any) -> str:
     if problem["type"] == "extra_forbidden":
         outer, *_, inner = problem["loc"]
         (group,) = [f for name, f in declared.model_fields.items() if (f.alias or name) == outer]
-        return f"Unknown key {key!r}. {suggest(inner, type(group.default).model_fields)}"
+        advice = advice_on("inner key", f"{outer}.{inner}")
+        return f"Unknown key {key!r}. {advice or suggest(inner, type(group.default).model_fields)}"
+    is_grid = isinstance(value, dict) and "grid_search" in value
+    if is_grid or type(value).__module__.startswith("ray.tune.search"):
+        return f"{key} cannot be a search space. {rllib_names.SEARCH[1]}."
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
     if problem["type"] == "model_type":
         reason = "it must be a dict"

@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from rondo.errors import ConfigError
+from rondo.rllib_names import in_rondos_names
 
-ALIASES = {"train_batch_size_per_learner": "train_batch_size", "lambda": "lambda_"}
 _MAPPINGS = {"policy_mapping", "policy_mapping_fn"}
 
 
@@ -28,13 +28,10 @@ def changed(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
     """A copy of `values` in which dotted keys set one entry and dicts merge one level deep."""
     if not isinstance(changes, Mapping):
         raise ConfigError(f"Settings come as a dict of names and values, not {changes!r}.")
-    for alias, name in ALIASES.items():
-        if alias in changes and name in changes and changes[alias] != changes[name]:
-            raise ConfigError(f"{alias} and {name} are one setting: give only one of them.")
-    result = dict(values)
+    result, changes = dict(values), in_rondos_names(changes)
     for key, value in changes.items():
         name, _, path = str(key).partition(".")
-        name, old = ALIASES.get(name, name), result.get(name)
+        old = result.get(name)
         if value is None and name in ("env_config", "model_config") and not path:
             value = {}  # As a YAML key with nothing under it reads.
         if path:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
+from rondo import rllib_names
 from rondo.algorithms.devices import is_present
 from rondo.checkpoint.configs import read_config
 from rondo.checkpoint.locating import PathLike, as_path, open_checkpoint, returned_path, run_of
@@ -228,18 +229,23 @@ class Algorithm:
         path: PathLike,
         overrides: Mapping[str, Any] | None = None,
         *,
+        config: AlgorithmConfig | Mapping[str, Any] | None = None,
         trusted: bool = False,
         restore_envs: str = "replay",
     ) -> Self:
         """The run exactly where it was, but for `overrides`. With `trusted`, the checkpoint may
-        import and call the code that it names."""
+        import and call the code that it names. A whole `config` takes the saved one's place."""
         if isinstance(overrides, Mapping) and "restore_envs" in overrides:  # As --set gives it.
             overrides = dict(overrides)
             restore_envs = overrides.pop("restore_envs")
         checkpoint = open_checkpoint(path)
-        config = read_config(checkpoint, overrides, trusted)
-        if "device" not in (overrides or {}) and not is_present(config.device):
-            config.learners(device="auto")  # It was saved on a machine with another GPU.
+        if isinstance(config, AlgorithmConfig):
+            config = config.copy().update_from_dict(overrides or {})
+        else:
+            overrides = {**config, **(overrides or {})} if config else overrides
+            config = read_config(checkpoint, overrides, trusted)
+            if "device" not in (overrides or {}) and not is_present(config.device):
+                config.learners(device="auto")  # It was saved on a machine with another GPU.
         with ExitStack() as on_failure:
             algorithm = cls(config)
             on_failure.callback(algorithm.stop)
@@ -370,6 +376,13 @@ class Algorithm:
         if not self._stopped:
             self._stopped = True
             self._engine.close()
+
+    if not TYPE_CHECKING:  # Type checkers should go on finding misspelt attributes.
+
+        def __getattr__(self, name: str) -> Any:
+            if stand_in := rllib_names.method("algorithm method", name):
+                return partial(stand_in, self)
+            raise AttributeError(f"An Algorithm has no {name!r}.", name=name, obj=self)
 
     def __enter__(self) -> Self:
         return self

@@ -1,0 +1,34 @@
+"""Rewrites the tables of from-rllib.md from rondo.rllib_names. Run it when that changes."""
+
+from pathlib import Path
+
+from rondo.rllib_names import IDIOMS, TABLE, Entry
+
+PAGE = Path(__file__).with_name("from-rllib.md")
+MARK = "<!-- The rest is written by `python docs/generate_migration.py`. -->"
+TITLES = {
+    "config method": "Config methods",
+    "setting": "Settings",
+    "inner key": "Keys inside settings",
+    "algorithm method": "Algorithm methods",
+    "hook": "Hooks",
+}
+
+
+def row(entry: Entry) -> str:
+    names = [name.rpartition(":") for name in entry.names.split()]
+    shown = ", ".join(f"{owner}'s " * bool(owner) + f"`{name}`" for owner, _, name in names)
+    return f"| {shown} | {entry.accepted if entry.adapter else 'no'} | {entry.advice} |"
+
+
+def render() -> str:
+    lines = [PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK, "", "## Idioms", ""]
+    lines += ["| In RLlib | In Rondo |", "|---|---|", *(f"| {a} | {b} |" for a, b in IDIOMS)]
+    for kind, title in TITLES.items():
+        lines += ["", f"## {title}", "", "| In RLlib | Accepted | In Rondo |", "|---|---|---|"]
+        lines += [row(entry) for entry in TABLE if entry.kind == kind]
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")

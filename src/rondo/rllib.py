@@ -1,0 +1,67 @@
+"""One place from which an RLlib script can import what it took from all over `ray.rllib`."""
+
+from typing import Any
+
+import gymnasium
+
+from rondo import connectors
+from rondo.algorithms import APPOConfig, BCConfig, DQNConfig, IMPALAConfig, MARWILConfig, PPOConfig, SACConfig
+from rondo.callbacks import Callback
+from rondo.config.builder import AlgorithmConfig
+from rondo.config.policy_spec import PolicySpec
+from rondo.registry import register_env
+from rondo.training.algorithm import Algorithm
+from rondo.training.named import APPO, BC, DQN, IMPALA, MARWIL, PPO, SAC
+
+__all__ = [
+    "APPO", "BC", "DEFAULT_MODULE_ID", "DQN", "ENV_RUNNER_RESULTS", "EPISODE_LEN_MEAN", "EPISODE_RETURN_MEAN",
+    "EVALUATION_RESULTS", "IMPALA", "LEARNER_RESULTS", "MARWIL", "NUM_ENV_STEPS_SAMPLED_LIFETIME", "PPO", "SAC",
+    "APPOConfig", "Algorithm", "AlgorithmConfig", "BCConfig", "DQNConfig", "DefaultCallbacks", "DefaultModelConfig",
+    "FlattenObservations", "IMPALAConfig", "MARWILConfig", "MeanStdFilter", "MultiAgentEnv", "PPOConfig", "PolicySpec",
+    "RLlibCallback", "SACConfig", "register_env",
+]
+
+DEFAULT_MODULE_ID = "default_policy"
+ENV_RUNNER_RESULTS, EVALUATION_RESULTS, LEARNER_RESULTS = "env_runners", "evaluation", "learners"
+EPISODE_LEN_MEAN, EPISODE_RETURN_MEAN = "episode_len_mean", "episode_return_mean"
+NUM_ENV_STEPS_SAMPLED_LIFETIME = "num_env_steps_sampled_lifetime"
+
+RLlibCallback = DefaultCallbacks = Callback
+DefaultModelConfig = dict
+
+
+def MeanStdFilter(*, multi_agent: bool = False, **arguments: Any) -> connectors.MeanStdFilter:
+    """Each policy has its own, so one agent or several makes no difference."""
+    return connectors.MeanStdFilter(**arguments)
+
+
+def FlattenObservations(*, multi_agent: bool = False) -> connectors.FlattenObservations:
+    return connectors.FlattenObservations()
+
+
+class MultiAgentEnv(gymnasium.Env[Any, Any]):
+    """A base for an env whose `reset` and `step` speak in dicts by agent, with "__all__"."""
+
+    agents: list[Any] = []
+    possible_agents: list[Any] = []
+    observation_spaces: dict[Any, gymnasium.Space[Any]] | None = None
+    action_spaces: dict[Any, gymnasium.Space[Any]] | None = None
+
+    def get_observation_space(self, agent_id: Any) -> gymnasium.Space[Any]:
+        return _space_of(agent_id, self.observation_spaces or self.observation_space)
+
+    def get_action_space(self, agent_id: Any) -> gymnasium.Space[Any]:
+        return _space_of(agent_id, self.action_spaces or self.action_space)
+
+    @property
+    def num_agents(self) -> int:
+        return len(self.agents)
+
+    @property
+    def max_num_agents(self) -> int:
+        return len(self.possible_agents)
+
+
+def _space_of(agent_id: Any, spaces: Any) -> Any:
+    by_agent = isinstance(spaces, dict | gymnasium.spaces.Dict) and agent_id in list(spaces)
+    return spaces[agent_id] if by_agent else spaces

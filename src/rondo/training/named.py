@@ -1,0 +1,66 @@
+"""`PPO`, `DQN` and the rest: RLlib's names for an `Algorithm` of one kind."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, NoReturn
+
+from rondo import registry
+from rondo.config.builder import AlgorithmConfig
+from rondo.errors import ConfigError
+from rondo.rllib_names import TUNER
+from rondo.training.algorithm import Algorithm
+
+
+class _NoTrainable(type):
+    @property
+    def _name(cls) -> NoReturn:
+        """The first thing that Ray Tune asks of a class that it is given."""
+        raise ConfigError(f"rondo.{cls.__name__} is not a Ray Tune trainable. {TUNER[1]}.")
+
+
+class NamedAlgorithm(Algorithm, metaclass=_NoTrainable):
+    kind: ClassVar[str]
+
+    def __init__(
+        self, config: AlgorithmConfig | Mapping[str, Any] | None = None, env: Any = None
+    ) -> None:
+        if not isinstance(config, AlgorithmConfig):
+            config = self.get_default_config().update_from_dict(config or {})
+        if config.algorithm != self.kind:
+            raise ConfigError(
+                f"{self.kind} was given a config or a checkpoint of {config.algorithm}. "
+                "config.build() and Algorithm.from_checkpoint take any algorithm's."
+            )
+        super().__init__(config if env is None else config.copy().environment(env))
+
+    @classmethod
+    def get_default_config(cls) -> AlgorithmConfig:
+        config: AlgorithmConfig = registry.algorithm_config_class(cls.kind)()
+        return config
+
+
+class APPO(NamedAlgorithm):
+    kind = "APPO"
+
+
+class BC(NamedAlgorithm):
+    kind = "BC"
+
+
+class DQN(NamedAlgorithm):
+    kind = "DQN"
+
+
+class IMPALA(NamedAlgorithm):
+    kind = "IMPALA"
+
+
+class MARWIL(NamedAlgorithm):
+    kind = "MARWIL"
+
+
+class PPO(NamedAlgorithm):
+    kind = "PPO"
+
+
+class SAC(NamedAlgorithm):
+    kind = "SAC"

@@ -1,0 +1,170 @@
+"""RLlib's names are accepted, or refused with the line to write."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import rondo
+from rondo import PPO, Algorithm, AlgorithmConfig, ConfigError, DQNConfig, PPOConfig
+from rondo.connectors import MeanStdFilter
+from rondo.registry import ALGORITHMS, algorithm_config_class
+from rondo.rllib_names import TABLE
+from tests.training.helpers import small
+
+SCRIPTS = Path(__file__).parents[2] / "examples" / "from_rllib"
+
+
+def names(kind, accepted):
+    entries = [entry for entry in TABLE if entry.kind == kind and bool(entry.adapter) == accepted]
+    return [(name, entry.advice) for entry in entries for name in entry.names.split()]
+
+
+@pytest.fixture(scope="module")
+def algo():
+    with small().build() as algo:
+        algo.train()
+        yield algo
+
+
+def test_an_older_config_equals_its_plain_form():
+    older = (
+        PPOConfig()
+        .framework("torch")
+        .api_stack(enable_rl_module_and_learner=False)
+        .rollouts(num_rollout_workers=3, num_envs_per_worker=5, observation_filter="MeanStdFilter")
+        .resources(num_gpus=1)
+        .training(sgd_minibatch_size=32, num_sgd_iter=2, model={"fcnet_hiddens": [8]}, use_gae=True)
+        .training(lr_schedule=[[0, 0.1], [9, 0.0]], entropy_coeff_schedule=None)
+    )
+    plain = {"num_env_runners": 3, "num_envs_per_env_runner": 5, "env_to_module": [MeanStdFilter()]}
+    plain |= {"device": "cuda", "minibatch_size": 32, "num_epochs": 2, "lr": [[0, 0.1], [9, 0.0]]}
+    assert older == PPOConfig.from_dict(plain | {"model_config.fcnet_hiddens": [8]})
+    assert (older.num_rollout_workers, older.sgd_minibatch_size) == (3, 32)
+    assert AlgorithmConfig.from_dict({"num_workers": 2, "model.use_lstm": True}).given() == {
+        "num_env_runners": 2,
+        "model_config": {"use_lstm": True},
+    }
+
+
+def test_no_name_in_the_table_hides_a_setting_or_points_to_none():
+    settings = {name for kind in ALGORITHMS for name in algorithm_config_class(kind).sections()}
+    assert not settings & {name for name, _ in names("setting", True) + names("setting", False)}
+    for entry in TABLE:
+        for method, name in re.findall(r"`\.(\w+)\((\w+)=", entry.advice):
+            homes = {algorithm_config_class(kind).sections().get(name) for kind in ALGORITHMS}
+            assert method in homes, entry
+
+
+def test_every_refusal_gives_the_line_to_write(algo):
+    def refusal(call, *arguments, **keywords):
+        with pytest.raises(ConfigError) as raised:
+            call(*arguments, **keywords)
+        return str(raised.value)
+
+    for name, advice in names("setting", False):
+        owner, _, name = name.rpartition(":")
+        assert advice in refusal(algorithm_config_class(owner or "PPO")().training, **{name: 1})
+    for name, advice in names("inner key", False):
+        assert advice in refusal(DQNConfig().update_from_dict, {name: 1})
+    for name, advice in names("config method", False):
+        assert advice in refusal(getattr, PPOConfig(), name)
+    for name, advice in names("algorithm method", False):
+        assert advice in refusal(getattr, algo, name) and not hasattr(algo, name)
+    for name, advice in names("hook", False):
+        assert advice in refusal(PPOConfig().callbacks, **{name: print})
+        subclass = type("Mine", (rondo.Callback,), {name: lambda self: None})
+        assert advice in refusal(small().callbacks(subclass).build)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda c: c.framework("tf2"), "PyTorch alone, and not on TensorFlow"),
+        (lambda c: c.update_from_dict({"framework": "tf"}), "not on TensorFlow"),
+        (lambda c: c.env_runners(batch_mode="complete_episodes"), "no counterpart.*cut episodes"),
+        (lambda c: c.resources(num_gpus=4), "num_learners"),
+        (lambda c: c.resources(num_gpu=1), "Unknown PPO setting 'num_gpu'"),
+        (lambda c: c.training(num_sgd_iter=2, num_epochs=3), "one setting"),
+        (lambda c: c.training(lr={"grid_search": [1, 2]}), r"config\.to_dict\(\)"),
+        (lambda c: c.env_runners(env_to_module_connector=lambda env: env.space), "AttributeError"),
+        (lambda c: c.multi_agent(policies={"p": (None, None, None, {})}), r"PolicySpec\(config"),
+    ],
+)
+def test_a_value_with_no_counterpart_is_refused_and_changes_nothing(call, message):
+    config = PPOConfig()
+    with pytest.raises(ConfigError, match=message):
+        call(config)
+    assert config == PPOConfig()
+
+
+def test_a_setting_with_no_effect_says_so(caplog):
+    assert PPOConfig().evaluation(evaluation_parallel_to_training=True) == PPOConfig()
+    assert "evaluation_parallel_to_training has no effect" in caplog.text
+
+
+def test_rllibs_ways_to_save_and_restore(algo, tmp_path):
+    path = algo.save_to_path(tmp_path / "saved")
+    with PPO.from_checkpoint(path, trusted=True) as again:
+        assert isinstance(again, Algorithm) and again.iteration == 1
+    for config in small(lr=0.5), {"lr": 0.5}:
+        with Algorithm.from_checkpoint(path, config=config, trusted=True) as changed:
+            assert (changed.config.lr, changed.iteration) == (0.5, 1)
+    with PPO(config=small(seed=5)) as fresh:
+        fresh.restore_from_path(path)
+        np.testing.assert_equal(fresh.get_weights(), algo.get_weights())
+    with pytest.raises(ConfigError, match="DQN was given a config or a checkpoint of PPO"):
+        rondo.DQN.from_checkpoint(path, trusted=True)
+
+
+def test_compute_single_action_explores_unless_told_not_to(algo):
+    assert {algo.compute_single_action([1.0]) for _ in range(40)} == {0, 1}
+    greedy = {algo.compute_single_action([1.0], explore=False) for _ in range(10)}
+    assert greedy == {algo.get_policy().act([1.0])}
+    with pytest.raises(ConfigError, match=r"'state'.*get_policy"):
+        algo.compute_single_action([1.0], state=[])
+
+
+def test_an_env_that_subclasses_rllibs_own_works():
+    from ray.rllib.env.multi_agent_env import MultiAgentEnv  # Importing it starts nothing.
+
+    class Relay(MultiAgentEnv):
+        """The agents take turns, and their spaces come from RLlib's getters."""
+
+        def __init__(self, config=None):
+            super().__init__()
+            self.agents = self.possible_agents = ["first", "second"]
+
+        def get_observation_space(self, agent_id):
+            return spaces.Discrete(3)
+
+        def get_action_space(self, agent_id):
+            return spaces.Discrete(2 if agent_id == "first" else 4)
+
+        def reset(self, *, seed=None, options=None):
+            return {"first": 0}, {}
+
+        def step(self, actions):
+            if "first" in actions:
+                return {"second": 1}, {"first": 1.0}, {"__all__": False}, {}, {}
+            return {"first": 2, "second": 2}, {"second": 2.0}, {"__all__": True}, {}, {}
+
+    with small(Relay).build() as algo:
+        returns = algo.train()["env_runners"]["agent_episode_returns_mean"]
+    assert returns == {"first": 1.0, "second": 2.0}
+
+
+@pytest.mark.parametrize(
+    ("script", "label", "least"),
+    [
+        ("ppo_checkpoints.py", "evaluation", 60),
+        ("dqn_older_names.py", "greedy", 8),
+        ("two_policies.py", "student", 6),
+    ],
+)
+def test_a_script_in_rllibs_style_runs(script, label, least, capsys):
+    runpy.run_path(str(SCRIPTS / script))
+    assert float(re.search(rf"{label}: (\S+)", capsys.readouterr().out)[1]) >= least
