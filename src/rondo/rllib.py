@@ -5,7 +5,15 @@ from typing import Any
 import gymnasium
 
 from rondo import connectors
-from rondo.algorithms import APPOConfig, BCConfig, DQNConfig, IMPALAConfig, MARWILConfig, PPOConfig, SACConfig
+from rondo.algorithms import (
+    APPOConfig,
+    BCConfig,
+    DQNConfig,
+    IMPALAConfig,
+    MARWILConfig,
+    PPOConfig,
+    SACConfig,
+)
 from rondo.callbacks import Callback
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.policy_spec import PolicySpec
@@ -14,11 +22,37 @@ from rondo.training.algorithm import Algorithm
 from rondo.training.named import APPO, BC, DQN, IMPALA, MARWIL, PPO, SAC
 
 __all__ = [
-    "APPO", "BC", "DEFAULT_MODULE_ID", "DQN", "ENV_RUNNER_RESULTS", "EPISODE_LEN_MEAN", "EPISODE_RETURN_MEAN",
-    "EVALUATION_RESULTS", "IMPALA", "LEARNER_RESULTS", "MARWIL", "NUM_ENV_STEPS_SAMPLED_LIFETIME", "PPO", "SAC",
-    "APPOConfig", "Algorithm", "AlgorithmConfig", "BCConfig", "DQNConfig", "DefaultCallbacks", "DefaultModelConfig",
-    "FlattenObservations", "IMPALAConfig", "MARWILConfig", "MeanStdFilter", "MultiAgentEnv", "PPOConfig", "PolicySpec",
-    "RLlibCallback", "SACConfig", "register_env",
+    "APPO",
+    "BC",
+    "DEFAULT_MODULE_ID",
+    "DQN",
+    "ENV_RUNNER_RESULTS",
+    "EPISODE_LEN_MEAN",
+    "EPISODE_RETURN_MEAN",
+    "EVALUATION_RESULTS",
+    "IMPALA",
+    "LEARNER_RESULTS",
+    "MARWIL",
+    "NUM_ENV_STEPS_SAMPLED_LIFETIME",
+    "PPO",
+    "SAC",
+    "APPOConfig",
+    "Algorithm",
+    "AlgorithmConfig",
+    "BCConfig",
+    "DQNConfig",
+    "DefaultCallbacks",
+    "DefaultModelConfig",
+    "FlattenObservations",
+    "IMPALAConfig",
+    "MARWILConfig",
+    "MeanStdFilter",
+    "MultiAgentEnv",
+    "PPOConfig",
+    "PolicySpec",
+    "RLlibCallback",
+    "SACConfig",
+    "register_env",
 ]
 
 DEFAULT_MODULE_ID = "default_policy"

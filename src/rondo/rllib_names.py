@@ -62,7 +62,9 @@ def _connectors(place: str) -> Entry:
     def made_by(factory: Any) -> Any:
         if factory is None:
             return {place: []}
-        blanks = [None for p in inspect.signature(factory).parameters.values() if p.default is p.empty]
+        blanks = [
+            None for p in inspect.signature(factory).parameters.values() if p.default is p.empty
+        ]
         made = factory(*blanks)
         return {place: list(made) if isinstance(made, list | tuple) else [made]}
 
@@ -198,15 +200,22 @@ TABLE = [
 ]  # fmt: skip
 
 # RLlib's idioms that are more than a name: what is written there, and what here.
-TUNER = "`Tuner(PPO, param_space=config)`", (
-    "Import `PPO` from `rondo.tune`, or write "
-    "`Tuner(rondo.tune.trainable(), param_space=config.to_dict())`"
+TUNER = (
+    "`Tuner(PPO, param_space=config)`",
+    (
+        "Import `PPO` from `rondo.tune`, or write "
+        "`Tuner(rondo.tune.trainable(), param_space=config.to_dict())`"
+    ),
 )
-SEARCH = "`config.training(lr=tune.grid_search([...]))`", (
-    'A config holds values. Search with `param_space={**config.to_dict(), "lr": tune.grid_search([...])}`'
+SEARCH = (
+    "`config.training(lr=tune.grid_search([...]))`",
+    (
+        'A config holds values. Search with `param_space={**config.to_dict(), "lr": tune.grid_search([...])}`'
+    ),
 )
-POLICY_TUPLE = "`policies={id: (None, obs_space, act_space, {...})}`", (
-    "Spaces come from the env: `policies={id: PolicySpec(config={...})}`, or a list of ids"
+POLICY_TUPLE = (
+    "`policies={id: (None, obs_space, act_space, {...})}`",
+    ("Spaces come from the env: `policies={id: PolicySpec(config={...})}`, or a list of ids"),
 )
 IDIOMS = [
     TUNER,
@@ -230,7 +239,11 @@ def is_rllibs(kind: Kind, name: object) -> bool:
 def advice_on(kind: Kind, name: str) -> str:
     """A sentence for an error about this name, or nothing if it is not RLlib's."""
     entry = _BY_NAME.get((kind, name))
-    return "" if entry is None else f"{name.rpartition(':')[2]!r} is RLlib's. In Rondo: {entry.advice}."
+    return (
+        ""
+        if entry is None
+        else f"{name.rpartition(':')[2]!r} is RLlib's. In Rondo: {entry.advice}."
+    )
 
 
 def method(kind: Kind, name: str) -> Callable[..., Any] | None:
@@ -256,7 +269,9 @@ def in_rondos_names(changes: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in changes.items():
         for name, own in _translated(key, value).items():
             if name in result and result[name] != own:
-                raise ConfigError(f"{sources[name]} and {key} are one setting: give only one of them.")
+                raise ConfigError(
+                    f"{sources[name]} and {key} are one setting: give only one of them."
+                )
             result[name], sources[name] = own, key
     return result
 
@@ -270,7 +285,9 @@ def _translated(key: str, value: Any) -> dict[str, Any]:
     try:
         settings: dict[str, Any] | None = entry.adapter(value) if entry.adapter else None
     except Exception as error:
-        raise ConfigError(f"{advice_on('setting', key)} As given, it raised {describe(error)}.") from error
+        raise ConfigError(
+            f"{advice_on('setting', key)} As given, it raised {describe(error)}."
+        ) from error
     if settings is None:
         given = f"{key}={value!r} has no counterpart. " * bool(entry.adapter)
         raise ConfigError(given + advice_on("setting", key))

@@ -67,7 +67,9 @@ class Trial(tune.Trainable):  # type: ignore[misc]
     def config_of(cls, values: Mapping[str, Any]) -> AlgorithmConfig:
         registry.registered_envs.update(cls.envs)
         if cls.start is None:
-            base = AlgorithmConfig if cls.kind is None else registry.algorithm_config_class(cls.kind)
+            base = (
+                AlgorithmConfig if cls.kind is None else registry.algorithm_config_class(cls.kind)
+            )
             return base.from_dict(values)
         return read_config(open_checkpoint(cls.start, thorough=False), values, cls.trusted)
 

@@ -41,7 +41,7 @@ def test_the_param_space_wins_over_the_checkpoint_that_trials_start_from(tune, t
 
     (trial,) = tune.Tuner(
         trainable(restore_from=path),
-        param_space=config.to_dict(),
+        param_space=config,
         run_config=run_config(tune, tmp_path, {"training_iteration": 4}),
     ).fit()
 
@@ -52,7 +52,7 @@ def test_the_param_space_wins_over_the_checkpoint_that_trials_start_from(tune, t
     )
     assert metrics["fault_tolerance"]["num_healthy_workers"] == 1
     assert metrics["env_runners"]["episode_return_mean"] == 25
-    policy = rondo.Policy.from_checkpoint(trial.checkpoint.path)
+    policy = rondo.Policy.from_checkpoint(trial.checkpoint)
     np.testing.assert_equal(policy.get_weights(), weights["default_policy"])
 
 
@@ -70,6 +70,13 @@ def test_the_param_space_wins_over_the_checkpoint_that_trials_start_from(tune, t
 )
 def test_a_trial_reserves_what_its_workers_need(tune, settings, bundles):
     assert trainable().default_resource_request({"env": Fragile, **settings}).bundles == bundles
+
+
+def test_the_algorithm_class_is_refused_with_the_line_to_write(tune):
+    with pytest.raises(rondo.ConfigError, match=r"rondo\.tune\.trainable\(\)"):
+        tune.Tuner(rondo.PPO, param_space=fragile())
+    with pytest.raises(rondo.ConfigError, match="search space"):
+        fragile().training(lr=tune.loguniform(1e-4, 1e-2))
 
 
 def test_asha_stops_poor_trials_and_a_restored_tuner_finishes_a_failed_one(tune, tmp_path):
@@ -120,7 +127,7 @@ def test_population_based_training_reconfigures_a_running_algorithm(tune, tmp_pa
         synch=True,
     )
     results = tune.Tuner(
-        trainable(),
+        rondo.tune.PPO,
         param_space=config.to_dict() | {"env_config": {"pay": tune.grid_search([1.0, 9.0])}},
         tune_config=tune.TuneConfig(
             metric=RETURN, mode="max", scheduler=pbt, reuse_actors=True, max_concurrent_trials=2

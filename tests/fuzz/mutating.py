@@ -22,7 +22,7 @@ NAMES += ["Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple"]
 NAMES += ["float32", "uint8", "bool", "object", "U99999999", "(99999999999,)f8"]
 KEYS = ["$tuple", "$items", "$array", "dtype", "shape", "$float", "$path", "$date", "$set"]
 KEYS += ["$space", "$code", "$make", "with", "$unsaved", "$unset", "$tensor", "type", "0"]
-KEYS += ["algorithm", "config", "act", "checkpoint", "overrides", "a.b"]
+KEYS += ["algorithm", "config", "act", "checkpoint", "overrides", "custom_model_config", "a.b"]
 
 scalars = st.sampled_from([None, True, False, *NUMBERS, *NAMES])
 keys = st.sampled_from(KEYS + NAMES[:12])

@@ -14,6 +14,7 @@ from rondo.errors import IncompatibleError
 
 MOST_LEVELS = 256
 MOST_EVALUATION_RUNNERS = 256
+MOST_LEARNERS = 64
 MOST_ENVS = 2**16
 _UNUSED_WEIGHTS = 10**7  # Room for a model_config that no policy uses.
 
@@ -107,6 +108,7 @@ def check_counts(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> Non
         "num_envs_per_env_runner": MOST_ENVS,
         "evaluation_config.num_envs_per_env_runner": MOST_ENVS,
         "evaluation_num_env_runners": max(MOST_EVALUATION_RUNNERS, os.cpu_count() or 1),
+        "num_learners": MOST_LEARNERS,
     }
     for name, limit in limits.items():
         count = _setting(values, name)

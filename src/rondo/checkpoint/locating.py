@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from rondo.checkpoint.store import MANIFEST, Checkpoint, NewerFormat
 from rondo.errors import CheckpointError, logger
@@ -11,7 +12,9 @@ CHECKPOINTS, BEST = "checkpoints", "best"
 PathLike = str | os.PathLike[str]
 
 
-def as_path(path: object) -> Path:
+def as_path(path: Any) -> Path:
+    if getattr(getattr(path, "filesystem", None), "type_name", None) == "local":
+        path = path.path  # Ray Tune's Checkpoint.
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise CheckpointError(f"A checkpoint is named by a folder's path, not by {path!r}.")
     return Path(os.path.expanduser(path))

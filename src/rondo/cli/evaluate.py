@@ -106,7 +106,7 @@ def _grid(sweeps: list[str]) -> list[dict[str, Any]]:
         key = key.strip().removeprefix("env_config.")
         if not key or not values.strip() or key in axes:
             raise ConfigError(f"--sweep takes KEY=A,B,C, once for each key, not {sweep!r}.")
-        axes |= parse_assignments([f"{key}=[{values}]"])
+        (axes[key],) = parse_assignments([f"env_config.{key}=[{values}]"]).values()
     return [dict(zip(axes, point, strict=True)) for point in product(*axes.values())]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from rondo.errors import logger
+from rondo.errors import ConfigError, logger
 
 if TYPE_CHECKING:
     from rondo.checkpoint.store import Checkpoint
@@ -34,6 +34,11 @@ def opened(
     from rondo.checkpoint.configs import read_config
 
     changes = _ON_ANY_MACHINE | dict(overrides)
+    if checkpoint.kind == "policy":
+        config = _config_around(checkpoint, changes, trusted)
+        with (config if adapt is None else adapt(config)).build() as algo:
+            yield algo
+        return
     config = read_config(checkpoint, changes, trusted)
     with (config if adapt is None else adapt(config)).build() as algo:
         level = logger.level
@@ -43,3 +48,25 @@ def opened(
         finally:
             logger.setLevel(level)
         yield algo
+
+
+def _config_around(
+    checkpoint: "Checkpoint", changes: Mapping[str, Any], trusted: bool
+) -> "AlgorithmConfig":
+    """A run in which saved or imported policies play frozen."""
+    from rondo.config.builder import AlgorithmConfig
+    from rondo.config.policy_spec import PolicySpec
+
+    env = checkpoint.summary.get("env")
+    if "env" not in changes and (not isinstance(env, str) or (":" in env and not trusted)):
+        raise ConfigError(
+            f"{checkpoint.folder} holds policies, not a run. Name the env to play: --set env=ID"
+        )
+    policies = {
+        entry["id"]: PolicySpec(
+            checkpoint=checkpoint.folder, policy_id=entry["id"], trusted=trusted
+        )
+        for entry in checkpoint.data("policies")
+    }
+    frozen = {"env": env, "policies": policies, "policies_to_train": []}
+    return AlgorithmConfig.from_dict(frozen).update_from_dict(changes)

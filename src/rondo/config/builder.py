@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from rondo import registry, rllib_names
 from rondo.callbacks import HOOK_ARGUMENTS
 from rondo.config.changes import UNSET, changed, copied, same
-from rondo.config.files import read_settings, settings_as_yaml
+from rondo.config.files import SettingsFile, settings_as_yaml
 from rondo.config.plain import find_unsaved
 from rondo.config.policy_spec import PolicySpec
 from rondo.config.settings import ModelSettings, Settings
@@ -140,7 +140,7 @@ class AlgorithmConfig:
     def from_yaml(
         cls, path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
     ) -> "AlgorithmConfig":
-        return cls.from_dict(changed(changed({}, read_settings(Path(path))), overrides or {}))
+        return SettingsFile(Path(path)).config(cls.from_dict, overrides or {})
 
     @classmethod
     def from_checkpoint(

@@ -45,7 +45,10 @@ def changed(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
         if name in _MAPPINGS and value is not None and not changes.keys() >= _MAPPINGS:
             for other in _MAPPINGS - {name}:
                 result.pop(other, None)
-        result[name] = copied(value)
+        try:
+            result[name] = copied(value)
+        except RecursionError:
+            raise ConfigError(f"{name} contains itself, or is nested too deeply.") from None
     return {name: value for name, value in result.items() if value is not UNSET}
 
 

@@ -121,10 +121,6 @@ def _dotted(path: KeyPath) -> str:
     return ".".join(map(str, path))
 
 
-def read_settings(path: Path) -> dict[str, Any]:
-    return changed({}, from_plain(SettingsFile(path).plain))
-
-
 def parse_assignments(assignments: Iterable[str], env: Any = None) -> dict[str, Any]:
     """Read `KEY=VALUE` strings, whose values are YAML. `env` is the one they are for, if known."""
     values = {}

@@ -9,6 +9,7 @@ from typing import Any
 from rondo import registry
 from rondo.config.fields import as_list, checked, connectors
 from rondo.errors import ConfigError, suggest
+from rondo.rllib_names import POLICY_TUPLE
 
 DEFAULT_POLICY = "default_policy"
 RANDOM = "random"
@@ -105,7 +106,8 @@ def as_spec(policy_id: object, spec: object) -> PolicySpec:
     if isinstance(spec, PolicySpec):
         return spec
     if not isinstance(spec, Mapping | None):
-        raise ConfigError(f"Policy {policy_id!r} needs a PolicySpec, not {spec!r}.")
+        advice = f" {POLICY_TUPLE[1]}." * isinstance(spec, tuple)
+        raise ConfigError(f"Policy {policy_id!r} needs a PolicySpec, not {spec!r}.{advice}")
     known = [entry.name for entry in fields(PolicySpec) if entry.compare]
     for key in spec or ():
         if key not in known:

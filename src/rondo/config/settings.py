@@ -282,7 +282,8 @@ class Settings(Declared):
         values = {**cls.defaults, **given}
         if isinstance(values.get("model_config"), Mapping):
             shape = {**cls.defaults.get("model_config", {}), **values["model_config"]}
-            if values.get("encoder") is not None:  # It may have keys of its own.
+            is_dict = isinstance(shape.get("custom_model_config", {}), Mapping)
+            if is_dict and values.get("encoder") is not None:  # It may have keys of its own.
                 own = {k: shape.pop(k) for k in list(shape) if k not in ModelSettings.model_fields}
                 shape["custom_model_config"] = {**shape.get("custom_model_config", {}), **own}
             values["model_config"] = shape

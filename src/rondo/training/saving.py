@@ -23,6 +23,7 @@ from rondo.training.lineup import refuse_change
 _COUNTERS = {
     *("iteration", "seconds", "steps_sampled", "steps_trained", "lifetime", "next_episode"),
     *("num_updates", "num_target_updates", "steps_since_targets", "rows_earned", "steps_held"),
+    "restarts",
 }
 
 
