@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
-from benchmarks.ray_guard import is_isolated
+from benchmarks.ray_guard import is_isolated, require_isolation
 from tests.support import ALGORITHMS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -63,3 +63,21 @@ def start():
     """`start(recipe, env, **flat_settings)` gives a tiny run of one algorithm, likewise."""
     with ExitStack() as running:
         yield lambda recipe, env, **own: running.enter_context(recipe.config(env, **own).build())
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """A head with no CPUs, so that runners must go to another node, and one such node."""
+    require_isolation()
+    import ray
+    from ray.cluster_utils import Cluster
+
+    store = {"object_store_memory": 2**27}
+    cluster = Cluster(head_node_args={"num_cpus": 0, "include_dashboard": False, **store})
+    try:
+        cluster.add_node(num_cpus=4, num_gpus=1, **store)
+        ray.init(cluster.address, log_to_driver=False)
+        yield cluster
+    finally:
+        ray.shutdown()
+        cluster.shutdown()

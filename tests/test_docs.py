@@ -42,8 +42,17 @@ def test_blocks_are_found_with_their_line_numbers():
     assert blocks_of(page) == ["\na\n", "\n" * 7 + "c\n"]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_a_pages_code_runs(page, run):
+def needs_ray(page):
+    return "from ray import" in page.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(p, id=p.name, marks=[pytest.mark.ray] * needs_ray(p)) for p in PAGES],
+)
+def test_a_pages_code_runs(page, run, request):
+    if needs_ray(page):
+        request.getfixturevalue("cluster")
     for block in blocks_of(page.read_text(encoding="utf-8")):
         run(block, page)
 

@@ -96,6 +96,7 @@ class MultiAgentEnv(gymnasium.Env[Any, Any]):
         return len(self.possible_agents)
 
 
-def _space_of(agent_id: Any, spaces: Any) -> Any:
+def _space_of(agent_id: Any, spaces: Any) -> gymnasium.Space[Any]:
     by_agent = isinstance(spaces, dict | gymnasium.spaces.Dict) and agent_id in list(spaces)
-    return spaces[agent_id] if by_agent else spaces
+    space: gymnasium.Space[Any] = spaces[agent_id] if by_agent else spaces
+    return space

@@ -68,5 +68,5 @@ def _config_around(
         )
         for entry in checkpoint.data("policies")
     }
-    frozen = {"env": env, "policies": policies, "policies_to_train": []}
+    frozen: dict[str, Any] = {"env": env, "policies": policies, "policies_to_train": []}
     return AlgorithmConfig.from_dict(frozen).update_from_dict(changes)

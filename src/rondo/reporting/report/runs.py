@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
 from rondo.checkpoint.store import MANIFEST
+from rondo.config.files import SettingsFile
 from rondo.errors import ConfigError
 from rondo.reporting.report.curves import Curve
 from rondo.reporting.run_folder import CONFIG_FILE, METRICS_FILE
@@ -110,10 +109,9 @@ def _read(folder: Path, name: str) -> Run:
 
 def _read_settings(path: Path) -> dict[str, Any]:
     try:
-        values = YAML(typ="safe", pure=True).load(path.read_bytes())
-    except (FileNotFoundError, YAMLError, ValueError, RecursionError):
+        return {str(key): value for key, value in SettingsFile(path).plain.items()}
+    except ConfigError:
         return {}
-    return {str(key): value for key, value in values.items()} if isinstance(values, dict) else {}
 
 
 def _read_log(folder: Path, run: Run) -> int:
