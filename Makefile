@@ -8,8 +8,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 demo: $(VENV)/.core
 	$(BIN)/rondo train CartPole-v1 --stop-return 450
 
+# Many tests wait for processes that they start, so three at a time keep two cores busy.
 test: $(VENV)/.dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.ray_guard pytest -n 2 --dist loadgroup -q
+	$(BIN)/python -m compileall -q src
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.ray_guard pytest -n 3 --dist loadgroup -q
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

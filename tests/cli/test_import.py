@@ -24,6 +24,17 @@ def test_other_commands_open_what_import_wrote(run):
     assert Policy.from_checkpoint("one").agent_ids == ("red",)
 
 
+def test_an_imported_policy_can_be_evaluated(run):
+    shutil.copytree(FIXTURES / "ppo-cartpole", "cartpole")
+    assert run("import cartpole --out new")[0] == 0
+    assert json.loads(run("evaluate new --episodes 3 --json")[1])["episode_return_mean"] > 300
+    short = json.loads(run("evaluate new --json --set env=CartPole-v0")[1])
+    assert short["episode_return_max"] == 200
+
+    assert run("import teams --out nameless")[0] == 0
+    assert "--set env=ID" in run("evaluate nameless")[2]
+
+
 @pytest.mark.parametrize(
     ("line", "named"),
     [

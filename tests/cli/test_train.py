@@ -126,11 +126,12 @@ def test_typed_values_and_accents_through_a_whole_run(run):
 def test_an_env_in_this_folder_that_raises_is_located(run, runners):
     module = f"broken_env_{runners}"
     Path(f"{module}.py").write_text(BROKEN_ENV)
-    status, _, errors = run(f"train {module}:Broken {SMALL} --set num_env_runners={runners}")
+    layout = f"--set num_env_runners={runners} --set max_num_env_runner_restarts=0"
+    status, _, errors = run(f"train {module}:Broken {SMALL} {layout}")
     assert status == 2
     assert "the simulator is away" in errors
     assert f"{module}.py:6" in errors
-    assert "Traceback" not in errors
+    assert ("Traceback" in errors) == bool(runners)  # No debugger can reach another process.
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")

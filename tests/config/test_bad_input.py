@@ -15,7 +15,7 @@ NUMBERS += ["vf_clip_param", "evaluation_interval", "seed", "rollout_fragment_le
     [
         ({"gama": 0.9}, "'gama'.*'gamma'"),
         ({"gama": UNSET}, "'gama'.*'gamma'"),
-        ({"sgd_minibatch_size": 8}, "'sgd_minibatch_size'.*'minibatch_size'"),
+        ({"mini_batch_size": 8}, "'mini_batch_size'.*'minibatch_size'"),
         ({"env_confg.g": 1}, "'env_confg'.*'env_config'"),
         ({"model_config": {"fcnet_hidden": [8]}}, "'model_config.fcnet_hidden'.*'fcnet_hiddens'"),
         ({"model_config.free_logstd": True}, "'model_config.free_logstd'.*'free_log_std'"),

@@ -68,7 +68,7 @@ def test_a_gpu_makes_the_updates_of_the_cpu(case, gpu, tmp_path):
     config = tiny(name, kind=kind, lr=0.01, adam_epsilon=1e-3, **own, **data)
     with config.build() as on_cpu, config.learners(device=gpu).build() as on_gpu:
         start = on_gpu.get_weights()
-        assert train(on_gpu, 2)["learners"]["default_policy"]["device"] == gpu
+        assert train(on_gpu, 2)["learners"]["default_policy"]["compute"] == f"torch on {gpu}"
         train(on_cpu, 2)
         assert_close(on_gpu.get_weights(), on_cpu.get_weights(), 1e-3)
         with pytest.raises(AssertionError):
@@ -86,7 +86,7 @@ def test_a_run_moves_between_devices(gpu, tmp_path):
             moving.restore(on_cpu.save(tmp_path / "from the cpu"))
         moving.train()
         moving.reconfigure({"device": "cpu"})
-        assert moving.train()["learners"]["default_policy"]["device"] == "cpu"
+        assert moving.train()["learners"]["default_policy"]["compute"] in ("kernels", "torch")
         assert_close(moving.get_weights(), reference.get_weights(), 1e-3)
 
 
@@ -116,7 +116,8 @@ LARGE = {"model_config": {"fcnet_hiddens": [1024, 1024]}, "train_batch_size": 25
 )
 def test_auto_takes_a_gpu_only_for_large_updates(pretend, settings, device):
     with tiny("PPO", **settings).build() as algo, pretend if device == "mps" else nullcontext():
-        assert algo.train()["learners"]["default_policy"]["device"] == device
+        compute = algo.train()["learners"]["default_policy"]["compute"]
+    assert compute == ("kernels" if device == "cpu" else "torch on mps")
 
 
 @pytest.mark.parametrize(

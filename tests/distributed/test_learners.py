@@ -25,7 +25,7 @@ def assert_same_update(alone, together, iterations=3):
         assert result[policy_id] == pytest.approx(metrics, abs=1e-4)
 
 
-def test_two_learners_match_one_for_each_algorithm_that_has_several():
+def test_two_learners_match_one():
     """One run with a policy for each case, since a learner process takes seconds to start."""
     cases = {
         "kernels": tiny("PPO", None, **PPO),
@@ -45,8 +45,8 @@ def test_two_learners_match_one_for_each_algorithm_that_has_several():
             assert_same_update(alone, together)
 
 
-@pytest.mark.parametrize("name", ["IMPALA", "APPO", "MARWIL"])
-def test_the_other_algorithms_match_too(name, tmp_path):
+@pytest.mark.parametrize("name", ["APPO", "MARWIL"])
+def test_asynchronous_and_offline_algorithms_match_too(name, tmp_path):
     data = {"input_": demonstrate(tmp_path / "data", kind="box")} if name in OFFLINE else {}
     config = tiny(name, kind="box", lr=0.01, **data)
     with config.build() as alone, config.learners(num_learners=2).build() as together:

@@ -58,7 +58,7 @@ def test_no_process_outlives_a_killed_main_one(backend):
         finally:
             main.kill()
     assert "sleep" in names and (backend == "ray") == ("raylet" in names)
-    left = {pid: names[started.index(pid)] for pid in survivors(started, patience=90)}
+    left = {pid: names[started.index(pid)] for pid in survivors(started)}
     for pid in filter(is_running, left):
         os.kill(pid, signal.SIGKILL)
     assert not left

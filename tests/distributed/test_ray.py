@@ -36,8 +36,10 @@ def test_both_backends_give_the_same_bits_and_take_each_others_checkpoints(
     ray, tmp_path, monkeypatch
 ):
     config = tiny("PPO", num_env_runners=2, env_to_module=[MeanStdFilter()], lr=0.01)
-    with config.build() as here, config.env_runners(env_runner_backend="ray").build() as there:
+    on_ray = config.copy().env_runners(env_runner_backend="ray", num_gpus_per_env_runner=0.5)
+    with config.build() as here, on_ray.build() as there:
         assert ray.available_resources()["CPU"] == 2
+        assert set(there.foreach_env(lambda env: os.environ["CUDA_VISIBLE_DEVICES"])) == {"0"}
         put, parcels = ray.put, []
         monkeypatch.setattr(ray, "put", lambda value: parcels.append(value) or put(value))
         for algo in here, there:
@@ -48,7 +50,7 @@ def test_both_backends_give_the_same_bits_and_take_each_others_checkpoints(
         saved = here.save(tmp_path / "process"), there.save(tmp_path / "ray")
         train(here, 2)
         expected = here.get_weights()
-        assert there.restore(saved[0]) == {"env_runner_backend": ("process", "ray")}
+        assert there.restore(saved[0])["env_runner_backend"] == ("process", "ray")
         here.restore(saved[1])
         for algo in here, there:
             train(algo, 2)
@@ -69,7 +71,8 @@ def test_a_run_outlives_its_node(ray, cluster, tmp_path, caplog):
     with config.build() as algo:
         result = algo.fit(iterations=4, out=tmp_path / "run", progress=False)
         assert doomed.node_id not in nodes_of(algo)
-    assert (result["num_env_steps_sampled_lifetime"], restarts(result)) == (160, 1)
+    assert result["num_env_steps_sampled_lifetime"] == 160
+    assert restarts(result) in (1, 2)  # Until Ray knows of the loss, it still offers that node.
     assert "no CPU reserved" in caplog.text  # No other node has five.
 
 
@@ -79,13 +82,6 @@ def test_new_runners_take_the_room_of_the_old_on_a_full_cluster(ray):
         algo.reconfigure({"num_envs_per_env_runner": 4})
         assert len(algo.foreach_env(id)) == 4
         assert "CPU" not in ray.available_resources()
-
-
-def test_a_runner_gets_the_gpu_that_it_asks_for(ray):
-    config = fragile(num_env_runners=1, env_runner_backend="ray", num_gpus_per_env_runner=1)
-    with config.build() as algo:
-        visible = algo.foreach_env(lambda env: os.environ["CUDA_VISIBLE_DEVICES"])
-    assert visible == ["0", "0"]
 
 
 def test_a_request_that_cannot_be_placed_says_so(ray):

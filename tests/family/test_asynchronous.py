@@ -39,7 +39,7 @@ def test_sampling_overlaps_learning_with_a_bounded_queue_and_lag(game):
     learner, runners, seen = learner_of(game, "impala"), game._engine.runners, []
 
     def spy(batch):
-        seen.append((runners.is_busy(), len(runners._arrived)))
+        seen.append((bool(runners.workers.busy), len(runners._arrived)))
         type(learner).update(learner, batch)
 
     learner.update = spy

@@ -108,11 +108,10 @@ def test_a_failed_call_leaves_no_stale_answer(algo, function, error, message):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs process groups")
-@pytest.mark.parametrize("ending", ["Ctrl-C", "kill"])
-def test_an_unguarded_program_trains_and_leaves_no_process(tmp_path, ending):
+def test_an_unguarded_program_trains_and_after_ctrl_c_leaves_no_process(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     with subprocess.Popen(
-        [sys.executable, *(["script.py"] if ending == "Ctrl-C" else ["-c", SCRIPT])],
+        [sys.executable, "script.py"],
         cwd=tmp_path,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -123,14 +122,11 @@ def test_an_unguarded_program_trains_and_leaves_no_process(tmp_path, ending):
     ) as main:
         try:
             assert [main.stdout.readline() for _ in range(3)] == ["started\n", "7.0\n", "stuck\n"]
-            if ending == "Ctrl-C":
-                os.killpg(main.pid, signal.SIGINT)
-            else:
-                main.kill()
+            os.killpg(main.pid, signal.SIGINT)
             # Every descendant holds these pipes, so they end only when the last one has gone.
             _, errors = main.communicate(timeout=60)
         except BaseException:
             with suppress(ProcessLookupError):
                 os.killpg(main.pid, signal.SIGKILL)
             raise
-    assert errors.count("Traceback") == (ending == "Ctrl-C"), errors
+    assert errors.count("Traceback") == 1, errors

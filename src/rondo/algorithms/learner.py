@@ -305,11 +305,11 @@ class Learner(ABC, Generic[OwnSettings]):
 
     def in_force(self) -> dict[str, Any]:
         """The part of a report that is not a mean."""
+        place = "" if self.device == CPU else f" on {self.device}"
         return {
             "lr": self.lr,
             "num_gradient_updates_lifetime": self.num_updates,
-            "compute": "kernels" if self.kernels else "torch",
-            "device": str(self.device),
+            "compute": "kernels" if self.kernels else "torch" + place,
         }
 
     def report(self) -> dict[str, dict[str, Any]]:

@@ -1,5 +1,7 @@
 """The `rondo` command. Commands import what they need when they run, so that help is quick."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -41,6 +43,7 @@ def _options(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Or the exit spends most of a second collecting torch.
     sys.path.append(os.getcwd())  # So that "my_module:MyEnv" finds a file in this folder.
     try:
         app(prog_name="rondo")

@@ -160,7 +160,8 @@ class AlgorithmConfig:
         """Change settings. A dotted key sets one entry, and a dict is merged one level deep."""
         values = changed(self._given, changes)
         algorithm = values.pop("algorithm", self.algorithm)
-        if registry.algorithm_config_class(algorithm).algorithm != self.algorithm:
+        is_own = isinstance(algorithm, str) and algorithm == self.algorithm
+        if not is_own and registry.algorithm_config_class(algorithm).algorithm != self.algorithm:
             raise ConfigError(
                 f"A {self.algorithm} config cannot become {algorithm}'s. "
                 "AlgorithmConfig.from_dict makes a config of any algorithm."

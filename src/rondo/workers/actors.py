@@ -9,10 +9,9 @@ import ray
 
 from rondo.errors import ConfigError, logger
 from rondo.workers.cluster import Connection, Room, bundle_of, describe_shortage, unplaced
+from rondo.workers.guard import GRACE_SECONDS
 from rondo.workers.pool import Lost, Request, Workers, pack, thread_limits
 from rondo.workers.serving import Server
-
-_GRACE_SECONDS = 3.0
 
 
 class RondoWorker:
@@ -104,7 +103,7 @@ class RayWorkers(Workers):
         actors = [actor for actor in leaving if actor is not None]
         if actors and ray.is_initialized():
             closing = [actor.close.remote() for actor in actors]
-            ray.wait(closing, num_returns=len(closing), timeout=_GRACE_SECONDS)
+            ray.wait(closing, num_returns=len(closing), timeout=GRACE_SECONDS)
             for actor in actors:
                 ray.kill(actor)
         for index in self._rooms.keys() & indices:

@@ -6,11 +6,13 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+import psutil
 import ray
 from ray.util import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from rondo.errors import ConfigError, describe, logger
+from rondo.workers.guard import Guard
 from rondo.workers.pool import Request
 
 _QUIET_WAIT = 3.0  # Seconds without room before the user is told.
@@ -21,11 +23,15 @@ class Connection:
 
     _holds = 0
     _ours = _local = False
+    _guard: Guard | None = None
 
     def __init__(self) -> None:
         if not ray.is_initialized():
             address = os.environ.get("RAY_ADDRESS") or "local"
+            before = _descendants()
             _connect(address)
+            # Some of Ray's processes would outlive a killed main one by a minute.
+            Connection._guard = Guard(_descendants() - before) if address == "local" else None
             Connection._ours, Connection._local = True, address == "local"
         Connection._holds += 1
 
@@ -39,6 +45,12 @@ class Connection:
         if Connection._ours and not Connection._holds:
             Connection._ours = Connection._local = False
             ray.shutdown()
+            if Connection._guard is not None:
+                Connection._guard.stand_down()
+
+
+def _descendants() -> set[int]:
+    return {child.pid for child in psutil.Process().children(recursive=True)}
 
 
 def _connect(address: str) -> None:

@@ -4,7 +4,6 @@ import multiprocessing.util
 import os
 import pickle
 import signal
-import subprocess
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -14,12 +13,8 @@ from typing import Any
 from loky.backend.context import get_context
 
 from rondo.workers.child import serve
+from rondo.workers.guard import GRACE_SECONDS, Guard
 from rondo.workers.pool import Lost, Workers, thread_limits
-
-_GRACE_SECONDS = 3
-# An env stuck in native code can keep its process from noticing anything, so a shell waits beside
-# each one. When the main process dies its input ends, and it kills the worker's whole group.
-_GUARD = f'trap "" INT TERM HUP; read _; sleep {_GRACE_SECONDS}; kill -s KILL -- "-$0"'
 
 
 class _Child:
@@ -33,27 +28,17 @@ class _Child:
         self.process.start()
         theirs.close()
         watched.close()
-        self._guard = None
-        if os.name == "posix":
-            self._guard = subprocess.Popen(
-                ["/bin/sh", "-c", _GUARD, str(self.process.pid)],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
+        self._guard = Guard([-self.process.pid])
 
     def end(self, deadline: float) -> None:
         self.process.join(max(0.0, deadline - time.monotonic()))
         with suppress(ProcessLookupError, PermissionError):
             if self.process.is_alive():
                 os.kill(self.process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
-            if self._guard is not None:
+            if hasattr(os, "killpg"):
                 os.killpg(self.process.pid, signal.SIGKILL)
         self.process.join()
-        if self._guard is not None:
-            self._guard.kill()
-            self._guard.communicate()
+        self._guard.stand_down()
 
 
 class ProcessWorkers(Workers):
@@ -100,6 +85,6 @@ def _dismiss(children: dict[int, _Child], indices: Collection[int], busy: Collec
         child.pipe.close()  # An idle worker sees this, closes its envs and leaves.
         if index in busy:
             child.lifeline.close()
-    deadline = time.monotonic() + _GRACE_SECONDS
+    deadline = time.monotonic() + GRACE_SECONDS
     for child in leaving.values():
         child.end(deadline)

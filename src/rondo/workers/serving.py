@@ -1,5 +1,6 @@
 """The inside of a worker. It imports little, to guard itself before torch loads."""
 
+import gc
 import pickle
 import time
 import traceback
@@ -59,6 +60,7 @@ class Server:
         if parcels is not None:
             arguments = [list(map(_unpack, parcels)), *arguments]
         if callable(target):
+            gc.freeze()  # Collections, and the exit, need not walk all that was just imported.
             self._target = target(*arguments)
             return None
         result = getattr(self._target, target)(*arguments)
