@@ -92,8 +92,8 @@ def test_training_goes_on_after_a_mistake_in_foreach_env(game, tmp_path):
         game.foreach_env(mistaken)
     raised.touch()
     runners = game._engine.runners
-    for index in runners._busy:
-        assert runners._pipes[index].poll(60)
+    for index in runners.workers.busy:
+        assert runners.workers._children[index].pipe.poll(60)
     assert game.train()["num_env_steps_sampled_lifetime"] == steps + 256
 
 

@@ -187,7 +187,7 @@ class Checkpoint:
     def path_of(self, part: str) -> Path:
         if part not in self:
             raise CheckpointError(
-                f"{self.folder} has no {part}: it holds policies, not a run. Open one with "
+                f"{self.folder} has no {part}: it holds one policy, not a run. Open it with "
                 "Policy.from_checkpoint, or train it with PolicySpec(checkpoint=...)."
             )
         with reading(self.folder / MANIFEST):
