@@ -90,7 +90,7 @@ class Trial(tune.Trainable):  # type: ignore[misc]
                 own["CPU"] += request.count
                 own["GPU"] += request.count * request.gpus * (request.role == "learner")
         request = tune.PlacementGroupFactory([bundle_of(*own.values()), *filter(None, workers)])
-        _warn_if_too_large(request.required_resources)
+        _warn_if_too_large(request)
         return request
 
     def setup(self, config: dict[str, Any]) -> None:
@@ -107,24 +107,24 @@ class Trial(tune.Trainable):  # type: ignore[misc]
         self._go_on_from(checkpoint)
 
     def _go_on_from(self, checkpoint: Any) -> Algorithm:
-        config, self._wanted = self._wanted, None
-        if config is not None and self._algorithm is not None and checkpoint is not None:
+        config = self._wanted
+        if config is not None and self._algorithm is not None:
             try:
                 self._algorithm.reconfigure(config)
             except ConfigError:  # Such as another network: build it anew.
                 self.cleanup()
-        elif config is not None:
-            self.cleanup()
         if self._algorithm is None:
             assert config is not None
             self._algorithm = config.build()
         if checkpoint is not None:
             self._algorithm.restore(checkpoint)
+        self._wanted = None
         return self._algorithm
 
     @property
     def algorithm(self) -> Algorithm:
         if self._wanted is not None or self._algorithm is None:
+            self.cleanup()  # `start` may lack a replay, and the last trial's must not stay.
             return self._go_on_from(self.start)
         return self._algorithm
 
@@ -148,12 +148,22 @@ def _comparable(value: Any) -> Any:
     return math.nan if value is None else value
 
 
-def _warn_if_too_large(needed: Mapping[str, float]) -> None:
-    total = ray.cluster_resources() if ray.is_initialized() else needed
-    for name, amount in needed.items():
-        if amount > total.get(name, 0):
-            logger.warning(
-                "A trial needs %g %s for itself and its runners, and the cluster has %g. It waits "
-                "for more nodes; lower num_env_runners if none will come.",
-                *(amount, name, total.get(name, 0)),
+def _warn_if_too_large(request: Any) -> None:
+    if not ray.is_initialized():
+        return
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    for name, amount in request.required_resources.items():
+        sizes = [node.get(name, 0) for node in nodes]
+        together = max(bundle.get(name, 0) for bundle in request.bundles)
+        if amount > sum(sizes):
+            lack = (
+                f"{amount:g} {name} for itself and its runners, and the cluster has {sum(sizes):g}"
             )
+        elif together > max(sizes):
+            lack = f"{together:g} {name} on one node, and the largest has {max(sizes):g}"
+        else:
+            continue
+        logger.warning(
+            "A trial needs %s. It waits for more nodes; lower num_env_runners if none will come.",
+            lack,
+        )

@@ -3,6 +3,7 @@
 import json
 import socket
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,9 +12,11 @@ from torch import Tensor
 
 from rondo.algorithms.learner import Means
 from rondo.algorithms.optimiser import Adam
+from rondo.errors import RondoError
 from rondo.maths.trees import Array
 
 dist: Any = torch.distributed  # It declares no types for its stores and groups.
+_TIME_TO_MEET = timedelta(seconds=30)  # Every learner is running by then.
 
 
 class Gradients(Protocol):
@@ -26,7 +29,7 @@ class Gradients(Protocol):
         """The means since the last call."""
 
 
-class PeerLost(Exception):
+class PeerLost(RondoError):
     """Another learner has left the exchange."""
 
 
@@ -43,7 +46,13 @@ def open_meeting(host: str, size: int) -> tuple[Any, int]:
 
 
 def join_meeting(host: str, port: int, size: int) -> Any:
-    return dist.TCPStore(host, port, size, False)
+    try:
+        return dist.TCPStore(host, port, size, False, _TIME_TO_MEET)
+    except RuntimeError as error:
+        raise RondoError(
+            f"A learner cannot reach the main process at {host}:{port} ({error}). Allow "
+            "connections between the nodes, or use num_learners=1."
+        ) from None
 
 
 class Peers:
@@ -55,10 +64,17 @@ class Peers:
         gloo = dist.ProcessGroupGloo
         options = gloo._Options()
         options._devices = [gloo.create_device(hostname=host)]
-        self._groups = {"cpu": gloo(dist.PrefixStore("gloo", store), rank, size, options)}
+        usual, options._timeout = options._timeout, _TIME_TO_MEET
+        try:
+            self._groups = {"cpu": gloo(dist.PrefixStore("gloo", store), rank, size, options)}
+        except RuntimeError as error:
+            raise PeerLost(f"The learners could not connect to each other ({error}).") from None
+        self._groups["cpu"].set_timeout(usual)
 
     def add_up(self, values: Tensor) -> None:
         kind = values.device.type
+        if kind != "cpu":
+            self.add_up(torch.zeros(1))  # Gloo notices a learner that has left. NCCL would wait.
         if kind not in self._groups:
             store = dist.PrefixStore("nccl", self._store)
             self._groups[kind] = dist.ProcessGroupNCCL(store, self.rank, self.size)

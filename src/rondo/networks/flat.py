@@ -1,7 +1,8 @@
 """Modules whose parameters are views of one buffer, which kernels and the optimiser share."""
 
+import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, Self
 
 import torch
@@ -53,17 +54,14 @@ class FlatModule(nn.Module):
         try:
             for buffer in self.buffers():
                 buffer.data = buffer.data.to(device)
-            for part in recurrent:
-                part.train(not part.dropout)  # cuDNN gives no gradient in the evaluation mode.
-            yield
+            with _suiting_cudnn(recurrent) if recurrent else nullcontext():
+                yield
         finally:
             visitor = self.flat
             self._point_at(home)
             home.copy_(visitor)
             for buffer, at_home in zip(self.buffers(), buffers, strict=True):
                 buffer.data = at_home.copy_(buffer.data)
-            for part in recurrent:
-                part.eval()
 
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k not in ("flat", "weights")}
@@ -102,6 +100,22 @@ class FlatModule(nn.Module):
     def set_state(self, state: Mapping[str, Array]) -> None:
         for name, array in self.named_arrays().items():
             array[...] = state[name]
+
+
+@contextmanager
+def _suiting_cudnn(recurrent: list[nn.RNNBase]) -> Iterator[None]:
+    """cuDNN copies weights that lie in a larger buffer, and advises `flatten_parameters`. That
+    would move them out of the buffer that the optimiser updates."""
+    for part in recurrent:
+        part.train(not part.dropout)  # It gives no gradient in the evaluation mode.
+        vars(part)["flatten_parameters"] = lambda: None
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "RNN module weights are not part of single")
+            yield
+    finally:
+        for part in recurrent:
+            vars(part.eval()).pop("flatten_parameters", None)
 
 
 @contextmanager

@@ -169,7 +169,10 @@ class SupervisedGroup(RunnerGroup):
             self._asked |= dict.fromkeys(down, "restart")
             past = self._roles, self._mapping, self._visited
             recipes = {i: (_remade, (self.spec, i, self._unused_episodes[i], *past)) for i in down}
-            self.workers.start(recipes, self._supervisor.settings.env_runner_restore_timeout_s)
+            settings = self._supervisor.settings
+            if isinstance(self.workers, Workers):
+                self.workers.wait_for_room(settings.placement_timeout_s)
+            self.workers.start(recipes, settings.env_runner_restore_timeout_s)
             while self.workers.busy:
                 for index in self._take():
                     del self._faults.down[index]

@@ -153,7 +153,7 @@ class Algorithm:
             display = resources.enter_context(closing(open_progress(title))) if progress else None
             result = self._last_result or self._result(0.0, engine.loop.standing())
             while (reason := limits.met(result)) is None and not requests:
-                with nullcontext() if keeper is None else keeper.saving_on_env_error():
+                with nullcontext() if keeper is None else keeper.saving_on_fault():
                     result = self.train()
                 if keeper is not None:
                     keeper.record(result)

@@ -7,6 +7,7 @@ settings and replacing one that died need nothing of them.
 import dataclasses
 from typing import Any
 
+import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from rondo.algorithms.devices import is_present
@@ -15,7 +16,7 @@ from rondo.algorithms.on_policy import OnPolicyLearner
 from rondo.algorithms.peers import PeerLost, Peers, join_meeting, open_meeting
 from rondo.config.resources import requests_of
 from rondo.config.settings import Settings
-from rondo.errors import ConfigError, RondoError, logger
+from rondo.errors import ConfigError, logger
 from rondo.maths.trees import Columns
 from rondo.workers.pool import Request, Workers
 from rondo.workers.serving import Failure
@@ -38,6 +39,10 @@ class Colleagues:
             _request_of(settings), placement_timeout=self._request.placement_timeout
         )
 
+    def wait_for_room(self, seconds: float) -> None:
+        if self._workers is not None:
+            self._workers.wait_for_room(seconds)
+
     def start(self) -> None:
         if (workers := self._workers) is None:
             return
@@ -45,10 +50,17 @@ class Colleagues:
         self._briefed.clear()
         workers.start({index: (Colleague, (index + 1, size, backend)) for index in range(size - 1)})
         self._await_answers()
+        if self._request.gpus and backend == "ray":
+            self._tell_all("gpu", [])
+            _require_own_gpus([_gpu_in_use(), *self._await_answers()])
         store, port = open_meeting(host := _own_address(backend), size)
+        # In two steps: while it connects, this process hears of no colleague's failure.
         self._tell_all("join", [host, port])
-        self._peers = Peers(store, 0, size, host)
         self._await_answers()
+        self._tell_all("connect", [])
+        peers = Peers(store, 0, size, host)
+        self._await_answers()
+        self._peers = peers
 
     def update(self, learner: OnPolicyLearner[Any], batch: Columns) -> None:
         """`learner.update(batch)`, with each minibatch shared out."""
@@ -58,7 +70,7 @@ class Colleagues:
                 return self._update(learner, batch, before)
             except PeerLost as loss:
                 if attempt == _ATTEMPTS:
-                    raise RondoError(
+                    raise PeerLost(
                         f"{loss} That has happened {attempt} times in a row. Use num_learners=1."
                     ) from None
                 logger.warning("%s The further learners restart, and redo the update.", loss)
@@ -95,7 +107,7 @@ class Colleagues:
         for index in range(self._request.count):
             self._workers.submit(index, method, arguments, parcels)
 
-    def _await_answers(self) -> None:
+    def _await_answers(self) -> list[Any]:
         assert self._workers is not None
         answers: dict[int, Any] = {}
         while self._workers.busy:
@@ -108,6 +120,9 @@ class Colleagues:
         for number, failure in failures.items():
             if failure.lost:
                 raise PeerLost(f"Learner {number} {failure.lost}.")
+        for failure in failures.values():
+            raise PeerLost(str(failure.error))
+        return list(answers.values())
 
     def close(self) -> None:
         if self._peers is not None:
@@ -124,8 +139,13 @@ class Colleague:
         self._learners: dict[str, OnPolicyLearner[Any]] = {}
 
     def join(self, host: str, port: int) -> None:
-        store = join_meeting(host, port, self._size)
-        self._peers = Peers(store, self._rank, self._size, _own_address(self._backend))
+        self._store = join_meeting(host, port, self._size)
+
+    def connect(self) -> None:
+        self._peers = Peers(self._store, self._rank, self._size, _own_address(self._backend))
+
+    def gpu(self) -> str:
+        return _gpu_in_use()
 
     def brief(self, policy: Any, seed: int) -> None:
         """A policy that has crossed to this process has only its own settings."""
@@ -170,6 +190,19 @@ def require_shareable(learner: Learner[Any], algorithm: str, run: Settings) -> N
     last_gpu = f"cuda:{run.num_learners - 1}"
     if run.device == "cuda" and run.env_runner_backend == "process" and not is_present(last_gpu):
         raise ConfigError(f"{whose} needs a GPU for each, and there is no {last_gpu}.")
+
+
+def _gpu_in_use() -> str:
+    return str(torch.cuda.get_device_properties(torch.cuda.current_device()).uuid)
+
+
+def _require_own_gpus(gpus: list[str]) -> None:
+    if len(set(gpus)) < len(gpus):
+        raise ConfigError(
+            "Ray gave a further learner the GPU of the main process, and NCCL needs one for each. "
+            "Reserve that one with `ray job submit --entrypoint-num-gpus 1`, or on a single "
+            "machine use env_runner_backend='process'."
+        )
 
 
 def _request_of(settings: Settings) -> Request:

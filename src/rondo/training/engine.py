@@ -106,6 +106,7 @@ class Engine:
         if colleagues is not self.colleagues:
             self.colleagues.close()
             self.colleagues = colleagues
+        colleagues.wait_for_room(config.settings.placement_timeout_s)
         lineup.take_over(colleagues)
         evaluator.take_over()
         retired, self.runners = self.runners, runners

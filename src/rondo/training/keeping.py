@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from rondo.algorithms.peers import PeerLost
 from rondo.checkpoint.locating import BEST, CHECKPOINTS, numbered_checkpoints
 from rondo.checkpoint.store import Checkpoint, NewerFormat, delete_checkpoint
 from rondo.errors import CheckpointError, ConfigError, EnvError, RondoError, logger
@@ -90,10 +91,10 @@ class RunKeeper:
         self._due_at = now + max(gap, _WORK_PER_SAVE * (now - began))
 
     @contextmanager
-    def saving_on_env_error(self) -> Iterator[None]:
+    def saving_on_fault(self) -> Iterator[None]:
         try:
             yield
-        except EnvError as error:
+        except (EnvError, PeerLost) as error:
             self._unsaved = None  # The weights may be later than that result's score.
             try:
                 self.save()

@@ -1,13 +1,15 @@
 """Workers as Ray actors. Rondo restarts them itself, since it must bring them up to date."""
 
+import atexit
 import os
 import sys
+import weakref
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import ray
 
-from rondo.errors import ConfigError, logger
+from rondo.errors import ConfigError, EnvError, logger
 from rondo.workers.cluster import Connection, Room, bundle_of, describe_shortage, unplaced
 from rondo.workers.guard import GRACE_SECONDS
 from rondo.workers.pool import Lost, Request, Workers, pack, thread_limits
@@ -31,40 +33,52 @@ class RayWorkers(Workers):
     """They move into the rooms of the `previous` ones, which they are about to replace."""
 
     def __init__(self, request: Request, previous: object = None) -> None:
-        super().__init__()
-        self._request = request
-        self._connection: Connection | None = Connection()
-        self._is_local = self._connection.is_local
+        super().__init__(request)
+        self._connection = Connection()
+        self._is_local, self._has_launched = self._connection.is_local, False
         cpus = request.cpus if request.cpus is not None else 0 if self._is_local else 1
         self._bundle = bundle_of(cpus, request.gpus)
         self._actors: dict[int, Any] = {}
         self._calls: dict[int, Any] = {}
         self._rooms: dict[int, Room] = {}
-        if isinstance(previous, RayWorkers) and previous._bundle == self._bundle == {"CPU": cpus}:
-            rooms = previous._rooms.items()
-            self._rooms = {index: room.shared() for index, room in rooms if index < request.count}
+        # This also runs when the pool is collected, and at exit, before Ray's own shutdown.
+        self._shut_down = weakref.finalize(
+            self, _shut_down, self._connection, self._actors, self._rooms
+        )
+        atexit.register(self._shut_down)
+        if (
+            isinstance(previous, RayWorkers)
+            and previous._connection.is_open
+            and previous._bundle == self._bundle == {"CPU": cpus}
+        ):
+            for index, room in previous._rooms.items():
+                if index < request.count and room.is_placed:
+                    self._rooms[index] = room.shared()
 
     def share(self, value: object) -> Any:
+        self._connection.require_open()
         return ray.put(pack(value))
 
     def _launch(self, indices: Collection[int]) -> None:
-        replacing = bool(self._actors)
-        self._dismiss(self._actors.keys() & indices)
+        self._connection.require_open()
+        replacing, self._has_launched = self._has_launched, True
+        if replacing:
+            _dismiss(self._actors, self._rooms, indices)
         if self._bundle:
             self._reserve([index for index in indices if index not in self._rooms], replacing)
-        threads = max(1, int(self._request.cpus or 1))
+        threads = max(1, int(self.request.cpus or 1))
         path = [os.path.abspath(folder) for folder in sys.path]
         actor_class: Any = ray.remote(RondoWorker)
         for index in indices:
             room = self._rooms.get(index)
             self._actors[index] = actor_class.options(
                 num_cpus=0,
-                num_gpus=self._request.gpus,
+                num_gpus=self.request.gpus,
                 scheduling_strategy=room.strategy() if room else "DEFAULT",
             ).remote(threads, path)
 
     def _reserve(self, indices: Sequence[int], replacing: bool) -> None:
-        request = self._request
+        request = self.request
         wanted = {index: Room(self._bundle, request.first_bundle + index) for index in indices}
         self._rooms |= wanted
         if not (lacking := unplaced(list(wanted.values()), request, not self._is_local)):
@@ -73,17 +87,20 @@ class RayWorkers(Workers):
         for index in [index for index in wanted if wanted[index] in lacking]:
             self._rooms.pop(index).leave()
         if request.gpus or not replacing:
-            raise ConfigError(
+            # After a fault it is an EnvError, so that `fit` saves the run.
+            raise (EnvError if replacing else ConfigError)(
                 f"{shortage} Ask for fewer or smaller {request.role}s, or add nodes; if an "
                 "autoscaler adds them, raise placement_timeout_s."
             )
         logger.warning("%s They go on with no CPU reserved.", shortage)
 
     def _send(self, index: int, message: bytes, parcels: Sequence[Any] | None) -> None:
+        self._connection.require_open()
         answer = self._actors[index].answer
         self._calls[index] = answer.remote(message, parcels is not None, *(parcels or ()))
 
     def _ready(self, indices: Sequence[int], pause: float) -> Collection[int]:
+        self._connection.require_open()
         calls = {self._calls[index]: index for index in indices}
         done = ray.wait(list(calls), timeout=pause, fetch_local=False)[0]
         if done and len(calls) > 1:
@@ -98,21 +115,25 @@ class RayWorkers(Workers):
                 f"exited, or lost its node (Ray says: {' '.join(str(error).split())})"
             ) from None
 
-    def _dismiss(self, indices: Collection[int]) -> None:
-        leaving = [self._actors.pop(index, None) for index in indices]
-        actors = [actor for actor in leaving if actor is not None]
-        if actors and ray.is_initialized():
-            closing = [actor.close.remote() for actor in actors]
-            ray.wait(closing, num_returns=len(closing), timeout=GRACE_SECONDS)
-            for actor in actors:
-                ray.kill(actor)
-        for index in self._rooms.keys() & indices:
-            self._rooms.pop(index).leave()
-
     def close(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection is not None:
-            try:
-                self._dismiss(range(self._request.count))
-            finally:
-                connection.release()
+        atexit.unregister(self._shut_down)
+        self._calls.clear()
+        self._shut_down()
+
+
+def _dismiss(actors: dict[int, Any], rooms: dict[int, Room], indices: Collection[int]) -> None:
+    if leaving := [actors.pop(index) for index in actors.keys() & indices]:
+        closing = [actor.close.remote() for actor in leaving]
+        ray.wait(closing, num_returns=len(closing), timeout=GRACE_SECONDS)
+        for actor in leaving:
+            ray.kill(actor)
+    for index in rooms.keys() & indices:
+        rooms.pop(index).leave()
+
+
+def _shut_down(connection: Connection, actors: dict[int, Any], rooms: dict[int, Room]) -> None:
+    try:
+        if connection.is_open:
+            _dismiss(actors, rooms, actors.keys() | rooms.keys())
+    finally:
+        connection.release()

@@ -3,15 +3,16 @@
 import os
 import signal
 import threading
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import psutil
 import ray
 from ray.util import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from rondo.errors import ConfigError, describe, logger
+from rondo.errors import ConfigError, RondoError, describe, logger
 from rondo.workers.guard import Guard
 from rondo.workers.pool import Request
 
@@ -21,9 +22,8 @@ _QUIET_WAIT = 3.0  # Seconds without room before the user is told.
 class Connection:
     """One user's hold on Ray. If Rondo made the connection, it ends with the last hold."""
 
-    _holds = 0
-    _ours = _local = False
-    _guard: Guard | None = None
+    _holds: ClassVar[Counter[object]] = Counter()  # By session, as the user may begin another.
+    _ours: ClassVar[dict[object, Guard | None]] = {}  # A local Ray has a guard.
 
     def __init__(self) -> None:
         if not ray.is_initialized():
@@ -31,22 +31,41 @@ class Connection:
             before = _descendants()
             _connect(address)
             # Some of Ray's processes would outlive a killed main one by a minute.
-            Connection._guard = Guard(_descendants() - before) if address == "local" else None
-            Connection._ours, Connection._local = True, address == "local"
-        Connection._holds += 1
+            self._ours[_session()] = Guard(_descendants() - before) if address == "local" else None
+        self._session = _session()
+        self._holds[self._session] += 1
 
     @property
     def is_local(self) -> bool:
         """Whether Rondo started this Ray for itself."""
-        return Connection._local
+        return self._ours.get(self._session) is not None
+
+    @property
+    def is_open(self) -> bool:
+        return self._session == _session()
+
+    def require_open(self) -> None:
+        """Without a connection, most of Ray's functions would start a new Ray."""
+        if not self.is_open:
+            raise RondoError(
+                "ray.shutdown() has ended this algorithm's runners and learners. Call it after "
+                "algo.stop(), or build the algorithm again."
+            )
 
     def release(self) -> None:
-        Connection._holds -= 1
-        if Connection._ours and not Connection._holds:
-            Connection._ours = Connection._local = False
-            ray.shutdown()
-            if Connection._guard is not None:
-                Connection._guard.stand_down()
+        self._holds[self._session] -= 1
+        if self._session in self._ours and not self._holds[self._session]:
+            if self.is_open:
+                ray.shutdown()
+            if guard := self._ours.pop(self._session):
+                guard.stand_down()
+
+
+def _session() -> object:
+    if not ray.is_initialized():
+        return None
+    context = ray.get_runtime_context()
+    return context.get_node_id(), context.get_job_id()
 
 
 def _descendants() -> set[int]:
@@ -78,13 +97,27 @@ class Room:
     """What is reserved for one worker. The room holds the CPUs and the actor holds none, so that a
     successor can start in it before its predecessor stops."""
 
+    # An actor does hold its GPUs, so a second one would wait for these bundles without end.
+    _trial_gpus_taken: ClassVar[set[tuple[Any, int]]] = set()
+
     def __init__(self, bundle: dict[str, float], trial_bundle: int) -> None:
         self.bundle, self._tenants = bundle, 1
         trial = ray.util.get_current_placement_group()
         offered = trial.bundle_specs[trial_bundle:][:1] if trial else []
-        self._is_trials = bool(offered) and all(offered[0].get(k, 0) >= bundle[k] for k in bundle)
+        self._is_trials = (
+            bool(offered)
+            and all(offered[0].get(name, 0) >= bundle[name] for name in bundle)
+            and not ("GPU" in bundle and (trial.id, trial_bundle) in self._trial_gpus_taken)
+            and _is_placed(trial)
+        )
         self._group: Any = trial if self._is_trials else placement_group([bundle])
         self._index = trial_bundle if self._is_trials else 0
+        if self._is_trials and "GPU" in bundle:
+            self._trial_gpus_taken.add((trial.id, trial_bundle))
+
+    @property
+    def is_placed(self) -> bool:
+        return _is_placed(self._group)
 
     def ready(self) -> Any:
         return ray.put(None) if self._is_trials else self._group.ready()
@@ -98,8 +131,15 @@ class Room:
 
     def leave(self) -> None:
         self._tenants -= 1
-        if not self._tenants and not self._is_trials and ray.is_initialized():
+        if self._is_trials and "GPU" in self.bundle:
+            self._trial_gpus_taken.discard((self._group.id, self._index))
+        elif not self._is_trials and not self._tenants:
             remove_placement_group(self._group)
+
+
+def _is_placed(group: Any) -> bool:
+    """One that has lost a node is not, until Ray finds it another."""
+    return bool(ray.util.placement_group_table(group)["state"] == "CREATED")
 
 
 def unplaced(rooms: Sequence[Room], request: Request, can_grow: bool) -> list[Room]:

@@ -5,7 +5,7 @@ import pickle
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cloudpickle
@@ -40,7 +40,8 @@ class Lost(Exception):
 class Workers(ABC):
     """Faults are never raised: they come from `poll` as `Failure`s, so no other answer is lost."""
 
-    def __init__(self) -> None:
+    def __init__(self, request: Request) -> None:
+        self.request = request
         self._deadlines: dict[int, float] = {}
         self._allowances: dict[int, tuple[float, str]] = {}
 
@@ -57,6 +58,10 @@ class Workers(ABC):
         for index, message in messages.items():
             self._allowances[index] = timeout or math.inf, f"did not start within {timeout} s"
             self._dispatch(index, message, None)
+
+    def wait_for_room(self, seconds: float) -> None:
+        """Change how long later starts wait to be placed."""
+        self.request = replace(self.request, placement_timeout=seconds)
 
     def submit(
         self,

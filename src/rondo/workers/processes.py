@@ -14,7 +14,7 @@ from loky.backend.context import get_context
 
 from rondo.workers.child import serve
 from rondo.workers.guard import GRACE_SECONDS, Guard
-from rondo.workers.pool import Lost, Workers, thread_limits
+from rondo.workers.pool import Lost, Request, Workers, thread_limits
 
 
 class _Child:
@@ -42,8 +42,8 @@ class _Child:
 
 
 class ProcessWorkers(Workers):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
         self._children: dict[int, _Child] = {}
         # This also runs when the pool is collected, and at exit, before children are awaited.
         self._shut_down = multiprocessing.util.Finalize(

@@ -15,4 +15,4 @@ def workers_for(request: Request, previous: object = None) -> Workers:
         return RayWorkers(request, previous)
     from rondo.workers.processes import ProcessWorkers
 
-    return ProcessWorkers()
+    return ProcessWorkers(request)
