@@ -108,11 +108,8 @@ class Trial(tune.Trainable):  # type: ignore[misc]
 
     def _go_on_from(self, checkpoint: Any) -> Algorithm:
         config = self._wanted
-        if config is not None and self._algorithm is not None:
-            try:
-                self._algorithm.reconfigure(config)
-            except ConfigError:  # Such as another network: build it anew.
-                self.cleanup()
+        if config is not None and self._algorithm and not _took(self._algorithm, config):
+            self.cleanup()
         if self._algorithm is None:
             assert config is not None
             self._algorithm = config.build()
@@ -139,6 +136,17 @@ class Trial(tune.Trainable):  # type: ignore[misc]
         algorithm, self._algorithm = self._algorithm, None
         if algorithm is not None:
             algorithm.stop()
+
+
+def _took(algorithm: Algorithm, config: AlgorithmConfig) -> bool:
+    """Whether the running algorithm could be given this config."""
+    if list(algorithm.config.policies or ()) != list(config.policies or ()):
+        return False  # A callback such as SelfPlay adds its policies only to a new algorithm.
+    try:
+        algorithm.reconfigure(config)
+    except ConfigError:  # Such as another network.
+        return False
+    return True
 
 
 def _comparable(value: Any) -> Any:

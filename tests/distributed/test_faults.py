@@ -8,7 +8,11 @@ import pytest
 
 from rondo import Algorithm, AlgorithmConfig, EnvError, RondoError
 from rondo.connectors import MeanStdFilter
+from rondo.sampling import starting
+from rondo.workers.inline import InlineWorkers
 from tests.distributed.helpers import BACKENDS, Fragile, fragile, pids, plant, restarts, survivors
+from tests.family.helpers import tiny
+from tests.support import train
 
 on_both = pytest.mark.parametrize("backend", BACKENDS, indirect=True)
 
@@ -171,3 +175,15 @@ def test_a_run_with_no_runners_saves_before_it_raises(tmp_path):
             algo.fit(out=tmp_path / "run", progress=False)
     with Algorithm.from_checkpoint(tmp_path / "run", trusted=True) as saved:
         assert saved.iteration == 3
+
+
+@pytest.mark.parametrize("name", ["DQN", "A3C", "MAPPO"])
+def test_other_algorithms_outlive_faults_of_all_runners_at_once(name, monkeypatch):
+    monkeypatch.setattr(starting, "workers_for", lambda *arguments: InlineWorkers())
+    with tiny(name, Fragile, num_env_runners=2).build() as algo:
+        before = algo.train()
+        for runner in 1, 2:
+            plant(algo, "raises", runner)
+        result = train(algo, 4)
+    assert restarts(result) == 2
+    assert result["num_env_steps_trained_lifetime"] > before["num_env_steps_trained_lifetime"]

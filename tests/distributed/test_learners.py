@@ -2,12 +2,13 @@
 
 import os
 from contextlib import ExitStack
+from datetime import timedelta
 
 import pytest
 from torch import nn
 
-from rondo import ConfigError, PolicySpec
-from rondo.algorithms import PPOLearner
+from rondo import ConfigError, PolicySpec, RondoError
+from rondo.algorithms import PPOLearner, peers
 from tests.distributed.helpers import assert_close
 from tests.family.helpers import OFFLINE, demonstrate, tiny
 from tests.support import train
@@ -88,6 +89,13 @@ def test_a_learner_that_dies_is_replaced_and_one_that_raises_is_heard(tmp_path, 
         with pytest.raises(ValueError, match=r"(?s)a bad share.*In learner 2"):
             together.train()
         assert_close(together.get_weights(), alone.get_weights())
+
+
+def test_a_learner_that_never_connects_is_not_awaited_for_long(monkeypatch):
+    monkeypatch.setattr(peers, "_TIME_TO_MEET", timedelta(seconds=0.1))
+    store, _ = peers.open_meeting("127.0.0.1", 2)
+    with pytest.raises(RondoError, match="could not connect"):
+        peers.Peers(store, 0, 2, "127.0.0.1")
 
 
 class Normalised(nn.Sequential):

@@ -1,5 +1,6 @@
 """Runners on a Ray cluster of several nodes."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -7,8 +8,10 @@ import sys
 import numpy as np
 import pytest
 
-from rondo import ConfigError
+from rondo import ConfigError, EnvError, RondoError
 from rondo.connectors import MeanStdFilter
+from rondo.workers.pool import Request
+from rondo.workers.starting import workers_for
 from tests.distributed.helpers import fragile, restarts
 from tests.family.helpers import tiny
 from tests.support import train
@@ -67,21 +70,41 @@ def test_a_run_outlives_its_node(ray, cluster, tmp_path, caplog):
             cluster.remove_node(doomed, allow_graceful=False)
 
     config = fragile(num_env_runners=1, env_runner_backend="ray", num_cpus_per_env_runner=5)
-    config.env_runners(placement_timeout_s=3).callbacks(on_train_result=lose_the_node)
-    with config.build() as algo:
+    with config.callbacks(on_train_result=lose_the_node).build() as algo:
+        algo.reconfigure({"placement_timeout_s": 3})
         result = algo.fit(iterations=4, out=tmp_path / "run", progress=False)
         assert doomed.node_id not in nodes_of(algo)
     assert result["num_env_steps_sampled_lifetime"] == 160
     assert restarts(result) in (1, 2)  # Until Ray knows of the loss, it still offers that node.
     assert "no CPU reserved" in caplog.text  # No other node has five.
+    assert "Waiting up to 30 s" not in caplog.text
 
 
-def test_new_runners_take_the_room_of_the_old_on_a_full_cluster(ray):
+def test_new_runners_take_the_room_of_the_old_and_a_dropped_run_gives_it_back(ray):
     config = fragile(num_env_runners=1, env_runner_backend="ray", num_cpus_per_env_runner=4)
-    with config.build() as algo:
-        algo.reconfigure({"num_envs_per_env_runner": 4})
-        assert len(algo.foreach_env(id)) == 4
-        assert "CPU" not in ray.available_resources()
+    algo = config.build()
+    algo.reconfigure({"num_envs_per_env_runner": 4})
+    assert len(algo.foreach_env(id)) == 4
+    assert "CPU" not in ray.available_resources()
+    del algo
+    gc.collect()
+    assert {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}
+
+
+def test_no_room_for_a_replacement_is_a_fault_and_not_a_mistake(ray):
+    workers = workers_for(Request("runner", 1, "ray", gpus=2, placement_timeout=0.1))
+    for kind in ConfigError, EnvError:
+        with pytest.raises(kind, match="cannot place"):
+            workers.start({0: (dict, ())})
+    workers.close()
+
+
+def test_a_run_whose_ray_was_shut_down_says_so(ray, monkeypatch):
+    workers = workers_for(Request("runner", 1, "ray"))
+    monkeypatch.setattr(ray, "is_initialized", lambda: False)
+    with pytest.raises(RondoError, match=r"ray\.shutdown\(\) has ended"):
+        workers.share("weights")
+    workers.close()
 
 
 def test_a_request_that_cannot_be_placed_says_so(ray):

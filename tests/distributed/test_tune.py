@@ -72,6 +72,28 @@ def test_a_trial_reserves_what_its_workers_need(tune, settings, bundles):
     assert trainable().default_resource_request({"env": Fragile, **settings}).bundles == bundles
 
 
+def test_a_trial_too_large_for_any_one_node_says_so(tune, monkeypatch, caplog):
+    monkeypatch.setattr("ray.nodes", lambda: [{"Alive": True, "Resources": {"CPU": 4}}] * 2)
+    trainable().default_resource_request({"env": Fragile, "num_env_runners": 5})
+    assert "needs 6 CPU on one node, and the largest has 4" in caplog.text
+
+
+def test_a_reused_trial_keeps_the_policies_that_a_callback_adds(tune, tmp_path):
+    def add_a_rival(algorithm):
+        algorithm.add_policy("rival", train=False)
+
+    space = fragile(callbacks_on_algorithm_init=add_a_rival).to_dict()
+    trial = trainable()(space)
+    trial.step()
+    weights = trial.algorithm.get_weights()
+    trial.save_checkpoint(str(tmp_path / "saved"))
+    trial.reset_config(space | {"lr": 0.125})
+    trial.load_checkpoint(str(tmp_path / "saved"))
+    np.testing.assert_equal(trial.algorithm.get_weights(), weights)
+    assert trial.algorithm.config.lr == 0.125
+    trial.stop()
+
+
 def test_the_algorithm_class_is_refused_with_the_line_to_write(tune):
     with pytest.raises(rondo.ConfigError, match=r"rondo\.tune\.trainable\(\)"):
         tune.Tuner(rondo.PPO, param_space=fragile())

@@ -83,7 +83,8 @@ class Colleagues:
         peers, self._peers = self._peers, None  # After any error, the exchange is out of step.
         try:
             if self._briefed.get(learner.key) is not learner.assignment:
-                self._tell_all("brief", [learner.policy, learner.assignment.seed])
+                on_gpu = learner.device.type == "cuda"
+                self._tell_all("brief", [learner.policy, learner.assignment.seed, on_gpu])
                 self._await_answers()
                 self._briefed[learner.key] = learner.assignment
             parcel = self._workers.share((learner.key, learner.lifetime_steps, before, batch))
@@ -147,13 +148,13 @@ class Colleague:
     def gpu(self) -> str:
         return _gpu_in_use()
 
-    def brief(self, policy: Any, seed: int) -> None:
+    def brief(self, policy: Any, seed: int, on_gpu: bool) -> None:
         """A policy that has crossed to this process has only its own settings."""
         config = policy.config.copy()
-        if config.device != "cuda":
+        if not on_gpu:
             config.learners(device="cpu")
-        elif self._backend == "process":  # Ray shows each actor its own GPU alone.
-            config.learners(device=f"cuda:{self._rank}")
+        else:  # Ray shows each actor its own GPU alone.
+            config.learners(device=f"cuda:{self._rank if self._backend == 'process' else 0}")
         alone = Assignment.detached({policy.policy_id: policy}, config.settings, seed)
         self._learners[policy.policy_id] = config.learner_type()(alone)
 
