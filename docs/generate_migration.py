@@ -9,15 +9,18 @@ MARK = "<!-- The rest is written by `python docs/generate_migration.py`. -->"
 TITLES = {
     "config method": "Config methods",
     "setting": "Settings",
+    "value": "Values of settings that both have",
     "inner key": "Keys inside settings",
     "algorithm method": "Algorithm methods",
     "hook": "Hooks",
+    "import": "Imports",
 }
 
 
 def row(entry: Entry) -> str:
     names = [name.rpartition(":") for name in entry.names.split()]
     shown = ", ".join(f"{owner}'s " * bool(owner) + f"`{name}`" for owner, _, name in names)
+    shown += f" as {entry.accepted}" * (entry.kind == "value")
     return f"| {shown} | {entry.accepted if entry.adapter else 'no'} | {entry.advice} |"
 
 

@@ -1,23 +1,33 @@
 """The code in the README, the manual and the notebooks runs.
 
 The `python` blocks of a page run in order, share a namespace, and start in an empty folder. Keep
-them cheap, and fence as `text` what is not meant to run.
+them cheap. The `rondo` commands of any block are parsed, and not run.
 """
 
 import json
 import re
 import runpy
+import shlex
+import shutil
 import sys
 import textwrap
 from pathlib import Path
 from types import ModuleType
 
 import pytest
+import typer
+
+from rondo import AlgorithmConfig
+from rondo.cli import app
+from rondo.config.files import parse_assignments
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 NOTEBOOKS = sorted(ROOT.glob("examples/**/*.ipynb"))
 BLOCK = re.compile(r"^ *```python\b.*\n((?:.*\n)*?) *```", re.MULTILINE)
+ANY_BLOCK = re.compile(r"^ *```.*\n((?:.*\n)*?) *```", re.MULTILINE)
+# What a page's reader is taken to have, by the fixture that stands in for it.
+GIVEN = {"importing.md": {"checkpoint_000010": "ppo-cartpole", "teams_checkpoint": "toy-teams"}}
 
 
 def blocks_of(text):
@@ -53,8 +63,37 @@ def needs_ray(page):
 def test_a_pages_code_runs(page, run, request):
     if needs_ray(page):
         request.getfixturevalue("cluster")
+    for name, fixture in GIVEN.get(page.name, {}).items():
+        shutil.copytree(ROOT / "tests/fixtures/rllib" / fixture, name)
     for block in blocks_of(page.read_text(encoding="utf-8")):
         run(block, page)
+
+
+def test_every_command_parses_and_sets_real_settings():
+    group, count = typer.main.get_command(app), 0
+    for page in PAGES:
+        code = "".join(ANY_BLOCK.findall(page.read_text(encoding="utf-8"))).replace("\\\n", "")
+        for line in re.findall(r"(?<!from )(?<!\S)rondo ([a-z]+ .*)", code):
+            name, *arguments = shlex.split(line.replace("$seed", "0"), comments=True)
+            given = group.commands[name].make_context(name, arguments).params
+            settings = parse_assignments(given.get("assignments") or [])
+            AlgorithmConfig.from_dict({"algorithm": given.get("algorithm") or "PPO", **settings})
+            count += 1
+    assert count > 20
+
+
+def test_every_link_leads_somewhere():
+    def prose(page):
+        return ANY_BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", prose(page)):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name} links to {path}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", prose(target).lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+                assert anchor in anchors, f"{page.name} links to {path}#{anchor}"
 
 
 @pytest.mark.parametrize("name", ["generate_settings.py", "generate_migration.py"])

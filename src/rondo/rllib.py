@@ -1,6 +1,6 @@
 """One place from which an RLlib script can import what it took from all over `ray.rllib`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
@@ -17,7 +17,11 @@ from rondo.algorithms import (
 from rondo.callbacks import Callback
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.policy_spec import PolicySpec
+from rondo.envs.sources import EnvContext
+from rondo.errors import ConfigError
+from rondo.policy.policy import Policy
 from rondo.registry import register_env
+from rondo.rllib_names import advice_on
 from rondo.training.algorithm import Algorithm
 from rondo.training.named import APPO, BC, DQN, IMPALA, MARWIL, PPO, SAC
 
@@ -25,6 +29,7 @@ __all__ = [
     "APPO",
     "BC",
     "DEFAULT_MODULE_ID",
+    "DEFAULT_POLICY_ID",
     "DQN",
     "ENV_RUNNER_RESULTS",
     "EPISODE_LEN_MEAN",
@@ -36,6 +41,7 @@ __all__ = [
     "NUM_ENV_STEPS_SAMPLED_LIFETIME",
     "PPO",
     "SAC",
+    "TRAINING_ITERATION",
     "APPOConfig",
     "Algorithm",
     "AlgorithmConfig",
@@ -43,25 +49,39 @@ __all__ = [
     "DQNConfig",
     "DefaultCallbacks",
     "DefaultModelConfig",
+    "EnvContext",
     "FlattenObservations",
     "IMPALAConfig",
+    "Impala",
+    "ImpalaConfig",
     "MARWILConfig",
     "MeanStdFilter",
     "MultiAgentEnv",
     "PPOConfig",
+    "Policy",
     "PolicySpec",
     "RLlibCallback",
     "SACConfig",
     "register_env",
 ]
 
-DEFAULT_MODULE_ID = "default_policy"
+DEFAULT_MODULE_ID = DEFAULT_POLICY_ID = "default_policy"
+TRAINING_ITERATION = "training_iteration"
 ENV_RUNNER_RESULTS, EVALUATION_RESULTS, LEARNER_RESULTS = "env_runners", "evaluation", "learners"
 EPISODE_LEN_MEAN, EPISODE_RETURN_MEAN = "episode_len_mean", "episode_return_mean"
 NUM_ENV_STEPS_SAMPLED_LIFETIME = "num_env_steps_sampled_lifetime"
 
 RLlibCallback = DefaultCallbacks = Callback
 DefaultModelConfig = dict
+Impala, ImpalaConfig = IMPALA, IMPALAConfig
+
+if not TYPE_CHECKING:  # Type checkers should go on finding misspelt imports.
+
+    def __getattr__(name: str) -> Any:
+        # `from ... import` would replace an AttributeError's message with its own.
+        if advice := advice_on("import", name):
+            raise ConfigError(advice)
+        raise AttributeError(f"module 'rondo.rllib' has no attribute {name!r}")
 
 
 def MeanStdFilter(*, multi_agent: bool = False, **arguments: Any) -> connectors.MeanStdFilter:

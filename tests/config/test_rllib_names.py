@@ -9,10 +9,10 @@ import pytest
 from gymnasium import spaces
 
 import rondo
-from rondo import PPO, Algorithm, AlgorithmConfig, ConfigError, DQNConfig, PPOConfig
+from rondo import PPO, Algorithm, AlgorithmConfig, ConfigError, DQNConfig, PolicySpec, PPOConfig
 from rondo.connectors import MeanStdFilter
 from rondo.registry import ALGORITHMS, algorithm_config_class
-from rondo.rllib_names import TABLE
+from rondo.rllib_names import TABLE, warn_of_no_effect
 from tests.training.helpers import small
 
 SCRIPTS = Path(__file__).parents[2] / "examples" / "from_rllib"
@@ -74,6 +74,8 @@ def test_every_refusal_gives_the_line_to_write(algo):
         assert advice in refusal(getattr, PPOConfig(), name)
     for name, advice in names("algorithm method", False):
         assert advice in refusal(getattr, algo, name) and not hasattr(algo, name)
+    for name, advice in names("import", False):
+        assert advice in refusal(exec, f"from rondo.rllib import {name}")
     for name, advice in names("hook", False):
         assert advice in refusal(PPOConfig().callbacks, **{name: print})
         subclass = type("Mine", (rondo.Callback,), {name: lambda self: None})
@@ -92,6 +94,11 @@ def test_every_refusal_gives_the_line_to_write(algo):
         (lambda c: c.training(lr={"grid_search": [1, 2]}), r"config\.to_dict\(\)"),
         (lambda c: c.env_runners(env_to_module_connector=lambda env: env.space), "AttributeError"),
         (lambda c: c.multi_agent(policies={"p": (None, None, None, {})}), r"PolicySpec\(config"),
+        (lambda c: PolicySpec(None, spaces.Discrete(2), None, {}), r"PolicySpec\(config"),
+        (lambda c: PolicySpec(observation_space=None), r"PolicySpec\(config"),
+        (lambda c: c.evaluation(evaluation_duration="auto"), "a number of episodes"),
+        (lambda c: c["num_gpus"], "device="),
+        (lambda c: c.update_from_dict({"trial": {"run": "PPO", "config": {}}}), "flat settings"),
     ],
 )
 def test_a_value_with_no_counterpart_is_refused_and_changes_nothing(call, message):
@@ -101,9 +108,54 @@ def test_a_value_with_no_counterpart_is_refused_and_changes_nothing(call, messag
     assert config == PPOConfig()
 
 
-def test_a_setting_with_no_effect_says_so(caplog):
-    assert PPOConfig().evaluation(evaluation_parallel_to_training=True) == PPOConfig()
-    assert "evaluation_parallel_to_training has no effect" in caplog.text
+def test_a_setting_with_no_effect_says_so_once(caplog, tmp_path):
+    warn_of_no_effect.cache_clear()
+    (tmp_path / "a.yaml").write_text("use_gae: yes")
+    config = PPOConfig.from_yaml(tmp_path / "a.yaml", {"evaluation_parallel_to_training": True})
+    assert config == PPOConfig()
+    assert caplog.text.count("evaluation_parallel_to_training has no effect") == 1
+
+
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [
+        ({"observation_filter": "MeanStdFilter"}, {"env_to_module_connector": lambda env, **_: []}),
+        ({"env_to_module": ["FlattenObservations"]}, {"observation_filter": "MeanStdFilter"}),
+        ({"num_gpus_per_learner": 1}, {"num_gpus": 0}),
+        ({"lr_schedule": [[0, 0.1], [9, 0.0]]}, {"lr": 0.5}),
+    ],
+)
+def test_a_later_call_does_not_undo_what_rllib_would_keep(first, then):
+    config = PPOConfig().update_from_dict(first)
+    with pytest.raises(ConfigError, match="would undo"):
+        config.training(**then)
+    assert config.update_from_dict({"lr": 0.5}).lr == 0.5
+
+
+def test_a_config_reads_as_a_dict_too():
+    config = PPOConfig().copy(copy_frozen=False)
+    config["num_sgd_iter"] = 2
+    assert (config["num_epochs"], config.get("absent", 5), "lr" in config) == (2, 5, True)
+
+
+def test_an_older_mapping_function_gets_no_worker():
+    def older(agent_id, episode, worker, **kwargs):
+        return "b" if worker is None else "a"
+
+    with small().multi_agent(policies={"a", "b"}, policy_mapping_fn=older).build() as algo:
+        assert list(algo.train()["env_runners"]["module_episode_returns_mean"]) == ["b"]
+
+
+def test_rllibs_own_objects_and_checkpoints_are_recognised():
+    from ray.rllib.callbacks.callbacks import RLlibCallback  # Importing these starts nothing.
+    from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+
+    mine = type("Mine", (RLlibCallback,), {})
+    for settings in {"model_config": DefaultModelConfig()}, {"callbacks": mine}:
+        with pytest.raises(ConfigError, match=r"RLlib's own.*rondo\.rllib"):
+            PPOConfig().update_from_dict(settings)
+    with pytest.raises(rondo.CheckpointError, match="rondo import"):
+        PPO.from_checkpoint(SCRIPTS.parents[1] / "tests/fixtures/rllib/ppo-cartpole")
 
 
 def test_rllibs_ways_to_save_and_restore(algo, tmp_path):

@@ -6,7 +6,9 @@ from typing import Any
 
 from rondo.checkpoint.store import MANIFEST, Checkpoint, NewerFormat
 from rondo.errors import CheckpointError, logger
+from rondo.rllib_names import CHECKPOINT
 
+_RLLIBS_FILES = "rllib_checkpoint.json", "class_and_ctor_args.pkl", "algorithm_state.pkl"
 CHECKPOINTS, BEST = "checkpoints", "best"
 
 PathLike = str | os.PathLike[str]
@@ -65,6 +67,8 @@ def _open(folder: Path, thorough: bool) -> Checkpoint:
         raise CheckpointError(
             f"The run {run} has no sound checkpoint. {' '.join(map(str, faults))}"
         )
+    if any((folder / name).exists() for name in _RLLIBS_FILES):
+        raise CheckpointError(f"{folder} is a checkpoint of RLlib's. {CHECKPOINT[1]}.")
     if not folder.exists():
         raise CheckpointError(f"There is no checkpoint at {folder}: that path does not exist.")
     raise CheckpointError(

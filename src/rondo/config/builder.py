@@ -18,7 +18,7 @@ from rondo.config.plain import find_unsaved
 from rondo.config.policy_spec import PolicySpec
 from rondo.config.settings import ModelSettings, Settings
 from rondo.errors import ConfigError, logger, suggest
-from rondo.rllib_names import ALIASES, advice_on, is_rllibs
+from rondo.rllib_names import ALIASES, advice_on, advice_on_value, is_converted, is_rllibs
 
 if TYPE_CHECKING:
     from rondo.training.algorithm import Algorithm
@@ -43,6 +43,7 @@ class AlgorithmConfig:
         if type(self) is AlgorithmConfig:
             raise ConfigError("Start from an algorithm's config, such as PPOConfig().")
         self._frozen = False
+        self._sources: dict[str, str] = {}  # The key, Rondo's or RLlib's, that last set each.
         self._adopt({})
 
     def environment(self, env: Any = _NOT_GIVEN, **settings: Any) -> Self:
@@ -108,9 +109,13 @@ class AlgorithmConfig:
         """The seed."""
         return self._set("debugging", settings)
 
-    def build(self) -> "Algorithm":
+    def build(self, env: Any = None, **rllibs: Any) -> "Algorithm":
         """Check the settings together, make the envs, and return an algorithm ready to train."""
-        return cast("Algorithm", registry.load(registry.TRAINER)(self))
+        given = [name for name, value in rllibs.items() if value is not None]
+        for name in set(given) - {"use_copy"}:  # It always builds from a copy.
+            raise ConfigError(f"build takes no {name!r}. {advice_on('setting', name)}".strip())
+        config = self if env is None else self.copy().environment(env)
+        return cast("Algorithm", registry.load(registry.TRAINER)(config))
 
     build_algo = build
 
@@ -158,6 +163,7 @@ class AlgorithmConfig:
 
     def update_from_dict(self, changes: Mapping[str, Any]) -> Self:
         """Change settings. A dotted key sets one entry, and a dict is merged one level deep."""
+        changes, sources = self._translated(changes, overriding=True)
         values = changed(self._given, changes)
         algorithm = values.pop("algorithm", self.algorithm)
         is_own = isinstance(algorithm, str) and algorithm == self.algorithm
@@ -169,11 +175,11 @@ class AlgorithmConfig:
         for name in changes:
             if changes[name] is UNSET:
                 self._section_of(name.partition(".")[0])
-        return self._adopt(values)
+        return self._adopt(values, sources)
 
-    def copy(self, *, frozen: bool = False) -> Self:
+    def copy(self, copy_frozen: bool | None = None, *, frozen: bool = False) -> Self:
         duplicate = copy.copy(self)
-        duplicate._frozen = frozen
+        duplicate._frozen = frozen or bool(copy_frozen)
         return duplicate
 
     @property
@@ -263,7 +269,7 @@ class AlgorithmConfig:
             return section
         if name in ModelSettings.model_fields:
             raise ConfigError(f"{name!r} is a key of model_config: set 'model_config.{name}'.")
-        advice = advice_on("setting", f"{self.algorithm}:{name}") or suggest(name, sections)
+        advice = self._rllibs_advice(name) or suggest(name, sections)
         raise ConfigError(f"Unknown {self.algorithm} setting {name!r}. {advice}")
 
     def _set(self, section: str, settings: dict[str, Any], *, replace: bool = False) -> Self:
@@ -271,10 +277,33 @@ class AlgorithmConfig:
             home = self._section_of(name)
             if section not in (home, self._notes()[name]["also_in"]):
                 raise ConfigError(f"{name!r} belongs in .{home}(), not in .{section}().")
+        settings, sources = self._translated(settings, overriding=False)
         kept = {k: v for k, v in self._given.items() if not (replace and k in settings)}
-        return self._adopt(changed(kept, settings))
+        return self._adopt(changed(kept, settings), sources)
 
-    def _adopt(self, given: dict[str, Any]) -> Self:
+    def _translated(
+        self, changes: Mapping[str, Any], overriding: bool
+    ) -> tuple[Mapping[str, Any], dict[str, str]]:
+        """Settings that RLlib keeps apart can be one here, and the later must not undo the earlier
+        unnoticed. A flat change by Rondo's own name is meant to."""
+        if not isinstance(changes, Mapping):
+            return changes, {}
+        settings, sources = rllib_names.with_sources(changes)
+        for name, key in sources.items():
+            earlier, value = self._sources.get(name, name), settings[name]
+            clashes = is_converted(key) or (is_converted(earlier) and not overriding)
+            wins = key in (earlier, f"{name}_schedule")
+            # A saved config spells out every default, and those say nothing.
+            harmless = (same(self._given.get(name, value), one) for one in (value, [], "auto"))
+            if clashes and not wins and not any(harmless):
+                advice = advice_on("setting", key if is_converted(key) else earlier)
+                raise ConfigError(
+                    f"{key} would undo {earlier}: both set {name}. Give just one, with all that "
+                    f"you mean. {advice}"
+                )
+        return settings, sources
+
+    def _adopt(self, given: dict[str, Any], sources: Mapping[str, str] | None = None) -> Self:
         if self._frozen:
             raise ConfigError(
                 "A built algorithm's config is frozen. Change the run with algo.reconfigure, "
@@ -297,6 +326,7 @@ class AlgorithmConfig:
             given = {**given, "policies": settings.policies}  # A list of ids must merge as a dict.
         self._settings: Settings = settings
         self._given: dict[str, Any] = given
+        self._sources = {**self._sources, **(sources or {})}
         return self
 
     def __getattr__(self, name: str) -> Any:
@@ -304,6 +334,8 @@ class AlgorithmConfig:
             return partial(stand_in, self)
         values = {} if name.startswith("_") else _as_dict(self._settings)
         if ALIASES.get(name, name) not in values:
+            if not name.startswith("_") and (advice := self._rllibs_advice(name)):
+                raise rllib_names.RLlibAttributeError(advice)
             known = [*values, *(entry for entry in dir(type(self)) if not entry.startswith("_"))]
             raise AttributeError(f"There is no setting {name!r}. {suggest(name, known)}")
         return copied(values[ALIASES.get(name, name)], read_only=True)
@@ -314,6 +346,20 @@ class AlgorithmConfig:
         else:
             section = "" if is_rllibs("setting", name) else self._section_of(name)
             self._set(section, {name: value}, replace=True)
+
+    def _rllibs_advice(self, name: str) -> str:
+        return advice_on("setting", name) or advice_on("setting", f"{self.algorithm}:{name}")
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            self._section_of(str(name))  # It raises, with what to write.
+        return self.__getattr__(name)
+
+    __setitem__ = __setattr__
+    __iter__ = None  # Or Python would iterate through __getitem__.
+
+    def __contains__(self, name: str) -> bool:
+        return ALIASES.get(name, name) in self.sections()
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, AlgorithmConfig):
@@ -346,4 +392,4 @@ def _explain(declared: type[BaseModel], problem: Any) -> str:
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
     if problem["type"] == "model_type":
         reason = "it must be a dict"
-    return f"{key} cannot be {reprlib.repr(value)}: {reason}."
+    return f"{key} cannot be {reprlib.repr(value)}: {reason}.{advice_on_value(key, value)}"

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from rondo.errors import ConfigError
-from rondo.rllib_names import in_rondos_names
+from rondo.rllib_names import advice_on_value, in_rondos_names
 
 _MAPPINGS = {"policy_mapping", "policy_mapping_fn"}
 
@@ -27,7 +27,8 @@ UNSET = _Unset.UNSET
 def changed(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of `values` in which dotted keys set one entry and dicts merge one level deep."""
     if not isinstance(changes, Mapping):
-        raise ConfigError(f"Settings come as a dict of names and values, not {changes!r}.")
+        advice = advice_on_value("", changes)
+        raise ConfigError(f"Settings come as a dict of names and values, not {changes!r}.{advice}")
     result, changes = dict(values), in_rondos_names(changes)
     for key, value in changes.items():
         name, _, path = str(key).partition(".")

@@ -12,6 +12,7 @@ import gymnasium
 from rondo import registry
 from rondo.config.settings import ModelSettings
 from rondo.config.yaml_values import Ambiguous
+from rondo.rllib_names import ALIASES
 
 Kind = Literal[
     "settings",  # A dict of settings, or of a PolicySpec's fields.
@@ -26,7 +27,7 @@ Kind = Literal[
 ]
 
 _SETTINGS: dict[str, Kind] = {
-    **dict.fromkeys(("config", "evaluation_config", "overrides"), "settings"),
+    **dict.fromkeys(("config", "evaluation_config", "multiagent", "overrides"), "settings"),
     **dict.fromkeys(("joint", "env_to_module", "module_to_env", "learner"), "connectors"),
     **dict.fromkeys(("algorithm", "env", "input_", "checkpoint", "policy_id"), "text"),
     **dict.fromkeys(("policy_mapping", "policies_to_train", "critic_agents", "spaces_of"), "text"),
@@ -90,7 +91,8 @@ def _within(place: _Place, key: Any, siblings: Mapping[Any, Any]) -> _Place:
     match place.kind:
         case "settings":
             name, *inner = name.split(".")
-            place = _Place(_SETTINGS.get(name, "flag"), siblings.get("env", place.taker))
+            kind = _SETTINGS.get(ALIASES.get(name, name), "flag")
+            place = _Place(kind, siblings.get("env", place.taker))
             for part in inner:
                 place = _within(place, part, {})
             return place

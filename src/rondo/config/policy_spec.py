@@ -4,15 +4,16 @@ import os
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Self
 
 from rondo import registry
 from rondo.config.fields import as_list, checked, connectors
 from rondo.errors import ConfigError, suggest
-from rondo.rllib_names import POLICY_TUPLE
+from rondo.rllib_names import POLICY_SPEC, POLICY_TUPLE, advice_on_value, in_rondos_names
 
 DEFAULT_POLICY = "default_policy"
 RANDOM = "random"
+_RLLIBS_FIELDS = {"policy_class", "observation_space", "action_space"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +42,13 @@ class PolicySpec:
     trusted: bool = False
     # Set on a restored run: where its own checkpoint has this policy, in case the first has gone.
     saved_copy: tuple[str, str] | None = field(default=None, compare=False, repr=False)
+
+    def __new__(cls, *positional: Any, **keywords: Any) -> Self:
+        if positional or keywords.keys() & _RLLIBS_FIELDS:
+            raise ConfigError(
+                f"PolicySpec takes keywords, and no class or space. {POLICY_SPEC[1]}."
+            )
+        return super().__new__(cls)
 
     def __post_init__(self) -> None:
         if not isinstance(self.explore, bool):
@@ -88,8 +96,9 @@ def _policy_config(config: Any) -> Any:
     if not isinstance(config, Mapping | None):
         raise ConfigError(
             f"PolicySpec(config=) takes a config such as DQNConfig(), not {config!r}."
+            + advice_on_value("", config)
         )
-    return None if config is None else dict(config)
+    return None if config is None else in_rondos_names(config)
 
 
 def as_policies(value: Any) -> dict[str, PolicySpec]:
@@ -106,11 +115,12 @@ def as_spec(policy_id: object, spec: object) -> PolicySpec:
     if isinstance(spec, PolicySpec):
         return spec
     if not isinstance(spec, Mapping | None):
-        advice = f" {POLICY_TUPLE[1]}." * isinstance(spec, tuple)
+        is_tuple = isinstance(spec, tuple | list)
+        advice = f" {POLICY_TUPLE[1]}." if is_tuple else advice_on_value("", spec)
         raise ConfigError(f"Policy {policy_id!r} needs a PolicySpec, not {spec!r}.{advice}")
     known = [entry.name for entry in fields(PolicySpec) if entry.compare]
     for key in spec or ():
-        if key not in known:
+        if key not in known and key not in _RLLIBS_FIELDS:
             raise ConfigError(f"Unknown key 'policies.{policy_id}.{key}'. {suggest(key, known)}")
     with about_policy(policy_id):
         return PolicySpec(**(spec or {}))

@@ -19,6 +19,8 @@ from rondo.errors import ConfigError, EnvError, RondoError, describe, suggest
 
 # Id prefix: the module whose import registers the family, and the package that has it.
 _FAMILIES = {"mpe/": ("mpe2", "mpe2"), "ALE/": ("ale_py", "ale-py")}
+_INSTALL = "pip install 'rondo-rl[envs]'"
+_IN_THE_EXTRA = re.compile("ale_py|box2d|imageio|magent2|mpe2|mujoco|pygame", re.IGNORECASE)
 _MISSING_DEPENDENCY = (ImportError, gymnasium.error.DependencyNotInstalled)
 
 
@@ -48,7 +50,7 @@ class EnvSource:
 
     def _explain(self, error: Exception, env_config: Mapping[Any, Any]) -> RondoError:
         if isinstance(error, _MISSING_DEPENDENCY) or isinstance(error.__cause__, ImportError):
-            return ConfigError(f"{self.name} needs a package that is not installed: {error}")
+            return _not_installed(self.name, error)
         unknown = re.search(r"unexpected keyword argument '(\w+)'", str(error))
         if isinstance(error, TypeError) and unknown and unknown[1] in env_config:
             return ConfigError(
@@ -75,8 +77,11 @@ def resolve(env: Any) -> EnvSource:
         try:
             factory = registry.load(env)
         except ConfigError as error:
+            cause = error.__cause__
+            if isinstance(cause, _MISSING_DEPENDENCY) and _IN_THE_EXTRA.search(str(cause)):
+                raise _not_installed(env, cause) from cause
             # In Gymnasium's "module:Id", importing the module registers the id.
-            if error.__cause__ is not None or not (source := _from_id(env_id)):
+            if cause is not None or not (source := _from_id(env_id)):
                 raise
             return source
         if not callable(factory):
@@ -102,7 +107,8 @@ def _from_id(env_id: str) -> EnvSource | None:
             try:
                 importlib.import_module(module)
             except ImportError as error:
-                raise ConfigError(f"{env_id} needs {package}: pip install {package}") from error
+                advice = f"{_INSTALL}, or pip install {package}"
+                raise ConfigError(f"{env_id} needs {package}: {advice}") from error
     if gym_spec := gymnasium.registry.get(_with_latest_version(env_id)):
         gym_spec = copy.copy(gym_spec)
         gym_spec.entry_point = _loaded(env_id, gym_spec.entry_point)
@@ -141,7 +147,12 @@ def _loaded(env_id: str, entry_point: Any) -> Any:
         return registry.load(entry_point)
     except ConfigError as error:
         cause = error.__cause__ or error
-        raise ConfigError(f"{env_id} needs a package that is not installed: {cause}") from cause
+        raise _not_installed(env_id, cause) from cause
+
+
+def _not_installed(name: str, cause: BaseException) -> ConfigError:
+    advice = f"\nRondo's envs extra has it: {_INSTALL}" * bool(_IN_THE_EXTRA.search(str(cause)))
+    return ConfigError(f"{name} needs a package that is not installed: {cause}{advice}")
 
 
 def _parameters(factory: Any) -> Mapping[str, inspect.Parameter]:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 from rondo.config.policy_spec import DEFAULT_POLICY
@@ -73,8 +74,7 @@ def resolve_mapping(
     if (function := settings.policy_mapping_fn) is not None:
         if declared is None:
             raise ConfigError("policy_mapping_fn needs `policies`: the ids that it may return.")
-        _check_signature(function)
-        mapping = PolicyMapping(roster, declared, function=function)
+        mapping = PolicyMapping(roster, declared, function=_with_two_arguments(function))
     else:
         if settings.policy_mapping is not None:
             table = _match(settings.policy_mapping, roster, declared)
@@ -123,13 +123,18 @@ def matches(pattern: Any, agent: AgentId) -> bool:
     )
 
 
-def _check_signature(function: Callable[..., Any]) -> None:
+def _with_two_arguments(function: Callable[..., str]) -> Callable[..., str]:
+    worker = inspect.signature(function).parameters.get("worker")  # Older RLlib passed one.
+    if worker is not None and worker.default is worker.empty:
+        function = partial(function, worker=None)
     try:
         inspect.signature(function).bind("agent_id", "episode")
     except TypeError as error:
         raise ConfigError(
-            f"policy_mapping_fn is called as fn(agent_id, episode); yours is {error}."
+            f"policy_mapping_fn is called as fn(agent_id, episode); yours is {error}. "
+            "Write `lambda agent_id, episode, **kwargs: ...`."
         ) from None
+    return function
 
 
 def _match(

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NoReturn
 from rondo import registry
 from rondo.config.builder import AlgorithmConfig
 from rondo.errors import ConfigError
-from rondo.rllib_names import TUNER
+from rondo.rllib_names import TUNER, advice_on
 from rondo.training.algorithm import Algorithm
 
 
@@ -21,8 +21,13 @@ class NamedAlgorithm(Algorithm, metaclass=_NoTrainable):
     kind: ClassVar[str]
 
     def __init__(
-        self, config: AlgorithmConfig | Mapping[str, Any] | None = None, env: Any = None
+        self,
+        config: AlgorithmConfig | Mapping[str, Any] | None = None,
+        env: Any = None,
+        logger_creator: object = None,
     ) -> None:
+        if logger_creator is not None:
+            raise ConfigError(advice_on("setting", "logger_creator"))
         if not isinstance(config, AlgorithmConfig):
             config = self.get_default_config().update_from_dict(config or {})
         if config.algorithm != self.kind:

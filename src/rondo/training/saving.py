@@ -16,15 +16,9 @@ from rondo.maths.trees import State
 from rondo.policy.neural import NeuralPolicy
 from rondo.policy.saving import PLACES, describe_policy, policies_part, require_same_shapes
 from rondo.reporting.metrics import Result
-from rondo.sampling.rewind import LONGEST_REPLAY
 from rondo.training.engine import Engine
 from rondo.training.lineup import refuse_change
-
-_COUNTERS = {
-    *("iteration", "seconds", "steps_sampled", "steps_trained", "lifetime", "next_episode"),
-    *("num_updates", "num_target_updates", "steps_since_targets", "rows_earned", "steps_held"),
-    "restarts",
-}
+from rondo.training.plausibility import require_plausible
 
 
 def save_run(engine: Engine, folder: Path, replay: bool, latest: Result | None) -> None:
@@ -68,8 +62,8 @@ def restore_run(engine: Engine, checkpoint: Checkpoint, restore_envs: str, repla
                 state["learners"], read_state(checkpoint, "replay"), strict=True
             ):
                 learner["replay"] = saved
-        _require_plausible(state)
         before = engine.config, engine.get_state()
+        require_plausible(state, before[1])
         try:
             if engine.seed_was_drawn and engine.config.seed != saved_config["seed"]:
                 engine.apply(engine.config.copy().debugging(seed=saved_config["seed"]))
@@ -89,19 +83,6 @@ def restore_run(engine: Engine, checkpoint: Checkpoint, restore_envs: str, repla
             engine.set_state(before[1])
             raise
     return _changes(saved_config, engine)
-
-
-def _require_plausible(saved: State) -> None:
-    """`set_state` takes what it is given, so nonsense would otherwise show only in training."""
-    loop = saved["loop"]
-    for state in saved, loop, loop["episodes"], *saved["runners"], *saved["learners"]:
-        for key in _COUNTERS & state.keys():
-            if type(state[key]) not in (int, float):
-                raise ValueError(f"its {key} is not a number")
-    for runner in saved["runners"]:
-        log = runner.get("replay", {})
-        if "steps" in log and log["steps"] - min(log["started_at"]) > LONGEST_REPLAY:
-            raise ValueError("it has an unfinished episode longer than any that is saved")
 
 
 def _with_later_settings(saved: dict[str, Any]) -> dict[str, Any]:
