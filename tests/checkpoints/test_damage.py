@@ -161,7 +161,7 @@ def test_sound_checksums_on_nonsense(folder, part):
         (lambda data: data.update(iteration="3"), "iteration is not a number"),
         (lambda data: data["learners"][0].update(num_updates=None), "num_updates is not a number"),
         (lambda data: data["learners"][0]["optimisers"][0].update(steps="2"), "steps is not a"),
-        (lambda data: data["learners"][0].update(kl=["x", 1]), "kl is not a number"),
+        (lambda data: data["loop"]["undelivered"].update(default_policy="x"), "is not a number"),
         (lambda data: data["loop"]["episodes"]["episodes"].append([1, {"a": "x"}, {}]), "score"),
         (lambda data: data["runners"][0]["replay"].update(steps=10**5), "unfinished episode"),
         (lambda data: data.update(x=json.loads("[" * 300 + "]" * 300)), "256 levels"),
