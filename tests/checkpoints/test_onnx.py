@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 from rondo import ConfigError, Policy, PolicySpec
 from rondo import connectors as built_in
-from tests.checkpoints.helpers import Dial, Trio, scrambled
+from tests.checkpoints.helpers import ROOT, Dial, Trio, scrambled
 from tests.connectors.test_joint import SumOfOthers
 from tests.envs.test_probes import Masked
 from tests.support import PPO
@@ -75,7 +75,7 @@ def test_a_dict_with_an_image_and_a_mask_and_multi_discrete_actions(start, tmp_p
 
 
 @pytest.mark.parametrize("cell", ["use_lstm", "use_gru"])
-def test_memory_a_filter_stacking_and_scaled_actions(start, tmp_path, cell):
+def test_memory_a_filter_stacking_and_scaled_actions(start, tmp_path, monkeypatch, cell):
     model = {cell: True, "lstm_cell_size": 8, "lstm_use_prev_action": True}
     algo = start(
         PPO,
@@ -85,6 +85,11 @@ def test_memory_a_filter_stacking_and_scaled_actions(start, tmp_path, cell):
     )
     played = compare(*exported(algo, tmp_path))
     assert 10 <= played.min() < played.max() <= 20
+    if cell == "use_gru":  # The manual's block, here because an export takes seconds.
+        page = (ROOT / "docs" / "deploying.md").read_text(encoding="utf-8")
+        monkeypatch.chdir(tmp_path / "out")
+        exec(page.split("```py\n")[1].split("```")[0], names := {"obs": np.full(3, 1000, "f")})
+        assert names["action"].shape == (1, 2)
 
 
 def test_each_algorithm_with_a_mask_in_info(build, tmp_path):

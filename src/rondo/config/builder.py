@@ -277,9 +277,9 @@ class AlgorithmConfig:
             home = self._section_of(name)
             if section not in (home, self._notes()[name]["also_in"]):
                 raise ConfigError(f"{name!r} belongs in .{home}(), not in .{section}().")
-        settings, sources = self._translated(settings, overriding=False)
-        kept = {k: v for k, v in self._given.items() if not (replace and k in settings)}
-        return self._adopt(changed(kept, settings), sources)
+        own, sources = self._translated(settings, overriding=False)
+        kept = {k: v for k, v in self._given.items() if not (replace and k in own)}
+        return self._adopt(changed(kept, own), sources)
 
     def _translated(
         self, changes: Mapping[str, Any], overriding: bool
@@ -294,8 +294,9 @@ class AlgorithmConfig:
             clashes = is_converted(key) or (is_converted(earlier) and not overriding)
             wins = key in (earlier, f"{name}_schedule")
             # A saved config spells out every default, and those say nothing.
-            harmless = (same(self._given.get(name, value), one) for one in (value, [], "auto"))
-            if clashes and not wins and not any(harmless):
+            harmless: list[Any] = [value, [], "auto"]
+            before = self._given.get(name, value)
+            if clashes and not wins and not any(same(before, one) for one in harmless):
                 advice = advice_on("setting", key if is_converted(key) else earlier)
                 raise ConfigError(
                     f"{key} would undo {earlier}: both set {name}. Give just one, with all that "
