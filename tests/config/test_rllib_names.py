@@ -146,6 +146,7 @@ def test_an_older_mapping_function_gets_no_worker():
         assert list(algo.train()["env_runners"]["module_episode_returns_mean"]) == ["b"]
 
 
+@pytest.mark.xdist_group("imports_rllib")  # That takes seconds, so one worker does it.
 def test_rllibs_own_objects_and_checkpoints_are_recognised():
     from ray.rllib.callbacks.callbacks import RLlibCallback  # Importing these starts nothing.
     from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
@@ -180,6 +181,7 @@ def test_compute_single_action_explores_unless_told_not_to(algo):
         algo.compute_single_action([1.0], state=[])
 
 
+@pytest.mark.xdist_group("imports_rllib")  # That takes seconds, so one worker does it.
 def test_an_env_that_subclasses_rllibs_own_works():
     from ray.rllib.env.multi_agent_env import MultiAgentEnv  # Importing it starts nothing.
 
