@@ -3,22 +3,29 @@ actions its expectations are exact sums (Christodoulou 2019, arXiv:1910.07207)."
 
 from typing import Annotated, Any, Literal
 
+import numpy as np
 import torch
 from pydantic import PlainValidator
 from torch import Tensor, nn
 
 from rondo.algorithms.learner import Assignment
 from rondo.algorithms.optimiser import Adam
-from rondo.algorithms.twin_critics import TwinCriticLearner, TwinCriticSettings, require_bounds
+from rondo.algorithms.twin_critics import (
+    TwinCriticLearner,
+    TwinCriticSettings,
+    q_values,
+    require_bounds,
+)
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.fields import Positive, Schedule, number, setting
 from rondo.envs.spaces import Space
 from rondo.errors import ConfigError
-from rondo.maths.trees import Columns, State, Tree
+from rondo.kernels.acting import LOG_STD_LIMIT
+from rondo.maths.trees import Array, Columns, State, Tree
 from rondo.networks.actions import ActionLayout
 from rondo.networks.flat import FlatModule
 from rondo.networks.q_critics import climbing
-from rondo.networks.squashed import SquashedActor, squashed_sample
+from rondo.networks.squashed import SquashedActor, squashed_arrays, squashed_sample
 
 
 class SACSettings(TwinCriticSettings):
@@ -57,7 +64,7 @@ class SACLearner(TwinCriticLearner[SACSettings]):
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
         self.temperature = Temperature().flatten()
-        self.optimisers.append(Adam(self.temperature, self.policy_id, kernels=False))
+        self.optimisers.append(Adam(self.temperature, self.policy_id, self.kernels))
 
     @classmethod
     def build_network(
@@ -107,6 +114,37 @@ class SACLearner(TwinCriticLearner[SACSettings]):
             "entropy": entropy.mean(),
         }
         return critic_loss - value.mean() + alpha_loss, metrics
+
+    def fused_gradient(self, batch: Columns) -> tuple[float, dict[str, float], Array | None]:
+        alpha, (rows, width) = self.alpha, batch["actions"].shape
+        noises = self.generator.standard_normal((2, rows, width), np.float32)
+        actions, logp = squashed_arrays(self.actor_pass(batch["next_obs"]), noises[0])
+        q = q_values(self.target_passes, np.hstack([batch["next_obs"], actions]))
+        metrics, errors = self.fit_critics(batch, q.min(0) - alpha * logp)
+
+        outputs = self.actor_pass(batch["obs"])
+        actions, logp = squashed_arrays(outputs, noises[1])
+        q = q_values(self.critic_passes, np.hstack([batch["obs"], actions]))
+        lesser = q.argmin(0)[:, None]
+        climb = sum(c.input_slopes(lesser == i, width) for i, c in enumerate(self.critic_passes))
+        # With a = tanh(u) and u = mean + std * noise: da/du = 1 - a^2, and dlogp/du = 2a.
+        by_mean, log_std = 2 * alpha * actions - climb * (1 - actions**2), outputs[:, width:]
+        by_log_std = (
+            by_mean * np.exp(log_std.clip(-LOG_STD_LIMIT, LOG_STD_LIMIT)) * noises[1] - alpha
+        )
+        slopes = np.hstack([by_mean, by_log_std * (abs(log_std) <= LOG_STD_LIMIT)])
+        self.actor_pass.backward(slopes / rows, self.optimiser.gradient)
+
+        entropy, wanted = -float(logp.mean()), self.settings.target_entropy
+        surplus = self.optimisers[-1].gradient[0] = entropy - (
+            -width if wanted == "auto" else wanted
+        )
+        metrics |= {
+            "policy_loss": -float(q.min(0).mean()) - alpha * entropy,
+            "alpha_loss": float(self.temperature.weights[0]) * surplus,
+            "entropy": entropy,
+        }
+        return metrics["qf_loss"] + metrics["policy_loss"] + metrics["alpha_loss"], metrics, errors
 
     def _target_entropy(self, mask: Tensor) -> Tensor | float:
         if self.settings.target_entropy != "auto":

@@ -3,19 +3,26 @@ target's action, and an actor that moves less often than they do."""
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from rondo.algorithms.learner import Assignment
 from rondo.algorithms.optimiser import Adam
-from rondo.algorithms.twin_critics import TwinCriticLearner, TwinCriticSettings, require_bounds
+from rondo.algorithms.twin_critics import (
+    TwinCriticLearner,
+    TwinCriticSettings,
+    q_values,
+    require_bounds,
+)
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.fields import NonNegative, Schedule, Size, setting, value_at
 from rondo.envs.spaces import Space
 from rondo.errors import ConfigError
-from rondo.maths.trees import Columns
+from rondo.maths.trees import Array, Columns
 from rondo.networks.actions import ActionLayout
 from rondo.networks.deterministic import DeterministicActor
+from rondo.networks.passes import DensePass
 from rondo.networks.q_critics import climbing
 
 
@@ -40,6 +47,8 @@ class TD3Learner(TwinCriticLearner[TD3Settings]):
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
         self.target_actor = self.target_of(self.network)
+        if self.kernels:
+            self._target_pass = DensePass(self.target_actor, self.target_actor.policy_path)
 
     @classmethod
     def build_network(
@@ -80,6 +89,20 @@ class TD3Learner(TwinCriticLearner[TD3Settings]):
             worth = climbing(self.network(obs).tanh(), lambda a: self.critics(obs, a)[0])
             loss, metrics["policy_loss"] = loss - worth, -worth
         return loss, metrics
+
+    def fused_gradient(self, batch: Columns) -> tuple[float, dict[str, float], Array | None]:
+        own, (rows, width) = self.settings, batch["actions"].shape
+        noise = own.target_noise * self.generator.standard_normal((rows, width), np.float32)
+        actions = np.tanh(self._target_pass(batch["next_obs"]))
+        actions = (actions + noise.clip(-own.target_noise_clip, own.target_noise_clip)).clip(-1, 1)
+        q = q_values(self.target_passes, np.hstack([batch["next_obs"], actions]))
+        metrics, errors = self.fit_critics(batch, q.min(0))
+        if self.is_actors_turn:
+            actions, critic = np.tanh(self.actor_pass(batch["obs"])), self.critic_passes[0]
+            metrics["policy_loss"] = -float(critic(np.hstack([batch["obs"], actions])).mean())
+            slopes = critic.input_slopes(np.full((rows, 1), -1 / rows), width) * (1 - actions**2)
+            self.actor_pass.backward(slopes, self.optimiser.gradient)
+        return metrics["qf_loss"] + metrics.get("policy_loss", 0.0), metrics, errors
 
     def due_optimisers(self) -> list[Adam]:
         return [o for o in self.optimisers if o is not self.optimiser or self.is_actors_turn]

@@ -1,12 +1,14 @@
 """What SAC and TD3 share: an actor, and Q critics that regress on the lesser of their targets."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rondo.algorithms.devices import CPU
 from rondo.algorithms.learner import Assignment
 from rondo.algorithms.off_policy import ReplayLearnerSettings
 from rondo.algorithms.optimiser import Adam
@@ -15,10 +17,12 @@ from rondo.config.fields import Flag, Schedule, setting
 from rondo.config.settings import Settings
 from rondo.errors import ConfigError
 from rondo.maths.seeds import derive_seed
-from rondo.maths.trees import Columns, State
+from rondo.maths.trees import Array, Columns, State
 from rondo.networks.actions import ActionLayout
 from rondo.networks.flat import seeded
+from rondo.networks.passes import DensePass
 from rondo.networks.q_critics import QCritics
+from rondo.policy.neural import NeuralPolicy
 
 
 class TwinCriticSettings(ReplayLearnerSettings):
@@ -47,6 +51,11 @@ def require_bounds(algorithm: str, layout: ActionLayout, settings: Settings) -> 
         )
 
 
+def q_values(critics: Sequence[DensePass], inputs: Array) -> Array:
+    """(critics, rows), for observations joined with actions."""
+    return np.array([critic(inputs)[:, 0] for critic in critics])
+
+
 class TwinCriticLearner(TransitionLearner[OwnSettings]):
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
@@ -54,7 +63,46 @@ class TwinCriticLearner(TransitionLearner[OwnSettings]):
         with seeded(derive_seed(assignment.seed, "critic", self.policy_id)):
             self.critics = QCritics(inputs, self.network.layout, own, own.twin_q).flatten()
         self.target_critics = self.target_of(self.critics)
-        self.optimisers.append(Adam(self.critics, self.policy_id, kernels=False))
+        self.critic_optimiser = Adam(self.critics, self.policy_id, self.kernels)
+        self.optimisers.append(self.critic_optimiser)
+        if self.kernels:
+            self.actor_pass = DensePass(self.network, self.network.policy_path)
+            self.critic_passes, self.target_passes = (
+                [DensePass(critics, [head]) for head in critics.heads]
+                for critics in (self.critics, self.target_critics)
+            )
+
+    def fuses(self, policy: NeuralPolicy) -> bool:
+        """For Box actions, and only while no subclass has changed a part of the loss."""
+        written_for = next(kind for kind in type(self).__mro__ if "fused_gradient" in vars(kind))
+        unchanged = all(
+            getattr(type(self), part, None) is getattr(written_for, part, None)
+            for part in ("loss", "critic_loss", "next_values", "soft_value", "normal")
+        )
+        is_dense = policy.kernels and self.device == CPU
+        return is_dense and unchanged and not policy.layout.num_choices
+
+    def gradient_of(self, batch: Columns) -> tuple[float, dict[str, float], Array | None]:
+        return self.fused_gradient(batch) if self.kernels else super().gradient_of(batch)
+
+    @abstractmethod
+    def fused_gradient(self, batch: Columns) -> tuple[float, dict[str, float], Array | None]:
+        """What `backward` gives, from the kernels and slopes that are worked out by hand."""
+
+    def fit_critics(self, batch: Columns, next_values: Array) -> tuple[dict[str, float], Array]:
+        """`critic_loss` and its gradient, by kernel. Returns its metrics and each row's error."""
+        targets = batch["rewards"] + batch["discounts"] * next_values
+        inputs = np.hstack([batch["obs"], batch["actions"].clip(-1, 1)])
+        q = q_values(self.critic_passes, inputs)
+        errors = q - targets
+        for critic, own in zip(self.critic_passes, errors, strict=True):
+            slopes = 2 / len(own) * batch["weights"] * own
+            critic.backward(slopes[:, None], self.critic_optimiser.gradient)
+        loss, sizes = (
+            float((batch["weights"] * errors**2).sum() / len(targets)),
+            abs(errors).mean(0),
+        )
+        return {"qf_loss": loss, "qf_mean": q.mean(), "td_error_mean": sizes.mean()}, sizes
 
     @abstractmethod
     def next_values(self, batch: Columns) -> Tensor:

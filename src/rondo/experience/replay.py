@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from rondo.experience.priorities import Priorities
-from rondo.experience.table import TERMINATED, Table
+from rondo.experience.table import Table
+from rondo.kernels.linking import OPEN as OPEN
+from rondo.kernels.linking import STARTS_EPISODE, admit_rows, look_ahead
 from rondo.maths.trees import (
     Array,
     Columns,
@@ -20,8 +22,7 @@ from rondo.maths.trees import (
     zeros_like,
 )
 
-OPEN = -2  # The `next` of an entry that is only an observation, so far or for good.
-_STARTS_EPISODE, _LOST = -1, -2  # Values of `previous` that name no entry.
+_NO_BARRIERS = np.zeros(0, bool)
 _LINK_BYTES, _PRIORITY_BYTES = 16, 8
 
 
@@ -42,7 +43,8 @@ class Replay:
 
     A successor is always newer than its predecessor, so the ring drops the predecessor first and
     no `next` ever dangles. A table's tail is stored too; when the runner later closes such a row,
-    it is completed in place, so episodes stay linked across fragments.
+    it is completed in place, so episodes stay linked across fragments. Until then, or for good,
+    its `next` is OPEN.
     """
 
     def __init__(self, example: Columns, capacity: int, alpha: float | None = None) -> None:
@@ -74,36 +76,22 @@ class Replay:
         first = np.concatenate([table.columns["first"], table.tail["first"]])
         if (unseen := slots.max() + 1 - len(self._latest)) > 0:
             self._latest = np.concatenate([self._latest, np.full(unseen, -1)])
-        latest = self._latest
-        predecessor = np.full(len(slots) + 1, -1)  # The extra entry takes TERMINATED's writes.
-        predecessor[table.next] = np.arange(closed)
-        predecessor = predecessor[:-1]
-
-        serials = latest[slots]
-        new = first | (predecessor >= 0) | (serials < self._oldest)
-        count = int(np.count_nonzero(new))
-        serials[new] = np.arange(self._added, self._added + count)
-        self._added += count
-        self._oldest = max(self._oldest, self._added - self.capacity)
-        latest[slots] = serials
-        previous = np.where(first, _STARTS_EPISODE, _LOST)
-        previous = np.where(predecessor >= 0, serials[predecessor], previous)
-        successors = np.full(len(slots), OPEN)
-        successors[:closed] = np.where(table.next == TERMINATED, TERMINATED, serials[table.next])
-
-        rows, kept = serials % self.capacity, serials >= self._oldest
-        for part, span in (table.columns, slice(closed)), (table.tail, slice(closed, None)):
-            # The ring may already have lapped some of a large table.
-            alive = slice(None) if kept.all() else np.flatnonzero(kept[span])
+        links = self._latest, self.next, self.previous
+        rows, self._added, self._oldest = admit_rows(
+            slots, first, table.next, *links, self._added, self._oldest
+        )
+        may_be_lapped = self._oldest > 0 and rows.min() < 0
+        for part, places in (table.columns, rows[:closed]), (table.tail, rows[closed:]):
+            if may_be_lapped:
+                part, places = take(part, np.flatnonzero(places >= 0)), places[places >= 0]
             for name, column in self.columns.items():
                 if name in part:
-                    put(column, rows[span][alive], take(part[name], alive))
+                    put(column, places, part[name])
                 elif name == "action_mask":
-                    column[rows[span][alive]] = True
-        self.next[rows[kept]] = successors[kept]
-        self.previous[rows[kept & new]] = previous[kept & new]
+                    column[places] = True
         if self.priorities is not None:
-            self.priorities.admit(rows[kept], successors[kept] != OPEN)
+            rows = rows[rows >= 0]
+            self.priorities.admit(rows, self.next[rows] != OPEN)
 
     def sample(
         self,
@@ -131,20 +119,11 @@ class Replay:
         if rows is None:
             return None
 
-        rewards, ahead = self.columns["rewards"][rows], self.next[rows]
-        discounts = np.full(count, gamma, np.float32)
-        for _ in range(n_step - 1):
-            step = ahead % self.capacity
-            goes_on = (ahead >= 0) & (self.next[step] != OPEN)
-            if "barrier" in self.columns:
-                goes_on &= ~self.columns["barrier"][step]
-            share = (discounts * goes_on).reshape(-1, *[1] * (rewards.ndim - 1))
-            rewards += share * self.columns["rewards"][step]
-            ahead = np.where(goes_on, self.next[step], ahead)
-            discounts[goes_on] *= gamma
-        terminated = ahead == TERMINATED
-        discounts[terminated] = 0
-        next_rows = np.where(terminated, rows, ahead % self.capacity)
+        paid, barriers = self.columns["rewards"], self.columns.get("barrier", _NO_BARRIERS)
+        next_rows, rewards, discounts = look_ahead(
+            rows, self.next, paid.reshape(self.capacity, -1), barriers, n_step, gamma
+        )
+        rewards = rewards.reshape(count, *paid.shape[1:])
         if self.priorities is None:
             return Transitions(rows, next_rows, rewards, discounts, np.ones(count, np.float32))
         return Transitions(rows, next_rows, rewards, discounts, self.priorities.weights(rows, beta))
@@ -164,7 +143,7 @@ class Replay:
             return None
         rows = propose(count)
         for _ in range(8):
-            unusable = np.flatnonzero(~usable(rows))
+            unusable = (~usable(rows)).nonzero()[0]
             if not len(unusable):
                 return rows
             rows[unusable] = propose(len(unusable))
@@ -180,13 +159,13 @@ class Replay:
         """Oldest first, the `length` entries before `rows` and then `rows`, each with whether it
         starts its episode (which repeats as needed); and whether none of them has been dropped."""
         previous = self.previous[rows]
-        steps, intact = [(rows, previous == _STARTS_EPISODE)], np.ones(len(rows), bool)
+        steps, intact = [(rows, previous == STARTS_EPISODE)], np.ones(len(rows), bool)
         for _ in range(length):
             known = previous >= self._oldest
-            intact &= known | (previous == _STARTS_EPISODE)
+            intact &= known | (previous == STARTS_EPISODE)
             rows = np.where(known, previous % self.capacity, rows)
             previous = self.previous[rows]
-            steps.append((rows, previous == _STARTS_EPISODE))
+            steps.append((rows, previous == STARTS_EPISODE))
         return steps[::-1], intact
 
     def _stored_rows(self) -> Array:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from rondo.kernels.linking import TERMINATED as TERMINATED
 from rondo.maths.trees import (
     Array,
     Columns,
@@ -14,8 +15,6 @@ from rondo.maths.trees import (
     tree_from_state,
     tree_to_state,
 )
-
-TERMINATED = -1
 
 
 @dataclass(slots=True)

@@ -3,9 +3,10 @@
 import numpy as np
 
 from rondo.experience.table import TERMINATED, Table, join_columns
+from rondo.kernels.linking import link_rows
 from rondo.maths.trees import Array, Columns, State, take, tree_from_state, tree_to_state
 
-_OPEN = -2
+_NO_ENDINGS = np.zeros((0, 2), np.int64)
 
 
 class TableWriter:
@@ -18,6 +19,8 @@ class TableWriter:
 
     def __init__(self) -> None:
         self._clear()
+        # Compiled now, so that it is never taken for a hang of the env.
+        link_rows(np.zeros(1, np.int64), np.ones(1, bool), np.zeros(1, bool), _NO_ENDINGS)
 
     def _clear(self) -> None:
         self._size = 0
@@ -56,33 +59,33 @@ class TableWriter:
             return None
         size = self._size
         observed, decided = join_columns(self._observed), join_columns(self._decided)
-        successors, rewards = self._link(observed["slots"], observed["first"])
-        is_last_look = np.zeros(size + 1, bool)  # The extra entry answers for TERMINATED.
+        last_looks = np.zeros(size + len(self._terminations), bool)
         for rows in self._last_looks:
-            is_last_look[rows] = True
-        is_open, was_acted_on = successors == _OPEN, ~is_last_look[:size]
-        decision = np.cumsum(was_acted_on) - 1
-
-        closed, tail = np.flatnonzero(~is_open), np.flatnonzero(is_open & ~observed["first"])
-        place = np.full(size + 1, TERMINATED)
-        place[np.concatenate([closed, tail])] = np.arange(len(closed) + len(tail))
-        successors = successors[closed]
+            last_looks[rows] = True
+        endings, rewards = _NO_ENDINGS, self._rewards
+        if self._terminations:
+            slots, when, last_rewards = zip(*self._terminations, strict=True)
+            endings, rewards = np.column_stack([slots, when]), [*rewards, np.array(last_rewards)]
+        closed, decisions, reward_rows, successors, tail, waiting = link_rows(
+            observed["slots"], observed["first"], last_looks, endings
+        )
+        gathered = np.concatenate(rewards, dtype=np.float32)
         columns = {
             **take(observed, closed),
-            **take(decided, decision[closed]),
-            "rewards": rewards[closed].astype(np.float32),
+            **take(decided, decisions),
+            "rewards": gathered.take(reward_rows, axis=0),
             "terminateds": successors == TERMINATED,
-            "truncateds": is_last_look[successors],
+            "truncateds": last_looks[reward_rows],
         }
-        table = Table(columns, take(observed, tail), place[successors], weights_version)
+        table = Table(columns, take(observed, tail), successors, weights_version)
 
         undecided = (self._observed[-1], self._rewards[-1]) if self._awaits_decision else None
         acted = size - (len(undecided[1]) if undecided else 0)
-        waiting = np.flatnonzero((is_open & was_acted_on)[:acted])
         self._clear()
-        if len(waiting):
-            self.observe(take(observed, waiting), rewards[waiting])
-            self.decide(take(decided, decision[waiting]))
+        if len(waiting) and waiting[0] < acted:
+            waiting = waiting[waiting < acted]
+            self.observe(take(observed, waiting), gathered[waiting])
+            self.decide(take(decided, np.cumsum(~last_looks)[waiting] - 1))
         if undecided:
             self.observe(*undecided)
         return table if len(closed) else None
@@ -90,22 +93,6 @@ class TableWriter:
     def held(self, column: str) -> Array:
         """One observed column of the rows that are still here."""
         return np.concatenate([np.zeros(0, np.int64), *(rows[column] for rows in self._observed)])
-
-    def _link(self, slots: Array, first: Array) -> tuple[Array, Array]:
-        """Each row's successor, and its reward if it has one."""
-        order = np.argsort(slots, kind="stable")
-        ordered = slots[order]
-        goes_on = (ordered[1:] == ordered[:-1]) & ~first[order[1:]]
-        successors = np.full(self._size, _OPEN)
-        successors[order[:-1][goes_on]] = order[1:][goes_on]
-        rewards = np.concatenate(self._rewards).take(successors, axis=0, mode="clip")
-        if self._terminations:
-            ended, when, last_rewards = map(np.array, zip(*self._terminations, strict=True))
-            # The slot's latest row at the time, found in a list sorted by slot and then by time.
-            stride = self._size + 1
-            rows = order[np.searchsorted(ordered * stride + order, ended * stride + when) - 1]
-            successors[rows], rewards[rows] = TERMINATED, last_rewards
-        return successors, rewards
 
     def get_state(self) -> State:
         blocks = self._observed, self._rewards, self._decided, self._terminations

@@ -47,15 +47,20 @@ _announcer = _Announcer()
 event.register("numba:compile", _announcer)
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **options: Any) -> Function:
     # Numba's cache misses edits to a callee in another file. Cache files are named after the
     # function, so a checksum of the whole package in its name retires them on any edit.
     function.__qualname__ += f"_{_SOURCES:08x}"
     try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+        return cast(Function, numba.njit(cache=True, **_OPTIONS, **options)(function))
     except RuntimeError:
         _announcer.cached = False
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+        return cast(Function, numba.njit(**_OPTIONS, **options)(function))
+
+
+def checked_kernel(function: Function) -> Function:
+    """One whose indices may come from a file, and so are tested."""
+    return kernel(function, boundscheck=True)
 
 
 def helper(function: Function) -> Function:

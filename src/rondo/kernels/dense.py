@@ -68,7 +68,8 @@ def backward(
     work: NDArray[Any],
     gradient: NDArray[Any],
 ) -> None:
-    """Write the layers' part of `gradient`, given the SLOPES of the layers that feed no other."""
+    """Write the layers' part of `gradient`, given the SLOPES of the layers that feed no other.
+    With an empty `gradient`, only carry the SLOPES back."""
     rows = len(obs)
     for index in range(len(layers) - 1, -1, -1):
         layer = layers[index]
@@ -79,15 +80,16 @@ def backward(
             flat(work, SLOPES, layer, rows),
         )
         slopes = grid(work, SLOPES, layer, rows)
-        bias = gradient[layer[BIAS] : layer[BIAS] + layer[WIDTH]]
-        for unit in range(len(bias)):
-            bias[unit] = 0
-        for row in range(rows):
-            for unit in range(len(bias)):
-                bias[unit] += slopes[row, unit]
         source = layers[layer[SOURCE]]
-        inputs = obs if layer[SOURCE] == OBSERVATION else grid(work, OUTPUTS, source, rows)
-        np.dot(slopes.T, inputs, _matrix(gradient, layer))
+        if len(gradient):
+            bias = gradient[layer[BIAS] : layer[BIAS] + layer[WIDTH]]
+            for unit in range(len(bias)):
+                bias[unit] = 0
+            for row in range(rows):
+                for unit in range(len(bias)):
+                    bias[unit] += slopes[row, unit]
+            inputs = obs if layer[SOURCE] == OBSERVATION else grid(work, OUTPUTS, source, rows)
+            np.dot(slopes.T, inputs, _matrix(gradient, layer))
         if layer[SOURCE] == OBSERVATION:
             continue
         plane = SCRATCH if layer[HAS_LATER_SIBLING] else SLOPES
@@ -112,6 +114,13 @@ def predict(weights: NDArray[Any], layers: NDArray[Any], obs: NDArray[Any]) -> N
             for unit in range(last[WIDTH]):
                 result[start + row, unit] = outputs[row, unit]
     return result
+
+
+@kernel
+def multiply(left: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:
+    """NumPy's own product would wake the threads of a second BLAS."""
+    product: NDArray[Any] = np.dot(left, right)
+    return product
 
 
 @helper

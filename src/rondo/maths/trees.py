@@ -47,6 +47,8 @@ def take(tree: Tree, rows: Array | slice) -> Tree:
     """The given rows: a view for a slice, a copy for indices."""
     if type(tree) is np.ndarray:
         return tree[rows] if isinstance(rows, slice) else tree.take(rows, axis=0)
+    if type(tree) is dict:
+        return {key: take(branch, rows) for key, branch in tree.items()}
     return map_tree(lambda leaf: take(np.asarray(leaf), rows), tree)
 
 

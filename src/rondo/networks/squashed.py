@@ -2,13 +2,14 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from rondo.config.settings import Settings
 from rondo.envs.spaces import Space
-from rondo.kernels.acting import HALF_LOG_2PI
-from rondo.maths.trees import Tree
+from rondo.kernels.acting import HALF_LOG_2PI, LOG_STD_LIMIT
+from rondo.maths.trees import Array, Tree
 from rondo.networks.actions import ActionLayout
 from rondo.networks.distributions import ActionDistribution
 from rondo.networks.encoders import build_encoder, build_head
@@ -42,3 +43,12 @@ def squashed_sample(mean: Tensor, log_std: Tensor, normal: Tensor) -> tuple[Tens
     unsquashed = mean + log_std.exp() * normal
     stretch = 2 * (math.log(2) - unsquashed - torch.nn.functional.softplus(-2 * unsquashed))
     return unsquashed.tanh(), (-0.5 * normal.square() - log_std - HALF_LOG_2PI - stretch).sum(1)
+
+
+def squashed_arrays(outputs: Array, normal: Array) -> tuple[Array, Array]:
+    """The same in NumPy, from the head's outputs: the means, and then the log deviations."""
+    width = normal.shape[1]
+    log_std = outputs[:, width:].clip(-LOG_STD_LIMIT, LOG_STD_LIMIT)
+    unsquashed = outputs[:, :width] + np.exp(log_std) * normal
+    stretch = 2 * (math.log(2) - unsquashed - np.logaddexp(0, -2 * unsquashed))
+    return np.tanh(unsquashed), (-0.5 * normal**2 - log_std - HALF_LOG_2PI - stretch).sum(1)

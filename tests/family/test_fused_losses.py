@@ -1,0 +1,54 @@
+"""SAC's and TD3's slopes, which are written by hand, against autograd."""
+
+import numpy as np
+import pytest
+
+from rondo.algorithms import SACLearner
+from tests.support import learner_of
+
+MODELS = {
+    "default": {},
+    "no hidden layer": {"model_config.fcnet_hiddens": []},
+    "deep, one critic": {
+        "model_config": {"fcnet_hiddens": [9, 33], "fcnet_activation": "silu"},
+        "model_config.head_fcnet_hiddens": [5],
+        "twin_q": False,
+    },
+    "prioritized": {"replay_buffer_config.type": "prioritized", "n_step": 3},
+}
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("name", ["SAC", "TD3"])
+def test_gradients_match_autograd(run, name, model):
+    algo = run(name, "box", lr=0.02, **MODELS[model])
+    algo.train()
+    learner = learner_of(algo)
+    assert learner.kernels
+    for size in 17, 1:  # TD3's actor has its turn in one of the two.
+        sampled = learner.replay.sample(np.random.default_rng(0), size, 2, 0.9, beta=0.5)
+        batch, noise = learner.batch_of(sampled), learner.generator.bit_generator.state
+        loss, metrics, errors = learner.backward(learner.tensors(batch))
+        due = learner.due_optimisers()
+        expected = [optimiser.gradient.copy() for optimiser in due]
+        for optimiser in due:
+            optimiser.gradient[:] = np.nan
+        learner.generator.bit_generator.state = noise
+
+        found = learner.gradient_of(batch)
+        assert found[0] == pytest.approx(loss, abs=1e-4)
+        assert found[1] == pytest.approx({k: v.item() for k, v in metrics.items()}, abs=1e-4)
+        np.testing.assert_allclose(found[2], errors, atol=1e-4)
+        for optimiser, gradient in zip(due, expected, strict=True):
+            np.testing.assert_allclose(optimiser.gradient, gradient, 1e-3, 1e-5)
+        learner.apply_gradients(loss)
+
+
+class Pessimist(SACLearner):
+    def next_values(self, batch):
+        return super().next_values(batch) - 1
+
+
+@pytest.mark.parametrize(("kind", "own"), [("box", {"learner_class": Pessimist}), ("masked", {})])
+def test_any_other_loss_stays_with_torch(run, kind, own):
+    assert run("SAC", kind, **own).train()["learners"]["default_policy"]["compute"] == "torch"
