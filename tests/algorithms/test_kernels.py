@@ -90,6 +90,21 @@ def test_acting_and_valuing_match_torch(learner):
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("kind", ["use_lstm", "use_gru"])
+@pytest.mark.parametrize("model", [{"fcnet_hiddens": []}, {"vf_share_layers": True}, MODELS["heads"]])
+def test_recurrent_acting_matches_torch(kind, model):
+    with build("mixed", model_config={kind: True, "lstm_cell_size": 11, **model}) as algo:
+        learner = learner_of(algo)
+    network = learner.network
+    assert learner.policy.kernels and not learner.kernels
+    shake(network, 0.2)
+    observed, noise = observations(network, masked=True)
+    observed["state_in"] = np.random.default_rng(3).standard_normal((ROWS, network.state_size), np.float32)
+    found, expected = (network.decide(observed, noise, kernels) for kernels in (True, False))
+    for name, column in expected.items():
+        np.testing.assert_allclose(found[name], column, 1e-3, 1e-4, err_msg=name, strict=True)
+
+
 @pytest.mark.parametrize("compute", ["torch", "kernels"])
 @pytest.mark.parametrize("limit", [None, 0.5])
 def test_adam_matches_torch_and_skips_non_finite_gradients(compute, limit):

@@ -126,7 +126,8 @@ class Learner(ABC, Generic[OwnSettings]):
 
     def fuses(self, policy: NeuralPolicy) -> bool:
         """Whether a kernel is to compute this policy's gradients."""
-        return policy.kernels and self.device == CPU and self.has_fused_loss()
+        is_dense = policy.kernels and policy.network.is_dense
+        return is_dense and self.device == CPU and self.has_fused_loss()
 
     def modules(self) -> list[FlatModule]:
         """All that `loss` may call."""

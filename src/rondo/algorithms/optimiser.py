@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from rondo.errors import NumericalError
-from rondo.kernels.adam import BETA1, BETA2, adam_step
+from rondo.kernels.adam import BETA1, BETA2, adam_step, norm_of
 from rondo.maths.trees import State
 from rondo.networks.flat import FlatModule
 
@@ -44,7 +44,8 @@ class Adam:
 
     def check(self, loss: float) -> None:
         """The test that `step` makes, for when several optimisers must step or refuse together."""
-        for what, value in ("loss", loss), ("gradient", self.gradient_tensor.norm().item()):
+        norm = norm_of(self.gradient) if self._kernels else self.gradient_tensor.norm().item()
+        for what, value in ("loss", loss), ("gradient", norm):
             if not math.isfinite(value):
                 raise self._not_finite(what, value)
 

@@ -1,6 +1,7 @@
 """Soft actor-critic with a tuned temperature (Haarnoja et al. 2018, arXiv:1812.05905). For Discrete
 actions its expectations are exact sums (Christodoulou 2019, arXiv:1910.07207)."""
 
+import math
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -79,7 +80,7 @@ class SACLearner(TwinCriticLearner[SACSettings]):
 
     @property
     def alpha(self) -> float:
-        return self.settings.initial_alpha * self.temperature.log_scale.exp().item()
+        return self.settings.initial_alpha * math.exp(self.temperature.flat.item())
 
     def soft_value(self, critics: nn.Module, obs: Tree, mask: Tensor) -> tuple[Tensor, Tensor]:
         """E[min Q - alpha log pi] and the entropy, by row. Gradients reach the actor alone;

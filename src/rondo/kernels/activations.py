@@ -29,10 +29,20 @@ def exp(x: Any) -> Any:
 
 
 @helper
+def tanh(x: Any) -> Any:
+    return ONE - TWO / (exp(TWO * x) + ONE)
+
+
+@helper
+def sigmoid(x: Any) -> Any:
+    return ONE / (ONE + exp(-x))
+
+
+@helper
 def activate(kind: int, sums: NDArray[Any], outputs: NDArray[Any]) -> None:
     if kind == TANH:
         for i in range(sums.size):
-            outputs[i] = ONE - TWO / (exp(TWO * sums[i]) + ONE)
+            outputs[i] = tanh(sums[i])
     elif kind == RELU:
         for i in range(sums.size):
             outputs[i] = ZERO if sums[i] < ZERO else sums[i]
@@ -42,9 +52,6 @@ def activate(kind: int, sums: NDArray[Any], outputs: NDArray[Any]) -> None:
     elif kind == SILU:
         for i in range(sums.size):
             outputs[i] = sums[i] / (ONE + exp(-sums[i]))
-    else:
-        for i in range(sums.size):
-            outputs[i] = sums[i]
 
 
 @helper
@@ -61,5 +68,5 @@ def pull_back(kind: int, sums: NDArray[Any], outputs: NDArray[Any], slopes: NDAr
             slopes[i] *= ONE if outputs[i] > ZERO else outputs[i] + ONE
     elif kind == SILU:
         for i in range(slopes.size):
-            gate = ONE / (ONE + exp(-sums[i]))
+            gate = sigmoid(sums[i])
             slopes[i] *= gate + outputs[i] * (ONE - gate)

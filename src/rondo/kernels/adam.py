@@ -13,6 +13,14 @@ _TINY = np.float32(1e-30)
 
 
 @kernel
+def norm_of(gradient: NDArray[Any]) -> float:
+    total = np.float32(0)
+    for i in range(gradient.size):
+        total += gradient[i] * gradient[i]
+    return math.sqrt(total)
+
+
+@kernel
 def adam_step(
     weights: NDArray[Any],
     gradient: NDArray[Any],
@@ -24,10 +32,7 @@ def adam_step(
     max_norm: float,
 ) -> float:
     """Return the gradient's norm, and take a step if that is finite."""
-    total = np.float32(0)
-    for i in range(gradient.size):
-        total += gradient[i] * gradient[i]
-    norm = math.sqrt(total)
+    norm = norm_of(gradient)
     if not math.isfinite(norm):
         return norm
     scale = np.float32(min(1.0, max_norm / (norm + 1e-6)))

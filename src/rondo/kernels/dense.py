@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rondo.kernels.activations import activate, pull_back
+from rondo.kernels.activations import LINEAR, activate, pull_back
 from rondo.kernels.compiling import helper, kernel
 
 SOURCE, INPUTS, WIDTH, MATRIX, BIAS, ACTIVATION, OFFSET, HAS_LATER_SIBLING = range(8)
 SUMS, OUTPUTS, SLOPES, SCRATCH = range(4)
 OBSERVATION = -1  # The SOURCE of a first layer.
+_THIN = 2  # With no more units, BLAS spends longer arranging a product than computing it.
 
 
 @kernel
@@ -50,14 +51,27 @@ def forward(
         layer = layers[index]
         source = layer[SOURCE]
         inputs = obs if source == OBSERVATION else grid(work, OUTPUTS, layers[source], rows)
-        sums = grid(work, SUMS, layer, rows)
-        np.dot(inputs, _matrix(weights, layer).T, sums)
+        plane = OUTPUTS if layer[ACTIVATION] == LINEAR else SUMS
+        sums, matrix = grid(work, plane, layer, rows), _matrix(weights, layer)
         bias = weights[layer[BIAS] : layer[BIAS] + layer[WIDTH]]
-        for row in range(rows):
+        if len(bias) <= _THIN and matrix.shape[1] >= 32:
             for unit in range(len(bias)):
-                sums[row, unit] += bias[unit]
-        outputs = flat(work, OUTPUTS, layer, rows)
-        activate(layer[ACTIVATION], flat(work, SUMS, layer, rows), outputs)
+                for row in range(rows):
+                    total = bias[unit]
+                    for i in range(matrix.shape[1]):
+                        total += inputs[row, i] * matrix[unit, i]
+                    sums[row, unit] = total
+        else:
+            if rows == 1:
+                np.dot(matrix, inputs[0], sums[0])
+            else:
+                np.dot(inputs, matrix.T, sums)
+            for row in range(rows):
+                for unit in range(len(bias)):
+                    sums[row, unit] += bias[unit]
+        if plane == SUMS:
+            outputs = flat(work, OUTPUTS, layer, rows)
+            activate(layer[ACTIVATION], flat(work, SUMS, layer, rows), outputs)
 
 
 @kernel
@@ -70,7 +84,7 @@ def backward(
 ) -> None:
     """Write the layers' part of `gradient`, given the SLOPES of the layers that feed no other.
     With an empty `gradient`, only carry the SLOPES back."""
-    rows = len(obs)
+    rows, ones = len(obs), np.ones(len(obs), np.float32)
     for index in range(len(layers) - 1, -1, -1):
         layer = layers[index]
         pull_back(
@@ -80,16 +94,16 @@ def backward(
             flat(work, SLOPES, layer, rows),
         )
         slopes = grid(work, SLOPES, layer, rows)
-        source = layers[layer[SOURCE]]
+        source, is_thin = layers[layer[SOURCE]], layer[WIDTH] <= _THIN
         if len(gradient):
             bias = gradient[layer[BIAS] : layer[BIAS] + layer[WIDTH]]
-            for unit in range(len(bias)):
-                bias[unit] = 0
-            for row in range(rows):
-                for unit in range(len(bias)):
-                    bias[unit] += slopes[row, unit]
             inputs = obs if layer[SOURCE] == OBSERVATION else grid(work, OUTPUTS, source, rows)
-            np.dot(slopes.T, inputs, _matrix(gradient, layer))
+            np.dot(ones, slopes, bias)
+            if is_thin:
+                for unit in range(len(bias)):
+                    np.dot(slopes[:, unit].copy(), inputs, _matrix(gradient, layer)[unit])
+            else:
+                np.dot(slopes.T, inputs, _matrix(gradient, layer))
         if layer[SOURCE] == OBSERVATION:
             continue
         plane = SCRATCH if layer[HAS_LATER_SIBLING] else SLOPES

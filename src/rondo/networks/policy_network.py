@@ -7,12 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from rondo.kernels.acting import act
+from rondo.kernels.dense import INPUTS
 from rondo.maths.trees import Array, Columns, Tree
 from rondo.networks.actions import ActionLayout
 from rondo.networks.dense import Path, is_dense, layer_table
 from rondo.networks.distributions import ActionDistribution
 from rondo.networks.flat import FlatModule, to_tensors
-from rondo.networks.recurrent import RecurrentEncoder
+from rondo.networks.recurrent import KernelStep, RecurrentEncoder
 
 _FLOAT32 = np.dtype(np.float32)
 _NO_MASK = np.zeros((0, 0), bool)
@@ -38,8 +39,12 @@ class PolicyNetwork(FlatModule):
 
     @property
     def is_dense(self) -> bool:
-        """Whether the kernels can run it."""
+        """Whether the kernels can run it, forward and back."""
         return is_dense(list(self.children()))
+
+    @property
+    def kernels_can_act(self) -> bool:
+        return is_dense([p.encoder if type(p) is RecurrentEncoder else p for p in self.children()])
 
     @cached_property
     def recurrent_parts(self) -> list[RecurrentEncoder]:
@@ -86,7 +91,10 @@ class PolicyNetwork(FlatModule):
             np.ascontiguousarray(observed["obs"], _FLOAT32),
             observed.get("action_mask", _NO_MASK),
         )
-        layers, log_std = self._kernel_view
+        layers, log_std, recurrences = self._kernel_view
+        if recurrences:
+            states = [step(obs, observed["state_in"]) for step in recurrences]
+            obs = np.ascontiguousarray(states[0][:, : layers[0, INPUTS]])
         actions, logp, parameters = act(
             self.weights,
             layers,
@@ -98,7 +106,10 @@ class PolicyNetwork(FlatModule):
             noise,
         )
         actions = self.layout.narrow(actions)
-        return {"actions": actions, "action_logp": logp, "action_dist_inputs": parameters}
+        decided = {"actions": actions, "action_logp": logp, "action_dist_inputs": parameters}
+        if recurrences:
+            decided["state_out"] = np.hstack(states) if len(states) > 1 else states[0]
+        return decided
 
     @torch.no_grad()
     def _decide_in_torch(self, observed: Columns, noise: Array) -> Columns:
@@ -116,9 +127,11 @@ class PolicyNetwork(FlatModule):
         }
 
     @cached_property
-    def _kernel_view(self) -> tuple[Array, Array]:
+    def _kernel_view(self) -> tuple[Array, Array, list[KernelStep]]:
         log_std = torch.zeros(0) if self.log_std is None else self.log_std.detach()
-        return layer_table(self, self.policy_path)[0], log_std.numpy()
+        recurrences = [KernelStep(self, part) for part in self.recurrent_parts]
+        path = [self.policy_head] if recurrences else self.policy_path
+        return layer_table(self, path)[0], log_std.numpy(), recurrences
 
     def __getstate__(self) -> dict[str, object]:
         return {

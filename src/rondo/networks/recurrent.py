@@ -2,11 +2,16 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rondo.config.settings import ModelSettings
-from rondo.maths.trees import Columns, Tree, map_tree
+from rondo.kernels.dense import predict
+from rondo.kernels.recurrent import recur
+from rondo.maths.trees import Array, Columns, Tree, map_tree
+from rondo.networks.dense import layer_table
+from rondo.networks.flat import FlatModule
 
 
 class RecurrentEncoder(nn.Module):
@@ -53,6 +58,19 @@ class RecurrentEncoder(nn.Module):
         ]
         outputs: Tensor = self.rnn(inputs, tuple(state) if len(state) == 2 else state[0])[0]
         return outputs[mask[:, :longest]]
+
+
+class KernelStep:
+    """`RecurrentEncoder.step` by kernel, where the encoder is dense. It gives the next state."""
+
+    def __init__(self, network: FlatModule, part: RecurrentEncoder) -> None:
+        self._weights, self._layers = network.weights, layer_table(network, [part.encoder])[0]
+        self._span = part.span
+        self._cell = [parameter.detach().numpy() for parameter in part.rnn.parameters()]
+
+    def __call__(self, obs: Array, states: Array) -> Array:
+        inputs = predict(self._weights, self._layers, obs) if len(self._layers) else obs
+        return recur(inputs, np.ascontiguousarray(states[:, self._span]), *self._cell)
 
 
 def features_of(encoder: nn.Module, batch: Columns) -> Tensor:

@@ -18,6 +18,7 @@ from rondo.envs.spaces import Space, allocate, same_form
 from rondo.errors import ConfigError
 from rondo.networks.actions import ActionLayout
 from rondo.networks.flat import seeded
+from rondo.networks.policy_network import PolicyNetwork
 from rondo.policy.neural import NeuralPolicy
 
 
@@ -96,7 +97,7 @@ def assemble(
         )
     with seeded(seed):
         network = config.learner_type().build_network(inputs, layout, settings).flatten()
-    kernels = uses_kernels(settings, network.is_dense)
+    kernels = uses_kernels(settings, network)
     return NeuralPolicy(env_to_module, network, module_to_env, kernels, joint, config)
 
 
@@ -104,13 +105,14 @@ def warm_up(policy: NeuralPolicy) -> None:
     """Compile here and once, not in every runner process."""
     if policy.kernels:
         blank = {"obs": allocate(policy.env_to_module.output_space, 1)}
+        blank["state_in"] = np.zeros((1, policy.network.state_size), np.float32)
         policy.network.decide(blank, np.zeros((1, policy.layout.width)), kernels=True)
 
 
-def uses_kernels(settings: Settings, is_dense: bool) -> bool:
-    if settings.compute == "kernels" and not is_dense:
+def uses_kernels(settings: Settings, network: PolicyNetwork) -> bool:
+    if settings.compute == "kernels" and not network.is_dense:
         raise ConfigError(
             "compute='kernels' runs only the built-in dense networks, and this one is recurrent, "
             "convolutional or custom. Use compute='auto'."
         )
-    return is_dense and settings.compute != "torch"
+    return network.kernels_can_act and settings.compute != "torch"

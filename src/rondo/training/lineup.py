@@ -115,7 +115,7 @@ class Lineup:
             for key, values in differences(old, new).items():
                 refuse_change(policy_id, key, *values)
             _require_spaces(policy_id, kept, _spaces_for(spec, roster, agent))
-        if (kernels := uses_kernels(config.settings, policy.network.is_dense)) != policy.kernels:
+        if (kernels := uses_kernels(config.settings, policy.network)) != policy.kernels:
             policy = copy.copy(policy)
             policy.kernels = kernels
         if policy is not kept:
