@@ -220,7 +220,9 @@ class NeuralPolicy(Policy):
         return self.network.arrays(), self.network.exploration, self.updates, self._statistics()
 
     def load_snapshot(self, snapshot: Any) -> None:
-        arrays, self.network.exploration, self.updates, statistics = snapshot
+        arrays, exploration, self.updates, statistics = snapshot
+        if exploration != self.network.exploration:  # A module's attributes are slow to set.
+            self.network.exploration = exploration
         self.network.load_arrays(arrays)
         if statistics:
             self._set_statistics(statistics)
