@@ -91,7 +91,9 @@ def test_acting_and_valuing_match_torch(learner):
 
 
 @pytest.mark.parametrize("kind", ["use_lstm", "use_gru"])
-@pytest.mark.parametrize("model", [{"fcnet_hiddens": []}, {"vf_share_layers": True}, MODELS["heads"]])
+@pytest.mark.parametrize(
+    "model", [{"fcnet_hiddens": []}, {"vf_share_layers": True}, MODELS["heads"]]
+)
 def test_recurrent_acting_matches_torch(kind, model):
     with build("mixed", model_config={kind: True, "lstm_cell_size": 11, **model}) as algo:
         learner = learner_of(algo)
@@ -99,7 +101,9 @@ def test_recurrent_acting_matches_torch(kind, model):
     assert learner.policy.kernels and not learner.kernels
     shake(network, 0.2)
     observed, noise = observations(network, masked=True)
-    observed["state_in"] = np.random.default_rng(3).standard_normal((ROWS, network.state_size), np.float32)
+    observed["state_in"] = np.random.default_rng(3).standard_normal(
+        (ROWS, network.state_size), np.float32
+    )
     found, expected = (network.decide(observed, noise, kernels) for kernels in (True, False))
     for name, column in expected.items():
         np.testing.assert_allclose(found[name], column, 1e-3, 1e-4, err_msg=name, strict=True)
