@@ -12,6 +12,8 @@ TITLES = {
     "value": "Values of settings that both have",
     "inner key": "Keys inside settings",
     "algorithm method": "Algorithm methods",
+    "policy method": "Policy methods",
+    "episode method": "Episode methods",
     "hook": "Hooks",
     "import": "Imports",
 }

@@ -2,17 +2,18 @@
 made from this table: run `python docs/generate_migration.py` after a change."""
 
 import inspect
-import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, Literal
+from functools import cache, partial
+from typing import Any, Literal, TypeVar
 
 from rondo.errors import ConfigError, describe, logger
 
 Kind = Literal[
-    "setting", "value", "inner key", "config method", "algorithm method", "hook", "import"
-]
+    "setting", "value", "inner key", "config method", "algorithm method", "policy method",
+    "episode method", "hook", "import",
+]  # fmt: skip
+Class = TypeVar("Class", bound=type)
 
 
 @dataclass(frozen=True)
@@ -101,10 +102,6 @@ def _framework(config: Any, framework: str = "torch", **settings: Any) -> Any:
 
 def _get(config: Any, key: str, default: Any = None) -> Any:
     return config[key] if key in config or is_rllibs("setting", key) else default
-
-
-def _save_to_path(algo: Any, path: Any = None) -> Any:
-    return algo.save(tempfile.mkdtemp(prefix="rondo-") if path is None else path)
 
 
 def _compute_single_action(
@@ -236,7 +233,7 @@ TABLE = [
     Entry("config method", "exploration", "DQN takes `.training(epsilon=...)`; the others need nothing"),
     Entry("config method", "validate freeze", "`config.build()` checks the settings, and keeps a frozen copy"),
     Entry("config method", "python_environment experimental", "Remove it. Runners inherit `os.environ`, or on a cluster Ray's `runtime_env`"),
-    Entry("algorithm method", "save_to_path", "`algo.save(path)`", _save_to_path),
+    Entry("algorithm method", "save_to_path", "`algo.save(path)`", lambda algo, path=None: algo.save(path)),
     Entry("algorithm method", "restore_from_path", "`algo.restore(path)`", lambda algo, path: algo.restore(path)),
     Entry("algorithm method", "save_checkpoint load_checkpoint", "`algo.save(path)` and `algo.restore(path)`"),
     Entry("algorithm method", "step", "`algo.train()`"),
@@ -253,6 +250,10 @@ TABLE = [
     Entry("algorithm method", "export_policy_model export_policy_checkpoint", "`algo.get_policy().export_onnx(path)`, or `.save(path)`"),
     Entry("algorithm method", "training_iteration", "`algo.iteration`"),
     Entry("algorithm method", "training_step", _LOSS),
+    Entry("policy method", "compute_single_action compute_actions forward_inference forward_exploration", "`policy.act(obs)`, with the raw observation; with memory, `policy.actor()`"),
+    Entry("policy method", "export_model export_checkpoint", "`policy.export_onnx(path)`, or `policy.save(path)`"),
+    Entry("episode method", "get_observations get_actions get_rewards", "An episode keeps no steps. `get_return()` is the sum so far; collect the rest from `env` in `on_episode_step`, in `episode.custom_data`"),
+    Entry("episode method", "user_data hist_data custom_metrics", "`episode.custom_data`, and `metrics_logger.log_value(key, value)` to report"),
     Entry("hook", "on_episode_created on_environment_created on_sub_environment_created", "`on_episode_start`, or the env's factory"),
     Entry("hook", "on_sample_end on_postprocess_trajectory on_learn_on_batch", "`.connectors(learner=[MyConnector()])`"),
     Entry("hook", "on_evaluate_start", "`on_train_result`, or `.evaluation(evaluation_config=...)`"),
@@ -307,9 +308,8 @@ IDIOMS = [
     ("`PPO(config=config)`, `PPO.from_checkpoint(path)`", "The same, or `config.build()` and `Algorithm.from_checkpoint(path)`"),
     ("`from_checkpoint(path, config=config)`", "The same: that config wins. Or `from_checkpoint(path, overrides={...})`"),
     ("`PPOConfig.overrides(lr=...)`, `DefaultModelConfig(...)`", "The same, or a plain dict"),
-    ("`algo.save().checkpoint.path`", "`algo.save(path)` returns the path"),
-    ("`policy.compute_single_action(obs)`", "`policy.act(obs)`"),
-    ("`episode.get_observations()`, `get_actions()`, `get_rewards()`", "An episode keeps no steps. Collect them from `env` in `on_episode_step`, in `episode.custom_data`"),
+    ("`algo.save().checkpoint.path`", "`algo.save()` returns the path"),
+    ("`log_value(..., clear_on_reduce=True)`", "The same: without a `window`, each iteration starts afresh"),
     ('`result["episode_reward_mean"]`', '`result["env_runners"]["episode_return_mean"]`, which is `None` before the first episode'),
 ]  # fmt: skip
 
@@ -359,6 +359,21 @@ def method(kind: Kind, name: str) -> Callable[..., Any] | None:
         return adapter(*arguments, **keywords)
 
     return call
+
+
+def advising(kind: Kind) -> Callable[[Class], Class]:
+    """Has a class answer RLlib's names with advice. A `__getattr__` would slow all its others."""
+
+    def decorate(cls: Class) -> Class:
+        for name in (name for own, name in _BY_NAME if own == kind):
+            setattr(cls, name, property(partial(_refuse, kind, name)))
+        return cls
+
+    return decorate
+
+
+def _refuse(kind: Kind, name: str, owner: object) -> None:
+    raise RLlibAttributeError(advice_on(kind, name))
 
 
 def is_converted(key: str) -> bool:

@@ -106,7 +106,7 @@ def test_saving_never_deletes_what_is_not_a_checkpoint(start, folder):
     algo, mine = start(DQN, Dial), folder.parent / "thesis.txt"
     mine.write_text("mine"), (folder / "notes.json").write_text("mine")
     before = contents(folder.parent)
-    for target in folder.parent, mine, mine / "below", "", None:
+    for target in folder.parent, mine, mine / "below", "", 7:
         for save in algo.save, algo.get_policy().save:
             with pytest.raises(CheckpointError):
                 save(target)

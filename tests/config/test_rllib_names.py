@@ -12,7 +12,9 @@ import rondo
 from rondo import PPO, Algorithm, AlgorithmConfig, ConfigError, DQNConfig, PolicySpec, PPOConfig
 from rondo.connectors import MeanStdFilter
 from rondo.registry import ALGORITHMS, algorithm_config_class
+from rondo.reporting.metrics import MetricsLogger
 from rondo.rllib_names import TABLE, warn_of_no_effect
+from rondo.sampling.episodes import Episode
 from tests.training.helpers import small
 
 SCRIPTS = Path(__file__).parents[2] / "examples" / "from_rllib"
@@ -171,6 +173,41 @@ def test_rllibs_ways_to_save_and_restore(algo, tmp_path):
         np.testing.assert_equal(fresh.get_weights(), algo.get_weights())
     with pytest.raises(ConfigError, match="DQN was given a config or a checkpoint of PPO"):
         rondo.DQN.from_checkpoint(path, trusted=True)
+
+
+def test_save_takes_rllibs_argument_or_none(algo, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    paths = algo.save(), algo.save_to_path(), algo.save(checkpoint_dir=tmp_path / "named")
+    assert {Path(path) for path in paths} == set(tmp_path.iterdir()) and len(set(paths)) == 3
+    assert all(any(Path(path).iterdir()) for path in paths)
+    with pytest.raises(ConfigError, match="only one"):
+        algo.save(tmp_path / "a", checkpoint_dir=tmp_path / "b")
+
+
+def test_policies_and_episodes_answer_rllibs_names(algo):
+    owners = {"policy method": algo.get_policy(), "episode method": Episode(0, 0, None, None)}
+    for kind, owner in owners.items():
+        assert names(kind, accepted=False)
+        for name, advice in names(kind, accepted=False):
+            assert not hasattr(owner, name)
+            with pytest.raises(ConfigError, match=re.escape(advice)):
+                getattr(owner, name)
+
+
+def test_clear_on_reduce_must_say_what_happens():
+    logger = MetricsLogger()
+    logger.log_value("fresh", 1, reduce="sum", clear_on_reduce=True)
+    logger.log_value("kept", 2, window=5, clear_on_reduce=False)
+    assert [series.values for series in logger.take().values()] == [[1], [2]]
+    with pytest.raises(ConfigError, match="choose by window"):
+        logger.log_value("lifetime", 1, reduce="sum", clear_on_reduce=False)
+
+
+@pytest.mark.parametrize("kind", ["ReplayBuffer", "PrioritizedReplayBuffer"])
+def test_priorities_on_a_uniform_replay_are_reported(kind, caplog):
+    config = DQNConfig().environment("CartPole-v1")
+    config.training(replay_buffer_config={"type": kind, "alpha": 0.9}).build().stop()
+    assert ("alpha has an effect only" in caplog.text) == (kind == "ReplayBuffer")
 
 
 def test_compute_single_action_explores_unless_told_not_to(algo):

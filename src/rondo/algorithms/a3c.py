@@ -16,8 +16,8 @@ from rondo.experience.table import Table
 from rondo.maths.trees import Array, State
 from rondo.networks.flat import to_tensors
 from rondo.policy.neural import NeuralPolicy
+from rondo.sampling.messages import Fragment
 from rondo.sampling.recording import MakeDigester
-from rondo.sampling.runner import Fragment
 
 
 class A3CSettings(A2CSettings):

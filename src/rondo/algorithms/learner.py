@@ -31,8 +31,8 @@ from rondo.networks.flat import FlatModule, seeded, to_tensors
 from rondo.networks.policy_network import PolicyNetwork
 from rondo.policy.neural import NeuralPolicy
 from rondo.sampling.mapping import PolicyMapping
+from rondo.sampling.messages import Fragment
 from rondo.sampling.recording import MakeDigester, Recording
-from rondo.sampling.runner import Fragment
 
 _REPLACEABLE = GeneralAdvantageEstimation, CutSequences
 

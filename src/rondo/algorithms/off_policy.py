@@ -17,7 +17,7 @@ from rondo.errors import ConfigError, logger
 from rondo.experience.replay import Replay, Transitions
 from rondo.maths.trees import Array, Columns, State
 from rondo.networks.flat import FlatModule
-from rondo.sampling.runner import Fragment
+from rondo.sampling.messages import Fragment
 
 _DEFAULT_CAPACITY = 1_000_000
 _REMOTE_FRAGMENT = 16  # Steps of each env that make a message to a runner process worth sending.
@@ -64,6 +64,12 @@ class ReplayLearnerSettings(Settings):
         for name, default in ("vf_share_layers", False), ("initial_std", 1):
             if getattr(self.network, name) != default:
                 logger.warning("model_config.%s has an effect only on on-policy algorithms.", name)
+        replay = self.replay_buffer_config
+        for name in ("alpha", "beta") if replay.type == "uniform" else ():
+            if getattr(replay, name) != ReplaySettings.model_fields[name].default:
+                logger.warning(
+                    "replay_buffer_config.%s has an effect only with type 'prioritized'.", name
+                )
         if self.network.is_recurrent:
             raise ConfigError(
                 "Recurrent networks (use_lstm, use_gru) need an on-policy algorithm such as PPO. "

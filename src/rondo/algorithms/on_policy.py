@@ -36,7 +36,7 @@ from rondo.maths.trees import Array, Columns, State, take
 from rondo.networks.actions import ActionLayout
 from rondo.networks.actor_critic import ActorCritic
 from rondo.networks.distributions import ActionDistribution
-from rondo.sampling.runner import Fragment
+from rondo.sampling.messages import Fragment
 
 _PIECE_ROWS = 1024
 

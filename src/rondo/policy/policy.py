@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rondo import registry
+from rondo import registry, rllib_names
 from rondo.checkpoint.locating import PathLike, as_path, open_checkpoint, returned_path
 from rondo.connectors.joint import JointPipeline
 from rondo.connectors.memory import Memory
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from rondo.policy.neural import NeuralPolicy
 
 
+@rllib_names.advising("policy method")
 class Policy(ABC):
     """Users call `act` and `actor`. Runners call `observe`, `noise` and `decide` on batches."""
 

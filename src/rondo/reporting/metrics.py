@@ -57,9 +57,11 @@ class MetricsLogger:
         *,
         reduce: str = "mean",
         window: int | None = None,
+        clear_on_reduce: bool | None = None,
     ) -> None:
         """Have `key` appear under `env_runners`, nested if it is a tuple. It shows the mean (or
-        sum, min or max) of the iteration's values from all runners, or of the last `window`."""
+        sum, min or max) of the iteration's values from all runners, or of the last `window`.
+        `clear_on_reduce` is RLlib's, and must agree with that."""
         path = tuple(map(str, key)) if isinstance(key, tuple) else (str(key),)
         if path not in self._series:
             if not path or path[0] in _BUILT_IN:
@@ -68,6 +70,11 @@ class MetricsLogger:
                 raise ConfigError(f"Unknown reduce={reduce!r}. {suggest(reduce, _REDUCERS)}")
             if window is not None and (not isinstance(window, int) or window < 1):
                 raise ConfigError(f"log_value({key!r}): window is at least 1, not {window!r}.")
+            if clear_on_reduce not in (None, window is None):
+                raise ConfigError(
+                    f"log_value({key!r}): values last one iteration, or with a window until newer "
+                    "ones push them out. Remove clear_on_reduce, and choose by window."
+                )
             self._series[path] = Series(reduce, window, [])
         try:
             value = value.item() if hasattr(value, "item") else value

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rondo import rllib_names
 from rondo.config.changes import copied
 from rondo.envs.batch import EnvBatch
 from rondo.envs.roster import SOLE_AGENT, AgentId
@@ -15,6 +16,7 @@ from rondo.reporting.metrics import EpisodeSummary
 Mapper = Callable[[AgentId, "Episode"], str]
 
 
+@rllib_names.advising("episode method")
 class Episode:
     """One episode of one env.
 

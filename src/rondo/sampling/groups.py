@@ -13,7 +13,8 @@ from rondo.envs.spaces import Space
 from rondo.maths.trees import State
 from rondo.sampling.lane import Role
 from rondo.sampling.mapping import PolicyMapping
-from rondo.sampling.runner import Fragment, Runner, Update
+from rondo.sampling.messages import Fragment, Update
+from rondo.sampling.runner import Runner
 from rondo.sampling.spec import RunnerSpec
 from rondo.workers.inline import finished
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,38 +13,17 @@ from rondo.envs.roster import Roster
 from rondo.envs.spaces import Space
 from rondo.envs.state import find_state_space
 from rondo.errors import EnvError
-from rondo.experience.table import Table
 from rondo.maths.seeds import derive_seed, episode_seed, generator
 from rondo.maths.trees import State
-from rondo.reporting.metrics import EpisodeSummary, LoggedValues, MetricsLogger, add_to
+from rondo.reporting.metrics import EpisodeSummary, MetricsLogger, add_to
 from rondo.sampling.episodes import Episode
 from rondo.sampling.joint import JointWriter, Presence
 from rondo.sampling.lane import Lane, Role
 from rondo.sampling.mapping import PolicyMapping
+from rondo.sampling.messages import Fragment, Update
 from rondo.sampling.rewind import ActionLog
 from rondo.sampling.spec import RunnerSpec
 from rondo.sampling.supply import EnvSupply
-
-
-@dataclass(slots=True)
-class Fragment:
-    env_steps: int
-    tables: dict[str, Table]
-    episodes: list[EpisodeSummary]
-    logged: LoggedValues
-    runner: int = 0
-    next_episode: int = 0
-    digests: dict[str, Any] = field(default_factory=dict)  # In place of some policies' tables.
-    deltas: dict[str, Any] = field(default_factory=dict)  # Of connectors' statistics, by policy.
-    timers: dict[str, float] = field(default_factory=dict)
-    masked: list[str] = field(default_factory=list)  # The policies that were given action masks.
-
-
-class Update(NamedTuple):
-    policy_id: str
-    version: int
-    snapshot: Any
-
 
 # A long call yields after each step, to show that it has not hung.
 Stepping = Generator[None, None, Fragment]

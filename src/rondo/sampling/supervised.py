@@ -11,7 +11,8 @@ from rondo.sampling.faults import Faults, Supervisor
 from rondo.sampling.groups import RunnerGroup
 from rondo.sampling.lane import Role
 from rondo.sampling.mapping import PolicyMapping
-from rondo.sampling.runner import Fragment, Runner
+from rondo.sampling.messages import Fragment
+from rondo.sampling.runner import Runner
 from rondo.sampling.spec import RunnerSpec
 from rondo.workers.inline import InlineWorkers
 from rondo.workers.pool import Workers

@@ -1,5 +1,6 @@
 """`Algorithm`: a built config, as users drive it."""
 
+import tempfile
 import time
 import weakref
 from collections.abc import Callable, Iterable, Mapping
@@ -218,9 +219,21 @@ class Algorithm:
 
     # Saving, restoring and changing
 
-    def save(self, path: PathLike, replay: bool = True) -> str:
-        """Write a checkpoint to a new folder or over an old checkpoint, and return its path."""
-        save_run(self._running, as_path(path), checked("replay", replay, flag), self._last_result)
+    def save(
+        self,
+        path: PathLike | None = None,
+        replay: bool = True,
+        *,
+        checkpoint_dir: PathLike | None = None,
+    ) -> str:
+        """Write a checkpoint to a new folder or over an old checkpoint, and return its path. With
+        none given, the folder is a temporary one. `checkpoint_dir` is RLlib's name for `path`."""
+        engine, replay = self._running, checked("replay", replay, flag)
+        if path is not None and checkpoint_dir is not None:
+            raise ConfigError("path and checkpoint_dir are one argument: give only one of them.")
+        if path is None:
+            path = tempfile.mkdtemp(prefix="rondo-") if checkpoint_dir is None else checkpoint_dir
+        save_run(engine, as_path(path), replay, self._last_result)
         return returned_path(path)
 
     @classmethod

@@ -18,7 +18,7 @@ from rondo.reporting.metrics import EpisodeMetrics, Result
 from rondo.sampling.faults import Supervisor
 from rondo.sampling.groups import RunnerGroup
 from rondo.sampling.mapping import PolicyMapping
-from rondo.sampling.runner import Fragment
+from rondo.sampling.messages import Fragment
 from rondo.sampling.spec import RunnerSpec
 from rondo.sampling.starting import start_runners
 from rondo.training.lineup import Lineup

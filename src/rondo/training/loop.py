@@ -10,7 +10,7 @@ from rondo.config.settings import Settings
 from rondo.maths.trees import State
 from rondo.reporting.metrics import EpisodeMetrics, Result, add_to
 from rondo.sampling.groups import RunnerGroup
-from rondo.sampling.runner import Fragment
+from rondo.sampling.messages import Fragment
 from rondo.training.lineup import Lineup
 from rondo.training.threads import is_large, threads_for
 

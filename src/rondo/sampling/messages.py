@@ -1,0 +1,27 @@
+"""What passes between the main process and a runner: updates go out, fragments come back."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from rondo.experience.table import Table
+from rondo.reporting.metrics import EpisodeSummary, LoggedValues
+
+
+@dataclass(slots=True)
+class Fragment:
+    env_steps: int
+    tables: dict[str, Table]
+    episodes: list[EpisodeSummary]
+    logged: LoggedValues
+    runner: int = 0
+    next_episode: int = 0
+    digests: dict[str, Any] = field(default_factory=dict)  # In place of some policies' tables.
+    deltas: dict[str, Any] = field(default_factory=dict)  # Of connectors' statistics, by policy.
+    timers: dict[str, float] = field(default_factory=dict)
+    masked: list[str] = field(default_factory=list)  # The policies that were given action masks.
+
+
+class Update(NamedTuple):
+    policy_id: str
+    version: int
+    snapshot: Any
