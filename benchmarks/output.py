@@ -23,7 +23,17 @@ def machine() -> str:
             if line.startswith("model name"):
                 processor = line.partition(":")[2].strip()
                 break
-    return f"{processor}, {cores} cores, {platform.system()}, Python {platform.python_version()}"
+    system = f"{platform.system()}, Python {platform.python_version()}"
+    return f"{processor}, {cores} cores, {system}, BLAS kernels: {_blas_kernels()}"
+
+
+def _blas_kernels() -> str:
+    """AVX-512 kernels nearly halve the time of a product, and OPENBLAS_CORETYPE can bar them."""
+    import scipy.linalg  # noqa: F401  It loads the BLAS that Numba calls.
+    from threadpoolctl import threadpool_info
+
+    pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+    return ", ".join(sorted({pool.get("architecture", pool["internal_api"]) for pool in pools}))
 
 
 def three_digits(value: float) -> str:

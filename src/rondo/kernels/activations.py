@@ -39,19 +39,21 @@ def sigmoid(x: Any) -> Any:
 
 
 @helper
-def activate(kind: int, sums: NDArray[Any], outputs: NDArray[Any]) -> None:
+def activate(kind: int, values: NDArray[Any], sums: NDArray[Any]) -> None:
+    """In place. Only SiLU's derivative needs what went in, which is kept in `sums`."""
     if kind == TANH:
-        for i in range(sums.size):
-            outputs[i] = tanh(sums[i])
+        for i in range(values.size):
+            values[i] = tanh(values[i])
     elif kind == RELU:
-        for i in range(sums.size):
-            outputs[i] = ZERO if sums[i] < ZERO else sums[i]
+        for i in range(values.size):
+            values[i] = ZERO if values[i] < ZERO else values[i]
     elif kind == ELU:
-        for i in range(sums.size):
-            outputs[i] = sums[i] if sums[i] > ZERO else exp(sums[i]) - ONE
+        for i in range(values.size):
+            values[i] = values[i] if values[i] > ZERO else exp(values[i]) - ONE
     elif kind == SILU:
-        for i in range(sums.size):
-            outputs[i] = sums[i] / (ONE + exp(-sums[i]))
+        for i in range(values.size):
+            sums[i] = values[i]
+            values[i] *= sigmoid(values[i])
 
 
 @helper

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rondo.kernels.activations import LINEAR, activate, pull_back
+from rondo.kernels.activations import activate, pull_back
 from rondo.kernels.compiling import helper, kernel
 
 SOURCE, INPUTS, WIDTH, MATRIX, BIAS, ACTIVATION, OFFSET, HAS_LATER_SIBLING = range(8)
@@ -51,8 +51,7 @@ def forward(
         layer = layers[index]
         source = layer[SOURCE]
         inputs = obs if source == OBSERVATION else grid(work, OUTPUTS, layers[source], rows)
-        plane = OUTPUTS if layer[ACTIVATION] == LINEAR else SUMS
-        sums, matrix = grid(work, plane, layer, rows), _matrix(weights, layer)
+        sums, matrix = grid(work, OUTPUTS, layer, rows), _matrix(weights, layer)
         bias = weights[layer[BIAS] : layer[BIAS] + layer[WIDTH]]
         if len(bias) <= _THIN and matrix.shape[1] >= 32:
             for unit in range(len(bias)):
@@ -69,9 +68,7 @@ def forward(
             for row in range(rows):
                 for unit in range(len(bias)):
                     sums[row, unit] += bias[unit]
-        if plane == SUMS:
-            outputs = flat(work, OUTPUTS, layer, rows)
-            activate(layer[ACTIVATION], flat(work, SUMS, layer, rows), outputs)
+        activate(layer[ACTIVATION], flat(work, OUTPUTS, layer, rows), flat(work, SUMS, layer, rows))
 
 
 @kernel
