@@ -48,7 +48,9 @@ REFERENCES = {
     "ppo-acrobot": Reference(("PPO", "Acrobot-v1"), -100, 500_000),
     "ppo-small-2x1": Reference("ppo_cartpole_small.yaml", 450, 500_000, mean_within=157_600),
     "ppo-pendulum": Reference("ppo_pendulum.yaml", -200, 200_000, GreedyMean(-230), 10_000),
-    "ppo-lunar-lander": Reference("ppo_lunar_lander.yaml", 200, 1_000_000, GreedyMean(200), 40_000),
+    "ppo-lunar-lander": Reference(
+        ("PPO", "LunarLander-v3"), 200, 1_000_000, GreedyMean(200), 40_000
+    ),
     "ppo-half-cheetah": Reference(
         "ppo_half_cheetah.yaml", 4000, 1_000_000, GreedyMean(4100, 3), 40_000, seeds=3
     ),

@@ -6,6 +6,6 @@ learner: [{$make: "rondo.connectors:ScaleRewards", with: {}}]
 model_config: {initial_std: 0.25}
 gamma: 0.98
 lambda_: 0.92
-minibatch_size: 128
+train_batch_size: 2048
 lr: [[0, 4e-4], [1000000, 1e-4]]
 use_kl_loss: false

@@ -11,7 +11,9 @@ model_config:
   lstm_use_prev_action: true
   vf_share_layers: true
 num_envs_per_env_runner: 32
+train_batch_size: 2048
+minibatch_size: 256
 num_epochs: 4
-lr: 2e-3
 gamma: 0.98
+lambda_: 0.95
 use_kl_loss: false

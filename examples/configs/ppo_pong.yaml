@@ -7,7 +7,9 @@ env_to_module:
 model_config: {fcnet_hiddens: [512], fcnet_activation: relu, vf_share_layers: true}
 num_envs_per_env_runner: 8
 train_batch_size: 1024
+minibatch_size: 256
 num_epochs: 4
+lambda_: 0.95
 lr: 2.5e-4
 clip_param: 0.1
 entropy_coeff: 0.01

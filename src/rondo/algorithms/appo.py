@@ -9,7 +9,10 @@ from rondo.connectors.base import Connector
 
 
 class APPOSettings(PPOSettings, VTraceSettings):
-    defaults = PPOSettings.defaults | {
+    defaults = {
+        "lr": 1e-3,
+        "grad_clip": 0.5,
+        "num_envs_per_env_runner": 16,
         "train_batch_size": 1024,
         "num_epochs": 2,
         "clip_param": 0.3,

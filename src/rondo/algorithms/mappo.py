@@ -28,6 +28,8 @@ from rondo.sampling.recording import Recording
 
 
 class MAPPOSettings(PPOSettings, CentralCriticSettings):
+    defaults = {"lr": 1e-3, "grad_clip": 0.5, "num_envs_per_env_runner": 16}
+
     critic_input: Literal["auto", "state", "observations"] = setting(
         "auto",
         "training",

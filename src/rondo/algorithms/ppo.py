@@ -36,7 +36,15 @@ _LOSS_COLUMNS = "actions", "action_logp", "action_dist_inputs", "advantages", "v
 
 
 class PPOSettings(ActorCriticSettings, MinibatchSettings):
-    defaults = {"lr": 1e-3, "grad_clip": 0.5, "num_envs_per_env_runner": 16}
+    # Chosen by the seconds that CartPole, Acrobot and LunarLander take to solve.
+    defaults = {
+        "lr": 2e-3,
+        "grad_clip": 0.5,
+        "lambda_": 0.98,
+        "train_batch_size": 4096,
+        "minibatch_size": 128,
+        "num_envs_per_env_runner": 16,
+    }
 
     clip_param: Schedule = setting(0.2, "training", "How far from 1 a probability ratio may gain.")
     vf_clip_param: Cap = setting(None, "training", "Cap on the critic's squared error.")
