@@ -1,4 +1,4 @@
-"""Numba code for dense networks, whose cost in torch is nearly all call overhead.
+"""Numba code for inner loops, whose cost in torch or NumPy is nearly all call overhead.
 
-The torch code is the reference, and every kernel is tested against it.
+For networks and losses the torch code is the reference, and the kernels are tested against it.
 """
