@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from rondo.algorithms import SACLearner
+from rondo.networks import DenseStack
 from tests.support import learner_of
 
 MODELS = {
@@ -49,6 +50,27 @@ class Pessimist(SACLearner):
         return super().next_values(batch) - 1
 
 
-@pytest.mark.parametrize(("kind", "own"), [("box", {"learner_class": Pessimist}), ("masked", {})])
+class Restless(SACLearner):
+    def _target_entropy(self, mask):
+        return 5.0
+
+
+class Eager(SACLearner):
+    def backward(self, batch):
+        return super().backward(batch | {"rewards": 10 * batch["rewards"]})
+
+
+def dense_encoder(space, model_config):
+    return DenseStack(space.shape[0], [space.shape[0]], "tanh")
+
+
+@pytest.mark.parametrize(
+    ("kind", "own"),
+    [
+        *(("box", {"learner_class": kind}) for kind in (Pessimist, Restless, Eager)),
+        ("box", {"encoder": dense_encoder}),
+        ("masked", {}),
+    ],
+)
 def test_any_other_loss_stays_with_torch(run, kind, own):
     assert run("SAC", kind, **own).train()["learners"]["default_policy"]["compute"] == "torch"

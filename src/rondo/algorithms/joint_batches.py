@@ -11,7 +11,8 @@ from rondo.connectors.flatten import FlattenObservations
 from rondo.envs.spaces import Space, allocate
 from rondo.envs.team import Team
 from rondo.errors import ConfigError
-from rondo.experience.replay import OPEN, Replay, Transitions
+from rondo.experience.replay import Replay, Transitions
+from rondo.kernels.linking import OPEN
 from rondo.maths.trees import Array, Columns, Tree, map_tree
 from rondo.networks.actions import ActionLayout
 from rondo.networks.flat import to_tensors

@@ -24,6 +24,11 @@ from rondo.networks.passes import DensePass
 from rondo.networks.q_critics import QCritics
 from rondo.policy.neural import NeuralPolicy
 
+_PARTS_OF_LOSS = (
+    *("backward", "loss", "critic_loss", "next_values"),
+    *("soft_value", "normal", "_target_entropy"),
+)
+
 
 class TwinCriticSettings(ReplayLearnerSettings):
     defaults = {
@@ -73,14 +78,14 @@ class TwinCriticLearner(TransitionLearner[OwnSettings]):
             )
 
     def fuses(self, policy: NeuralPolicy) -> bool:
-        """For Box actions, and only while no subclass has changed a part of the loss."""
+        """For Box actions and critics with no encoder, while no subclass has changed the loss."""
         written_for = next(kind for kind in type(self).__mro__ if "fused_gradient" in vars(kind))
         unchanged = all(
             getattr(type(self), part, None) is getattr(written_for, part, None)
-            for part in ("loss", "critic_loss", "next_values", "soft_value", "normal")
+            for part in _PARTS_OF_LOSS
         )
-        is_dense = policy.kernels and self.device == CPU
-        return is_dense and unchanged and not policy.layout.num_choices
+        is_dense = policy.kernels and policy.network.is_dense and self.settings.encoder is None
+        return is_dense and unchanged and self.device == CPU and not policy.layout.num_choices
 
     def gradient_of(self, batch: Columns) -> tuple[float, dict[str, float], Array | None]:
         return self.fused_gradient(batch) if self.kernels else super().gradient_of(batch)

@@ -7,8 +7,7 @@ import numpy as np
 
 from rondo.experience.priorities import Priorities
 from rondo.experience.table import Table
-from rondo.kernels.linking import OPEN as OPEN
-from rondo.kernels.linking import STARTS_EPISODE, admit_rows, look_ahead
+from rondo.kernels.linking import OPEN, STARTS_EPISODE, admit_rows, look_ahead
 from rondo.maths.trees import (
     Array,
     Columns,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rondo.kernels.linking import TERMINATED as TERMINATED
+from rondo.kernels.linking import TERMINATED
 from rondo.maths.trees import (
     Array,
     Columns,

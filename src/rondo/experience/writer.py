@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rondo.experience.table import TERMINATED, Table, join_columns
-from rondo.kernels.linking import link_rows
+from rondo.experience.table import Table, join_columns
+from rondo.kernels.linking import TERMINATED, link_rows
 from rondo.maths.trees import Array, Columns, State, take, tree_from_state, tree_to_state
 
 _NO_ENDINGS = np.zeros((0, 2), np.int64)

@@ -54,8 +54,8 @@ class DenseStack(nn.Sequential):
 Path = Sequence[nn.Module]  # The modules from the observation to one output, in order.
 
 
-def is_dense(*paths: Path) -> bool:
-    return all(type(module) is DenseStack for path in paths for module in path)
+def is_dense(path: Path) -> bool:
+    return all(type(module) is DenseStack for module in path)
 
 
 def layer_table(network: FlatModule, *paths: Path) -> tuple[Array, list[int]]:

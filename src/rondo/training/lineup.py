@@ -177,7 +177,7 @@ class Lineup:
                     "No kernel computes your learner_class's loss: use compute='auto'."
                 )
             logger.warning(
-                "%s's loss has no kernel: policy %r acts with kernels and learns with torch.",
+                "This %s's loss has no kernel: policy %r acts with kernels and learns with torch.",
                 config.algorithm,
                 policy_id,
             )
