@@ -119,7 +119,11 @@ def test_a_checkpoint_of_a_gpu_opens_where_there_is_none(pretend, monkeypatch, t
         Algorithm.from_checkpoint(path, {"device": "mps"}, trusted=True)
 
 
-LARGE = {"model_config": {"fcnet_hiddens": [1024, 1024]}, "train_batch_size": 256}
+LARGE = {
+    "model_config": {"fcnet_hiddens": [1024, 1024]},
+    "train_batch_size": 256,
+    "minibatch_size": 256,
+}
 
 
 @pytest.mark.parametrize(
@@ -127,7 +131,7 @@ LARGE = {"model_config": {"fcnet_hiddens": [1024, 1024]}, "train_batch_size": 25
     [
         ({}, "cpu"),
         (LARGE, "mps"),
-        (LARGE | {"train_batch_size": 16}, "cpu"),
+        (LARGE | {"minibatch_size": 16}, "cpu"),
         (LARGE | {"compute": "kernels"}, "cpu"),
     ],
 )
