@@ -3,7 +3,6 @@
 Names load on first use, so that importing this package does not import torch.
 """
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 from rondo import registry
@@ -97,11 +96,11 @@ _LAZY = {
 
 def __getattr__(name: str) -> Any:
     if name == "tune":
-        return importlib.import_module("rondo.tune")
+        return registry.import_module("rondo.tune")
     if name not in _LAZY:
         raise AttributeError(f"module 'rondo' has no attribute {name!r}")
     module, _, attribute = _LAZY[name].partition(":")
-    return getattr(importlib.import_module(module), attribute)
+    return getattr(registry.import_module(module), attribute)
 
 
 def __dir__() -> list[str]:

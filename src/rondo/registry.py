@@ -1,9 +1,10 @@
 """Names for things: users' envs, the algorithms, and lazy routes to higher layers."""
 
+import gc
 import importlib
 import sys
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import reduce
 from types import ModuleType
@@ -51,6 +52,24 @@ def algorithm_config_class(name: object) -> Any:
     raise ConfigError(f"Unknown algorithm {name!r}. {suggest(name, ALGORITHMS)}")
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Loading torch and Numba makes many objects and little garbage, and Python's collector would
+    spend a quarter of the start-up searching them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def import_module(name: str) -> ModuleType:
+    with collector_paused() if name.startswith("rondo.") else nullcontext():
+        return importlib.import_module(name)
+
+
 def load(path: str) -> Any:
     """Import what `"package.module:name"` names."""
     module_name, _, name = path.partition(":")
@@ -62,7 +81,7 @@ def load(path: str) -> Any:
             f"A checkpoint may import {path} only with trusted=True (--trusted)."
         )
     try:
-        module = importlib.import_module(module_name)
+        module = import_module(module_name)
     except Exception as error:
         raise ConfigError(
             f"Cannot import {module_name!r} for {path!r} ({describe(error)}). "

@@ -20,6 +20,7 @@ from rondo.networks.actions import ActionLayout
 from rondo.networks.flat import seeded
 from rondo.networks.policy_network import PolicyNetwork
 from rondo.policy.neural import NeuralPolicy
+from rondo.registry import collector_paused
 
 
 def build_policy(
@@ -106,7 +107,8 @@ def warm_up(policy: NeuralPolicy) -> None:
     if policy.kernels:
         blank = {"obs": allocate(policy.env_to_module.output_space, 1)}
         blank["state_in"] = np.zeros((1, policy.network.state_size), np.float32)
-        policy.network.decide(blank, np.zeros((1, policy.layout.width)), kernels=True)
+        with collector_paused():  # The first call of a kernel loads most of Numba.
+            policy.network.decide(blank, np.zeros((1, policy.layout.width)), kernels=True)
 
 
 def uses_kernels(settings: Settings, network: PolicyNetwork) -> bool:
