@@ -17,6 +17,7 @@ from rondo.maths.trees import Array
 ALL = "__all__"
 MakeJoint = Callable[[dict[AgentId, Space]], Any]  # Makes the joint pipeline, from a layer above.
 _NOT_AGENTS = (ALL, "__common__")
+_DICTS = (dict, Mapping)  # The first is the usual one, and far quicker to test.
 
 
 class MultiAgentBatch(EnvBatch):
@@ -81,14 +82,14 @@ class MultiAgentBatch(EnvBatch):
         return self.last_seen(np.array(slots, np.int64))
 
     def _slot(self, env: int, agent: AgentId) -> int:
-        if agent not in self._index:
+        if (index := self._index.get(agent)) is None:
             raise self.failed(
                 env,
                 "this agent is not in `possible_agents`, which must list all that may ever join. "
                 + suggest(agent, self._index).rstrip("."),
                 [agent],
             )
-        return env * self.num_agents + self._index[agent]
+        return env * self.num_agents + index
 
     def _see_together(
         self, env: int, seen: dict[int, tuple[Any, Any]], others: dict[int, Any]
@@ -230,7 +231,7 @@ class DictBatch(MultiAgentBatch):
 
     def _require_dicts(self, env: int, **results: Any) -> None:
         for name, value in results.items():
-            if not isinstance(value, dict | Mapping):
+            if not isinstance(value, _DICTS):
                 kind = type(value).__name__
                 raise self.failed(env, f"the {name} must be a dict by agent, not a {kind}")
 
