@@ -1,3 +1,4 @@
+import os
 import re
 from contextlib import ExitStack
 
@@ -9,6 +10,8 @@ from tests.support import ALGORITHMS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Ray lowers its workers' priority, so the tests that run beside them would starve them.
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
 
 def pytest_configure(config):
