@@ -16,6 +16,7 @@ os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "ray: it starts Ray, which it may only on loopback")
+    config.addinivalue_line("markers", "own_ray: its Ray is a child's, so any worker may run it")
     config.addinivalue_line("markers", "only(*names): the algorithms that a test applies to")
     config.addinivalue_line("markers", "turn_based: its game is, though its parameters do not say")
     config.addinivalue_line("markers", "learning: a loss with no kernel needs only one `compute`")
@@ -38,7 +39,8 @@ def pytest_collection_modifyitems(items):
     items[:] = filter(applies, items)
     for item in items:
         if item.get_closest_marker("ray"):
-            item.add_marker(pytest.mark.xdist_group("ray"))  # They share clusters.
+            if not item.get_closest_marker("own_ray"):
+                item.add_marker(pytest.mark.xdist_group("ray"))  # They share clusters.
             if not is_isolated():
                 item.add_marker(pytest.mark.skip(reason="Ray starts only guarded: use `make test`"))
 

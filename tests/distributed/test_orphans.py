@@ -45,6 +45,7 @@ def descendants(pid):
     return [*children, *(further for child in children for further in descendants(child))]
 
 
+@pytest.mark.own_ray
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("backend", ["process", pytest.param("ray", marks=pytest.mark.ray)])
 def test_no_process_outlives_a_killed_main_one(backend):

@@ -115,6 +115,7 @@ def test_a_request_that_cannot_be_placed_says_so(ray):
     assert states == {"REMOVED"}
 
 
+@pytest.mark.own_ray
 def test_rondo_starts_a_local_ray_and_stops_it():
     script = """
 import os, ray, rondo
