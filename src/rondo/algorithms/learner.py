@@ -126,8 +126,10 @@ class Learner(ABC, Generic[OwnSettings]):
 
     def fuses(self, policy: NeuralPolicy) -> bool:
         """Whether a kernel is to compute this policy's gradients."""
-        is_dense = policy.kernels and policy.network.is_dense
-        return is_dense and self.device == CPU and self.has_fused_loss()
+        return self._suits_kernels(policy) and self.has_fused_loss()
+
+    def _suits_kernels(self, policy: NeuralPolicy) -> bool:
+        return policy.kernels and policy.network.is_dense and self.device == CPU
 
     def modules(self) -> list[FlatModule]:
         """All that `loss` may call."""

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rondo.algorithms.devices import CPU
 from rondo.algorithms.learner import Assignment
 from rondo.algorithms.off_policy import ReplayLearnerSettings
 from rondo.algorithms.optimiser import Adam
@@ -84,8 +83,8 @@ class TwinCriticLearner(TransitionLearner[OwnSettings]):
             getattr(type(self), part, None) is getattr(written_for, part, None)
             for part in _PARTS_OF_LOSS
         )
-        is_dense = policy.kernels and policy.network.is_dense and self.settings.encoder is None
-        return is_dense and unchanged and self.device == CPU and not policy.layout.num_choices
+        plain_critics = self.settings.encoder is None and not policy.layout.num_choices
+        return self._suits_kernels(policy) and unchanged and plain_critics
 
     def gradient_of(self, batch: Columns) -> tuple[float, dict[str, float], Array | None]:
         return self.fused_gradient(batch) if self.kernels else super().gradient_of(batch)
