@@ -1,11 +1,11 @@
 """Hooks into a run, with RLlib's names and keyword arguments."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rondo.errors import ConfigError, suggest
 from rondo.rllib_names import advice_on
+from rondo.signatures import signature
 
 
 class Callback:
@@ -97,11 +97,11 @@ class Hooks:
                 + (advice_on("hook", hook) or suggest(hook, HOOK_ARGUMENTS))
             )
         offered = HOOK_ARGUMENTS[hook]
-        signature = inspect.signature(function)
-        takes_all = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
-        wanted = [name for name in offered if takes_all or name in signature.parameters]
+        declared = signature(function)
+        takes_all = any(p.kind is p.VAR_KEYWORD for p in declared.parameters.values())
+        wanted = [name for name in offered if takes_all or name in declared.parameters]
         try:
-            signature.bind(**dict.fromkeys(wanted))
+            declared.bind(**dict.fromkeys(wanted))
         except TypeError as error:
             raise ConfigError(
                 f"{hook} is called with the keyword arguments {', '.join(offered)}; "

@@ -1,13 +1,13 @@
 """RLlib's names that Rondo does not share, and what becomes of each. The manual's migration page is
 made from this table: run `python docs/generate_migration.py` after a change."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, Literal, TypeVar
 
 from rondo.errors import ConfigError, describe, logger
+from rondo.signatures import signature
 
 Kind = Literal[
     "setting", "value", "inner key", "config method", "algorithm method", "policy method",
@@ -72,7 +72,7 @@ def _connectors(place: str) -> Entry:
     def made_by(factory: Any) -> Any:
         if factory is None:
             return {place: []}
-        parameters = inspect.signature(factory).parameters.values()
+        parameters = signature(factory).parameters.values()
         needed = [p for p in parameters if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
         keywords = {p.name: None for p in needed if p.kind is p.KEYWORD_ONLY}
         made = factory(*[None] * (len(needed) - len(keywords)), **keywords)
@@ -353,7 +353,7 @@ def method(kind: Kind, name: str) -> Callable[..., Any] | None:
 
     def call(*arguments: Any, **keywords: Any) -> Any:
         try:
-            inspect.signature(adapter).bind(*arguments, **keywords)
+            signature(adapter).bind(*arguments, **keywords)
         except TypeError as error:
             raise ConfigError(f"{name}: {error}. {advice_on(kind, name)}") from None
         return adapter(*arguments, **keywords)

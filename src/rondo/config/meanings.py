@@ -1,6 +1,5 @@
 """What a bare `no` or `1e5` means, which depends on what it is given to."""
 
-import inspect
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -13,6 +12,7 @@ from rondo import registry
 from rondo.config.settings import ModelSettings
 from rondo.config.yaml_values import Ambiguous
 from rondo.rllib_names import ALIASES
+from rondo.signatures import signature
 
 Kind = Literal[
     "settings",  # A dict of settings, or of a PolicySpec's fields.
@@ -125,7 +125,7 @@ def _declared(taker: Any, argument: str) -> Kind:
     if argument == "max_episode_steps":  # Rondo takes this one itself, for any env.
         return "count"
     with suppress(Exception):  # Whatever is wrong with the taker is reported when it is made.
-        parameter = inspect.signature(_code_of(taker)).parameters[argument]
+        parameter = signature(_code_of(taker)).parameters[argument]
         is_annotated = parameter.annotation is not parameter.empty
         hint = parameter.annotation if is_annotated else type(parameter.default)
         types = set(re.findall(r"\w+", str(hint)))

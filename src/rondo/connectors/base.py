@@ -1,6 +1,5 @@
 """What a connector is, and what it is told besides its batch."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -11,6 +10,7 @@ from rondo.envs.spaces import Space
 from rondo.errors import ConfigError
 from rondo.experience.table import Table
 from rondo.maths.trees import Array, Columns, State, Tree, map_tree
+from rondo.signatures import signature
 
 
 @dataclass(slots=True)
@@ -83,7 +83,7 @@ class Connector:
     def get_config(self) -> dict[str, Any]:
         """Keyword arguments that make it again. By default, those that it was made with."""
         args, kwargs = self._arguments
-        parameters = list(inspect.signature(type(self).__init__).parameters.values())[1:]
+        parameters = list(signature(type(self).__init__).parameters.values())[1:]
         names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
         if len(args) > len(names):
             raise ConfigError(f"{self.name} takes unnamed arguments, so it must define get_config.")

@@ -16,6 +16,7 @@ from gymnasium.envs.registration import find_highest_version, parse_env_id
 from rondo import registry
 from rondo.config.changes import copied
 from rondo.errors import ConfigError, EnvError, RondoError, describe, suggest
+from rondo.signatures import signature
 
 # Id prefix: the module whose import registers the family, and the package that has it.
 _FAMILIES = {"mpe/": ("mpe2", "mpe2"), "ALE/": ("ale_py", "ale-py")}
@@ -160,7 +161,7 @@ def _parameters(factory: Any) -> Mapping[str, inspect.Parameter]:
         # A class's own signature can be that of Generic.__new__, which takes anything.
         if isinstance(factory, type):
             factory = partial(inspect.getattr_static(factory, "__init__"), None)
-        return inspect.signature(factory).parameters
+        return signature(factory).parameters
     except (TypeError, ValueError):
         return {}
 

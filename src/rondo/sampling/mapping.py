@@ -1,6 +1,5 @@
 """Which policy drives which agent."""
 
-import inspect
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from rondo.config.settings import Settings
 from rondo.envs.roster import AgentId, Roster
 from rondo.errors import ConfigError, RondoError, describe, logger, suggest
 from rondo.sampling.episodes import Episode
+from rondo.signatures import signature
 
 _TRIALS = 200
 
@@ -124,11 +124,11 @@ def matches(pattern: Any, agent: AgentId) -> bool:
 
 
 def _with_two_arguments(function: Callable[..., str]) -> Callable[..., str]:
-    worker = inspect.signature(function).parameters.get("worker")  # Older RLlib passed one.
+    worker = signature(function).parameters.get("worker")  # Older RLlib passed one.
     if worker is not None and worker.default is worker.empty:
         function = partial(function, worker=None)
     try:
-        inspect.signature(function).bind("agent_id", "episode")
+        signature(function).bind("agent_id", "episode")
     except TypeError as error:
         raise ConfigError(
             f"policy_mapping_fn is called as fn(agent_id, episode); yours is {error}. "

@@ -21,6 +21,8 @@ class Recording:
     ours, named: a member is read if one of these policies drives it, or if it is named.
     imitates: the actions are a dataset's, not the policy's.
     shared: `ours` share one Table in place of their own, with a row for each env step.
+    next_obs: the Table gets a column `next_obs`, with the observation that each action led to.
+    info_keys: it gets a column `infos`, with these entries of the info that came with that one.
     """
 
     split: int | None = None
@@ -30,6 +32,8 @@ class Recording:
     named: frozenset[int] = frozenset()
     shared: bool = False
     imitates: bool = False
+    next_obs: bool = False
+    info_keys: tuple[str, ...] = ()
 
 
 class Digester(Protocol):

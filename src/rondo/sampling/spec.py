@@ -27,9 +27,8 @@ class RunnerSpec:
     hooks: Hooks
     joint: list[Connector]
     evaluation: bool
-    outlives_errors: bool = (
-        False  # Whether a runner in this process is made again, like the others.
-    )
+    outlives_errors: bool = False  # Whether a runner in this process is made again after a fault.
+    recreated: bool = False  # Whether the runner replaces one that failed.
 
     @classmethod
     def of(cls, config: AlgorithmConfig, hooks: Hooks, evaluation: bool = False) -> "RunnerSpec":
