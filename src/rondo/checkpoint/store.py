@@ -9,7 +9,7 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ import numpy as np
 import safetensors.numpy
 
 from rondo.checkpoint.bounds import check_manifest, check_policies, require_shallow
+from rondo.checkpoint.paths import Location, Url
 from rondo.errors import CheckpointError, RondoError, UnreadableError, describe
 
 FORMAT_VERSION = 1
@@ -33,51 +34,69 @@ class NewerFormat(CheckpointError):
     """A sound checkpoint from a later Rondo. It is no damage to fall back from."""
 
 
-def write_checkpoint(folder: Path, kind: str, summary: Any, parts: Mapping[str, Part]) -> None:
-    _require_ours(folder)
-    token, written = secrets.token_hex(8), list[Path]()
+def write_checkpoint(folder: Location, kind: str, summary: Any, parts: Mapping[str, Part]) -> None:
+    """Save `parts` as the folder's checkpoint. If that fails, any that was there stays."""
+    token, written = secrets.token_hex(8), list[Any]()
 
-    def put(name: str, content: bytes) -> dict[str, Any]:
-        written.append(folder / name)
-        with written[-1].open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        return {"file": name, "bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+    def put(name: str, pieces: Iterable[bytes | memoryview]) -> dict[str, Any]:
+        written.append(path := folder / name)
+        digest, size = hashlib.sha256(), 0
+        with path.open("wb") as file:
+            for piece in pieces:
+                file.write(piece)
+                digest.update(piece)
+                size += len(piece)
+            if isinstance(path, Path):
+                file.flush()
+                os.fsync(file.fileno())
+        return {"file": name, "bytes": size, "sha256": digest.hexdigest()}
 
     manifest: dict[str, Any] = {"format_version": FORMAT_VERSION, "kind": kind, "summary": summary}
     try:
+        _require_ours(folder)
         folder.mkdir(parents=True, exist_ok=True)
         manifest["parts"] = {}
         for name, (data, arrays) in parts.items():
             # safetensors would silently write the wrong values for a strided array.
             packed = {key: np.asarray(array, order="C") for key, array in arrays.items()}
             text = json.dumps(data, allow_nan=False).encode()
-            files = manifest["parts"][name] = {"data": put(f"{name}-{token}.json", text)}
+            files = manifest["parts"][name] = {"data": put(f"{name}-{token}.json", [text])}
             if packed:
-                files["arrays"] = put(f"{name}-{token}.safetensors", safetensors.numpy.save(packed))
+                files["arrays"] = put(
+                    f"{name}-{token}.safetensors", [safetensors.numpy.save(packed)]
+                )
         manifest["sha256"] = _checksum(manifest)
-        put(f"manifest-{token}.tmp", json.dumps(manifest, indent=1, allow_nan=False).encode())
+        put(f"manifest-{token}.tmp", [json.dumps(manifest, indent=1, allow_nan=False).encode()])
         _sync(folder)
-        os.replace(written[-1], folder / MANIFEST)
-    except OSError as error:
+    except BaseException as error:
         _remove(written)
-        raise CheckpointError(
-            f"Cannot save to {folder}: {error.strerror or error}. Any checkpoint that was there is "
-            "untouched."
-        ) from error
+        if isinstance(error, OSError):
+            raise _unsaved(folder, error, "Any checkpoint that was there is untouched.") from error
+        raise
+    try:
+        written[-1].replace(folder / MANIFEST)
+    except OSError as error:
+        if isinstance(folder, Url):  # The store may have acted, and only its answer been lost.
+            raise _unsaved(folder, error, "It holds what it did, or the new checkpoint.") from error
+        _remove(written)
+        raise _unsaved(folder, error, "Any checkpoint that was there is untouched.") from error
     _sync(folder)
-    _remove([path for path in _own_files(folder) if path not in written])
+    with suppress(OSError):
+        _remove([path for path in _own_files(folder) if path not in written])
 
 
-def delete_checkpoint(folder: Path) -> None:
-    """Only a checkpoint's own files go; the folder follows if that empties it."""
+def _unsaved(folder: Location, error: OSError, outcome: str) -> CheckpointError:
+    return CheckpointError(f"Cannot save to {folder}: {error.strerror or error}. {outcome}")
+
+
+def delete_checkpoint(folder: Location) -> None:
+    """Delete a checkpoint's own files, and the folder if that empties it."""
     _remove([folder / MANIFEST, *_own_files(folder)])
     with suppress(OSError):
         folder.rmdir()
 
 
-def _require_ours(folder: Path) -> None:
+def _require_ours(folder: Location) -> None:
     if folder.exists() and not folder.is_dir():
         raise CheckpointError(f"{folder} is a file, and a checkpoint is a folder. Choose another.")
     if folder.is_dir() and not (folder / MANIFEST).exists():
@@ -91,17 +110,19 @@ def _require_ours(folder: Path) -> None:
             )
 
 
-def _own_files(folder: Path) -> list[Path]:
+def _own_files(folder: Location) -> list[Location]:
     return [path for path in folder.iterdir() if _OWN_FILE.fullmatch(path.name)]
 
 
-def _remove(paths: list[Path]) -> None:
+def _remove(paths: list[Location]) -> None:
     for path in paths:
         with suppress(OSError):
             path.unlink()
 
 
-def _sync(folder: Path) -> None:
+def _sync(folder: Location) -> None:
+    if isinstance(folder, Url):
+        return
     with suppress(OSError):  # Not every system can sync a folder.
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -118,7 +139,7 @@ def _checksum(manifest: Mapping[str, Any]) -> str:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Location) -> Iterator[None]:
     """Whatever goes wrong in making sense of a file is that file's fault."""
     try:
         yield
@@ -136,7 +157,7 @@ class Checkpoint:
     """Opening one checks its manifest and every file's size and checksum. With `thorough=False`
     the replay, which can be gigabytes, has its checksum tested only if it is read."""
 
-    def __init__(self, folder: Path, thorough: bool = True) -> None:
+    def __init__(self, folder: Location, thorough: bool = True) -> None:
         self.folder, path = folder, folder / MANIFEST
         with reading(path):
             if path.stat().st_size > _LARGEST_MANIFEST:
@@ -161,7 +182,7 @@ class Checkpoint:
                 for entry in entries.values():
                     self._verify(entry, thorough or name != "replay")
 
-    def _verify(self, entry: Mapping[str, Any], contents: bool) -> Path:
+    def _verify(self, entry: Mapping[str, Any], contents: bool) -> Location:
         if not _OWN_FILE.fullmatch(entry["file"]):
             raise ValueError(f"it names the file {entry['file']!r}")
         path = self.folder / str(entry["file"])
@@ -171,9 +192,12 @@ class Checkpoint:
             if not path.is_file() or path.stat().st_size != entry["bytes"]:
                 raise ValueError(f"it has {path.stat().st_size} bytes, not {entry['bytes']}")
             if contents and path.name not in self._verified:
+                digest = hashlib.sha256()
                 with path.open("rb") as file:
-                    if hashlib.file_digest(file, "sha256").hexdigest() != entry["sha256"]:
-                        raise ValueError("its checksum does not match")
+                    while piece := file.read(2**20):
+                        digest.update(piece)
+                if digest.hexdigest() != entry["sha256"]:
+                    raise ValueError("its checksum does not match")
                 self._verified.add(path.name)
         return path
 
@@ -184,7 +208,7 @@ class Checkpoint:
     def size(self) -> int:
         return sum(entry["bytes"] for entries in self._parts.values() for entry in entries.values())
 
-    def path_of(self, part: str) -> Path:
+    def path_of(self, part: str) -> Location:
         if part not in self:
             raise CheckpointError(
                 f"{self.folder} has no {part}: it holds one policy, not a run. Open it with "
@@ -205,4 +229,6 @@ class Checkpoint:
         if "arrays" not in self._parts[part]:
             return {}
         with reading(path := self._verify(self._parts[part]["arrays"], True)):
+            if isinstance(path, Url):
+                return dict(safetensors.numpy.load(path.read_bytes()))
             return dict(safetensors.numpy.load_file(path))

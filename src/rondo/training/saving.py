@@ -1,10 +1,10 @@
 """What a run's checkpoint contains, and putting it back into a run whose settings may differ."""
 
-from pathlib import Path
 from typing import Any
 
 import rondo
 from rondo.checkpoint.configs import origin_in
+from rondo.checkpoint.paths import Location
 from rondo.checkpoint.states import as_part, read_state, unpack
 from rondo.checkpoint.store import Checkpoint, reading, write_checkpoint
 from rondo.config.builder import AlgorithmConfig
@@ -21,7 +21,7 @@ from rondo.training.lineup import refuse_change
 from rondo.training.plausibility import require_plausible
 
 
-def save_run(engine: Engine, folder: Path, replay: bool, latest: Result | None) -> None:
+def save_run(engine: Engine, folder: Location, replay: bool, latest: Result | None) -> None:
     state = engine.get_state(replay)
     del state["policies"]
     replays = [learner.pop("replay", None) for learner in state["learners"]]
