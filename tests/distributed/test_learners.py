@@ -1,6 +1,7 @@
 """Several learners make the update that one would."""
 
 import os
+import signal
 from contextlib import ExitStack
 from datetime import timedelta
 
@@ -63,7 +64,7 @@ def test_three_learners_on_ray_match_one_even_with_fewer_rows_than_learners(clus
             assert_same_update(alone, together)
 
 
-def test_a_learner_that_dies_is_replaced_and_one_that_raises_is_heard(tmp_path, caplog):
+def test_a_learner_that_dies_or_freezes_is_replaced_and_one_that_raises_is_heard(tmp_path, caplog):
     main, orders = os.getpid(), tmp_path / "orders"
 
     class Obedient(PPOLearner):
@@ -73,16 +74,24 @@ def test_a_learner_that_dies_is_replaced_and_one_that_raises_is_heard(tmp_path, 
                 orders.unlink()
                 if order == "die":
                     os._exit(3)
+                if order == "freeze":
+                    os.kill(os.getpid(), signal.SIGSTOP)
                 raise ValueError("a bad share")
             loss, metrics = super().loss(batch)
             return loss, metrics | {"rows": len(batch["actions"])}
 
-    config = tiny("PPO", learner_class=Obedient, lr=0.01)
+    config = tiny("PPO", learner_class=Obedient, lr=0.01, sample_timeout_s=3)
     with config.build() as alone, config.learners(num_learners=2).build() as together:
         orders.write_text("die")
         assert together.train()["learners"]["default_policy"]["rows"] == 15
         assert alone.train()["learners"]["default_policy"]["rows"] == 30
         assert "Learner 2 exited with status 3" in caplog.text
+        assert_close(together.get_weights(), alone.get_weights())
+
+        orders.write_text("freeze")
+        together.train()
+        alone.train()
+        assert "Learner 2 stopped answering (sample_timeout_s is 3" in caplog.text
         assert_close(together.get_weights(), alone.get_weights())
 
         orders.write_text("raise")

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import sys
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, Protocol
@@ -17,6 +18,7 @@ from rondo.maths.trees import Array
 
 dist: Any = torch.distributed  # It declares no types for its stores and groups.
 _TIME_TO_MEET = timedelta(seconds=30)  # Every learner is running by then.
+_NO_LIMIT = timedelta(days=20)  # Its milliseconds fit in 32 bits.
 
 
 class Gradients(Protocol):
@@ -36,6 +38,9 @@ class PeerLost(RondoError):
 def open_meeting(host: str, size: int) -> tuple[Any, int]:
     """The store at which learners meet, and its port. Torch's own socket would listen on every
     interface."""
+    if sys.platform == "win32":  # Torch is built without libuv there, and takes no socket.
+        store = dist.TCPStore(host, 0, size, True, wait_for_workers=False, use_libuv=False)
+        return store, store.port
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     listener = socket.create_server((host, 0), family=family)
     port = listener.getsockname()[1]
@@ -46,8 +51,11 @@ def open_meeting(host: str, size: int) -> tuple[Any, int]:
 
 
 def join_meeting(host: str, port: int, size: int) -> Any:
+    """A further learner's connection to the store that `open_meeting` made."""
     try:
-        return dist.TCPStore(host, port, size, False, _TIME_TO_MEET)
+        return dist.TCPStore(
+            host, port, size, False, _TIME_TO_MEET, use_libuv=sys.platform != "win32"
+        )
     except RuntimeError as error:
         raise RondoError(
             f"A learner cannot reach the main process at {host}:{port} ({error}). Allow "
@@ -64,14 +72,20 @@ class Peers:
         gloo = dist.ProcessGroupGloo
         options = gloo._Options()
         options._devices = [gloo.create_device(hostname=host)]
-        usual, options._timeout = options._timeout, _TIME_TO_MEET
+        options._timeout = _TIME_TO_MEET
         try:
             self._groups = {"cpu": gloo(dist.PrefixStore("gloo", store), rank, size, options)}
         except RuntimeError as error:
             raise PeerLost(f"The learners could not connect to each other ({error}).") from None
-        self._groups["cpu"].set_timeout(usual)
+        self.set_timeout(None)
+
+    def set_timeout(self, seconds: float | None) -> None:
+        """Set how long an exchange waits for the other learners before it raises `PeerLost`."""
+        limit = _NO_LIMIT.total_seconds()
+        self._groups["cpu"].set_timeout(timedelta(seconds=min(seconds or limit, limit)))
 
     def add_up(self, values: Tensor) -> None:
+        """Replace `values` with its sum over all learners."""
         kind = values.device.type
         if kind != "cpu":
             self.add_up(torch.zeros(1))  # Gloo notices a learner that has left. NCCL would wait.

@@ -5,6 +5,8 @@ settings and replacing one that died need nothing of them.
 """
 
 import dataclasses
+import math
+import time
 from typing import Any
 
 import torch
@@ -23,11 +25,19 @@ from rondo.workers.serving import Failure
 from rondo.workers.starting import workers_for
 
 _ATTEMPTS = 3
+_TIME_TO_COMPILE = 60.0  # Seconds more for a learner's first update.
+_TIME_TO_EXPLAIN = 5.0  # Seconds for the further learners to say why an exchange broke.
 
 
 class Colleagues:
+    """The further learners of a run. One that dies or hangs is replaced, and the update redone.
+
+    `env_runner_restore_timeout_s` bounds their start, and `sample_timeout_s` each gradient step.
+    """
+
     def __init__(self, settings: Settings, previous: "Colleagues | None" = None) -> None:
         self._request = _request_of(settings)
+        self._start_timeout, self._step_timeout = _timeouts_of(settings)
         self._workers: Workers | None = None
         if self._request.count:
             self._workers = workers_for(self._request, previous._workers if previous else None)
@@ -35,6 +45,9 @@ class Colleagues:
         self._briefed: dict[str, Assignment] = {}
 
     def suit(self, settings: Settings) -> bool:
+        """Whether these learners are the ones that `settings` ask for."""
+        if (self._start_timeout, self._step_timeout) != _timeouts_of(settings):
+            return False
         return self._request == dataclasses.replace(
             _request_of(settings), placement_timeout=self._request.placement_timeout
         )
@@ -48,7 +61,10 @@ class Colleagues:
             return
         backend, size = self._request.backend, self._request.count + 1
         self._briefed.clear()
-        workers.start({index: (Colleague, (index + 1, size, backend)) for index in range(size - 1)})
+        workers.start(
+            {index: (Colleague, (index + 1, size, backend)) for index in range(size - 1)},
+            self._start_timeout,
+        )
         self._await_answers()
         if self._request.gpus and backend == "ray":
             self._tell_all("gpu", [])
@@ -81,38 +97,44 @@ class Colleagues:
             self.start()
         assert self._workers is not None and self._peers is not None
         peers, self._peers = self._peers, None  # After any error, the exchange is out of step.
+        timeout = self._step_timeout
         try:
             if self._briefed.get(learner.key) is not learner.assignment:
                 on_gpu = learner.device.type == "cuda"
                 self._tell_all("brief", [learner.policy, learner.assignment.seed, on_gpu])
                 self._await_answers()
                 self._briefed[learner.key] = learner.assignment
+                timeout = timeout and timeout + _TIME_TO_COMPILE
+            peers.set_timeout(timeout)
             parcel = self._workers.share((learner.key, learner.lifetime_steps, before, batch))
-            self._tell_all("update", [], [parcel])
+            for index in range(self._request.count):
+                # An update may take long, so only handing it over and each exchange have a limit.
+                self._workers.submit(index, "update", [], [parcel], send_timeout=timeout)
             try:
                 learner.update_with(peers, batch)
             except PeerLost:
                 peers.close()
-                self._await_answers()  # It raises the cause, if a colleague knows one.
+                self._await_answers(_TIME_TO_EXPLAIN)  # It raises the cause, if one is known.
                 raise
-            self._await_answers()
+            self._await_answers(timeout)
         except BaseException:
             peers.close()
             raise
         self._peers = peers
 
-    def _tell_all(
-        self, method: str, arguments: list[Any], parcels: list[Any] | None = None
-    ) -> None:
+    def _tell_all(self, method: str, arguments: list[Any]) -> None:
         assert self._workers is not None
         for index in range(self._request.count):
-            self._workers.submit(index, method, arguments, parcels)
+            self._workers.submit(index, method, arguments, patience=self._start_timeout)
 
-    def _await_answers(self) -> list[Any]:
+    def _await_answers(self, timeout: float | None = None) -> list[Any]:
         assert self._workers is not None
         answers: dict[int, Any] = {}
-        while self._workers.busy:
-            answers |= self._workers.poll()
+        deadline = time.monotonic() + (timeout or math.inf)
+        while self._workers.busy and (left := deadline - time.monotonic()) > 0:
+            answers |= self._workers.poll(left)
+        hung = Failure(lost=f"stopped answering (sample_timeout_s is {self._step_timeout})")
+        answers |= dict.fromkeys(self._workers.busy, hung)
         failures = {index + 2: a for index, a in answers.items() if isinstance(a, Failure)}
         for number, failure in failures.items():
             if failure.error is not None and not isinstance(failure.error, PeerLost):
@@ -204,6 +226,10 @@ def _require_own_gpus(gpus: list[str]) -> None:
             "Reserve that one with `ray job submit --entrypoint-num-gpus 1`, or on a single "
             "machine use env_runner_backend='process'."
         )
+
+
+def _timeouts_of(settings: Settings) -> tuple[float | None, float | None]:
+    return settings.env_runner_restore_timeout_s, settings.sample_timeout_s
 
 
 def _request_of(settings: Settings) -> Request:

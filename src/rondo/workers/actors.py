@@ -1,6 +1,7 @@
 """Workers as Ray actors. Rondo restarts them itself, since it must bring them up to date."""
 
 import atexit
+import math
 import os
 import sys
 import weakref
@@ -10,27 +11,34 @@ from typing import Any
 import ray
 
 from rondo.errors import ConfigError, EnvError, logger
+from rondo.workers.closing import CLOSE_SECONDS, await_closing
 from rondo.workers.cluster import Connection, Room, bundle_of, describe_shortage, unplaced
-from rondo.workers.guard import GRACE_SECONDS
 from rondo.workers.pool import Lost, Request, Workers, pack, thread_limits
 from rondo.workers.serving import Server
 
 
 class RondoWorker:
+    """The Ray actor around one worker's `Server`."""
+
     def __init__(self, threads: int, path: list[str]) -> None:
         os.environ.update(thread_limits(threads))
         sys.path += [folder for folder in path if folder not in sys.path]
         self._server = Server()
 
     def answer(self, message: bytes, has_parcels: bool, *parcels: bytes) -> bytes:
+        """The pickled result of one message."""
         return self._server.answer(message, parcels if has_parcels else None)
 
+    def ping(self) -> None:
+        """Return as soon as the actor is free."""
+
     def close(self) -> None:
+        """Close the worker's object."""
         self._server.close()
 
 
 class RayWorkers(Workers):
-    """They move into the rooms of the `previous` ones, which they are about to replace."""
+    """Workers that are Ray actors. They share the placements of any `previous` ones."""
 
     def __init__(self, request: Request, previous: object = None) -> None:
         super().__init__(request)
@@ -43,7 +51,7 @@ class RayWorkers(Workers):
         self._rooms: dict[int, Room] = {}
         # This also runs when the pool is collected, and at exit, before Ray's own shutdown.
         self._shut_down = weakref.finalize(
-            self, _shut_down, self._connection, self._actors, self._rooms
+            self, _shut_down, self._connection, self._actors, self._rooms, request.role
         )
         atexit.register(self._shut_down)
         if (
@@ -56,6 +64,7 @@ class RayWorkers(Workers):
                     self._rooms[index] = room.shared()
 
     def share(self, value: object) -> Any:
+        """A reference to `value` in Ray's object store."""
         self._connection.require_open()
         return ray.put(pack(value))
 
@@ -63,7 +72,7 @@ class RayWorkers(Workers):
         self._connection.require_open()
         replacing, self._has_launched = self._has_launched, True
         if replacing:
-            _dismiss(self._actors, self._rooms, indices)
+            _dismiss(self._actors, self._rooms, indices, self.request.role, self.close_timeout)
         if self._bundle:
             self._reserve([index for index in indices if index not in self._rooms], replacing)
         threads = max(1, int(self.request.cpus or 1))
@@ -116,24 +125,49 @@ class RayWorkers(Workers):
             ) from None
 
     def close(self) -> None:
+        """Let every actor close its object, end it, and give up what was reserved."""
         atexit.unregister(self._shut_down)
         self._calls.clear()
-        self._shut_down()
+        try:
+            if self._connection.is_open:
+                everyone, role = self._actors.keys(), self.request.role
+                _dismiss(self._actors, self._rooms, set(everyone), role, self.close_timeout)
+        finally:
+            self._shut_down()
 
 
-def _dismiss(actors: dict[int, Any], rooms: dict[int, Room], indices: Collection[int]) -> None:
-    if leaving := [actors.pop(index) for index in actors.keys() & indices]:
-        closing = [actor.close.remote() for actor in leaving]
-        ray.wait(closing, num_returns=len(closing), timeout=GRACE_SECONDS)
-        for actor in leaving:
+def _dismiss(
+    actors: dict[int, Any],
+    rooms: dict[int, Room],
+    indices: Collection[int],
+    role: str,
+    timeout: float | None,
+) -> None:
+    leaving = {index: actors.pop(index) for index in actors.keys() & indices}
+    try:
+        await_closing(
+            {i: (actor.ping.remote(), actor.close.remote()) for i, actor in leaving.items()},
+            lambda calls, seconds: _has_ended(calls[0], seconds),
+            lambda calls, seconds: _has_ended(calls[1], seconds),
+            role,
+            timeout,
+        )
+    finally:
+        for actor in leaving.values():
             ray.kill(actor)
     for index in rooms.keys() & indices:
         rooms.pop(index).leave()
 
 
-def _shut_down(connection: Connection, actors: dict[int, Any], rooms: dict[int, Room]) -> None:
+def _has_ended(call: Any, seconds: float) -> bool:
+    return bool(ray.wait([call], timeout=seconds if seconds < math.inf else None)[0])
+
+
+def _shut_down(
+    connection: Connection, actors: dict[int, Any], rooms: dict[int, Room], role: str
+) -> None:
     try:
         if connection.is_open:
-            _dismiss(actors, rooms, actors.keys() | rooms.keys())
+            _dismiss(actors, rooms, actors.keys() | rooms.keys(), role, CLOSE_SECONDS)
     finally:
         connection.release()

@@ -1,5 +1,6 @@
 """The life of a local worker process: it serves its pipe until it is dismissed."""
 
+import multiprocessing
 import os
 import signal
 import threading
@@ -14,11 +15,18 @@ class _Dismissed(SystemExit):
     pass
 
 
-def serve(pipe: Connection, lifeline: Connection, parent: int) -> None:
-    own_id, dismissed = os.getpid(), threading.Event()
+def serve(pipe: Connection, lifeline: Connection, parent: int, start_method: str | None) -> None:
+    """The main function of a worker process.
+
+    Calls come through `pipe`. A message on `lifeline` dismisses the worker, which answers there
+    when it begins to close its object, and again when it has done so.
+    """
+    # loky makes its own method the default, and no `multiprocessing.Process` can start with it.
+    multiprocessing.set_start_method(start_method, force=True)
+    pid, dismissed = os.getpid(), threading.Event()
 
     def on_sigterm(*_: object) -> None:
-        if dismissed.is_set() or os.getpid() != own_id:  # An env's own children inherit this.
+        if dismissed.is_set() or os.getpid() != pid:  # An env's own children inherit this.
             raise _Dismissed(0)
 
     # Ctrl-C and a scheduler's SIGTERM may reach every process. The main one decides what they
@@ -27,25 +35,39 @@ def serve(pipe: Connection, lifeline: Connection, parent: int) -> None:
     signal.signal(signal.SIGTERM, on_sigterm)
     if hasattr(os, "setsid"):
         os.setsid()  # A group of its own, so that whatever its envs start can be ended with it.
-    threading.Thread(
-        target=_await_dismissal, args=(lifeline, parent, dismissed), daemon=True
-    ).start()
+    threading.Thread(target=_watch, args=(lifeline, parent, dismissed), daemon=True).start()
     server = Server()
     try:
-        with suppress(EOFError, OSError):
-            while True:
-                pipe.send_bytes(server.answer(*pipe.recv()))
+        with suppress(_Dismissed):
+            with suppress(EOFError, OSError):
+                while True:
+                    pipe.send_bytes(server.answer(*pipe.recv()))
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        server.close()
+        with suppress(OSError):
+            lifeline.send_bytes(b"closing")
+        try:
+            server.close()
+        finally:
+            with suppress(OSError):
+                lifeline.send_bytes(b"closed")
 
 
-def _await_dismissal(lifeline: Connection, parent: int, dismissed: threading.Event) -> None:
-    """Leave when the main process closes the lifeline or dies, even from inside a stuck env."""
-    with suppress(OSError):
-        while os.getppid() == parent and not lifeline.poll(0.25):
-            pass
-    dismissed.set()
-    os.kill(os.getpid(), signal.SIGTERM)
+def _watch(lifeline: Connection, parent: int, dismissed: threading.Event) -> None:
+    """Break out of any call on dismissal, and leave within seconds if the main process dies."""
+
+    def interrupt() -> None:
+        if not dismissed.is_set():
+            dismissed.set()
+            if os.name == "posix":  # Elsewhere the signal would end the process on the spot.
+                os.kill(os.getpid(), signal.SIGTERM)
+
+    with suppress(EOFError, OSError):
+        while os.getppid() == parent:
+            if lifeline.poll(0.25):
+                lifeline.recv_bytes()
+                interrupt()
+    interrupt()
     time.sleep(2.5)
     os._exit(1)

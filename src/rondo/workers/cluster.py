@@ -42,10 +42,11 @@ class Connection:
 
     @property
     def is_open(self) -> bool:
+        """Whether the Ray session that this hold was taken on still runs."""
         return self._session == _session()
 
     def require_open(self) -> None:
-        """Without a connection, most of Ray's functions would start a new Ray."""
+        """Raise if the session has ended: most of Ray's functions would start a new one."""
         if not self.is_open:
             raise RondoError(
                 "ray.shutdown() has ended this algorithm's runners and learners. Call it after "
@@ -53,6 +54,7 @@ class Connection:
             )
 
     def release(self) -> None:
+        """Give up this hold."""
         self._holds[self._session] -= 1
         if self._session in self._ours and not self._holds[self._session]:
             if self.is_open:
@@ -90,6 +92,7 @@ def _connect(address: str) -> None:
 
 
 def bundle_of(cpus: float, gpus: float) -> dict[str, float]:
+    """The bundle of a placement group, without the resources of which none is asked."""
     return {name: amount for name, amount in (("CPU", cpus), ("GPU", gpus)) if amount}
 
 
@@ -117,19 +120,24 @@ class Room:
 
     @property
     def is_placed(self) -> bool:
+        """Whether a node holds the reservation now."""
         return _is_placed(self._group)
 
     def ready(self) -> Any:
+        """A Ray reference that resolves once the reservation is placed."""
         return ray.put(None) if self._is_trials else self._group.ready()
 
     def strategy(self) -> Any:
+        """The scheduling strategy that starts an actor here."""
         return PlacementGroupSchedulingStrategy(self._group, self._index)
 
     def shared(self) -> "Room":
+        """This reservation, with one more holder."""
         self._tenants += 1
         return self
 
     def leave(self) -> None:
+        """Give up one hold. The last one frees the reservation."""
         self._tenants -= 1
         if self._is_trials and "GPU" in self.bundle:
             self._trial_gpus_taken.discard((self._group.id, self._index))
@@ -159,6 +167,7 @@ def unplaced(rooms: Sequence[Room], request: Request, can_grow: bool) -> list[Ro
 
 
 def describe_shortage(rooms: Sequence[Room], request: Request) -> str:
+    """A sentence on what these reservations need, and what the cluster has."""
     total, free = ray.cluster_resources(), ray.available_resources()
     names = rooms[0].bundle
     needs = " and ".join(f"{amount:g} {name}" for name, amount in names.items())

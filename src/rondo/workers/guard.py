@@ -35,6 +35,7 @@ class Guard:
             )
 
     def stand_down(self) -> None:
+        """End the shell, and spare the targets."""
         if self._shell is not None:
             self._shell.kill()
             self._shell.communicate()

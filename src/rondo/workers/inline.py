@@ -20,15 +20,19 @@ def finished(result: Any) -> Any:
 
 
 class InlineWorkers:
+    """The interface of `Workers`, for objects in this process. Each call runs when submitted."""
+
     def __init__(self) -> None:
         self._objects: dict[int, Any] = {}
         self._answers: dict[int, Any] = {}
 
     @property
     def busy(self) -> Collection[int]:
+        """The workers whose answers `poll` has yet to return."""
         return self._answers.keys()
 
     def start(self, recipes: Mapping[int, Any], timeout: float | None = None) -> None:
+        """Make these objects, in place of any with their numbers."""
         for index, (make, arguments) in recipes.items():
             with suppress(Exception):  # It is replaced because it is broken.
                 self._objects.pop(index).close()
@@ -45,17 +49,21 @@ class InlineWorkers:
         parcels: Sequence[Any] | None = None,
         patience: float | None = None,
     ) -> None:
+        """Call a method now, and keep its answer for `poll`."""
         arguments = arguments if parcels is None else [parcels, *arguments]
         self._answers[index] = _tried(getattr(self._objects[index], method), arguments)
 
     def share(self, value: object) -> Any:
+        """The value itself, as nothing has to be packed."""
         return value
 
     def poll(self, timeout: float | None = None) -> dict[int, Any]:
+        """The answers since the last call, by worker."""
         answers, self._answers = self._answers, {}
         return answers
 
     def close(self) -> None:
+        """Close every object."""
         while self._objects:
             self._objects.popitem()[1].close()
 

@@ -12,6 +12,7 @@ import cloudpickle
 
 from rondo.errors import ConfigError, describe
 from rondo.interrupts import uninterrupted
+from rondo.workers.closing import CLOSE_SECONDS
 from rondo.workers.serving import GO_ON, SLICE, Failure, Unfinished
 
 _LONGEST_PAUSE = 1.0  # Seconds between looks at who is alive and who is overdue.
@@ -38,25 +39,30 @@ class Lost(Exception):
 
 
 class Workers(ABC):
-    """Faults are never raised: they come from `poll` as `Failure`s, so no other answer is lost."""
+    """A numbered set of objects in other processes, which each take one call at a time.
+
+    Faults are never raised: they come from `poll` as `Failure`s, so no other answer is lost.
+    """
 
     def __init__(self, request: Request) -> None:
         self.request = request
+        self.close_timeout: float | None = CLOSE_SECONDS  # For a dismissed worker's `close`.
         self._deadlines: dict[int, float] = {}
         self._allowances: dict[int, tuple[float, str]] = {}
 
     @property
     def busy(self) -> Collection[int]:
+        """The workers whose answers `poll` has yet to return."""
         return self._deadlines.keys()
 
     def start(self, recipes: Mapping[int, Recipe], timeout: float | None = None) -> None:
         """Start these workers, in place of any with their numbers. Each answers once it is made."""
-        messages = {index: pack((*recipe, None)) for index, recipe in recipes.items()}
+        messages = {index: pack((*recipe, timeout)) for index, recipe in recipes.items()}
         for index in messages:
             self._deadlines.pop(index, None)
         self._launch(messages.keys())
         for index, message in messages.items():
-            self._allowances[index] = timeout or math.inf, f"did not start within {timeout} s"
+            self._allowances[index] = _allowance(timeout), f"did not start within {timeout} s"
             self._dispatch(index, message, None)
 
     def wait_for_room(self, seconds: float) -> None:
@@ -70,13 +76,17 @@ class Workers(ABC):
         arguments: Sequence[Any],
         parcels: Sequence[Any] | None = None,
         patience: float | None = None,
+        send_timeout: float | None = None,
     ) -> None:
         """Have an idle worker call a method. The values of `parcels`, from `share`, come first
-        among its arguments, as a list. A method that is a generator must yield every `patience`
-        seconds, or it counts as hung."""
-        allowance = patience * (1 + SLICE) + _TIME_TO_REPORT if patience else math.inf
-        self._allowances[index] = allowance, f"hung for more than {patience} s"
+        among its arguments, as a list. The method must return, or yield if it is a generator,
+        within `patience` seconds, or it counts as hung. Without `patience`, `send_timeout` bounds
+        the time that the worker may take to accept the call."""
+        limit = patience or send_timeout
+        self._allowances[index] = _allowance(limit), f"hung for more than {limit} s"
         self._dispatch(index, pack((method, arguments, patience)), parcels)
+        if not patience and self._deadlines[index] > -math.inf:
+            self._deadlines[index] = math.inf
 
     def share(self, value: object) -> Any:
         """A parcel, which is packed once however many workers get it."""
@@ -104,8 +114,11 @@ class Workers(ABC):
 
     def _dispatch(self, index: int, message: bytes, parcels: Sequence[Any] | None) -> None:
         with uninterrupted():
-            self._send(index, message, parcels)
-            self._deadlines[index] = time.monotonic() + self._allowances[index][0]
+            try:
+                self._send(index, message, parcels)
+                self._deadlines[index] = time.monotonic() + self._allowances[index][0]
+            except TimeoutError:
+                self._deadlines[index] = -math.inf
 
     def _answer_of(self, index: int) -> Any:
         with uninterrupted():
@@ -120,7 +133,8 @@ class Workers(ABC):
     def _launch(self, indices: Collection[int]) -> None: ...
 
     @abstractmethod
-    def _send(self, index: int, message: bytes, parcels: Sequence[Any] | None) -> None: ...
+    def _send(self, index: int, message: bytes, parcels: Sequence[Any] | None) -> None:
+        """Raises TimeoutError if the worker does not take the message within its allowance."""
 
     @abstractmethod
     def _ready(self, indices: Sequence[int], pause: float) -> Collection[int]:
@@ -130,10 +144,16 @@ class Workers(ABC):
     def _receive(self, index: int) -> bytes: ...
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Let every worker close its object, and end it."""
+
+
+def _allowance(patience: float | None) -> float:
+    return patience * (1 + SLICE) + _TIME_TO_REPORT if patience else math.inf
 
 
 def pack(message: object) -> bytes:
+    """The bytes that carry `message` to a worker."""
     try:
         return bytes(cloudpickle.dumps(message))
     except Exception as error:
@@ -146,5 +166,5 @@ def pack(message: object) -> bytes:
 
 def thread_limits(threads: int) -> dict[str, str]:
     """The variables that keep a worker's libraries from each taking every core."""
-    names = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
+    names = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"
     return dict.fromkeys(names, str(threads))

@@ -41,6 +41,7 @@ class Server:
         self._patience: float | None = None
 
     def answer(self, message: bytes, parcels: Sequence[bytes] | None) -> bytes:
+        """The pickled result of one message: a value, a `Failure` or `Unfinished`."""
         try:
             return _pack_answer(self._go_on() if message == GO_ON else self._call(message, parcels))
         except Hung:
@@ -61,9 +62,11 @@ class Server:
             arguments = [list(map(_unpack, parcels)), *arguments]
         if callable(target):
             gc.freeze()  # Collections, and the exit, need not walk all that was just imported.
-            self._target = target(*arguments)
+            with self._watchdog.watching(self._patience):
+                self._target = target(*arguments)
             return None
-        result = getattr(self._target, target)(*arguments)
+        with self._watchdog.watching(self._patience):
+            result = getattr(self._target, target)(*arguments)
         if not isinstance(result, Generator):
             return result
         self._work = result
@@ -82,6 +85,7 @@ class Server:
         return Unfinished()
 
     def close(self) -> None:
+        """Close the object, if one was made."""
         target, self._target = self._target, None
         if target is not None:
             target.close()

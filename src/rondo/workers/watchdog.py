@@ -10,12 +10,15 @@ _TICK = 0.2  # Ticks are counted, not the clock, which also runs while a process
 
 
 class Hung(BaseException):
-    """No env's `except Exception` stops it."""
+    """The exception that breaks out of a stuck call. No env's `except Exception` stops it."""
 
 
 class Watchdog:
-    """Code that never lets go of the interpreter is out of its reach. The main process has a
-    deadline of its own for that."""
+    """A thread that raises `Hung` in the main thread when that makes no progress.
+
+    Code that never lets go of the interpreter is out of its reach. The main process has a
+    deadline of its own for that.
+    """
 
     def __init__(self) -> None:
         self.idle_ticks = 0
@@ -29,6 +32,7 @@ class Watchdog:
 
     @contextmanager
     def watching(self, patience: float | None) -> Iterator[None]:
+        """Allow the block `patience` seconds, anew each time that `idle_ticks` is set to 0."""
         self.idle_ticks, self._patience = 0, patience
         try:
             yield
