@@ -4,9 +4,11 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any, Self
+
+_NOTICE = b"\nSaving and stopping when this iteration ends. Repeat to stop at once.\n"
 
 
 @contextmanager
@@ -47,8 +49,11 @@ def plain_interrupts() -> Iterator[None]:
 
 
 class StopRequests:
-    """With `defer`, notes a first SIGINT or SIGTERM, and raises it when the block ends: as
-    KeyboardInterrupt, or as SystemExit(143). A second one takes effect at once."""
+    """A block that is true once it has been asked to stop.
+
+    With `defer`, it notes a first SIGINT or SIGTERM, and raises it when the block ends: as
+    KeyboardInterrupt, or as SystemExit(143). A second one takes effect at once.
+    """
 
     def __init__(self, defer: bool) -> None:
         self._defers = defer and threading.current_thread() is threading.main_thread()
@@ -69,7 +74,8 @@ class StopRequests:
             self._deliver(number)
         self._received = number
         # Not through logging, whose lock the interrupted code may hold.
-        os.write(2, b"\nSaving and stopping when this iteration ends. Repeat to stop at once.\n")
+        with suppress(OSError):  # The terminal may be gone, or the disk full.
+            os.write(2, _NOTICE)
 
     def _deliver(self, number: int) -> None:
         if callable(self._before[number]):

@@ -4,6 +4,8 @@ import atexit
 import gc
 import os
 import sys
+import sysconfig
+import traceback
 from typing import Annotated
 
 import typer
@@ -43,10 +45,29 @@ def _options(
 
 
 def main() -> None:
+    """Run the command. A `RondoError` ends it with a message and the status 2."""
     atexit.register(gc.freeze)  # Or the exit spends most of a second collecting torch.
     sys.path.append(os.getcwd())  # So that "my_module:MyEnv" finds a file in this folder.
     try:
         app(prog_name="rondo")
     except RondoError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        lines = [f"Error: {error}", *getattr(error, "__notes__", ())]
+        if (place := _place_in_user_code(error)) and place not in lines[0]:
+            lines.append(f"It was raised at {place}")
+        print(*lines, sep="\n", file=sys.stderr)
         sys.exit(2)
+
+
+def _place_in_user_code(error: BaseException | None) -> str | None:
+    """The last line outside Rondo and installed packages that led to an error or to its causes."""
+    paths = sysconfig.get_paths()
+    libraries = (*(paths[key] for key in ("stdlib", "purelib", "platlib")), *rondo.__path__)
+    prefixes = ("<", *(os.path.join(folder, "") for folder in libraries))
+    place, seen = None, set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        for frame in traceback.extract_tb(error.__traceback__):
+            if not frame.filename.startswith(prefixes) and os.path.isfile(frame.filename):
+                place = f"{frame.filename}:{frame.lineno}"
+        error = error.__cause__ or error.__context__
+    return place

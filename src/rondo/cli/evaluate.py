@@ -81,15 +81,14 @@ def _refuse_what_filming_decides(swept: dict[str, Any], overrides: dict[str, Any
 
 def _keep(checkpoint: "Checkpoint", rows: list[dict[str, Any]], **how: Any) -> None:
     """Store a sweep for `rondo report`, if the checkpoint lies in a run folder."""
-    from rondo.checkpoint.locating import BEST, run_of
-    from rondo.reporting.run_folder import METRICS_FILE
+    from rondo.checkpoint.locating import run_of
+    from rondo.reporting.run_folder import BEST, CHECKPOINTS
     from rondo.reporting.sweeps import SweepRow, append_sweep
 
-    folder = checkpoint.folder.resolve()
-    run = folder.parent if folder.name == BEST else run_of(checkpoint)
-    if run is None or not (run / METRICS_FILE).exists():
+    if (run := run_of(checkpoint)) is None:
         return
-    how["checkpoint"] = folder.relative_to(run).as_posix()
+    name = checkpoint.folder.name or checkpoint.folder.resolve().name
+    how["checkpoint"] = name if name == BEST else f"{CHECKPOINTS}/{name}"
     how["training_iteration"] = checkpoint.summary["training_iteration"]
     try:
         append_sweep(run, [SweepRow.model_validate(row | how) for row in rows])

@@ -44,7 +44,7 @@ def opened(
         level = logger.level
         logger.setLevel(logging.ERROR)  # Its notes are about training, which does not follow.
         try:
-            algo.restore(checkpoint.folder, restore_envs="restart", replay=False)
+            algo.restore(checkpoint, restore_envs="restart", replay=False)
         finally:
             logger.setLevel(level)
         yield algo

@@ -1,12 +1,12 @@
 """Arguments and options that several commands share."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+# A str, because Path would take a slash out of a URL.
 Saved = Annotated[
-    Path, typer.Argument(metavar="RUN_OR_CHECKPOINT", help="A checkpoint, or a run for its latest.")
+    str, typer.Argument(metavar="RUN_OR_CHECKPOINT", help="A checkpoint, or a run for its latest.")
 ]
 Assignments = Annotated[
     list[str] | None,

@@ -1,7 +1,6 @@
 """`rondo record`, `inspect` and `export`: commands that only read a checkpoint."""
 
 import json
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -88,10 +87,10 @@ def _outline(facts: dict[str, Any], indent: str = "") -> list[str]:
 def export(
     saved: Saved,
     target: Annotated[
-        Path | None, typer.Argument(metavar="[OUT]", help="The same as --out.")
+        str | None, typer.Argument(metavar="[OUT]", help="The same as --out.")
     ] = None,
     out: Annotated[
-        Path | None,
+        str | None,
         typer.Option(help="A file ending in .onnx, or else a folder for the policy alone."),
     ] = None,
     policy: PolicyId = None,
@@ -104,8 +103,9 @@ def export(
 
     if target and out:
         raise ConfigError("Give the destination once: as an argument, or as --out.")
-    out = out or target or Path("policy.onnx")
+    out = out or target or "policy.onnx"
     loaded = Policy.from_checkpoint(
         saved, policy, parse_assignments(assignments or []), trusted=trusted
     )
-    print(f"Wrote {loaded.export_onnx(out) if out.suffix.lower() == '.onnx' else loaded.save(out)}")
+    is_onnx = out.lower().endswith(".onnx")
+    print(f"Wrote {loaded.export_onnx(out) if is_onnx else loaded.save(out)}")

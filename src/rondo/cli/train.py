@@ -5,7 +5,7 @@ import shlex
 import sys
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,11 +19,16 @@ from rondo.cli.options import (
     Trusted,
 )
 
+if TYPE_CHECKING:
+    from rondo.checkpoint.paths import Location
+
+_LIMITS = "episode_return", "env_steps", "iterations", "seconds"
 _REASONS = {
     "episode_return": "Reached the return",
     "env_steps": "Reached the step limit",
     "iterations": "Reached the iteration limit",
     "seconds": "Reached the time limit",
+    "done": "A callback ended the run",
 }
 
 
@@ -41,16 +46,20 @@ def train(
     stop_iterations: StopIterations = None,
     stop_seconds: StopSeconds = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The run folder; by default, one in runs/.")
+        str | None,
+        typer.Option(metavar="DIR", help="The run folder or URL; by default, one in runs/."),
     ] = None,
 ) -> None:
     """Train on an env until a limit is met, or until Ctrl-C."""
+    from rondo.checkpoint.locating import as_path
     from rondo.config.builder import AlgorithmConfig
     from rondo.config.files import SettingsFile, parse_assignments
-    from rondo.reporting.run_folder import fresh_run_path, require_no_run
+    from rondo.reporting.run_folder import fresh_run_path
+    from rondo.training.claiming import Lineage, require_writable
 
-    if out is not None:
-        require_no_run(out)
+    folder = None if out is None else as_path(out)
+    if folder is not None:
+        require_writable(folder, Lineage())
     source = Path(env_or_file)
     is_file = source.suffix.lower() in (".yaml", ".yml", ".json") or os.path.isfile(source)
     file = SettingsFile(source) if is_file else None
@@ -66,7 +75,7 @@ def train(
     with algo:
         _fit(
             algo,
-            out or fresh_run_path(name),
+            folder or fresh_run_path(name),
             stop_return,
             stop_steps,
             stop_iterations,
@@ -82,43 +91,49 @@ def resume(
     stop_iterations: StopIterations = None,
     stop_seconds: StopSeconds = None,
     out: Annotated[
-        Path | None,
+        str | None,
         typer.Option(
-            metavar="DIR", help="A new run folder; by default the run goes on in its own."
+            metavar="DIR", help="A new run folder or URL; by default the run goes on in its own."
         ),
     ] = None,
     trusted: Trusted = False,
 ) -> None:
     """Go on training from a checkpoint, with the same settings or changed ones."""
-    from rondo.checkpoint.locating import open_checkpoint, run_of
+    from rondo.checkpoint.locating import as_path, open_checkpoint, run_of
+    from rondo.checkpoint.store import MANIFEST, reading
     from rondo.config.files import parse_assignments
-    from rondo.reporting.run_folder import fresh_run_path, require_no_run
+    from rondo.reporting.run_folder import BEST, fresh_run_path
     from rondo.training.algorithm import Algorithm
+    from rondo.training.claiming import Lineage, require_writable
 
     changes, checkpoint = parse_assignments(assignments or []), open_checkpoint(saved)
-    run = run_of(checkpoint)
-    if out is not None and out.resolve() != run:
-        require_no_run(out)
+    run, source = run_of(checkpoint), checkpoint.folder.resolve()
     # An older checkpoint, or one from no run, starts a branch in a folder of its own.
-    is_latest = run is not None and (
-        saved.resolve() != checkpoint.folder.resolve()
-        or open_checkpoint(run).folder.resolve() == saved.resolve()
-    )
-    out = out or (
-        run
-        if is_latest and run
-        else fresh_run_path(str(checkpoint.summary.get("env", "run"))[:100])
-    )
-    with Algorithm.from_checkpoint(checkpoint.folder, changes, trusted=trusted) as algo:
+    is_named = as_path(saved).resolve() in (source, source / MANIFEST)
+    if run is not None and is_named:
+        is_latest = source.name != BEST and open_checkpoint(run).folder.resolve() == source
+        run = run if is_latest else None
+    name = str(checkpoint.summary.get("env", "run"))[:100]
+    folder = as_path(out) if out is not None else run or fresh_run_path(name)
+    with reading(checkpoint.path_of("config")):
+        iteration = int(checkpoint.summary["training_iteration"])
+    require_writable(folder, Lineage(iteration, source))
+    with Algorithm.from_checkpoint(checkpoint, changes, trusted=trusted) as algo:
         print(f"Resuming from iteration {algo.iteration:,} of {checkpoint.folder}")
-        _fit(algo, out, stop_return, stop_steps, stop_iterations, stop_seconds)
+        del checkpoint  # It may hold a copy of a live run's files.
+        _fit(algo, folder, stop_return, stop_steps, stop_iterations, stop_seconds)
 
 
-def _fit(algo: Any, out: Path, *limits: float | None) -> None:
+def _fit(algo: Any, out: "Location", *limits: float | None) -> None:
+    from rondo.checkpoint.run_record import read_record
+
     try:
-        result = algo.fit(**dict(zip(_REASONS, limits, strict=True)), out=out)
+        result = algo.fit(**dict(zip(_LIMITS, limits, strict=True)), out=out)
     except (KeyboardInterrupt, SystemExit) as stop:
-        print(f"Interrupted. Go on with: rondo resume {shlex.quote(str(out))}", file=sys.stderr)
+        if (record := read_record(out)) is not None and record.saved:
+            print(f"Interrupted. Go on with: rondo resume {shlex.quote(str(out))}", file=sys.stderr)
+        else:
+            print(f"Interrupted before the first checkpoint. {out} can be reused.", file=sys.stderr)
         raise typer.Exit(130 if isinstance(stop, KeyboardInterrupt) else 143) from None
     steps, seconds = result["num_env_steps_sampled_lifetime"], result["time_total_s"]
     print(f"{_REASONS[result['stop_reason']]} after {steps:,} steps and {seconds:.1f} seconds.")

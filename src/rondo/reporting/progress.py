@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rondo.reporting.metrics import Result
+from rondo.reporting.run_folder import writing_to
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 48
@@ -39,27 +40,36 @@ def _facts(result: Result) -> dict[str, str]:
 
 
 class PlainProgress:
-    """At most a line a second, and always the last one."""
+    """Progress as plain lines: at most one a second, and always the last one."""
 
     def __init__(self, title: str) -> None:
-        print(title, flush=True)
+        _print(title)
         self._next_line_at = 0.0
         self._unprinted: Result | None = None
 
     def show(self, result: Result, fraction: float | None) -> None:
+        """Report a result, and how near the run is to its limit."""
         self._unprinted = result
         if time.monotonic() >= self._next_line_at:
             self._next_line_at = time.monotonic() + _SECONDS_BETWEEN_LINES
             self.close()
 
     def close(self) -> None:
+        """Leave the latest result on show."""
         if self._unprinted is not None:
             facts = _facts(self._unprinted)
-            print("  ".join(f"{name} {value}" for name, value in facts.items()), flush=True)
             self._unprinted = None
+            _print("  ".join(f"{name} {value}" for name, value in facts.items()))
+
+
+def _print(line: str) -> None:
+    with writing_to("the standard output"):  # It may be a file on a full disk.
+        print(line, flush=True)
 
 
 class LiveProgress:
+    """Progress as a panel on a terminal, with a curve of the return."""
+
     def __init__(self, title: str) -> None:
         self._title = Text(title, style="bold")
         self._returns: list[float] = []
@@ -68,11 +78,13 @@ class LiveProgress:
         self._live.start(refresh=True)
 
     def show(self, result: Result, fraction: float | None) -> None:
+        """Report a result, and how near the run is to its limit."""
         self._latest = result, fraction
         if (mean := result["env_runners"]["episode_return_mean"]) is not None:
             self._returns.append(mean)
 
     def close(self) -> None:
+        """Leave the latest result on show."""
         self._live.stop()
 
     def _panel(self) -> RenderableType:
@@ -96,5 +108,6 @@ class LiveProgress:
 
 
 def open_progress(title: str) -> LiveProgress | PlainProgress:
+    """The display that suits the standard output."""
     live = sys.stdout.isatty() and not Console().is_dumb_terminal
     return LiveProgress(title) if live else PlainProgress(title)

@@ -3,10 +3,11 @@
 import json
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
+
+from rondo.checkpoint.paths import Location, Url
 
 SWEEPS_FILE = "sweeps.jsonl"
 
@@ -23,16 +24,20 @@ class SweepRow(BaseModel):
     module_episode_returns: dict[str, list[float]]
 
 
-def append_sweep(run: Path, rows: Iterable[SweepRow]) -> None:
+def append_sweep(run: Location, rows: Iterable[SweepRow]) -> None:
     text = "".join(json.dumps(row.model_dump()) + "\n" for row in rows)
-    with (run / SWEEPS_FILE).open("a+b") as file:
+    if isinstance(path := run / SWEEPS_FILE, Url):  # Object stores cannot append.
+        path.write_bytes((path.read_bytes() if path.exists() else b"") + text.encode())
+        return
+    with path.open("a+b") as file:
         if file.tell():
             file.seek(-1, os.SEEK_END)
-            text = "\n" * (file.read(1) != b"\n") + text  # A kill may have cut a line short.
+            if file.read(1) != b"\n":  # A kill may have cut a line short.
+                text = "\n" + text
         file.write(text.encode())
 
 
-def read_sweeps(run: Path) -> tuple[list[SweepRow], int]:
+def read_sweeps(run: Location) -> tuple[list[SweepRow], int]:
     """The rows, oldest first, and how many lines could not be read."""
     path, rows, unreadable = run / SWEEPS_FILE, [], 0
     for line in path.read_bytes().splitlines() if path.exists() else ():

@@ -6,13 +6,12 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing, nullcontext
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from rondo import rllib_names
 from rondo.algorithms.devices import is_present
 from rondo.checkpoint.configs import read_config
-from rondo.checkpoint.locating import PathLike, as_path, open_checkpoint, returned_path, run_of
+from rondo.checkpoint.locating import PathLike, as_path, open_checkpoint, returned_path
 from rondo.checkpoint.store import Checkpoint
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.changes import Changes, describe_changes
@@ -26,23 +25,30 @@ from rondo.maths.trees import Array, State
 from rondo.policy.policy import Policy
 from rondo.reporting.metrics import EpisodeMetrics, MetricsLogger, Result
 from rondo.reporting.progress import open_progress
+from rondo.training.claiming import Lineage, claim
 from rondo.training.demonstrations import record
 from rondo.training.engine import Engine
 from rondo.training.fitting import Limits
 from rondo.training.keeping import RunKeeper
+from rondo.training.overrides import refuse_uncalled_overrides, require_takes
 from rondo.training.policy_changes import Function, Rules, with_mapping, with_policy, without_policy
 from rondo.training.saving import restore_run, save_run
 from rondo.training.threads import one_thread
 
 
 class Algorithm:
-    """Made by `config.build()` or `from_checkpoint`. Use it in a `with` block, or call `stop`."""
+    """A training run: its policies, learners and env runners.
+
+    Make one with `config.build()` or `from_checkpoint`. Use it in a `with` block, or call `stop`.
+    A subclass may override `train`, `evaluate`, `save`, `restore` and `stop`, which Rondo calls.
+    """
 
     def __init__(self, config: AlgorithmConfig) -> None:
+        refuse_uncalled_overrides(type(self), Algorithm)
         self._engine = Engine(config)
         self._last_result: Result | None = None
         self._unreported: Changes = {}
-        self._run_folder: Path | None = None  # The one that `fit` may go on with.
+        self._lineage = Lineage()
         self._logger, self._logged = MetricsLogger(), EpisodeMetrics(window=1)
         self._stopped = self._mid_call = False
         # Weakly, so that an algorithm that is dropped ends its processes at once.
@@ -62,6 +68,7 @@ class Algorithm:
 
     @property
     def iteration(self) -> int:
+        """The number of iterations trained, across resumes."""
         return self._engine.iteration
 
     @property
@@ -90,23 +97,35 @@ class Algorithm:
     # Training
 
     def train(self) -> Result:
-        """Run one iteration."""
+        """Run one iteration, with its evaluation if one is due, and return its result."""
         engine, began = self._running, time.perf_counter()
         with one_thread() as available, plain_interrupts():
             progress = engine.loop.iterate(available)
         engine.iteration += 1
         interval = engine.config.settings.evaluation_interval
-        if interval and engine.iteration % interval == 0:
-            progress["evaluation"] = self.evaluate()
-        if self._unreported:
-            changes, self._unreported = self._unreported, {}
-            progress["changes"] = to_plain({key: list(pair) for key, pair in changes.items()})
-        seconds = progress["timers"]["training_iteration"] = time.perf_counter() - began
-        engine.seconds += seconds
-        result = self._last_result = self._result(seconds, progress)
+        try:
+            if interval and engine.iteration % interval == 0:
+                progress["evaluation"] = self.evaluate()
+        finally:  # The iteration has been trained, so it has a result for the log.
+            if self._unreported:
+                changes, self._unreported = self._unreported, {}
+                progress["changes"] = to_plain({key: list(pair) for key, pair in changes.items()})
+            seconds = progress["timers"]["training_iteration"] = time.perf_counter() - began
+            engine.seconds += seconds
+            result = self._last_result = self._result(seconds, progress)
+        if "evaluation" in result:
+            self._require_result("evaluate", result["evaluation"], "env_runners")
         self._call("on_train_result", result=result)
         self._logged.add([], [self._logger.take()])
         return self._logged.with_logged(result)
+
+    def _require_result(self, method: str, result: object, *keys: str) -> None:
+        if not isinstance(result, Mapping) or not all(key in result for key in keys):
+            self._last_result = None
+            raise ConfigError(
+                f"{type(self).__name__}.{method} must return the dict that super().{method}() "
+                "gives. It may add to it."
+            )
 
     def _call(self, hook: str, **arguments: Any) -> None:
         self._engine.hooks.call(hook, algorithm=self, metrics_logger=self._logger, **arguments)
@@ -136,9 +155,11 @@ class Algorithm:
         """Train until the first limit is met, and return the last result with `stop_reason`.
 
         Limits are lifetime totals, checked between iterations; `episode_return` is the training
-        mean. With no limit, it trains until Ctrl-C. `out` is a folder for the config, the logs and
-        checkpoints: a new one, or the run that this algorithm was restored from. With it, Ctrl-C
-        and SIGTERM take effect once the iteration has ended and been saved.
+        mean. With no limit, it trains until Ctrl-C, or until a callback sets `result["done"]`.
+
+        `out` is a folder or URL for the config, the logs and checkpoints: a new one, or the run
+        that this algorithm was restored from. With it, Ctrl-C and SIGTERM take effect once the
+        iteration has ended and been saved.
         """
         engine, limits = self._running, Limits(episode_return, env_steps, iterations, seconds)
         if episode_return is not None and self.config.settings.dataset:
@@ -148,27 +169,32 @@ class Algorithm:
             )
         with ExitStack() as resources:
             requests = resources.enter_context(StopRequests(defer=out is not None))
-            keeper = None if out is None else resources.enter_context(closing(self._keeper(out)))
+            keeper = None if out is None else self._keeper(out, resources)
             title = f"{self.config.algorithm} on {engine.runners.roster.env_name}"
             title += "" if limits else ", until Ctrl-C"
             display = resources.enter_context(closing(open_progress(title))) if progress else None
             result = self._last_result or self._result(0.0, engine.loop.standing())
-            while (reason := limits.met(result)) is None and not requests:
-                with nullcontext() if keeper is None else keeper.saving_on_fault():
+            reason = limits.met(result)
+            while reason is None and not requests:
+                with keeper.saving_on_fault(lambda: self._last_result) if keeper else nullcontext():
                     result = self.train()
+                self._require_result("train", result, "training_iteration", "env_runners")
                 if keeper is not None:
                     keeper.record(result)
                 if display is not None:
                     display.show(result, limits.fraction(result))
+                reason = limits.met(result) or ("done" if result.get("done") else None)
             if keeper is not None:
                 keeper.save()
         return {**result, "stop_reason": reason}
 
-    def _keeper(self, out: PathLike) -> RunKeeper:
-        path = Path(out).expanduser()
-        resumes = path.resolve() == self._run_folder and path.is_dir()
-        keeper = RunKeeper(path, self._engine, self.save, resumes)
-        self._run_folder = path.resolve()
+    def _keeper(self, out: PathLike, resources: ExitStack) -> RunKeeper:
+        require_takes(self.save, "save(path, replay)", out, True)
+        lineage = self._lineage
+        lineage.iteration = min(lineage.iteration, self.iteration)  # set_state can go back.
+        folder = resources.enter_context(claim(as_path(out), lineage))
+        keeper = RunKeeper(folder, self._engine, lineage, self.save, self._unreported)
+        keeper.log(self._last_result)  # An interrupt may have kept it out.
         return keeper
 
     def evaluate(
@@ -226,8 +252,8 @@ class Algorithm:
         *,
         checkpoint_dir: PathLike | None = None,
     ) -> str:
-        """Write a checkpoint to a new folder or over an old checkpoint, and return its path. With
-        none given, the folder is a temporary one. `checkpoint_dir` is RLlib's name for `path`."""
+        """Write a checkpoint to a new folder or URL, or over an old checkpoint, and return its
+        path. With none given, it is a temporary folder. `checkpoint_dir` is RLlib's name for it."""
         engine, replay = self._running, checked("replay", replay, flag)
         if path is not None and checkpoint_dir is not None:
             raise ConfigError("path and checkpoint_dir are one argument: give only one of them.")
@@ -239,15 +265,18 @@ class Algorithm:
     @classmethod
     def from_checkpoint(
         cls,
-        path: PathLike,
+        path: PathLike | Checkpoint,
         overrides: Mapping[str, Any] | None = None,
         *,
         config: AlgorithmConfig | Mapping[str, Any] | None = None,
         trusted: bool = False,
         restore_envs: str = "replay",
     ) -> Self:
-        """The run exactly where it was, but for `overrides`. With `trusted`, the checkpoint may
-        import and call the code that it names. A whole `config` takes the saved one's place."""
+        """A saved run, exactly where it was but for `overrides`.
+
+        `path` is a checkpoint or a run, as a folder or a URL. With `trusted`, the checkpoint may
+        import and call the code that it names. A whole `config` takes the saved one's place.
+        """
         if isinstance(overrides, Mapping) and "restore_envs" in overrides:  # As --set gives it.
             overrides = dict(overrides)
             restore_envs = overrides.pop("restore_envs")
@@ -262,12 +291,17 @@ class Algorithm:
         with ExitStack() as on_failure:
             algorithm = cls(config)
             on_failure.callback(algorithm.stop)
-            algorithm._restore(checkpoint, restore_envs, replay=True)
+            if cls.restore is Algorithm.restore:  # No need to test the files again.
+                algorithm._restore(checkpoint, restore_envs, replay=True)
+            else:
+                options = {} if restore_envs == "replay" else {"restore_envs": restore_envs}
+                require_takes(algorithm.restore, "restore(path, restore_envs=)", path, **options)
+                algorithm.restore(checkpoint.folder, **options)  # type: ignore[arg-type]
             on_failure.pop_all()
         return algorithm
 
     def restore(
-        self, path: PathLike, *, restore_envs: str = "replay", replay: bool = True
+        self, path: PathLike | Checkpoint, *, restore_envs: str = "replay", replay: bool = True
     ) -> Changes:
         """Load a checkpoint's state under this algorithm's config, which wins wherever the two
         differ. Returns those differences."""
@@ -276,7 +310,7 @@ class Algorithm:
     def _restore(self, checkpoint: Checkpoint, restore_envs: str, replay: bool) -> Changes:
         changes = restore_run(self._running, checkpoint, restore_envs, replay)
         self._last_result, self._unreported = None, dict(changes)
-        self._run_folder = run_of(checkpoint)
+        self._lineage = Lineage(self.iteration, checkpoint.folder.resolve())
         if changes:
             logger.warning("Changed since the checkpoint: %s.", describe_changes(changes))
         self._call("on_checkpoint_loaded")
@@ -318,10 +352,12 @@ class Algorithm:
 
     @property
     def policy_specs(self) -> dict[str, PolicySpec]:
+        """Each policy's spec, by id."""
         return dict(self._engine.lineup.specs)
 
     @property
     def trained_policies(self) -> list[str]:
+        """The ids of the policies that learn."""
         return list(self._engine.lineup.trained)
 
     def get_policy(self, policy_id: str | None = None) -> Policy:

@@ -9,6 +9,8 @@ from rondo.reporting.metrics import Result
 
 @dataclass(frozen=True)
 class Limits:
+    """The lifetime totals at which `fit` stops. It is false if none is given."""
+
     episode_return: float | None = None
     env_steps: int | None = None
     iterations: int | None = None

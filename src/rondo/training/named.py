@@ -18,6 +18,8 @@ class _NoTrainable(type):
 
 
 class NamedAlgorithm(Algorithm, metaclass=_NoTrainable):
+    """An `Algorithm` of one `kind`, made as in RLlib: from a config or a dict, and an env."""
+
     kind: ClassVar[str]
 
     def __init__(
@@ -39,33 +41,48 @@ class NamedAlgorithm(Algorithm, metaclass=_NoTrainable):
 
     @classmethod
     def get_default_config(cls) -> AlgorithmConfig:
+        """A new config of this algorithm, with its defaults."""
         config: AlgorithmConfig = registry.algorithm_config_class(cls.kind)()
         return config
 
 
 class APPO(NamedAlgorithm):
+    """Asynchronous PPO, built from an `APPOConfig`."""
+
     kind = "APPO"
 
 
 class BC(NamedAlgorithm):
+    """Behaviour cloning, built from a `BCConfig`."""
+
     kind = "BC"
 
 
 class DQN(NamedAlgorithm):
+    """Deep Q-learning, built from a `DQNConfig`."""
+
     kind = "DQN"
 
 
 class IMPALA(NamedAlgorithm):
+    """An asynchronous actor-critic with V-trace, built from an `IMPALAConfig`."""
+
     kind = "IMPALA"
 
 
 class MARWIL(NamedAlgorithm):
+    """Advantage-weighted imitation learning, built from a `MARWILConfig`."""
+
     kind = "MARWIL"
 
 
 class PPO(NamedAlgorithm):
+    """Proximal policy optimisation, built from a `PPOConfig`."""
+
     kind = "PPO"
 
 
 class SAC(NamedAlgorithm):
+    """Soft actor-critic, built from a `SACConfig`."""
+
     kind = "SAC"

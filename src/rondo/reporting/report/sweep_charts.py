@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rondo.checkpoint.locating import BEST
 from rondo.reporting.report.charts import Chart, Line, in_parts, legend_label
 from rondo.reporting.report.curves import Band, band_over
 from rondo.reporting.report.groups import Group, as_text
 from rondo.reporting.report.runs import Run
+from rondo.reporting.run_folder import BEST
 from rondo.reporting.sweeps import SweepRow
 
 
