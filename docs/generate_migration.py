@@ -1,8 +1,9 @@
-"""Rewrites the tables of from-rllib.md from rondo.rllib_names. Run it when that changes."""
+"""Rewrites the tables of from-rllib.md from rondo.compat.rllib. Run it when that changes."""
 
 from pathlib import Path
 
-from rondo.rllib_names import IDIOMS, TABLE, Entry
+from rondo.compat.rllib import IDIOMS, TABLE
+from rondo.compat.rllib.entries import Entry
 
 PAGE = Path(__file__).with_name("from-rllib.md")
 MARK = "<!-- The rest is written by `python docs/generate_migration.py`. -->"
@@ -21,14 +22,19 @@ TITLES = {
 
 def row(entry: Entry) -> str:
     names = [name.rpartition(":") for name in entry.names.split()]
-    shown = ", ".join(f"{owner}'s " * bool(owner) + f"`{name}`" for owner, _, name in names)
-    shown += f" as {entry.accepted}" * (entry.kind == "value")
+    shown = ", ".join(f"{owner}'s `{name}`" if owner else f"`{name}`" for owner, _, name in names)
+    if entry.kind == "value":
+        shown += f" as {entry.accepted}"
     return f"| {shown} | {entry.accepted if entry.adapter else 'no'} | {entry.advice} |"
 
 
 def render() -> str:
     lines = [PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK, "", "## Idioms", ""]
-    lines += ["| In RLlib | In Rondo |", "|---|---|", *(f"| {a} | {b} |" for a, b in IDIOMS)]
+    lines += [
+        "| In RLlib | In Rondo |",
+        "|---|---|",
+        *(f"| {a} | {b} |" for a, b in IDIOMS.values()),
+    ]
     for kind, title in TITLES.items():
         lines += ["", f"## {title}", "", "| In RLlib | Accepted | In Rondo |", "|---|---|---|"]
         lines += [row(entry) for entry in TABLE if entry.kind == kind]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rondo.errors import ConfigError, suggest
-from rondo.rllib_names import advice_on
+from rondo.foreign_names import advice_on
 from rondo.signatures import signature
 
 

@@ -2,8 +2,13 @@
 
 import difflib
 import logging
+import os
+import re
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 # With no handler configured, Python prints this logger's warnings to stderr.
 logger = logging.getLogger("rondo")
@@ -13,8 +18,30 @@ class RondoError(Exception):
     """Base of every error that a user's input can cause."""
 
 
+class Problem(NamedTuple):
+    """One mistake: the keys that lead to the setting at fault, if known, and what is wrong."""
+
+    key: tuple[Any, ...]
+    message: str
+
+
 class ConfigError(RondoError):
-    """A setting or an argument is unknown, out of range, or at odds with another."""
+    """A setting or an argument is unknown, out of range, or at odds with another.
+
+    `problems` lists each mistake with its key path, such as `("model_config", "use_lstm")`.
+    """
+
+    def __init__(self, *args: object, key: Iterable[Any] = ()) -> None:
+        super().__init__(*args)
+        self.problems = [Problem(tuple(key), str(self))]
+
+    @classmethod
+    def of(cls, problems: Iterable[Problem]) -> Self:
+        """One error for several mistakes, with a line for each."""
+        problems = list(dict.fromkeys(problems))
+        error = cls("\n".join(problem.message for problem in problems))
+        error.problems = problems
+        return error
 
 
 class ConnectorError(ConfigError):
@@ -45,25 +72,78 @@ class NumericalError(RondoError):
     """A loss or a gradient was not finite. It was not applied to the weights."""
 
 
+@contextmanager
+def about_key(*path: Any) -> Iterator[None]:
+    """Put `path` before the key paths of any ConfigError inside."""
+    try:
+        yield
+    except ConfigError as error:
+        error.problems = [Problem((*path, *key), message) for key, message in error.problems]
+        raise
+
+
 def suggest(name: object, valid: Iterable[object]) -> str:
-    """A sentence that offers the valid name nearest to `name`, or lists the valid ones."""
+    """A sentence that offers the valid name that was probably meant, or lists them if few."""
     names = {str(option).lower(): option for option in valid}
     if not names:
         return "There are none to choose from."
-    few = len(names) <= 12
-    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.6 if few else 0)
-    if nearest:
-        close = difflib.SequenceMatcher(None, str(name).lower(), nearest[0]).ratio() >= 0.6
-        option = repr(names[nearest[0]])
-        return f"Did you mean {option}?" if close else f"The nearest valid name is {option}."
+    given = str(name).lower()
+    for option in difflib.get_close_matches(given, names, n=10, cutoff=0.5):
+        if _is_close(given, option):
+            return f"Did you mean {names[option]!r}?"
+    if len(names) > 12:
+        return "No valid name is close to it."
     return f"Choose from {', '.join(map(repr, names.values()))}."
 
 
+def _is_close(given: str, option: str) -> bool:
+    """Whether it is the option with a letter or two mistyped, or with words left out or moved."""
+    words, option_words = re.findall(r"[^\W_]+", given), re.findall(r"[^\W_]+", option)
+    if words and set(words) <= set(option_words) and (words[1:] or words[0] == option_words[0]):
+        return True
+    matcher = difflib.SequenceMatcher(None, "".join(words), "".join(option_words))
+    edits = sum(
+        max(i2 - i1, j2 - j1) for tag, i1, i2, j1, j2 in matcher.get_opcodes() if tag != "equal"
+    )
+    return edits <= 2 and matcher.ratio() >= (0.75 if edits == 2 else 0.6)
+
+
 def describe(error: BaseException) -> str:
+    """An exception's type and message."""
     return f"{type(error).__name__}: {error}"
 
 
 def describe_with_place(error: BaseException) -> str:
-    """For an error in users' code, whose traceback may be hidden or lie in another process."""
-    place = traceback.extract_tb(error.__traceback__)[-1]
+    """An exception with its file and line, for one whose traceback may be hidden or remote.
+
+    The place is in the user's code if that took part, or else in an installed package, such as an
+    env's. Rondo, Python and the array libraries come last, since the mistake is seldom theirs.
+    """
+    frames = traceback.extract_tb(error.__traceback__)
+    if not frames:
+        return describe(error)
+    place = max(reversed(frames), key=lambda frame: _suspicion(frame.filename))
     return f"{describe(error)} (at {place.filename}:{place.lineno})"
+
+
+def users_place(error: BaseException) -> str | None:
+    """The innermost `file:line` of a traceback that is in the user's code, if any is."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if _suspicion(frame.filename) == _USERS:
+            return f"{frame.filename}:{frame.lineno}"
+    return None
+
+
+_PLUMBING, _INSTALLED, _USERS = range(3)
+
+
+def _suspicion(filename: str) -> int:
+    path = Path(filename)
+    if path.is_relative_to(Path(__file__).parent):
+        return _PLUMBING
+    for folder, package in zip(path.parts, path.parts[1:], strict=False):
+        if folder in ("site-packages", "dist-packages"):
+            return _PLUMBING if package in ("numpy", "torch", "numba") else _INSTALLED
+    # Compiled extensions name sources that are not there, and dataclasses make "<string>".
+    is_generated = filename.startswith(("<frozen", "<string>")) or path.suffix in (".pyx", ".pxd")
+    return _PLUMBING if is_generated or path.is_relative_to(Path(os.__file__).parent) else _USERS

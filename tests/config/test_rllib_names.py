@@ -10,10 +10,11 @@ from gymnasium import spaces
 
 import rondo
 from rondo import PPO, Algorithm, AlgorithmConfig, ConfigError, DQNConfig, PolicySpec, PPOConfig
+from rondo.compat.rllib import TABLE
+from rondo.compat.rllib.translation import warn_of_no_effect
 from rondo.connectors import MeanStdFilter
 from rondo.registry import ALGORITHMS, algorithm_config_class
 from rondo.reporting.metrics import MetricsLogger
-from rondo.rllib_names import TABLE, warn_of_no_effect
 from rondo.sampling.episodes import Episode
 from tests.training.helpers import small
 

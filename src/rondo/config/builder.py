@@ -2,42 +2,51 @@
 
 import copy
 import os
-import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from rondo import registry, rllib_names
+from rondo import foreign_names, registry
 from rondo.callbacks import HOOK_ARGUMENTS
+from rondo.config import per_policy
 from rondo.config.changes import UNSET, changed, copied, same
+from rondo.config.fields import notes_of
 from rondo.config.files import SettingsFile, settings_as_yaml
-from rondo.config.plain import find_unsaved
-from rondo.config.policy_spec import PolicySpec
-from rondo.config.settings import ModelSettings, Settings
-from rondo.errors import ConfigError, logger, suggest
-from rondo.rllib_names import ALIASES, advice_on, advice_on_value, is_converted, is_rllibs
+from rondo.config.settings import Settings
+from rondo.config.validation import foreign_advice, translated, unknown_setting, validated
+from rondo.errors import ConfigError, Problem, about_key, suggest
+from rondo.foreign_names import advice_on, canonical
 
 if TYPE_CHECKING:
     from rondo.training.algorithm import Algorithm
 
 _NOT_GIVEN: Any = object()
-_POLICY_SECTIONS = ("training", "rl_module", "connectors", "learners")
-_INHERITED = ("compute", "device", "normalize_actions")  # A policy's own only if it gives them.
+# Functions of `per_policy` that can be called as methods too, though editors do not offer them.
+_PER_POLICY = (
+    "as_seen_by", "fixed_settings", "for_one_policy", "is_for_policy", "policy_settings",
+    "team_settings",
+)  # fmt: skip
 
 
 class AlgorithmConfig:
     """The settings of a run. Use an algorithm's subclass, such as `PPOConfig`.
 
     Builder methods change the config and return it; a call that is refused changes nothing.
-    Settings read as attributes.
+    Settings read as attributes. A config for an algorithm of your own is a subclass that sets
+    `algorithm` (its name), `settings_class` and `default_learner`.
     """
 
     algorithm: ClassVar[str]
     settings_class: ClassVar[type[Settings]]
     default_learner: ClassVar[type[Any]]
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if hasattr(cls, "settings_class"):
+            foreign_names.declared_settings.update(notes_of(cls.settings_class))
 
     def __init__(self) -> None:
         if type(self) is AlgorithmConfig:
@@ -96,10 +105,15 @@ class AlgorithmConfig:
 
     def callbacks(self, callbacks_class: Any = _NOT_GIVEN, **hooks: Any) -> Self:
         """A `rondo.Callback` subclass, or functions under their hooks' names."""
-        for hook in hooks:
-            if hook not in HOOK_ARGUMENTS:
-                advice = advice_on("hook", hook) or suggest(hook, HOOK_ARGUMENTS)
-                raise ConfigError(f"Unknown hook {hook!r}. {advice}")
+        if unknown := [hook for hook in hooks if hook not in HOOK_ARGUMENTS]:
+            raise ConfigError.of(
+                Problem(
+                    (f"callbacks_{hook}",),
+                    f"Unknown hook {hook!r}. "
+                    + (advice_on("hook", hook) or suggest(hook, HOOK_ARGUMENTS)),
+                )
+                for hook in unknown
+            )
         settings = {f"callbacks_{hook}": function for hook, function in hooks.items()}
         if callbacks_class is not _NOT_GIVEN:
             settings["callbacks_class"] = callbacks_class or []
@@ -112,8 +126,11 @@ class AlgorithmConfig:
     def build(self, env: Any = None, **rllibs: Any) -> "Algorithm":
         """Check the settings together, make the envs, and return an algorithm ready to train."""
         given = [name for name, value in rllibs.items() if value is not None]
-        for name in set(given) - {"use_copy"}:  # It always builds from a copy.
-            raise ConfigError(f"build takes no {name!r}. {advice_on('setting', name)}".strip())
+        if unknown := [name for name in given if name != "use_copy"]:  # It always uses a copy.
+            raise ConfigError.of(
+                Problem((), f"build takes no {name!r}. {advice_on('setting', name)}".strip())
+                for name in unknown
+            )
         config = self if env is None else self.copy().environment(env)
         return cast("Algorithm", registry.load(registry.TRAINER)(config))
 
@@ -129,22 +146,26 @@ class AlgorithmConfig:
         return {"algorithm": self.algorithm, **copied(_as_dict(self.settings))}
 
     def to_yaml(self) -> str:
+        """Every setting's value in force, as the text of a config file."""
         return settings_as_yaml(self.to_dict())
 
     @classmethod
-    def from_dict(cls, values: Mapping[str, Any]) -> "AlgorithmConfig":
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
         """A config from flat settings. `algorithm` chooses its class, which is PPO's by default."""
-        values = changed({}, values)
         if cls is AlgorithmConfig:
-            return cast(
-                Self, registry.algorithm_config_class(values.get("algorithm", "PPO"))
-            ).from_dict(values)
-        return cls().update_from_dict(values)
+            name = values.get("algorithm", "PPO") if isinstance(values, Mapping) else "PPO"
+            with about_key("algorithm"):
+                chosen: type[Self] = registry.algorithm_config_class(
+                    "PPO" if name is UNSET else name
+                )
+            return chosen.from_dict(values)
+        return cls().update_from_dict(changed({}, values))
 
     @classmethod
     def from_yaml(
         cls, path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
     ) -> "AlgorithmConfig":
+        """A config from a YAML or JSON file, with `overrides` applied on top."""
         return SettingsFile(Path(path)).config(cls.from_dict, overrides or {})
 
     @classmethod
@@ -163,21 +184,23 @@ class AlgorithmConfig:
 
     def update_from_dict(self, changes: Mapping[str, Any]) -> Self:
         """Change settings. A dotted key sets one entry, and a dict is merged one level deep."""
-        changes, sources = self._translated(changes, overriding=True)
-        values = changed(self._given, changes)
-        algorithm = values.pop("algorithm", self.algorithm)
-        is_own = isinstance(algorithm, str) and algorithm == self.algorithm
-        if not is_own and registry.algorithm_config_class(algorithm).algorithm != self.algorithm:
-            raise ConfigError(
-                f"A {self.algorithm} config cannot become {algorithm}'s. "
-                "AlgorithmConfig.from_dict makes a config of any algorithm."
-            )
-        for name in changes:
-            if changes[name] is UNSET:
-                self._section_of(name.partition(".")[0])
-        return self._adopt(values, sources)
+        if not isinstance(changes, Mapping):
+            changed({}, changes)  # It raises, with advice.
+        algorithm = changes.get("algorithm", UNSET)
+        with about_key("algorithm"):
+            is_same = algorithm is UNSET or same(algorithm, self.algorithm)
+            if (
+                not is_same
+                and registry.algorithm_config_class(algorithm).algorithm != self.algorithm
+            ):
+                raise ConfigError(
+                    f"A {self.algorithm} config cannot become {algorithm}'s. "
+                    "AlgorithmConfig.from_dict makes a config of any algorithm."
+                )
+        return self._change({k: v for k, v in changes.items() if k != "algorithm"}, overriding=True)
 
     def copy(self, copy_frozen: bool | None = None, *, frozen: bool = False) -> Self:
+        """An independent copy, which can be changed unless `frozen` (RLlib's `copy_frozen`)."""
         duplicate = copy.copy(self)
         duplicate._frozen = frozen or bool(copy_frozen)
         return duplicate
@@ -192,175 +215,107 @@ class AlgorithmConfig:
         chosen = self._settings.learner_class or self.default_learner
         if not (isinstance(chosen, type) and issubclass(chosen, self.default_learner)):
             name = self.default_learner.__name__
-            raise ConfigError(f"learner_class must be a subclass of rondo.algorithms.{name}.")
+            if self.default_learner.__module__.startswith("rondo.algorithms."):
+                name = f"rondo.algorithms.{name}"
+            raise ConfigError(f"learner_class must be a subclass of {name}.", key=["learner_class"])
         return chosen
-
-    def is_for_policy(self, name: str) -> bool:
-        own = self._section_of(name) in _POLICY_SECTIONS and name not in ("joint", "num_learners")
-        return own or name in _INHERITED
-
-    def for_one_policy(self, quietly: bool = False) -> Self:
-        """A frozen copy with only the settings that a `PolicySpec` can supply."""
-        own = {name: value for name, value in self._given.items() if self.is_for_policy(name)}
-        if not quietly and (dropped := [name for name in self._given if name not in own]):
-            logger.warning(
-                "PolicySpec(config=) supplies training, model, connector and exploration settings. "
-                "The run's own config decides %s.",
-                ", ".join(dropped),
-            )
-        return type(self)()._adopt(own).copy(frozen=True)
-
-    def policy_settings(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in self.to_dict().items()
-            if name == "algorithm"
-            or (name in self._given if name in _INHERITED else self.is_for_policy(name))
-        }
-
-    def fixed_settings(self) -> dict[str, Any]:
-        """Those that shape what a policy learns, and so cannot change once it exists."""
-        fixed = {name for name, notes in self._notes().items() if notes["fixed"]}
-        values = {k: v for k, v in self.to_dict().items() if k in fixed or k == "algorithm"}
-        del values["model_config"]["max_seq_len"]  # It shapes only the batches.
-        return values
-
-    def team_settings(self) -> dict[str, Any]:
-        """Policies that agree on these can share a learner, whatever their networks."""
-        fixed = self.fixed_settings().keys() - {"algorithm"}
-        return {k: v for k, v in self.policy_settings().items() if k not in fixed}
-
-    def as_seen_by(self, spec: PolicySpec) -> "AlgorithmConfig":
-        """This run's config with one policy's own settings in place."""
-        if spec.config is None:
-            return self
-        if isinstance(spec.config, AlgorithmConfig):
-            shared = {
-                name: value
-                for name, value in self._given.items()
-                if name in _INHERITED or not self.is_for_policy(name)
-            }
-            # The run's algorithm may have settings that the policy's lacks.
-            known = spec.config.sections()
-            shared = {name: value for name, value in shared.items() if name in known}
-            return type(spec.config)()._adopt({**shared, **spec.config._given})
-        for key in spec.config:
-            if not self.is_for_policy(str(key).partition(".")[0]):
-                raise ConfigError(f"{key!r} is a setting of the whole run, not of one policy.")
-        return self.copy().update_from_dict(spec.config)
 
     def given(self) -> dict[str, Any]:
         """The settings that were set, as opposed to those left at their defaults."""
         return dict(self._given)
 
     @classmethod
-    def _notes(cls) -> dict[str, Any]:
-        fields = cls.settings_class.model_fields
-        return {field.alias or name: field.json_schema_extra for name, field in fields.items()}
-
-    @classmethod
     def sections(cls) -> dict[str, str]:
         """The builder method of each setting."""
-        return {name: notes["section"] for name, notes in cls._notes().items()}
+        return {name: notes["section"] for name, notes in notes_of(cls.settings_class).items()}
 
     def _section_of(self, name: str) -> str:
-        sections = self.sections()
-        if (section := sections.get(ALIASES.get(name, name))) is not None:
-            return section
-        if name in ModelSettings.model_fields:
-            raise ConfigError(f"{name!r} is a key of model_config: set 'model_config.{name}'.")
-        advice = self._rllibs_advice(name) or suggest(name, sections)
-        raise ConfigError(f"Unknown {self.algorithm} setting {name!r}. {advice}")
+        declared = notes_of(self.settings_class)
+        if (notes := declared.get(canonical(name, declared))) is None:
+            raise ConfigError.of([unknown_setting(self.algorithm, declared, name)])
+        return str(notes["section"])
 
     def _set(self, section: str, settings: dict[str, Any], *, replace: bool = False) -> Self:
-        for name in [name for name in settings if not is_rllibs("setting", name)]:
-            home = self._section_of(name)
-            if section not in (home, self._notes()[name]["also_in"]):
-                raise ConfigError(f"{name!r} belongs in .{home}(), not in .{section}().")
-        own, sources = self._translated(settings, overriding=False)
-        kept = {k: v for k, v in self._given.items() if not (replace and k in own)}
-        return self._adopt(changed(kept, own), sources)
+        declared = notes_of(self.settings_class)
+        misplaced = [
+            Problem((name,), f"{name!r} belongs in .{notes['section']}(), not in .{section}().")
+            for name in settings
+            if (notes := declared.get(name)) and section not in (notes["section"], notes["also_in"])
+        ]
+        return self._change(settings, replace=replace, problems=misplaced)
 
-    def _translated(
-        self, changes: Mapping[str, Any], overriding: bool
-    ) -> tuple[Mapping[str, Any], dict[str, str]]:
-        """Settings that RLlib keeps apart can be one here, and the later must not undo the earlier
-        unnoticed. A flat change by Rondo's own name is meant to."""
-        if not isinstance(changes, Mapping):
-            return changes, {}
-        settings, sources = rllib_names.with_sources(changes)
-        for name, key in sources.items():
-            earlier, value = self._sources.get(name, name), settings[name]
-            clashes = is_converted(key) or (is_converted(earlier) and not overriding)
-            wins = key in (earlier, f"{name}_schedule")
-            # A saved config spells out every default, and those say nothing.
-            harmless: list[Any] = [value, [], "auto"]
-            before = self._given.get(name, value)
-            if clashes and not wins and not any(same(before, one) for one in harmless):
-                advice = advice_on("setting", key if is_converted(key) else earlier)
-                raise ConfigError(
-                    f"{key} would undo {earlier}: both set {name}. Give just one, with all that "
-                    f"you mean. {advice}"
-                )
-        return settings, sources
+    def _change(
+        self,
+        changes: Mapping[str, Any],
+        *,
+        overriding: bool = False,
+        replace: bool = False,
+        problems: Iterable[Problem] = (),
+    ) -> Self:
+        """Apply changes, or raise every mistake in them at once, after the `problems` so far."""
+        declared = notes_of(self.settings_class)
+        settings, sources, refusals = translated(
+            changes, declared, self._given, self._sources, overriding
+        )
+        problems, known = [*problems, *refusals.values()], {}
+        for key, value in settings.items():
+            if (name := str(key).partition(".")[0]) in declared:
+                known[key] = value
+            else:
+                problems.append(unknown_setting(self.algorithm, declared, name))
+        kept = {k: v for k, v in self._given.items() if not (replace and k in known)}
+        self._adopt(changed(kept, known), problems)
+        self._sources = self._sources | sources
+        return self
 
-    def _adopt(self, given: dict[str, Any], sources: Mapping[str, str] | None = None) -> Self:
+    def _adopt(self, given: dict[str, Any], problems: Iterable[Problem] = ()) -> Self:
         if self._frozen:
             raise ConfigError(
                 "A built algorithm's config is frozen. Change the run with algo.reconfigure, "
                 "or start another from algo.config.copy()."
             )
-        for name in given:
-            self._section_of(name)
-        for key, description in find_unsaved(given):
-            raise ConfigError(
-                f"{key} was {description}. "
-                f"Give it again: overrides={{{key!r}: ...}}, or --set {key}=package.module:name."
-            )
-        try:
-            settings = self.settings_class(**self.settings_class.with_defaults(given))
-        except ValidationError as error:
-            raise ConfigError(
-                " ".join(_explain(self.settings_class, problem) for problem in error.errors())
-            ) from None
+        settings = validated(self.settings_class, given, problems)
         if settings.policies is not None:
             given = {**given, "policies": settings.policies}  # A list of ids must merge as a dict.
         self._settings: Settings = settings
         self._given: dict[str, Any] = given
-        self._sources = {**self._sources, **(sources or {})}
         return self
 
+    # The typed builders hide this from type checkers. It stays for configs that have none.
     def __getattr__(self, name: str) -> Any:
-        if stand_in := rllib_names.method("config method", name):
+        if name.startswith("_"):
+            raise AttributeError(f"There is no setting {name!r}.")
+        if name in self:
+            values = _as_dict(self._settings)
+            return copied(values[canonical(name, values)], read_only=True)
+        if name in _PER_POLICY:
+            return partial(getattr(per_policy, name), self)
+        if stand_in := foreign_names.method("config method", name):
             return partial(stand_in, self)
-        values = {} if name.startswith("_") else _as_dict(self._settings)
-        if ALIASES.get(name, name) not in values:
-            if not name.startswith("_") and (advice := self._rllibs_advice(name)):
-                raise rllib_names.RLlibAttributeError(advice)
-            known = [*values, *(entry for entry in dir(type(self)) if not entry.startswith("_"))]
-            raise AttributeError(f"There is no setting {name!r}. {suggest(name, known)}")
-        return copied(values[ALIASES.get(name, name)], read_only=True)
+        if advice := foreign_advice(self.algorithm, name):
+            raise foreign_names.ForeignAttributeError(advice)
+        known = [entry for entry in dir(self) if not entry.startswith("_")]
+        raise AttributeError(f"There is no setting {name!r}. {suggest(name, known)}")
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("_"):
             super().__setattr__(name, value)
         else:
-            section = "" if is_rllibs("setting", name) else self._section_of(name)
-            self._set(section, {name: value}, replace=True)
+            self._change({name: value}, replace=True)
 
-    def _rllibs_advice(self, name: str) -> str:
-        return advice_on("setting", name) or advice_on("setting", f"{self.algorithm}:{name}")
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *notes_of(self.settings_class)]
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self:
-            self._section_of(str(name))  # It raises, with what to write.
+        self._section_of(str(name))  # An unknown name raises, with what to write.
         return self.__getattr__(name)
 
     __setitem__ = __setattr__
     __iter__ = None  # Or Python would iterate through __getitem__.
 
     def __contains__(self, name: str) -> bool:
-        return ALIASES.get(name, name) in self.sections()
+        declared = notes_of(self.settings_class)
+        return canonical(name, declared) in declared
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, AlgorithmConfig):
@@ -378,19 +333,3 @@ def _as_dict(settings: BaseModel) -> dict[str, Any]:
         fields[name].alias or name: _as_dict(value) if isinstance(value, BaseModel) else value
         for name, value in settings
     }
-
-
-def _explain(declared: type[BaseModel], problem: Any) -> str:
-    key, value = ".".join(map(str, problem["loc"])), problem["input"]
-    if problem["type"] == "extra_forbidden":
-        outer, *_, inner = problem["loc"]
-        (group,) = [f for name, f in declared.model_fields.items() if (f.alias or name) == outer]
-        advice = advice_on("inner key", f"{outer}.{inner}")
-        return f"Unknown key {key!r}. {advice or suggest(inner, type(group.default).model_fields)}"
-    is_grid = isinstance(value, dict) and "grid_search" in value
-    if is_grid or type(value).__module__.startswith("ray.tune.search"):
-        return f"{key} cannot be a search space. {rllib_names.SEARCH[1]}."
-    reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-    if problem["type"] == "model_type":
-        reason = "it must be a dict"
-    return f"{key} cannot be {reprlib.repr(value)}: {reason}.{advice_on_value(key, value)}"

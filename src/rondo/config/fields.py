@@ -4,14 +4,15 @@ import math
 import os
 import sys
 from collections.abc import Callable, Mapping
+from functools import cache
 from itertools import pairwise
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, Field, PlainValidator
+from pydantic import BaseModel, BeforeValidator, Field, PlainValidator
 
 from rondo import registry
-from rondo.errors import ConfigError
+from rondo.errors import ConfigError, about_key
 
 
 def setting(
@@ -23,7 +24,17 @@ def setting(
     return Field(default, description=help, json_schema_extra=notes, **field)
 
 
+@cache
+def notes_of(declared: type[BaseModel]) -> Mapping[str, Any]:
+    """What `setting` noted of each setting of a class, by the name that users write."""
+    return {
+        field.alias or name: field.json_schema_extra
+        for name, field in declared.model_fields.items()
+    }
+
+
 def number(value: Any) -> float:
+    """A finite float, from a Python or NumPy number that is not a bool."""
     if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
         raise ValueError("it must be a number")
     exact: Any = value.item() if isinstance(value, np.generic) else value
@@ -33,12 +44,14 @@ def number(value: Any) -> float:
 
 
 def whole(value: Any) -> int:
+    """An int, from any number with no fraction, such as 1e5."""
     if not number(value).is_integer():
         raise ValueError("it must be a whole number")
     return int(value)
 
 
 def flag(value: Any) -> bool:
+    """A bool, from Python's or NumPy's."""
     if not isinstance(value, bool | np.bool_):
         raise ValueError("it must be true or false")
     return bool(value)
@@ -52,6 +65,7 @@ def path_text(value: Any) -> Any:
 
 
 def as_list(value: Any) -> list[Any]:
+    """A list, from any collection but a string or a dict. A set is sorted."""
     if isinstance(value, set | frozenset):
         return sorted(value, key=str)
     if isinstance(value, str | Mapping) or not np.iterable(value):
@@ -60,6 +74,7 @@ def as_list(value: Any) -> list[Any]:
 
 
 def code(value: Any) -> Any:
+    """A function or a class, as given or by its 'package.module:name'."""
     found = registry.load(value) if isinstance(value, str) else value
     if not callable(found):
         raise ValueError("it must be a function, a class, or 'package.module:name'")
@@ -104,12 +119,13 @@ def connectors(value: Any) -> list[Any]:
     """Instances; or, as a file spells them, a name or {name: arguments}."""
     base = registry.load(f"{registry.CONNECTORS}:Connector")
     instances = []
-    for entry in value if isinstance(value, list | tuple) else [value]:
+    for position, entry in enumerate(value if isinstance(value, list | tuple) else [value]):
         if isinstance(entry, str) or (isinstance(entry, Mapping) and len(entry) == 1):
             name, arguments = (entry, {}) if isinstance(entry, str) else next(iter(entry.items()))
-            made = registry.load(str(name) if ":" in str(name) else f"{registry.CONNECTORS}:{name}")
+            path = str(name) if ":" in str(name) else f"{registry.CONNECTORS}:{name}"
             try:
-                entry = made(**(arguments or {}))
+                with about_key(position):
+                    entry = registry.load(path)(**(arguments or {}))
             except (TypeError, ArithmeticError) as error:
                 # pydantic fails on a message that is not valid Unicode.
                 raise ValueError(str(error).encode(errors="replace").decode()) from None

@@ -8,8 +8,9 @@ from typing import Any, Self
 
 from rondo import registry
 from rondo.config.fields import as_list, checked, connectors
-from rondo.errors import ConfigError, suggest
-from rondo.rllib_names import POLICY_SPEC, POLICY_TUPLE, advice_on_value, in_rondos_names
+from rondo.config.per_policy import for_one_policy, policy_settings
+from rondo.errors import ConfigError, Problem, about_key, suggest
+from rondo.foreign_names import advice_on_idiom, advice_on_value, declared_settings, translate
 
 DEFAULT_POLICY = "default_policy"
 RANDOM = "random"
@@ -45,9 +46,8 @@ class PolicySpec:
 
     def __new__(cls, *positional: Any, **keywords: Any) -> Self:
         if positional or keywords.keys() & _RLLIBS_FIELDS:
-            raise ConfigError(
-                f"PolicySpec takes keywords, and no class or space. {POLICY_SPEC[1]}."
-            )
+            advice = advice_on_idiom("policy_spec")
+            raise ConfigError(f"PolicySpec takes keywords, and no class or space. {advice}")
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
@@ -73,32 +73,41 @@ class PolicySpec:
             object.__setattr__(self, "checkpoint", os.fspath(self.checkpoint))
         for place in "env_to_module", "module_to_env":
             if (adapters := getattr(self, place)) is not None:
-                object.__setattr__(self, place, checked(place, adapters, connectors))
-        object.__setattr__(self, "config", _policy_config(self.config))
+                with about_key(place):
+                    object.__setattr__(self, place, checked(place, adapters, connectors))
+        with about_key("config"):
+            object.__setattr__(self, "config", _policy_config(self.config))
 
     @property
     def origin(self) -> tuple[str | None, str | None]:
+        """The checkpoint and the id in it that this policy starts from."""
         return self.checkpoint, self.policy_id
 
     def to_dict(self) -> dict[str, Any]:
+        """The fields that were given, with a config as its flat settings."""
         values = {entry: getattr(self, entry.name) for entry in fields(self) if entry.compare}
         given = {entry.name: value for entry, value in values.items() if value is not entry.default}
-        if hasattr(self.config, "policy_settings"):
-            given["config"] = self.config.policy_settings()
+        if not isinstance(self.config, Mapping | None):
+            given["config"] = policy_settings(self.config)
         return given
 
 
 def _policy_config(config: Any) -> Any:
     if isinstance(config, Mapping) and "algorithm" in config:
         config = registry.algorithm_config_class(config["algorithm"]).from_dict(config)
-    if hasattr(config, "for_one_policy"):
-        return config.for_one_policy()
+    if hasattr(config, "settings_class") and not isinstance(config, type):
+        return for_one_policy(config)
     if not isinstance(config, Mapping | None):
         raise ConfigError(
             f"PolicySpec(config=) takes a config such as DQNConfig(), not {config!r}."
             + advice_on_value("", config)
         )
-    return None if config is None else in_rondos_names(config)
+    if config is None:
+        return None
+    settings, _, refusals = translate(config, declared_settings)
+    if refusals:
+        raise ConfigError.of(refusals.values())
+    return settings
 
 
 def as_policies(value: Any) -> dict[str, PolicySpec]:
@@ -106,22 +115,34 @@ def as_policies(value: Any) -> dict[str, PolicySpec]:
     given = value.items() if isinstance(value, Mapping) else [(one, None) for one in as_list(value)]
     if not given:
         raise ValueError("it must name at least one policy")
-    return {policy_id: as_spec(policy_id, spec) for policy_id, spec in given}
+    specs, problems = {}, []
+    for position, (policy_id, spec) in enumerate(given):
+        try:
+            with about_key(policy_id if isinstance(value, Mapping) else position):
+                specs[policy_id] = as_spec(policy_id, spec)
+        except ConfigError as error:
+            problems += error.problems
+    if problems:
+        raise ConfigError.of(problems)
+    return specs
 
 
 def as_spec(policy_id: object, spec: object) -> PolicySpec:
+    """A policy's spec, from a PolicySpec, a dict of its fields, or None."""
     if not isinstance(policy_id, str) or not policy_id:
         raise ConfigError(f"A policy id is a non-empty string, not {policy_id!r}.")
     if isinstance(spec, PolicySpec):
         return spec
     if not isinstance(spec, Mapping | None):
         is_tuple = isinstance(spec, tuple | list)
-        advice = f" {POLICY_TUPLE[1]}." if is_tuple else advice_on_value("", spec)
+        advice = f" {advice_on_idiom('policy_tuple')}" if is_tuple else advice_on_value("", spec)
         raise ConfigError(f"Policy {policy_id!r} needs a PolicySpec, not {spec!r}.{advice}")
     known = [entry.name for entry in fields(PolicySpec) if entry.compare]
-    for key in spec or ():
-        if key not in known and key not in _RLLIBS_FIELDS:
-            raise ConfigError(f"Unknown key 'policies.{policy_id}.{key}'. {suggest(key, known)}")
+    if unknown := [key for key in spec or () if key not in known and key not in _RLLIBS_FIELDS]:
+        raise ConfigError.of(
+            Problem((key,), f"Unknown key 'policies.{policy_id}.{key}'. {suggest(key, known)}")
+            for key in unknown
+        )
     with about_policy(policy_id):
         return PolicySpec(**(spec or {}))
 
@@ -133,5 +154,7 @@ def about_policy(policy_id: str) -> Iterator[None]:
         yield
     except ConfigError as error:
         if repr(policy_id) not in str(error):
-            error.args = (f"Policy {policy_id!r}: {error}",)
+            prefix = f"Policy {policy_id!r}: "
+            error.args = (f"{prefix}{error}",)
+            error.problems = [Problem(key, prefix + message) for key, message in error.problems]
         raise

@@ -1,0 +1,1 @@
+"""Other libraries' names for things, translated at the edge. Nothing below imports this."""

@@ -1,0 +1,74 @@
+"""RLlib's methods, hooks and imports."""
+
+# ruff: noqa: E501  (A table reads best a row to a line.)
+
+from typing import Any
+
+from rondo.compat.rllib.entries import OVERRIDE_LOSS, Entry
+from rondo.foreign_names import is_foreign
+
+
+def _set(config: Any, **settings: Any) -> Any:
+    return config.update_from_dict(settings)
+
+
+def _framework(config: Any, framework: str = "torch", **settings: Any) -> Any:
+    return _set(config, framework=framework, **settings)
+
+
+def _get(config: Any, key: str, default: Any = None) -> Any:
+    return config[key] if key in config or is_foreign("setting", key) else default
+
+
+def _compute_single_action(
+    algo: Any, observation: Any, *, policy_id: Any = None, explore: Any = None, info: Any = None
+) -> Any:
+    return algo.get_policy(policy_id).act(observation, info, explore=explore is not False)
+
+
+METHODS = [
+    Entry("config method", "framework", "Remove it", _framework, "with `'torch'`"),
+    Entry("config method", "api_stack", "Remove it", _set),
+    Entry("config method", "rollouts", "`.env_runners(...)`", _set),
+    Entry("config method", "resources", "`.learners(device=...)` and `.env_runners(num_cpus_per_env_runner=...)`", _set),
+    Entry("config method", "get", "`config.lr`, or `config.to_dict().get(key)`", _get),
+    Entry("config method", "keys values items pop serialize get_state", "`config.to_dict()`, or `config.to_yaml()`"),
+    Entry("config method", "framework_str", 'It is always `"torch"`'),
+    Entry("config method", "total_train_batch_size", "`config.train_batch_size`"),
+    Entry("config method", "is_multi_agent", "`len(algo.agents) > 1`"),
+    Entry("config method", "get_default_rl_module_spec get_rl_module_spec get_multi_rl_module_spec", "`.rl_module(model_config=..., encoder=MyModule)`"),
+    Entry("config method", "exploration", "DQN takes `.training(epsilon=...)`; the others need nothing"),
+    Entry("config method", "validate freeze", "`config.build()` checks the settings, and keeps a frozen copy"),
+    Entry("config method", "python_environment experimental", "Remove it. Runners inherit `os.environ`, or on a cluster Ray's `runtime_env`"),
+    Entry("algorithm method", "save_to_path", "`algo.save(path)`", lambda algo, path=None: algo.save(path)),
+    Entry("algorithm method", "restore_from_path", "`algo.restore(path)`", lambda algo, path: algo.restore(path)),
+    Entry("algorithm method", "save_checkpoint load_checkpoint", "`algo.save(path)` and `algo.restore(path)`"),
+    Entry("algorithm method", "step", "`algo.train()`"),
+    Entry("algorithm method", "get_config get_default_config", "`algo.config`, or `PPO.get_default_config()`"),
+    Entry("algorithm method", "metrics logdir", "`algo.train()` returns the result, and `algo.fit(out=folder)` logs it"),
+    Entry("algorithm method", "env_to_module_connector module_to_env_connector", "`algo.get_policy().env_to_module` and `.module_to_env`, which `act` applies"),
+    Entry("algorithm method", "cleanup", "`algo.stop()`", lambda algo: algo.stop()),
+    Entry("algorithm method", "compute_single_action", "`policy = algo.get_policy()` once, then `policy.act(obs)`, which is greedy and far quicker", _compute_single_action, "and as in RLlib it explores, unless `explore=False`"),
+    Entry("algorithm method", "compute_actions get_module", "`algo.get_policy(policy_id).act(obs)`, with the raw observation; with memory, `.actor()`"),
+    Entry("algorithm method", "foreach_env_runner env_runner_group env_runner workers", '`algo.foreach_env(lambda env: ...)`, or `algo.reconfigure({"env_config": {...}})`'),
+    Entry("algorithm method", "eval_env_runner_group eval_env_runner evaluation_workers", "`algo.foreach_env(lambda env: ..., evaluation=True)`"),
+    Entry("algorithm method", "learner_group", '`algo.get_weights()`, `algo.set_weights(weights)` and `algo.reconfigure({"lr": ...})`'),
+    Entry("algorithm method", "add_module remove_module", "`algo.add_policy(policy_id, PolicySpec(...))` and `algo.remove_policy(policy_id)`"),
+    Entry("algorithm method", "export_policy_model export_policy_checkpoint", "`algo.get_policy().export_onnx(path)`, or `.save(path)`"),
+    Entry("algorithm method", "training_iteration", "`algo.iteration`"),
+    Entry("algorithm method", "training_step", OVERRIDE_LOSS),
+    Entry("policy method", "compute_single_action compute_actions forward_inference forward_exploration", "`policy.act(obs)`, with the raw observation; with memory, `policy.actor()`"),
+    Entry("policy method", "export_model export_checkpoint", "`policy.export_onnx(path)`, or `policy.save(path)`"),
+    Entry("episode method", "get_observations get_actions get_rewards", "An episode keeps no steps. `get_return()` is the sum so far; collect the rest from `env` in `on_episode_step`, in `episode.custom_data`"),
+    Entry("episode method", "user_data hist_data custom_metrics", "`episode.custom_data`, and `metrics_logger.log_value(key, value)` to report"),
+    Entry("hook", "on_episode_created on_environment_created on_sub_environment_created", "`on_episode_start`, or the env's factory"),
+    Entry("hook", "on_sample_end on_postprocess_trajectory on_learn_on_batch", "`.connectors(learner=[MyConnector()])`"),
+    Entry("hook", "on_evaluate_start", "`on_train_result`, or `.evaluation(evaluation_config=...)`"),
+    Entry("hook", "on_workers_recreated", "`on_env_runners_recreated`"),
+    Entry("hook", "on_create_policy", "`on_algorithm_init`"),
+    Entry("import", "RLModuleSpec MultiRLModuleSpec SingleAgentRLModuleSpec TorchRLModule TorchModelV2 ModelCatalog", "`.rl_module(encoder=MyModule)`, with a plain `nn.Module`; for each policy, `PolicySpec(config=...)`"),
+    Entry("import", "RLModule", "`Policy.from_checkpoint(path).act(obs)`; for a network of your own, `.rl_module(encoder=MyModule)`"),
+    Entry("import", "ConnectorV2", "Subclass `rondo.connectors.Connector`"),
+    Entry("import", "PettingZooEnv ParallelPettingZooEnv", "Give `.environment` the PettingZoo env's factory, with no wrapper"),
+    Entry("import", "get_trainable_cls", '`AlgorithmConfig.from_dict({"algorithm": name})`'),
+]  # fmt: skip
