@@ -12,7 +12,13 @@ import numpy as np
 import pytest
 
 from rondo.checkpoint.paths import StorageError, Url, as_location
-from rondo.checkpoint.store import MANIFEST, Checkpoint, delete_checkpoint, write_checkpoint
+from rondo.checkpoint.store import (
+    MANIFEST,
+    Checkpoint,
+    delete_checkpoint,
+    remove_leftovers,
+    write_checkpoint,
+)
 from rondo.errors import CheckpointError
 from tests.s3 import s3, s3_server  # noqa: F401
 
@@ -70,8 +76,10 @@ def test_a_lost_connection_leaves_a_whole_checkpoint(root, monkeypatch, method, 
         with pytest.raises(CheckpointError, match=r"Cannot save to .*connection lost"):
             write(folder, 2)
     assert value_in(folder) == (2 if acted and method == "mv" else 1)
-    write(folder, 3)
+    (folder / f"replay-{'0' * 16}.json").write_bytes(b"left by a kill")
+    remove_leftovers(folder)
     assert len(list(folder.iterdir())) == 3
+    assert value_in(folder) in (1, 2)
 
 
 def test_a_store_that_fails_is_not_taken_for_damage(root, monkeypatch):

@@ -124,9 +124,11 @@ class Url:
             filesystem.mv(self.path, target.path)
 
     @contextmanager
-    def open(self, mode: str = "rb") -> Iterator[IO[bytes]]:
-        """The file as a context manager, in mode "rb" or "wb"."""
-        with self._asking() as filesystem, filesystem.open(self.path, mode) as file:
+    def open(self, mode: str = "rb", size: int = 0) -> Iterator[IO[bytes]]:
+        """The file as a context manager, in mode "rb" or "wb". `size` is about what will be
+        written: drivers hold a few blocks in memory, and S3 takes at most 10,000 of them."""
+        block = max(5 * 2**20, size // 5000)
+        with self._asking() as filesystem, filesystem.open(self.path, mode, block) as file:
             yield file
 
     def read_bytes(self) -> bytes:

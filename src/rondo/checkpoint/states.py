@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from rondo.checkpoint.store import Arrays, Checkpoint, Part, reading
+from rondo.checkpoint.tensors import can_store
 from rondo.config.plain import find_unsaved, from_plain, to_plain
 from rondo.errors import CheckpointError
 
@@ -13,6 +14,8 @@ def pack(state: Any, arrays: Arrays) -> Any:
     """The plain form of `state`, whose arrays are added to `arrays`."""
 
     def store(array: np.ndarray[Any, Any]) -> Any:
+        if not can_store(array.dtype):
+            return {"$unsaved": f"an array of {array.dtype}"}
         arrays[name := str(len(arrays))] = array
         return {"$tensor": name}
 
@@ -26,6 +29,7 @@ def pack(state: Any, arrays: Arrays) -> Any:
 
 
 def as_part(state: Any) -> Part:
+    """`state` as plain data and arrays."""
     arrays: Arrays = {}
     return pack(state, arrays), arrays
 
@@ -35,6 +39,7 @@ def unpack(plain: Any, arrays: Arrays) -> Any:
     return from_plain(plain, load=None, arrays=arrays)
 
 
-def read_state(checkpoint: Checkpoint, part: str) -> Any:
+def read_state(checkpoint: Checkpoint, part: str, lazily: bool = False) -> Any:
+    """The state that `as_part` made a part of, with LazyArrays if `lazily`."""
     with reading(checkpoint.path_of(part)):
-        return unpack(checkpoint.data(part), checkpoint.arrays(part))
+        return unpack(checkpoint.data(part), checkpoint.arrays(part, lazily))

@@ -9,22 +9,27 @@ import json
 import os
 import re
 import secrets
+import tempfile
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import safetensors.numpy
 
 from rondo.checkpoint.bounds import check_manifest, check_policies, require_shallow
 from rondo.checkpoint.paths import Location, Url
+from rondo.checkpoint.tensors import decode_lazily, encode, size_of
 from rondo.errors import CheckpointError, RondoError, UnreadableError, describe
+from rondo.maths.lazy import PIECE_BYTES
 
 FORMAT_VERSION = 1
 MANIFEST = "rondo-checkpoint.json"
 _OWN_FILE = re.compile(r"[a-z]+-[0-9a-f]{16}\.(json|safetensors|tmp)")
 _LARGEST_MANIFEST = 2**24
+_ATTEMPTS = 5  # At opening a checkpoint that is being saved over.
 
 Arrays = dict[str, np.ndarray[Any, Any]]
 Part = tuple[Any, Arrays]  # Plain data, and the arrays that it refers to.
@@ -38,10 +43,10 @@ def write_checkpoint(folder: Location, kind: str, summary: Any, parts: Mapping[s
     """Save `parts` as the folder's checkpoint. If that fails, any that was there stays."""
     token, written = secrets.token_hex(8), list[Any]()
 
-    def put(name: str, pieces: Iterable[bytes | memoryview]) -> dict[str, Any]:
+    def put(name: str, pieces: Iterable[bytes], about: int = 0) -> dict[str, Any]:
         written.append(path := folder / name)
         digest, size = hashlib.sha256(), 0
-        with path.open("wb") as file:
+        with path.open("wb", about) if isinstance(path, Url) else path.open("xb") as file:
             for piece in pieces:
                 file.write(piece)
                 digest.update(piece)
@@ -57,13 +62,11 @@ def write_checkpoint(folder: Location, kind: str, summary: Any, parts: Mapping[s
         folder.mkdir(parents=True, exist_ok=True)
         manifest["parts"] = {}
         for name, (data, arrays) in parts.items():
-            # safetensors would silently write the wrong values for a strided array.
-            packed = {key: np.asarray(array, order="C") for key, array in arrays.items()}
             text = json.dumps(data, allow_nan=False).encode()
             files = manifest["parts"][name] = {"data": put(f"{name}-{token}.json", [text])}
-            if packed:
+            if arrays:
                 files["arrays"] = put(
-                    f"{name}-{token}.safetensors", [safetensors.numpy.save(packed)]
+                    f"{name}-{token}.safetensors", encode(arrays), size_of(arrays)
                 )
         manifest["sha256"] = _checksum(manifest)
         put(f"manifest-{token}.tmp", [json.dumps(manifest, indent=1, allow_nan=False).encode()])
@@ -94,6 +97,21 @@ def delete_checkpoint(folder: Location) -> None:
     _remove([folder / MANIFEST, *_own_files(folder)])
     with suppress(OSError):
         folder.rmdir()
+
+
+def remove_leftovers(folder: Location) -> None:
+    """Delete the files of saves that were killed. Nobody may be saving to the folder meanwhile."""
+    with suppress(CheckpointError, OSError), reading(folder):
+        named: set[str] = set()
+        if (folder / MANIFEST).exists():
+            manifest = json.loads(_read_manifest(folder))
+            if (
+                manifest["sha256"] != _checksum(manifest)
+                or manifest["format_version"] > FORMAT_VERSION
+            ):
+                return
+            named = {f["file"] for files in manifest["parts"].values() for f in files.values()}
+        _remove([path for path in _own_files(folder) if path.name not in named])
 
 
 def _require_ours(folder: Location) -> None:
@@ -153,18 +171,40 @@ def reading(path: Location) -> Iterator[None]:
         raise CheckpointError(f"{path} is damaged ({describe(error)}).") from error
 
 
+def _read_manifest(folder: Location) -> bytes:
+    with reading(path := folder / MANIFEST):
+        if path.stat().st_size > _LARGEST_MANIFEST:
+            raise ValueError("it is far too large")
+        if not path.is_file():  # Reading a pipe would never end.
+            raise ValueError("it is not a file")
+        return path.read_bytes()
+
+
 class Checkpoint:
-    """Opening one checks its manifest and every file's size and checksum. With `thorough=False`
-    the replay, which can be gigabytes, has its checksum tested only if it is read."""
+    """An open checkpoint, whose manifest and files' sizes and checksums have been checked.
+
+    With `thorough=False` the replay, which can be gigabytes, has its checksum tested only if it is
+    read. Checked files stay open, those at a URL as temporary copies, so a run that meanwhile
+    replaces or prunes the checkpoint does not disturb its reader.
+    """
 
     def __init__(self, folder: Location, thorough: bool = True) -> None:
-        self.folder, path = folder, folder / MANIFEST
-        with reading(path):
-            if path.stat().st_size > _LARGEST_MANIFEST:
-                raise ValueError("it is far too large")
-            if not path.is_file():  # Reading a pipe would never end.
-                raise ValueError("it is not a file")
-            require_shallow(manifest := json.loads(path.read_bytes()))
+        self.folder, self._closing = folder, ExitStack()
+        self._files: dict[str, IO[bytes]] = {}
+        weakref.finalize(self, self._closing.close)
+        content = _read_manifest(folder)
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                return self._open(content, thorough)
+            except CheckpointError:
+                self._closing.close()
+                self._files.clear()
+                if not attempts_left or content == (content := _read_manifest(folder)):
+                    raise
+
+    def _open(self, content: bytes, thorough: bool) -> None:
+        with reading(path := self.folder / MANIFEST):
+            require_shallow(manifest := json.loads(content))
             self.format_version = manifest["format_version"]
             if self.format_version > FORMAT_VERSION:
                 intact = manifest.get("sha256") == _checksum(manifest)
@@ -177,58 +217,72 @@ class Checkpoint:
             check_manifest(manifest)
             self.kind, self.summary = manifest["kind"], dict(manifest["summary"])
             self._parts = {name: dict(files) for name, files in manifest["parts"].items()}
-            self._verified: set[str] = set()
-            for name, entries in self._parts.items():
-                for entry in entries.values():
-                    self._verify(entry, thorough or name != "replay")
+            # The largest goes last, so that the others are open before a writer can delete them.
+            for name in sorted(self._parts, key=lambda name: name == "replay"):
+                for entry in self._parts[name].values():
+                    (self._verified if thorough or name != "replay" else self._found)(entry)
 
-    def _verify(self, entry: Mapping[str, Any], contents: bool) -> Location:
+    def _found(self, entry: Mapping[str, Any]) -> Location:
         if not _OWN_FILE.fullmatch(entry["file"]):
             raise ValueError(f"it names the file {entry['file']!r}")
-        path = self.folder / str(entry["file"])
-        with reading(path):
-            if not path.exists():
-                raise FileNotFoundError
-            if not path.is_file() or path.stat().st_size != entry["bytes"]:
-                raise ValueError(f"it has {path.stat().st_size} bytes, not {entry['bytes']}")
-            if contents and path.name not in self._verified:
-                digest = hashlib.sha256()
-                with path.open("rb") as file:
-                    while piece := file.read(2**20):
-                        digest.update(piece)
+        with reading(path := self.folder / str(entry["file"])):
+            if (size := path.stat().st_size) != entry["bytes"] or not path.is_file():
+                raise ValueError(f"it has {size} bytes, not {entry['bytes']}")
+        return path
+
+    def _verified(self, entry: Mapping[str, Any]) -> IO[bytes]:
+        """The entry's file, open at its start."""
+        if entry["file"] not in self._files:
+            with reading(path := self._found(entry)):
+                file, digest = self._local_copy(path), hashlib.sha256()
+                while piece := file.read(PIECE_BYTES):
+                    digest.update(piece)
                 if digest.hexdigest() != entry["sha256"]:
                     raise ValueError("its checksum does not match")
-                self._verified.add(path.name)
-        return path
+            self._files[entry["file"]] = file
+        self._files[entry["file"]].seek(0)
+        return self._files[entry["file"]]
+
+    def _local_copy(self, path: Location) -> IO[bytes]:
+        if isinstance(path, Path):
+            return self._closing.enter_context(path.open("rb"))
+        with path.open("rb") as remote:
+            copy = self._closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            while piece := remote.read(PIECE_BYTES):
+                copy.write(piece)
+            copy.seek(0)
+        return copy
 
     def __contains__(self, part: str) -> bool:
         return part in self._parts
 
     @property
     def size(self) -> int:
+        """The bytes of all its files."""
         return sum(entry["bytes"] for entries in self._parts.values() for entry in entries.values())
 
-    def path_of(self, part: str) -> Location:
+    def path_of(self, part: str, kind: str = "data") -> Location:
+        """Where a part's file is, for messages."""
         if part not in self:
             raise CheckpointError(
                 f"{self.folder} has no {part}: it holds one policy, not a run. Open it with "
                 "Policy.from_checkpoint, or train it with PolicySpec(checkpoint=...)."
             )
-        with reading(self.folder / MANIFEST):
-            return self._verify(self._parts[part]["data"], True)
+        return self.folder / str(self._parts[part][kind]["file"])
 
     def data(self, part: str) -> Any:
-        with reading(path := self.path_of(part)):
-            require_shallow(data := json.loads(path.read_bytes()))
+        """A part's JSON."""
+        with reading(self.path_of(part)):
+            require_shallow(data := json.load(self._verified(self._parts[part]["data"])))
             if part == "policies":
                 check_policies(data)
             return data
 
-    def arrays(self, part: str) -> Arrays:
-        """safetensors checks the sizes in its header against the file before it allocates."""
+    def arrays(self, part: str, lazily: bool = False) -> dict[str, Any]:
+        """A part's arrays by name. `lazily` gives LazyArrays, valid while this object lives.
+        Either way the header's sizes are checked against the file before anything is allocated."""
         if "arrays" not in self._parts[part]:
             return {}
-        with reading(path := self._verify(self._parts[part]["arrays"], True)):
-            if isinstance(path, Url):
-                return dict(safetensors.numpy.load(path.read_bytes()))
-            return dict(safetensors.numpy.load_file(path))
+        with reading(self.path_of(part, "arrays")):
+            file = self._verified(self._parts[part]["arrays"])
+            return decode_lazily(file) if lazily else dict(safetensors.numpy.load(file.read()))

@@ -28,6 +28,7 @@ from rondo import registry
 from rondo.config.changes import UNSET
 from rondo.config.plain_spaces import MOST_ENTRIES, describe_space, entries_of, make_space, numeric
 from rondo.errors import ConfigError, RondoError, UnreadableError, describe
+from rondo.maths.lazy import LazyArray
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,10 @@ def to_plain(
             return [convert(entry) for entry in value]
         if type(value) is tuple:
             return {"$tuple": convert(list(value))}
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        if isinstance(value, np.ndarray | LazyArray) and value.dtype.kind in "biuf":
             if store_array is not None:
                 return store_array(value)
+            value = np.asarray(value)
             shape = {} if value.size else {"shape": list(value.shape)}
             return {"$array": convert(value.tolist()), "dtype": value.dtype.name, **shape}
         if isinstance(value, spaces.Space):

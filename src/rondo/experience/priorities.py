@@ -4,6 +4,9 @@ import math
 
 import numpy as np
 
+from rondo.experience.lending import lent_or_copied
+from rondo.kernels.linking import OPEN
+from rondo.maths.lazy import LazyArray, pieces, put_newest, take_lazily
 from rondo.maths.trees import Array, State
 
 _FLOOR = 1e-6  # Keeps an entry with no error from never being seen again.
@@ -28,6 +31,7 @@ class Priorities:
         self._set(rows, closed * self._highest)
 
     def update(self, rows: Array, errors: Array) -> None:
+        """Set the rows' masses from their latest TD errors."""
         masses = (np.abs(errors, dtype=np.float64) + _FLOOR) ** self.alpha
         self._highest = max(self._highest, float(masses.max()))
         self._set(rows, masses)
@@ -38,6 +42,7 @@ class Priorities:
         self._sums[lines] = self._lines[lines].sum(axis=1)
 
     def draw(self, generator: np.random.Generator, count: int) -> Array:
+        """`count` rows, drawn with replacement in proportion to their masses."""
         outer, inner = generator.random((2, count))
         totals = np.cumsum(self._sums)
         lines = np.searchsorted(totals, outer * totals[-1], "right") % len(totals)
@@ -51,9 +56,27 @@ class Priorities:
         weights: Array = ((masses.min() / masses) ** beta).astype(np.float32)
         return weights
 
-    def get_state(self, rows: Array) -> State:
-        return {"masses": self._lines.reshape(-1)[rows], "highest": self._highest}
+    def get_state(self, rows: Array | LazyArray) -> State:
+        """The masses of those rows, and the highest so far."""
+        masses = lent_or_copied(take_lazily(self._lines.reshape(-1), rows))
+        return {"masses": masses, "highest": self._highest}
 
-    def set_state(self, state: State, rows: Array) -> None:
-        self._highest = state["highest"]
-        self._set(rows, state["masses"][len(state["masses"]) - len(rows) :])
+    @staticmethod
+    def check_state(state: State, count: int) -> None:
+        """Raise a ValueError unless this is the state of `count` entries."""
+        if np.shape(state["highest"]) or state["masses"].shape != (count,):
+            raise ValueError("its replay's priorities do not fit its entries")
+
+    def set_state(self, state: State | None, rows: LazyArray, successors: Array) -> None:
+        """Give `rows` the last of the saved masses, and the others none. With no state, each row
+        that the replay's `successors` show to be closed counts as new."""
+        masses, stored = self._lines.reshape(-1), np.zeros(self._lines.size, bool)
+        if state is None:
+            np.not_equal(successors, OPEN, out=masses[: len(successors)])
+        else:
+            put_newest(masses, rows, state["masses"])
+        self._highest = 1.0 if state is None else state["highest"]
+        for _, some in pieces(rows):
+            stored[some] = True
+        masses[~stored] = 0  # Only now, since the state may be a view of these masses.
+        self._lines.sum(axis=1, out=self._sums)

@@ -2,22 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from rondo.experience.lending import cancel_postponed, lent_or_copied, now_or_later
 from rondo.experience.priorities import Priorities
 from rondo.experience.table import Table
 from rondo.kernels.linking import OPEN, STARTS_EPISODE, admit_rows, look_ahead
+from rondo.maths.lazy import LazyArray, put_newest, ring_rows, take_lazily
 from rondo.maths.trees import (
     Array,
     Columns,
     State,
+    Tree,
     leaves,
     map_tree,
     put,
     take,
-    tree_from_state,
-    tree_to_state,
     zeros_like,
 )
 
@@ -56,6 +58,8 @@ class Replay:
         self._latest = np.zeros(0, np.int64)  # Each slot's newest entry.
 
     def clear(self) -> None:
+        """Forget every entry. The rings keep their values, so a lent state stays valid."""
+        cancel_postponed(self)
         self._added = self._oldest = 0
         self._latest = np.zeros(0, np.int64)
         if self.priorities is not None:
@@ -171,27 +175,61 @@ class Replay:
         return np.arange(self._oldest, self._added) % self.capacity
 
     def get_state(self) -> State:
-        """The entries oldest first, so that a ring of any capacity can take them."""
-        rows = self._stored_rows()
+        """The entries oldest first, so that a ring of any capacity can take them. They are copies,
+        except inside `lending()`."""
+        rings = self.columns, self.next, self.previous
+        rows = ring_rows(self._oldest, len(self), self.capacity)
+        entries = map_tree(lambda ring: lent_or_copied(take_lazily(ring, rows)), rings)
         return {
             "added": self._added,
-            "entries": tree_to_state(
-                take((self.columns, self.next, self.previous), rows), copy=False
-            ),
+            "entries": _as_state(entries),
             "latest": self._latest.copy(),
             "priorities": None if self.priorities is None else self.priorities.get_state(rows),
         }
 
     def set_state(self, state: State) -> None:
-        entries = tree_from_state(state["entries"], copy=False)
-        self.clear()
-        self._added = state["added"]
-        self._oldest = self._added - min(len(entries[1]), self.capacity)
-        rows, newest = self._stored_rows(), slice(len(entries[1]) - len(self), None)
-        own = self.columns, self.next, self.previous
-        map_tree(lambda column, saved: put(column, rows, saved[newest]), own, entries)
-        self._latest = np.array(state["latest"])
-        if self.priorities is not None:
-            self.priorities.admit(rows, self.next[rows] != OPEN)
-            if state["priorities"] is not None:
-                self.priorities.set_state(state["priorities"], rows)
+        """Take the newest entries that fit. A state that does not suit `columns` is a ValueError,
+        and changes nothing."""
+        entries = _from_state(state["entries"])
+        pairs: list[tuple[Array, Any]] = []
+        map_tree(
+            lambda *pair: pairs.append(pair), (self.columns, self.next, self.previous), entries
+        )
+        added, count, latest = state["added"], len(entries[1]), np.array(state["latest"], np.int64)
+        if type(added) is not int or added < count or latest.ndim != 1:
+            raise ValueError("its replay's counters do not fit its entries")
+        for ring, saved in pairs:
+            if saved.shape != (wanted := (count, *ring.shape[1:])):
+                raise ValueError(f"its replay has a column of shape {saved.shape}, not {wanted}")
+        if self.priorities is not None and state["priorities"] is not None:
+            self.priorities.check_state(state["priorities"], count)
+
+        def load() -> None:
+            kept = min(count, self.capacity)
+            self._added, self._oldest, self._latest = added, added - kept, latest
+            rows = ring_rows(self._oldest, kept, self.capacity)
+            try:
+                for ring, saved in pairs:
+                    put_newest(ring, rows, saved)
+                if self.priorities is not None:
+                    self.priorities.set_state(state["priorities"], rows, self.next)
+            except BaseException:
+                self.clear()  # Its columns would be from different runs.
+                raise
+
+        now_or_later(self, load)
+
+
+def _as_state(tree: Tree) -> Any:
+    """As `tree_to_state`, but leaving lazy arrays as they are."""
+    if isinstance(tree, dict):
+        return {"dict": [[key, _as_state(branch)] for key, branch in tree.items()]}
+    return list(map(_as_state, tree)) if isinstance(tree, tuple) else tree
+
+
+def _from_state(state: Any) -> Tree:
+    if isinstance(state, dict):
+        return {key: _from_state(branch) for key, branch in state["dict"]}
+    if isinstance(state, list):
+        return tuple(map(_from_state, state))
+    return state if isinstance(state, LazyArray) else np.asarray(state)

@@ -10,6 +10,7 @@ from rondo.config.builder import AlgorithmConfig
 from rondo.config.changes import Changes, differences
 from rondo.config.settings import Settings
 from rondo.errors import ConfigError, describe, logger
+from rondo.experience.lending import lending
 from rondo.maths.trees import State
 from rondo.sampling.faults import Supervisor
 from rondo.sampling.groups import RunnerGroup
@@ -34,6 +35,8 @@ _NEEDS_NEW_RUNNERS = {
 
 
 class Engine:
+    """The runners, policies, learners, evaluator and callbacks of one run."""
+
     def __init__(self, config: AlgorithmConfig) -> None:
         self.seed_was_drawn = config.seed is None
         config = _settled(config)
@@ -87,7 +90,7 @@ class Engine:
                 runners = self._start_runners(config, hooks, self.runners)
                 on_failure.callback(runners.close)
             config = config.copy(frozen=True)
-            with one_thread():
+            with one_thread(), lending():  # A new learner copies straight from the old ring.
                 lineup = Lineup(config, runners, self.lineup)
             colleagues = self.colleagues
             if not colleagues.suit(config.settings):
@@ -120,6 +123,7 @@ class Engine:
         return changes
 
     def get_state(self, replay: bool = True) -> State:
+        """A snapshot of everything that training changes, with or without the replays."""
         return {
             "iteration": self.iteration,
             "seconds": self.seconds,
@@ -170,6 +174,7 @@ class Engine:
             logger.warning("The unfinished episodes restart: %s.", obstacle)
 
     def close(self) -> None:
+        """Stop every worker and close every env."""
         with ExitStack() as parts:
             for part in self.runners, self.colleagues, self.evaluator:
                 parts.callback(part.close)

@@ -1,10 +1,13 @@
 """Whether a run could have saved this state. `set_state` takes what it is given, so nonsense would
 otherwise show only in training."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from rondo.algorithms.learner import Learner
+from rondo.experience.lending import lending
 from rondo.maths.trees import State
 from rondo.sampling.rewind import LONGEST_REPLAY
 
@@ -13,17 +16,21 @@ _COUNTERS = {
     *("num_updates", "num_target_updates", "steps_since_targets", "rows_earned", "steps_held"),
     *("restarts", "steps", "steps_stored", "added", "highest"),
 }
-_USERS_OWN = {"callbacks", "connectors", "policies"}  # Their kinds may change as a run goes on.
+# Users' code writes these, so their kinds may change as a run goes on.
+_USERS_OWN = {"callbacks", "connectors", "policies", "modules", "torch_optimizers"}
 _NUMERIC = int | float | np.number | np.ndarray
 
 
-def require_plausible(saved: State, live: State) -> None:
-    """Raises a ValueError. `live` is the state of the run that is to take it."""
-    loop, learners = saved["loop"], saved["learners"]
-    replays = [learner["replay"] for learner in learners if learner.get("replay")]
-    counting = [saved, loop, loop["episodes"], *saved["runners"], *learners, *replays]
-    counting += [replay["priorities"] for replay in replays if replay.get("priorities")]
-    counting += [optimiser for learner in learners for optimiser in learner.get("optimisers", ())]
+def require_plausible(saved: State, live: State, learners: Sequence[Learner[Any]]) -> None:
+    """Raise a ValueError if not. `live` and `learners` belong to the run that is to take it."""
+    loop = saved["loop"]
+    counting = [saved, loop, loop["episodes"], *saved["runners"]]
+    for learner, state in zip(learners, live["learners"], strict=True):
+        built_in = _built_in_state(learner, state)
+        for other in saved["learners"]:
+            if other["subject"] == state["subject"]:
+                _require_same_kinds("learner", other, built_in)
+                counting += _shared_dicts(other, built_in)
     for state in counting:
         for key in _COUNTERS & state.keys():
             _require_numbers(key, [state[key]])
@@ -34,14 +41,30 @@ def require_plausible(saved: State, live: State) -> None:
         _require_numbers("custom metric", [1 if window is None else window, *values])
     for key in "loop", "evaluator":
         _require_same_kinds(key, saved[key], live[key])
-    for learner in learners:
-        for own in live["learners"]:
-            if own["subject"] == learner["subject"]:
-                _require_same_kinds("learner", learner, own)
     for runner in saved["runners"]:
         log = runner.get("replay", {})
         if "steps" in log and log["steps"] - min(log["started_at"]) > LONGEST_REPLAY:
             raise ValueError("it has an unfinished episode longer than any that is saved")
+
+
+def _built_in_state(learner: Any, state: State) -> State:
+    """What Rondo's own class of learner saves. What a user's subclass adds may be anything."""
+    base: Any = next(c for c in type(learner).__mro__ if c.__module__.startswith("rondo."))
+    if base is not type(learner):
+        with lending():
+            state = base.get_state(learner) | base.bulk_state(learner)
+    return state
+
+
+def _shared_dicts(saved: Any, live: Any) -> Iterator[State]:
+    """Each dict in `saved`, cut down to the keys that `live` has in the same place."""
+    if isinstance(live, dict) and isinstance(saved, dict):
+        yield (shared := {key: saved[key] for key in (live.keys() & saved.keys()) - _USERS_OWN})
+        for key, entry in shared.items():
+            yield from _shared_dicts(entry, live[key])
+    elif isinstance(live, list) and isinstance(saved, list):
+        for pair in zip(saved, live, strict=False):
+            yield from _shared_dicts(*pair)
 
 
 def _require_numbers(name: str, values: list[Any]) -> None:

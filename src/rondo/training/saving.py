@@ -1,6 +1,9 @@
 """What a run's checkpoint contains, and putting it back into a run whose settings may differ."""
 
+import gc
 from typing import Any
+
+import numpy as np
 
 import rondo
 from rondo.checkpoint.configs import origin_in
@@ -11,7 +14,9 @@ from rondo.config.builder import AlgorithmConfig
 from rondo.config.changes import Changes, differences
 from rondo.config.plain import find_unsaved, from_plain, to_plain, without_code
 from rondo.envs.spaces import same_form
-from rondo.errors import ConfigError, IncompatibleError, logger
+from rondo.errors import CheckpointError, ConfigError, IncompatibleError, logger
+from rondo.experience.lending import lending, postponing
+from rondo.maths.lazy import LazyArray, map_lazy
 from rondo.maths.trees import State
 from rondo.policy.neural import NeuralPolicy
 from rondo.policy.saving import PLACES, describe_policy, policies_part, require_same_shapes
@@ -22,7 +27,9 @@ from rondo.training.plausibility import require_plausible
 
 
 def save_run(engine: Engine, folder: Location, replay: bool, latest: Result | None) -> None:
-    state = engine.get_state(replay)
+    """Write the run as a checkpoint. `latest` is the result whose scores go in its summary."""
+    with lending():
+        state = engine.get_state(replay)
     del state["policies"]
     replays = [learner.pop("replay", None) for learner in state["learners"]]
     parts = {
@@ -30,7 +37,7 @@ def save_run(engine: Engine, folder: Location, replay: bool, latest: Result | No
         "policies": policies_part(engine.lineup.policies),
         "training": as_part(state),
     }
-    if any(replays):
+    if any(replay is not None for replay in replays):
         parts["replay"] = as_part(replays)
     scores = {} if latest is None else latest["env_runners"]
     evaluation = (latest or {}).get("evaluation", {}).get("env_runners", {})
@@ -57,32 +64,66 @@ def restore_run(engine: Engine, checkpoint: Checkpoint, restore_envs: str, repla
         policies, swapped = _policy_states(engine, checkpoint, saved_config)
     state = read_state(checkpoint, "training") | {"policies": policies}
     with reading(checkpoint.path_of("training")):
+        with lending():
+            config, live = engine.config, engine.get_state()
         if replay and "replay" in checkpoint:
-            for learner, saved in zip(
-                state["learners"], read_state(checkpoint, "replay"), strict=True
-            ):
-                learner["replay"] = saved
-        before = engine.config, engine.get_state()
-        require_plausible(state, before[1])
+            _add_replays(state["learners"], checkpoint, live["learners"])
+        require_plausible(state, live, engine.lineup.learners)
+        reseeds = engine.seed_was_drawn and config.seed != saved_config["seed"]
         try:
-            if engine.seed_was_drawn and engine.config.seed != saved_config["seed"]:
-                engine.apply(engine.config.copy().debugging(seed=saved_config["seed"]))
-            touched = {key.partition(".")[0] for key in _changes(saved_config, engine)}
-            if any(find_unsaved(saved_config["env"])):
-                touched.discard("env")  # It had to be given again. Replaying shows if it differs.
-            reasons = [
-                f"{name} has changed"
-                for name in ("env", "env_config", "input_", "seed")
-                if name in touched
-            ]
-            reasons += ["a policy was replaced"] * swapped
-            reasons += ["restore_envs='restart' asks for it"] * (restore_envs == "restart")
-            engine.set_state(state, next(iter(reasons), None), reseed="seed" in touched)
+            with postponing() as replay_loads:
+                if reseeds:
+                    engine.apply(config.copy().debugging(seed=saved_config["seed"]))
+                changes = _changes(saved_config, engine)
+                touched = {key.partition(".")[0] for key in changes}
+                if any(find_unsaved(saved_config["env"])):
+                    touched.discard("env")  # It was given again. Replaying shows if it differs.
+                reasons = [
+                    f"{name} has changed"
+                    for name in ("env", "env_config", "input_", "seed")
+                    if name in touched
+                ]
+                if swapped:
+                    reasons.append("a policy was replaced")
+                if restore_envs == "restart":
+                    reasons.append("restore_envs='restart' asks for it")
+                engine.set_state(state, next(iter(reasons), None), reseed="seed" in touched)
         except Exception:
-            engine.apply(before[0])
-            engine.set_state(before[1])
+            engine.apply(config)
+            engine.set_state(live)
             raise
-    return _changes(saved_config, engine)
+    if reseeds and replay_loads:
+        del live
+        gc.collect()  # There are new learners, and the old rings go before theirs are filled.
+    try:
+        for load in replay_loads.values():
+            load()
+    except OSError as error:  # The file was read whole a moment ago, for its checksum.
+        raise CheckpointError(
+            f"Cannot read {checkpoint.path_of('replay', 'arrays')} any more ({error}). The run is "
+            "restored but for its replay. Restore it again, if need be with replay=False."
+        ) from error
+    return changes
+
+
+def _add_replays(learners: list[State], checkpoint: Checkpoint, live: list[State]) -> None:
+    """Arrays stay in the file where a live learner has lent its own, and so can take them in
+    pieces. What else a user's learner keeps with its replay is read whole."""
+    for learner, saved in zip(learners, read_state(checkpoint, "replay", lazily=True), strict=True):
+        learner["replay"] = saved
+        for other in live:
+            if other["subject"] == learner["subject"]:
+                learner["replay"] = _lazy_like(saved, other.get("replay"))
+
+
+def _lazy_like(saved: Any, live: Any) -> Any:
+    lent: list[LazyArray] = []
+    map_lazy(lent.append, live)
+    if not lent:
+        return map_lazy(np.array, saved)
+    if isinstance(saved, dict) and isinstance(live, dict):
+        return {key: _lazy_like(entry, live.get(key)) for key, entry in saved.items()}
+    return saved
 
 
 def _with_later_settings(saved: dict[str, Any]) -> dict[str, Any]:
@@ -92,9 +133,9 @@ def _with_later_settings(saved: dict[str, Any]) -> dict[str, Any]:
     complete: dict[str, Any] = defaults | saved | groups
     for spec in (complete["policies"] or {}).values():
         if isinstance(spec, dict) and "algorithm" in spec.get("config", {}):
-            own = _with_later_settings(spec["config"])
-            kept = AlgorithmConfig.from_dict({"algorithm": own["algorithm"]}).policy_settings()
-            spec["config"] = {k: v for k, v in own.items() if k in kept or k in spec["config"]}
+            full = _with_later_settings(spec["config"])
+            kept = AlgorithmConfig.from_dict({"algorithm": full["algorithm"]}).policy_settings()
+            spec["config"] = {k: v for k, v in full.items() if k in kept or k in spec["config"]}
     return complete
 
 
@@ -156,7 +197,8 @@ def _require_same_policy(policy_id: str, policy: NeuralPolicy, saved: dict[str, 
             k: settings["model_config"].get(k) for k in fixed["model_config"]
         }
         pipelines = {place: [c["connector"] for c in description[place]] for place in PLACES}
-        return dict(without_code(settings | pipelines, keep_names=False))
+        # Decoded, since an array may be saved as a list and now be written as bytes.
+        return dict(from_plain(without_code(settings | pipelines, keep_names=False), load=None))
 
     for key, (old, new) in differences(shape(saved), shape(now)).items():
         refuse_change(policy_id, key, old, new)
