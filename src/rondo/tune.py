@@ -1,7 +1,6 @@
 """Ray Tune: a trainable that runs any of Rondo's algorithms."""
 
 import math
-import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar
@@ -18,9 +17,7 @@ try:
     import ray
     from ray import tune
 except ImportError as error:
-    raise ConfigError(
-        f"rondo.tune needs Ray Tune ({error}): pip install 'rondo-rl[ray]'"
-    ) from error
+    raise ConfigError(f"rondo.tune needs Ray Tune ({error}): pip install '.[ray]'") from error
 
 from rondo.workers.cluster import bundle_of
 
@@ -32,12 +29,10 @@ with suppress(ImportError):  # The mark by which Tune takes a config object as a
     _Config.register(AlgorithmConfig)
 
 
-def trainable(
-    restore_from: str | os.PathLike[str] | None = None, *, trusted: bool = False
-) -> type["Trial"]:
+def trainable(restore_from: Any = None, *, trusted: bool = False) -> type["Trial"]:
     """What to give `tune.Tuner`, whose `param_space` holds flat settings as `config.to_dict()`
-    does. With `restore_from`, each trial starts from that checkpoint, and `param_space` wins
-    wherever the two differ."""
+    does. With `restore_from` (a path, a URL or a Tune `Checkpoint`), each trial starts from that
+    checkpoint, and `param_space` wins wherever the two differ."""
     # Trials run in other folders, and a run folder's latest checkpoint may change meanwhile.
     start = None if restore_from is None else open_checkpoint(restore_from).folder.resolve()
     return _trial_class("Rondo", start=start, trusted=trusted)
@@ -56,7 +51,8 @@ def _trial_class(name: str, **attributes: Any) -> type["Trial"]:
 
 
 class Trial(tune.Trainable):  # type: ignore[misc]
-    """It builds its algorithm at first use, when it is known what to restore."""
+    """A Tune trial that trains one algorithm, built at first use, when it is known what to
+    restore."""
 
     start: ClassVar[Any] = None
     trusted: ClassVar[bool] = False
@@ -65,6 +61,7 @@ class Trial(tune.Trainable):  # type: ignore[misc]
 
     @classmethod
     def config_of(cls, values: Mapping[str, Any]) -> AlgorithmConfig:
+        """The config for one point of the `param_space`."""
         registry.registered_envs.update(cls.envs)
         if cls.start is None:
             base = (
@@ -75,35 +72,38 @@ class Trial(tune.Trainable):  # type: ignore[misc]
 
     @staticmethod
     def from_checkpoint(*arguments: Any, **options: Any) -> Algorithm:
+        """`Algorithm.from_checkpoint`, for scripts that call it on RLlib's class."""
         return Algorithm.from_checkpoint(*arguments, **options)
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> Any:
         """A bundle for the trial, and on Ray one for each worker. Local processes count in its."""
         settings = cls.config_of(config).settings
-        own, workers = {"CPU": 1.0, "GPU": float(settings.device.startswith("cuda"))}, []
+        trial, workers = {"CPU": 1.0, "GPU": float(settings.device.startswith("cuda"))}, []
         for request in requests_of(settings).values():
             cpus = 1 if request.cpus is None else request.cpus
             if request.backend == "ray":
                 workers += [bundle_of(cpus, request.gpus)] * request.count
             else:
-                own["CPU"] += request.count
-                own["GPU"] += request.count * request.gpus * (request.role == "learner")
-        request = tune.PlacementGroupFactory([bundle_of(*own.values()), *filter(None, workers)])
+                trial["CPU"] += request.count
+                trial["GPU"] += request.count * request.gpus * (request.role == "learner")
+        request = tune.PlacementGroupFactory([bundle_of(*trial.values()), *filter(None, workers)])
         _warn_if_too_large(request)
         return request
 
     def setup(self, config: dict[str, Any]) -> None:
+        """Check the trial's settings. Nothing is built yet."""
         self._algorithm: Algorithm | None = None
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        """With `reuse_actors`. If a checkpoint follows, the running algorithm takes both; if none
-        does, this is a new trial."""
+        """Take new settings, under `reuse_actors`. If a checkpoint follows, the running algorithm
+        takes both; if none does, this is a new trial."""
         self._wanted: AlgorithmConfig | None = self.config_of(new_config)
         return True
 
     def load_checkpoint(self, checkpoint: str) -> None:
+        """Go on from a checkpoint's state, under the trial's own settings."""
         self._go_on_from(checkpoint)
 
     def _go_on_from(self, checkpoint: Any) -> Algorithm:
@@ -120,19 +120,23 @@ class Trial(tune.Trainable):  # type: ignore[misc]
 
     @property
     def algorithm(self) -> Algorithm:
+        """The trial's algorithm, which is built if need be."""
         if self._wanted is not None or self._algorithm is None:
             self.cleanup()  # `start` may lack a replay, and the last trial's must not stay.
             return self._go_on_from(self.start)
         return self._algorithm
 
     def step(self) -> Any:
+        """Train for one iteration, and return its result with NaN for None."""
         return _comparable(self.algorithm.train())
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
+        """Save the algorithm, with its replay if `checkpoint_replay` says so."""
         algorithm = self.algorithm
         algorithm.save(checkpoint_dir, replay=algorithm.config.checkpoint_replay)
 
     def cleanup(self) -> None:
+        """Stop the algorithm and its workers."""
         algorithm, self._algorithm = self._algorithm, None
         if algorithm is not None:
             algorithm.stop()

@@ -11,6 +11,7 @@ import fsspec
 import numpy as np
 import pytest
 
+from rondo import Algorithm, Policy, PolicySpec
 from rondo.checkpoint.paths import StorageError, Url, as_location
 from rondo.checkpoint.store import (
     MANIFEST,
@@ -20,7 +21,9 @@ from rondo.checkpoint.store import (
     write_checkpoint,
 )
 from rondo.errors import CheckpointError
+from tests.checkpoints.helpers import Dial, future
 from tests.s3 import s3, s3_server  # noqa: F401
+from tests.support import DQN
 
 
 @pytest.fixture(params=["s3", "memory"])
@@ -115,3 +118,18 @@ def test_local_paths_stay_local_and_need_no_fsspec(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, fsspec.__name__, None)
     write(as_location(str(tmp_path)), 1)
     assert value_in(tmp_path) == 1
+
+
+def test_a_run_and_its_policy_go_on_from_a_url(root, start):
+    algo = start(DQN, Dial)
+    algo.train()
+    assert algo.save(f"{root}/run") == f"{root}/run"
+    url, weights = algo.get_policy().save(f"{root}/policy"), algo.get_policy().get_weights()
+    with Algorithm.from_checkpoint(f"{root}/run") as restored:
+        np.testing.assert_equal(future(restored), future(algo))
+    np.testing.assert_equal(Policy.from_checkpoint(url).get_weights(), weights)
+
+    heir = start(DQN, Dial, policies={"heir": PolicySpec(checkpoint=url)})
+    heir.save(f"{root}/heir")
+    with Algorithm.from_checkpoint(f"{root}/heir") as restored:
+        np.testing.assert_equal(restored.get_policy("heir").get_weights(), weights)

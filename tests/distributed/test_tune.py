@@ -6,6 +6,7 @@ import pytest
 import rondo
 from rondo import Algorithm, AlgorithmConfig
 from tests.distributed.helpers import Fragile, fragile
+from tests.s3 import s3, s3_server  # noqa: F401
 from tests.support import train
 
 pytestmark = pytest.mark.ray
@@ -165,3 +166,32 @@ def test_population_based_training_reconfigures_a_running_algorithm(tune, tmp_pa
         by_rate[0.125].checkpoint.path, {"callbacks_on_train_result": None}, trusted=True
     ) as algo:
         assert (algo.config.lr, algo.config.env_config) == (0.125, {"pay": 9.0})
+
+
+def test_a_trial_starts_from_a_url(tune, s3):  # noqa: F811
+    with fragile().build() as algo:
+        train(algo, 2)
+        url = algo.save(f"{s3}/start")
+    trial = trainable(restore_from=url)({})
+    assert trial.step()["training_iteration"] == 3
+    trial.cleanup()
+
+
+def test_trials_keep_their_checkpoints_on_s3(tune, s3, s3_server):  # noqa: F811
+    from pyarrow.fs import S3FileSystem
+
+    # The cluster's workers are older than the server, so its address travels in the filesystem.
+    keys = {"access_key": "dummy", "secret_key": "dummy", "region": "us-east-1"}
+    store, bucket = S3FileSystem(endpoint_override=s3_server, **keys), s3.removeprefix("s3://")
+    with fragile().build() as algo:
+        algo.train()
+        algo.save(f"{s3}/start")
+    (trial,) = tune.Tuner(
+        trainable(restore_from=tune.Checkpoint(f"{bucket}/start", store)),
+        run_config=run_config(tune, bucket, {"training_iteration": 2}, storage_filesystem=store),
+    ).fit()
+    assert trial.checkpoint.filesystem.type_name == "s3"
+    with Algorithm.from_checkpoint(trial.checkpoint, trusted=True) as algo:
+        assert algo.iteration == 2
+        algo.get_policy().save(tune.Checkpoint(f"{bucket}/policy", store))
+    assert rondo.Policy.from_checkpoint(f"{s3}/policy").policy_id == "default_policy"

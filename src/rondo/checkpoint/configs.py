@@ -19,6 +19,7 @@ def read_config(
     trusted: bool,
     kind: type[AlgorithmConfig] = AlgorithmConfig,
 ) -> AlgorithmConfig:
+    """The saved config with `overrides` applied. Only if `trusted` may it import code."""
     with reading(checkpoint.path_of("config")):
         plain = checkpoint.data("config")
         saved = decode_settings(plain, trusted)
@@ -56,6 +57,7 @@ def origin_in(plain: Mapping[str, Any], policy_id: str) -> tuple[str | None, str
 
 
 def require_given(values: Mapping[str, Any]) -> None:
+    """Refuse settings in which a value that could not be saved has not been given again."""
     missing = dict(find_unsaved(values))
     if missing:
         causes = "; ".join(f"{key} was {description}" for key, description in missing.items())

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from rondo.errors import ConfigError
-from rondo.rllib_names import advice_on_value, in_rondos_names
+from rondo.foreign_names import advice_on_value, in_rondos_names
 
 _MAPPINGS = {"policy_mapping", "policy_mapping_fn"}
 
@@ -20,7 +20,7 @@ class _Unset(enum.Enum):
         return "rondo.UNSET"
 
 
-UNSET = _Unset.UNSET
+UNSET: Any = _Unset.UNSET  # Any, since every typed setting takes it.
 """In a change, removes an entry of a dict or puts a setting back to its default."""
 
 
@@ -49,7 +49,9 @@ def changed(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
         try:
             result[name] = copied(value)
         except RecursionError:
-            raise ConfigError(f"{name} contains itself, or is nested too deeply.") from None
+            raise ConfigError(
+                f"{name} contains itself, or is nested too deeply.", key=[name]
+            ) from None
     return {name: value for name, value in result.items() if value is not UNSET}
 
 
@@ -58,7 +60,8 @@ def _with_entry(container: Any, path: list[str], value: Any, dotted_key: str) ->
         return value
     container = container.to_dict() if hasattr(container, "to_dict") else container
     if not isinstance(container, Mapping | None):
-        raise ConfigError(f"Cannot set {dotted_key!r}: {container!r} has no entries.")
+        message = f"Cannot set {dotted_key!r}: {container!r} has no entries."
+        raise ConfigError(message, key=dotted_key.split("."))
     entries = dict(container or {})
     entry = next((key for key in entries if str(key) == path[0]), path[0])
     entries[entry] = _with_entry(entries.get(entry), path[1:], value, dotted_key)
@@ -86,6 +89,7 @@ def differences(old: Mapping[Any, Any], new: Mapping[Any, Any], prefix: str = ""
 
 
 def describe_changes(changes: Changes) -> str:
+    """The changes in one line, with long values cut short."""
     return ", ".join(
         f"{key} from {reprlib.repr(old)} to {reprlib.repr(new)}"
         for key, (old, new) in changes.items()
@@ -104,7 +108,8 @@ def same(one: Any, other: Any, ordered: bool = False) -> bool:
         alike = isinstance(one, tuple) == isinstance(other, tuple) and len(one) == len(other)
         return alike and all(map(same, one, other))
     if isinstance(one, np.ndarray) or isinstance(other, np.ndarray):
-        return bool(np.array_equal(one, other))
+        floats = all(isinstance(x, np.ndarray) and x.dtype.kind == "f" for x in (one, other))
+        return bool(np.array_equal(one, other, equal_nan=floats))
     for describe in "get_config", "to_dict":
         if type(one) is type(other) and not isinstance(one, type) and hasattr(one, describe):
             return same(getattr(one, describe)(), getattr(other, describe)())

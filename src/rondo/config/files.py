@@ -6,24 +6,29 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
 from rondo.config.changes import changed
-from rondo.config.culprits import CONTEXT, find_culprits
 from rondo.config.meanings import settle
+from rondo.config.per_policy import Config, as_seen_by
 from rondo.config.plain import from_plain, to_plain
 from rondo.config.policy_spec import about_policy
-from rondo.config.yaml_syntax import MOST_BYTES, MOST_LEVELS, Fault, read_text
+from rondo.config.yaml_syntax import (
+    MOST_BYTES,
+    MOST_LEVELS,
+    ArrayTexts,
+    Fault,
+    is_too_large,
+    read_text,
+)
 from rondo.config.yaml_values import HEADER, WORDS, Document, KeyPath
-from rondo.errors import ConfigError, logger
+from rondo.errors import ConfigError, about_key, logger
+from rondo.foreign_names import canonical
 
-if TYPE_CHECKING:
-    from rondo.config.builder import AlgorithmConfig
-
-FromDict = Callable[[Mapping[str, Any]], "AlgorithmConfig"]
+AnyConfig = TypeVar("AnyConfig", bound=Config)
 
 
 class SettingsFile:
@@ -49,25 +54,34 @@ class SettingsFile:
             document.is_format_1,
         )
 
-    def config(self, from_dict: FromDict, overrides: Mapping[str, Any]) -> "AlgorithmConfig":
+    def config(
+        self, from_dict: Callable[[Mapping[str, Any]], AnyConfig], overrides: Mapping[str, Any]
+    ) -> AnyConfig:
         """The config that the file and `overrides` describe. A mistake in the file has its line."""
-
-        def make(plain: Any, changes: Mapping[str, Any]) -> "AlgorithmConfig":
-            config = from_dict(changed(changed({}, from_plain(plain)), changes))
+        try:
+            config = from_dict(changed(changed({}, from_plain(self.plain)), overrides))
             # A policy's own settings would otherwise be checked only as the run is built.
             for policy_id, spec in (config.settings.policies or {}).items():
-                with about_policy(policy_id):
-                    config.as_seen_by(spec)
-            return config
-
-        context = {name: value for name, value in changed({}, overrides).items() if name in CONTEXT}
-        try:
-            return make(self.plain, overrides)
+                with about_key("policies", policy_id), about_policy(policy_id):
+                    as_seen_by(config, spec)
         except ConfigError as error:
-            culprits = find_culprits(self.plain, lambda part: make(part, context), str(error))
-            found = [self._at(self._lines[path], cause) for cause, path in culprits.items()]
-            error.args = ("\n".join(found) or str(error),)
+            located = [(self._line_of(key, overrides), text) for key, text in error.problems]
+            lines = [self._at(line, text) if line else text for line, text in sorted(located)]
+            error.args = ("\n".join(lines),)
             raise
+        return config
+
+    def _line_of(self, key: KeyPath, overrides: Mapping[str, Any]) -> int:
+        """The line of the innermost entry on the way to `key`, or 0 if the file is not at fault."""
+        lines = {_spelt_out(path): line for path, line in self._lines.items() if path}
+        key = _spelt_out(key)
+        given = [_spelt_out(path) for path, _ in _leaves(dict(overrides))]
+        if any(key[: len(path)] == path or path[: len(key)] == key for path in given):
+            return 0
+        for depth in range(len(key), 0, -1):
+            if found := [line for path, line in lines.items() if path[:depth] == key[:depth]]:
+                return lines.get(key[:depth], min(found))
+        return 0
 
     @contextmanager
     def citing_lines(self, overrides: Mapping[str, Any]) -> Iterator[None]:
@@ -117,6 +131,11 @@ def _leaves(entries: dict[Any, Any], path: KeyPath = ()) -> Iterator[tuple[KeyPa
             yield (*path, key), value
 
 
+def _spelt_out(path: KeyPath) -> KeyPath:
+    """A key path with its dotted keys split, and in Rondo's names."""
+    return tuple(canonical(part) for key in path for part in str(key).split("."))
+
+
 def _dotted(path: KeyPath) -> str:
     return ".".join(map(str, path))
 
@@ -145,8 +164,11 @@ def _assigned(key: str, text: str, env: Any) -> Any:
 
 
 class _Representer(SafeRepresenter):
+    arrays: ArrayTexts
+
     def represent_text(self, text: str) -> Any:
         """ruamel adds the quotes that YAML needs; these are for what Rondo reads into bare text."""
+        text = self.arrays.hide(text)
         is_bare = re.fullmatch(r"[A-Za-z$]([\w./:$ -]*\w)?", text) and text.lower() not in WORDS
         style = None if is_bare and text != "None" else '"'
         return self.represent_scalar("tag:yaml.org,2002:str", text, style=style)
@@ -156,14 +178,16 @@ _Representer.add_representer(str, _Representer.represent_text)
 
 
 def settings_as_yaml(values: Mapping[str, Any]) -> str:
+    """The text of a config file that has these settings."""
     yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
     yaml.Representer = _Representer
     yaml.default_flow_style = None
     yaml.width = sys.maxsize  # ruamel can add a space to quoted text where it folds a line.
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.representer.arrays = arrays = ArrayTexts()
     yaml.dump(to_plain(values, integer_keys=True), stream)
-    text = HEADER + stream.getvalue()
-    if len(text.encode()) > MOST_BYTES:
+    text = HEADER + arrays.reveal(stream.getvalue())
+    if is_too_large(text.encode()):
         logger.warning(
             "These settings take more than %d MiB as YAML, so that file cannot be read back. Keep "
             "data in a file of its own, and give the env its path.",

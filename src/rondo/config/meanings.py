@@ -11,7 +11,7 @@ import gymnasium
 from rondo import registry
 from rondo.config.settings import ModelSettings
 from rondo.config.yaml_values import Ambiguous
-from rondo.rllib_names import ALIASES
+from rondo.foreign_names import canonical
 from rondo.signatures import signature
 
 Kind = Literal[
@@ -91,7 +91,7 @@ def _within(place: _Place, key: Any, siblings: Mapping[Any, Any]) -> _Place:
     match place.kind:
         case "settings":
             name, *inner = name.split(".")
-            kind = _SETTINGS.get(ALIASES.get(name, name), "flag")
+            kind = _SETTINGS.get(canonical(name), "flag")
             place = _Place(kind, siblings.get("env", place.taker))
             for part in inner:
                 place = _within(place, part, {})

@@ -4,12 +4,14 @@ What those formats lack is a dict with a `$` key:
 
     {"$tuple": [1, 2]}                      {"$items": [[key, value], ...]}
     {"$array": [1, 2], "dtype": "int64"}    {"$float": "inf"}    {"$path": "a/b"}
+    {"$array": "base64:...", "dtype": "int64", "shape": [50, 40]}, for a large one
     {"$date": "2024-01-31"}    {"$datetime": "2024-01-31T09:30:00"}    {"$set": [1, 2]}
     {"$space": {"type": "Discrete", "n": 2, ...}}
     {"$code": "module:name"}                {"$make": "module:Class", "with": {arguments}}
     {"$unsaved": "what it was"}, for a value with no name, which must be given again
 """
 
+import base64
 import math
 import os
 import re
@@ -27,19 +29,26 @@ from gymnasium import spaces
 from rondo import registry
 from rondo.config.changes import UNSET
 from rondo.config.plain_spaces import MOST_ENTRIES, describe_space, entries_of, make_space, numeric
-from rondo.errors import ConfigError, RondoError, UnreadableError, describe
+from rondo.errors import ConfigError, RondoError, UnreadableError, about_key, describe
 from rondo.maths.lazy import LazyArray
+
+BASE64 = "base64:"
+_MOST_LISTED = 1024  # A larger array is written as its bytes.
 
 
 @dataclass(frozen=True)
 class Unsaved:
+    """Stands for a value that could not be saved or loaded, and must be given again."""
+
     description: str
 
 
 def to_plain(
     value: Any, *, integer_keys: bool = False, store_array: Callable[[Any], Any] | None = None
 ) -> Any:
-    """`integer_keys` says that the format keeps them, as YAML does and JSON does not.
+    """`value` as plain data.
+
+    `integer_keys` says that the format keeps them, as YAML does and JSON does not.
     `store_array` takes arrays away, and returns what stands for them."""
 
     def convert(value: Any) -> Any:
@@ -64,7 +73,10 @@ def to_plain(
         if isinstance(value, np.ndarray | LazyArray) and value.dtype.kind in "biuf":
             if store_array is not None:
                 return store_array(value)
-            value = np.asarray(value)
+            if (value := np.asarray(value)).size > _MOST_LISTED:
+                raw = np.ascontiguousarray(value, value.dtype.newbyteorder("<"))
+                text = BASE64 + base64.b64encode(raw.data).decode()
+                return {"dtype": value.dtype.name, "shape": list(value.shape), "$array": text}
             shape = {} if value.size else {"shape": list(value.shape)}
             return {"$array": convert(value.tolist()), "dtype": value.dtype.name, **shape}
         if isinstance(value, spaces.Space):
@@ -115,18 +127,26 @@ Loader = Callable[[str], Any]
 def from_plain(
     value: Any, load: Loader | None = _import, arrays: Mapping[str, Any] | None = None
 ) -> Any:
-    """`load` turns a name into code or an `Unsaved`; with None, no code is loaded at all."""
+    """The value that plain data describes.
+
+    `load` turns a name into code or an `Unsaved`; with None, no code is loaded at all."""
     room = MOST_ENTRIES
+
+    def convert_at(key: Any, value: Any) -> Any:
+        if not isinstance(value, list | dict):
+            return value
+        with about_key(key):
+            return convert(value)
 
     def convert(value: Any) -> Any:
         nonlocal room
         if isinstance(value, list):
-            return [convert(entry) for entry in value]
+            return [convert_at(at, entry) for at, entry in enumerate(value)]
         if not isinstance(value, dict):
             return value
         if arrays is not None and "$tensor" in value:
             return arrays[value["$tensor"]]
-        entries = {key: convert(entry) for key, entry in value.items()}
+        entries = {key: convert_at(key, entry) for key, entry in value.items()}
         try:
             if (room := room - entries_of(entries.get("$space"))) < 0:
                 raise ValueError(f"spaces may have at most {MOST_ENTRIES:,} entries in all")
@@ -135,7 +155,8 @@ def from_plain(
             raise
         except Exception as error:
             shown = reprlib.repr(value)
-            raise UnreadableError(f"Cannot read {shown} ({describe(error)}).") from error
+            message = f"Cannot read {shown} ({describe(error)})."
+            raise UnreadableError(message, key=list(value)[:1]) from error
 
     return convert(value)
 
@@ -148,6 +169,10 @@ def _from_dict(entries: dict[Any, Any], load: Loader) -> Any:
             if len(mapping := dict(pairs)) < len(pairs):
                 raise ValueError("it has a duplicate key")
             return mapping
+        case {"$array": str(text), "dtype": dtype, "shape": shape} if text.startswith(BASE64):
+            raw = base64.b64decode(text.removeprefix(BASE64), validate=True)
+            stored = np.dtype(numeric(dtype)).newbyteorder("<")
+            return np.frombuffer(raw, stored).astype(dtype).reshape(shape)
         case {"$array": items, "dtype": dtype}:
             array = np.array(items, numeric(dtype))
             return array.reshape(entries.get("shape", array.shape))

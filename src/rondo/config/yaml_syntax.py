@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 import warnings
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,15 @@ from ruamel.yaml.events import AliasEvent
 from ruamel.yaml.nodes import Node
 from ruamel.yaml.reader import ReaderError
 
+from rondo.config.plain import BASE64
 from rondo.errors import ConfigError
 
 MOST_BYTES = 4 * 2**20
 MOST_LEVELS = 64
 MOST_ALIASED = 100_000  # Values that all the aliases of a file may stand for.
 _CHARACTERS_A_VALUE = 100  # Long text counts as several values.
+
+_ARRAY_TEXT = re.compile(BASE64 + "[A-Za-z0-9+/]{1000,}=*")
 
 TAGGED = "!"  # The style of a node whose type is spelt out, as in `!!str no`.
 SMART_QUOTES = "\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb"
@@ -42,17 +46,48 @@ class Fault(Exception):
         self.line = line
 
 
+class ArrayTexts:
+    """Takes the base64 of large arrays out of a text and puts it back, so that ruamel, which works
+    a character at a time, meets only short stand-ins."""
+
+    def __init__(self) -> None:
+        self._mark, self._texts = f"{BASE64}{secrets.token_hex(8)}x", list[str]()
+
+    def hide(self, text: str) -> str:
+        """The text with a stand-in for each array."""
+
+        def stand_in(match: re.Match[str]) -> str:
+            self._texts.append(match[0])
+            return f"{self._mark}{len(self._texts) - 1}x"
+
+        return _ARRAY_TEXT.sub(stand_in, text)
+
+    def reveal(self, text: str) -> str:
+        """The text with an array for each stand-in."""
+        return re.sub(rf"{self._mark}(\d+)x", lambda match: self._texts[int(match[1])], text)
+
+
+def is_too_large(content: bytes) -> bool:
+    """Whether a file is past the limit, towards which its large arrays do not count."""
+    return len(re.sub(_ARRAY_TEXT.pattern.encode(), b"", content)) > MOST_BYTES
+
+
 def line_of(marked: Any) -> int:
+    """The line on which a node or an event starts, counted from 1."""
     return int(marked.start_mark.line) + 1
 
 
 def read_text(path: Path) -> str:
+    """A file's text, in whichever Unicode encoding it has."""
     try:
         with path.expanduser().open("rb") as file:
             content = file.read(MOST_BYTES + 1)  # A pipe or a device has no size to ask for.
+            if BASE64.encode() in content and path.expanduser().is_file():
+                content += file.read()
+            is_whole = not file.read(1)
     except (OSError, ValueError, RuntimeError) as error:
         raise ConfigError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
-    if len(content) > MOST_BYTES:
+    if not is_whole or is_too_large(content):
         raise ConfigError(
             f"{path} is larger than {MOST_BYTES // 2**20} MiB, the limit for a file of settings. "
             "Keep data in a file of its own, and give the env its path."
@@ -69,6 +104,7 @@ def read_text(path: Path) -> str:
 
 
 def is_json(text: str) -> bool:
+    """Whether the text is valid JSON."""
     try:
         json.loads(text)
     except (ValueError, RecursionError):
@@ -86,6 +122,7 @@ class _LimitedComposer(Composer):
     def __init__(self, loader: Any = None) -> None:
         super().__init__(loader)
         self._level = self._aliased = 0
+        self.arrays = ArrayTexts()
         self._extents: dict[int, tuple[int, int]] = {}  # Values and levels, by a node's id.
 
     def compose_node(self, parent: Any, index: Any) -> Any:
@@ -97,6 +134,7 @@ class _LimitedComposer(Composer):
         if isinstance(event, AliasEvent):
             self._count_alias(node, event)
         elif isinstance(node.value, str):
+            node.value = self.arrays.reveal(node.value)
             node.style = node.style if event.tag is None else TAGGED
             self._extents[id(node)] = 1 + len(node.value) // _CHARACTERS_A_VALUE, 1
         else:
@@ -130,6 +168,7 @@ def compose(text: str) -> tuple[Node | None, Any]:
     """The root of the one document, if there is any, and ruamel's constructor for its scalars."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Composer = _LimitedComposer
+    text = yaml.composer.arrays.hide(text)
     try:
         with warnings.catch_warnings(action="ignore"):  # YAML allows an anchor to be reused.
             documents = [root for root in yaml.compose_all(text) if root.value != "" or root.style]

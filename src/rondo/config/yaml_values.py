@@ -9,6 +9,7 @@ from typing import Any
 
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from rondo.config.plain import BASE64
 from rondo.config.yaml_syntax import (
     ODD_SPACES,
     SMART_QUOTES,
@@ -97,22 +98,24 @@ class Document:
 
     def _entries(self, node: Node) -> dict[Any, tuple[int, Node]]:
         """Each key's line and value. ruamel lets a duplicate pass if the mapping also merges."""
-        own: dict[Any, tuple[int, Node]] = {}
+        written: dict[Any, tuple[int, Node]] = {}
         merged: dict[Any, tuple[int, Node]] = {}
         for key_node, value in node.value:
             line, merges = line_of(key_node), _kind(key_node) == "merge"
             key = ... if merges else self._key(key_node)
-            if key in own:
+            if key in written:
                 name = "<<" if merges else reprlib.repr(key)
-                raise Fault(line, f"duplicate key {name}: line {own[key][0]} has it too. Keep one.")
-            own[key] = line, value
-        if ... in own:
-            line, value = own.pop(...)
+                raise Fault(
+                    line, f"duplicate key {name}: line {written[key][0]} has it too. Keep one."
+                )
+            written[key] = line, value
+        if ... in written:
+            line, value = written.pop(...)
             for source in reversed(value.value if isinstance(value, SequenceNode) else [value]):
                 if not isinstance(source, MappingNode):
                     raise Fault(line, "<< merges a mapping, or a list of them, as in `<<: *base`.")
                 merged |= self._entries(source)
-        return merged | own
+        return merged | written
 
     def _key(self, node: Node) -> Any:
         if isinstance(node, MappingNode):
@@ -142,6 +145,8 @@ class Document:
 
     def _text(self, node: Any) -> str:
         text: str = node.value
+        if text.startswith(BASE64) and text.isascii():
+            return text
         if node.style is None and not self.is_format_1:
             for sign, cause in _MISTYPED.items():
                 if re.search(sign, text):

@@ -12,6 +12,7 @@ from rondo.checkpoint.states import as_part, read_state, unpack
 from rondo.checkpoint.store import Checkpoint, reading, write_checkpoint
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.changes import Changes, differences
+from rondo.config.per_policy import fixed_settings, policy_settings
 from rondo.config.plain import find_unsaved, from_plain, to_plain, without_code
 from rondo.envs.spaces import same_form
 from rondo.errors import CheckpointError, ConfigError, IncompatibleError, logger
@@ -134,7 +135,7 @@ def _with_later_settings(saved: dict[str, Any]) -> dict[str, Any]:
     for spec in (complete["policies"] or {}).values():
         if isinstance(spec, dict) and "algorithm" in spec.get("config", {}):
             full = _with_later_settings(spec["config"])
-            kept = AlgorithmConfig.from_dict({"algorithm": full["algorithm"]}).policy_settings()
+            kept = policy_settings(AlgorithmConfig.from_dict({"algorithm": full["algorithm"]}))
             spec["config"] = {k: v for k, v in full.items() if k in kept or k in spec["config"]}
     return complete
 
@@ -182,7 +183,7 @@ def _policy_states(
 
 
 def _require_same_policy(policy_id: str, policy: NeuralPolicy, saved: dict[str, Any]) -> None:
-    now, fixed = describe_policy(policy), policy.config.fixed_settings()
+    now, fixed = describe_policy(policy), fixed_settings(policy.config)
     old, new = (from_plain(d["observation_space"], load=None) for d in (saved, now))
     if not same_form(old, new):
         refuse_change(policy_id, "observation space", old, new)
