@@ -85,11 +85,12 @@ if not TYPE_CHECKING:  # Type checkers should go on finding misspelt imports.
 
 
 def MeanStdFilter(*, multi_agent: bool = False, **arguments: Any) -> connectors.MeanStdFilter:
-    """Each policy has its own, so one agent or several makes no difference."""
+    """RLlib's form of the connector. Each policy has its own, so `multi_agent` changes nothing."""
     return connectors.MeanStdFilter(**arguments)
 
 
 def FlattenObservations(*, multi_agent: bool = False) -> connectors.FlattenObservations:
+    """RLlib's form of the connector. Each policy has its own, so `multi_agent` changes nothing."""
     return connectors.FlattenObservations()
 
 
@@ -102,17 +103,21 @@ class MultiAgentEnv(gymnasium.Env[Any, Any]):
     action_spaces: dict[Any, gymnasium.Space[Any]] | None = None
 
     def get_observation_space(self, agent_id: Any) -> gymnasium.Space[Any]:
+        """The observation space of one agent."""
         return _space_of(agent_id, self.observation_spaces or self.observation_space)
 
     def get_action_space(self, agent_id: Any) -> gymnasium.Space[Any]:
+        """The action space of one agent."""
         return _space_of(agent_id, self.action_spaces or self.action_space)
 
     @property
     def num_agents(self) -> int:
+        """The number of agents now in play."""
         return len(self.agents)
 
     @property
     def max_num_agents(self) -> int:
+        """The number of agents that may ever play."""
         return len(self.possible_agents)
 
 

@@ -3,6 +3,7 @@
 from rondo.connectors.actions import ClipActions, UnsquashActions
 from rondo.connectors.advantages import GeneralAdvantageEstimation, VTrace
 from rondo.connectors.base import Connector, Context, JointContext, LearnerContext
+from rondo.connectors.entries import DropEntries
 from rondo.connectors.flatten import FlattenObservations, OneHot, SinglePrecision
 from rondo.connectors.images import ImagePreprocessing
 from rondo.connectors.lambdas import ActionLambda, ObservationLambda
@@ -22,6 +23,7 @@ __all__ = [
     "Connector",
     "Context",
     "CutSequences",
+    "DropEntries",
     "FlattenObservations",
     "FrameStacking",
     "GeneralAdvantageEstimation",

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rondo.connectors.base import Connector, Context
+from rondo.connectors.entries import DropEntries, require_readable
 from rondo.connectors.flatten import FlattenObservations
 from rondo.connectors.lambdas import Lambda
 from rondo.connectors.memory import Memory
@@ -35,8 +36,11 @@ class _Stage:
 
 
 class ActingPipeline(Pipeline):
-    """`input_space` is None after a leading lambda that takes any input. Once `expected` is set,
-    the output must keep that form."""
+    """The connectors of `env_to_module` or `module_to_env`, with the space between any two.
+
+    `input_space` is None after a leading lambda that takes any input. Once `expected` is set,
+    the output must keep that form.
+    """
 
     def __init__(
         self,
@@ -93,6 +97,8 @@ class ActingPipeline(Pipeline):
                 f"{self.where(position)} holds statistics of {before and before.input_space}, and "
                 f"would now get {space}."
             )
+        if space is not None and not isinstance(connector, DropEntries):
+            require_readable(space)
         connector.action_space, connector.agent_ids = self._action_space, self.agent_ids
         try:
             if space is None and not isinstance(connector, Lambda):
@@ -121,14 +127,17 @@ class ActingPipeline(Pipeline):
         self._replace(connectors)
 
     def input_at(self, position: int) -> Space | None:
+        """The space that reaches the connector at `position`; None if it takes any input."""
         return self._stages[position].input_space if position < len(self) else self.output_space
 
     def space_before(self, position: int) -> Space:
+        """`input_at`, where the space is known to be declared."""
         space = self.input_at(position)
         assert space is not None
         return space
 
     def memory_of(self, position: int) -> dict[str, Array]:
+        """The memory that the connector at `position` has when an episode starts."""
         return self._stages[position].initial_memory
 
     def __call__(

@@ -20,6 +20,7 @@ class OneHotLeaf:
 
     @classmethod
     def of(cls, leaf: Space) -> "OneHotLeaf | None":
+        """The encoder of a leaf, or None if the leaf is no choice."""
         return cls(leaf) if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete) else None
 
     def __call__(self, values: Array) -> Array:
@@ -76,6 +77,7 @@ class FlattenObservations(Connector):
         return space_from_tree(output)
 
     def arrange(self, images: list[Any], vector: Any) -> Tree:
+        """The output: the images and the vector in a dict, or the only one of them."""
         named = {f"image_{index}": image for index, image in enumerate(images)}
         named |= {"vector": vector} if self.vectors else {}
         return named if len(named) > 1 else next(iter(named.values()))

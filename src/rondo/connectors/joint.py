@@ -13,8 +13,11 @@ from rondo.errors import ConnectorError, describe_with_place
 
 
 class JointPipeline(Pipeline):
-    """Its batch is one env's `{agent: observation}`, with no row axis, and its spaces are Dicts
-    by agent. It holds the living agents; those that come out must be the same."""
+    """The connectors that see all agents of an env at once.
+
+    Its batch is one env's `{agent: observation}`, with no row axis, and its spaces are Dicts by
+    agent. It holds the living agents; those that come out must be the same.
+    """
 
     def __init__(self, connectors: Iterable[Connector], raw: Mapping[AgentId, Space]) -> None:
         self.input_spaces = dict(raw)

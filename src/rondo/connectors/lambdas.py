@@ -9,6 +9,8 @@ from rondo.maths.trees import Tree, count_rows
 
 
 class Lambda(Connector):
+    """A connector that calls `fn(batch)`. The base of the observation and action lambdas."""
+
     adapts_input = False
 
     def __init__(
@@ -37,6 +39,7 @@ class ObservationLambda(Lambda):
 
     @property
     def adapts_input(self) -> bool:  # type: ignore[override]
+        """Whether it declares a space, and so may change what the pipeline takes."""
         return self.space is not None or self.input_space is not None
 
     def __call__(self, batch: Tree, context: Context) -> Tree:

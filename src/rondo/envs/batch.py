@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rondo.envs.masks import find_mask_method
 from rondo.envs.roster import Roster
 from rondo.envs.spaces import (
     SpaceMismatch,
@@ -16,6 +17,7 @@ from rondo.envs.spaces import (
     mask_rows,
     num_options,
     split,
+    without_tensors,
     write,
 )
 from rondo.errors import EnvError, EnvRaised, describe_with_place
@@ -37,6 +39,7 @@ class Observations:
     raw: list[Any] | None = None  # What the env gave, where joint connectors changed it.
 
     def subset(self, rows: Array) -> "Observations":
+        """A copy of some rows."""
         masks = None if self.masks is None else self.masks[rows]
         obs = take(self.obs, rows)
         raw = None if self.raw is None else [self.raw[row] for row in rows]
@@ -85,6 +88,7 @@ class EnvBatch(ABC):
         self._action_spaces = [actions for _, actions in spaces]
         self._num_options = [num_options(actions) for _, actions in spaces]
         self._info_masks: list[Array | None] = [None] * len(spaces)
+        self._asks_for_masks = any(self._num_options) and self._has_mask_method()
 
     @abstractmethod
     def reset(self, env: int, seed: int) -> None:
@@ -99,10 +103,12 @@ class EnvBatch(ABC):
         """The agents that must act before the next step."""
 
     def reset_all(self, seeds: Sequence[int]) -> None:
+        """Start an episode in every env."""
         for env, seed in enumerate(seeds):
             self.reset(env, seed)
 
     def last_seen(self, slots: Array) -> list[Observations]:
+        """The latest observations of these slots, in a batch for each group of equal spaces."""
         if len(self._obs) == 1:
             return [self._read(0, slots)] if len(slots) else []
         groups = self.group_of_slot[slots]
@@ -125,12 +131,15 @@ class EnvBatch(ABC):
         return take(self._obs[self.group_of_slot[slots.flat[0]]], slots)
 
     def env_at(self, env: int) -> Any:
+        """The object that holds one env: itself, or its vector env."""
         return self.envs[env]
 
     def episode_length(self, env: int) -> int:
+        """The steps that one env's episode has taken so far."""
         return self.steps - self.started_at[env]
 
     def close(self) -> None:
+        """Close every env."""
         for env in self.envs:
             if hasattr(env, "close"):
                 env.close()
@@ -181,24 +190,66 @@ class EnvBatch(ABC):
                 masks[["action_mask" not in self.infos[slot] for slot in slots.tolist()]] = True
         except SpaceMismatch as mismatch:
             raise self.broke_contract(int(slots[mismatch.row]), str(mismatch)) from None
+        if self._asks_for_masks and not (type(obs) is dict and "action_mask" in obs):
+            masks = self._with_method_masks(group, slots, masks)
         return Observations(slots, obs, rewards, first, masks)
 
+    def _has_mask_method(self) -> bool:
+        return find_mask_method(self.envs[0]) is not None
+
+    def _masks_from(self, env: int) -> Mapping[int, Any]:
+        """What one env's `action_masks()` gives, by slot."""
+        method = find_mask_method(self.envs[env])
+        return {} if method is None else {env: method()}
+
+    def _with_method_masks(self, group: int, slots: Array, masks: Array | None) -> Array | None:
+        """Ask `action_masks()` for the rows whose info has no mask."""
+        width, asked = self._num_options[group], dict[int, Any]()
+        if not width:
+            return masks
+        masks = np.ones((len(slots), width), bool) if masks is None else masks
+        for row, slot in enumerate(slots.tolist()):
+            if "action_mask" in self.infos[slot]:
+                continue
+            if slot not in asked:
+                try:
+                    asked.update(self._masks_from(slot // self.num_agents))
+                except EnvError:
+                    raise
+                except Exception as error:
+                    raise self.raised(slot // self.num_agents, "action_masks", error) from error
+            if asked.get(slot) is not None:
+                try:
+                    masks[row] = mask_rows(asked[slot], 1, width)[0]
+                except ValueError as mismatch:
+                    raise self.broke_contract(slot, f"from action_masks(), {mismatch}") from None
+        return masks
+
     def _flag(self, slot: int, flag: Any) -> bool:
-        if type(flag) not in (bool, np.bool_) and (isinstance(flag, dict) or np.size(flag) != 1):
-            hint = "; a multi-agent env must list `possible_agents`" * isinstance(flag, dict)
-            raise self.broke_contract(
-                slot, f"terminated or truncated is {flag!r}, not a bool{hint}"
-            )
+        if type(flag) not in (bool, np.bool_):
+            flag = without_tensors(flag)
+            if isinstance(flag, dict) or np.size(flag) != 1:
+                reason = f"terminated or truncated is {flag!r}, not a bool"
+                if isinstance(flag, dict):
+                    reason += "; a multi-agent env must list `possible_agents`"
+                raise self.broke_contract(slot, reason)
+            return bool(np.asarray(flag).item())
         return bool(flag)
 
     def _reward(self, slot: int, reward: Any) -> float:
         if isinstance(reward, float) and math.isfinite(reward):
             return float(reward)
         if not isinstance(reward, float | int | np.floating):
-            array = np.asarray(reward, dtype=object)
+            array = np.asarray(without_tensors(reward), dtype=object)
             reward = array.item() if array.size == 1 else reward
         if not isinstance(reward, float | int | np.floating | np.integer | np.bool_):
-            raise self.broke_contract(slot, f"the reward is {reward!r}, not a number")
+            reason = f"the reward is {reward!r}, not a number"
+            if self.num_agents == 1 and isinstance(reward, tuple | list | np.ndarray):
+                reason += (
+                    ". Sum it in a wrapper; or, for several agents, give Tuple spaces with a part "
+                    "for each agent, and a reward for each from the first step on"
+                )
+            raise self.broke_contract(slot, reason)
         if not math.isfinite(reward):
             raise self.broke_contract(slot, f"the reward is {reward}, not finite (NaN or infinity)")
         return float(reward)
@@ -218,13 +269,16 @@ class EnvBatch(ABC):
         )
 
     def broke_contract(self, slot: int, reason: str) -> EnvError:
+        """An error about what one agent was given."""
         env, agent = divmod(slot, self.num_agents)
         return self.failed(env, reason, [self.roster.agents[agent]])
 
     def raised(self, env: int, method: str, error: Exception) -> EnvError:
+        """An error about an exception in one of an env's methods, with its file and line."""
         return EnvRaised(*self.failed(env, f"{method}() raised {describe_with_place(error)}").args)
 
     def failed(self, env: int, reason: str, agents: Sequence[Any] = ()) -> EnvError:
+        """An error that names the env, the agents and the step."""
         named = agents or self.roster.agents
         who = ", ".join(map(repr, named[:4])) + (", ..." if len(named) > 4 else "")
         return EnvError(

@@ -1,8 +1,8 @@
 """Recognising what kind of env a factory made, and batching copies of it."""
 
 import math
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import gymnasium
@@ -10,11 +10,13 @@ import pettingzoo
 from gymnasium import spaces
 
 from rondo.envs.batch import EnvBatch
+from rondo.envs.masks import takes_arguments
 from rondo.envs.multi_agent import DictBatch, MakeJoint, MultiAgentBatch, TurnBatch
 from rondo.envs.roster import AgentId, Roster
 from rondo.envs.single_agent import GymnasiumBatch
+from rondo.envs.tuples import TupleBatch, has_tuple_spaces, pays_each_agent
 from rondo.envs.vector import VectorBatch
-from rondo.errors import ConfigError, EnvError, describe
+from rondo.errors import ConfigError, EnvError, RondoError, describe_with_place
 
 
 def make_batch(
@@ -40,22 +42,54 @@ def make_batch(
                 on_failure.callback(env.close)
 
         add()
+        is_tuple_of_agents = False
+        with _asking(name):
+            is_in_doubt = has_tuple_spaces(envs[0]) and not _is_dict_env(_inner(envs[0]))
+        if is_in_doubt:  # Only a step can tell, so this copy is spent on one.
+            is_tuple_of_agents = pays_each_agent(envs.pop(), name)
+            on_failure.close()
+            add()
         if isinstance(envs[0], gymnasium.vector.VectorEnv):
             count = math.ceil(count / envs[0].num_envs) if count_given else 1
         while len(envs) < count:
             add()
-        batch = _batch_of(name, envs, joint)
+
+        def batch_of(copies: list[Any]) -> EnvBatch:
+            with _asking(name):
+                if is_tuple_of_agents:
+                    return TupleBatch(copies, name, joint)
+                return _batch_of(name, copies, joint)
+
+        batch = batch_of(envs)
         if joint is not None and not isinstance(batch, MultiAgentBatch):
             raise ConfigError(
                 f"Joint connectors need several agents; for {name} use env_to_module."
             )
         for other in envs[1:]:
-            require_same_agents(batch.roster, _batch_of(name, [other], joint).roster)
+            require_same_agents(batch.roster, batch_of([other]).roster)
         on_failure.pop_all()
         return batch
 
 
+@contextmanager
+def _asking(name: str) -> Iterator[None]:
+    """An env's spaces and agents may be properties, and so may raise."""
+    try:
+        yield
+    except RondoError:
+        raise
+    except Exception as error:
+        raise EnvError(
+            f"Asking {name} for its agents and spaces raised {describe_with_place(error)}"
+        ) from error
+
+
+def _inner(env: Any) -> Any:
+    return getattr(env, "unwrapped", env)
+
+
 def require_same_agents(roster: Roster, other: Roster) -> None:
+    """Raise a `ConfigError` unless two copies of an env have the same agents and spaces."""
     for agent in (*roster.agents, *other.agents):
         if roster.spaces.get(agent) != other.spaces.get(agent):
             raise ConfigError(
@@ -73,7 +107,7 @@ def _batch_of(name: str, envs: list[Any], joint: MakeJoint | None) -> EnvBatch:
         return TurnBatch(envs, _roster(name, env, turn_based=True), joint)
     if isinstance(env, pettingzoo.ParallelEnv):
         return DictBatch(envs, _roster(name, env), joint, lists_the_living=True)
-    inner = getattr(env, "unwrapped", env)
+    inner = _inner(env)
     if _is_dict_env(inner):
         return DictBatch(
             envs,
@@ -82,6 +116,8 @@ def _batch_of(name: str, envs: list[Any], joint: MakeJoint | None) -> EnvBatch:
             lists_the_living=False,
         )
     for space in "observation_space", "action_space":
+        if isinstance(getattr(type(inner), space, None), property):
+            getattr(inner, space)  # An AttributeError inside it must not pass for a missing space.
         if getattr(env, space, None) is None:
             raise ConfigError(f"{name} has no {space}. Set it in the env's __init__.")
     return GymnasiumBatch(envs, name)
@@ -117,8 +153,9 @@ def _roster(name: str, env: Any, turn_based: bool = False) -> Roster:
                 _space(env, "action", agent, agents),
             )
         except Exception as error:
+            cause = describe_with_place(error)
             raise EnvError(
-                f"{name} does not give the spaces of agent {agent!r} ({describe(error)})."
+                f"{name} does not give the spaces of agent {agent!r}: {cause}."
             ) from error
     return Roster(name, found, turn_based)
 
@@ -126,9 +163,17 @@ def _roster(name: str, env: Any, turn_based: bool = False) -> Roster:
 def _space(env: Any, kind: str, agent: AgentId, agents: list[AgentId]) -> Any:
     if callable(shared := getattr(env, f"{kind}_space", None)):
         return shared(agent)
+    getter: Any = getattr(env, f"get_{kind}_space", None)
+    if callable(getter) and takes_arguments(getter, 1):
+        with suppress(NotImplementedError):
+            # RLlib's own getter does not look inside a plain dict of spaces.
+            if isinstance(space := getter(agent), spaces.Space):
+                return space
     by_agent = getattr(env, f"{kind}_spaces", None)
     if isinstance(by_agent, Mapping) and by_agent:
         return by_agent[agent]
     if isinstance(shared, dict) or _is_keyed_by(shared, agents):
         return shared[agent]  # type: ignore[index]
-    return shared if shared is not None else getattr(env, f"get_{kind}_space")(agent)
+    if shared is None:
+        raise AttributeError(f"it has no {kind}_space, {kind}_spaces or get_{kind}_space")
+    return shared

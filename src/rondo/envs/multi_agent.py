@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rondo.envs.batch import EnvBatch, Observations, Outcome
+from rondo.envs.masks import find_mask_method, takes_arguments
 from rondo.envs.roster import AgentId, Roster
 from rondo.envs.spaces import Space, SpaceMismatch, split, stack
 from rondo.errors import RondoError, suggest
@@ -21,8 +22,8 @@ _DICTS = (dict, Mapping)  # The first is the usual one, and far quicker to test.
 
 
 class MultiAgentBatch(EnvBatch):
-    """Tracks who is alive. An agent joins with its first observation and, once ended, gets no
-    more actions or rewards."""
+    """Copies of an env with several agents. An agent joins with its first observation and, once
+    ended, gets no more actions or rewards."""
 
     def __init__(self, envs: list[Any], roster: Roster, make_joint: MakeJoint | None) -> None:
         self.joint = None
@@ -122,6 +123,27 @@ class MultiAgentBatch(EnvBatch):
             seen.raw = [self._raw[slot] for slot in slots.tolist()]
         return seen
 
+    def _has_mask_method(self) -> bool:
+        method = find_mask_method(self.envs[0])
+        self._masks_take_agent = method is not None and not takes_arguments(method, 0)
+        return method is not None
+
+    def _masks_from(self, env: int) -> Mapping[int, Any]:
+        method, to_act = find_mask_method(self.envs[env]), self._to_act[env]
+        if method is None or not to_act:
+            return {}
+        if self._masks_take_agent:
+            return {slot: method(agent) for agent, slot in to_act.items()}
+        masks = self._masks_by_agent(env, method())
+        return {slot: masks.get(agent) for agent, slot in to_act.items()}
+
+    def _masks_by_agent(self, env: int, masks: Any) -> Mapping[AgentId, Any]:
+        if isinstance(masks, Mapping) and any(agent in masks for agent in self._index):
+            return masks
+        if len(self._to_act[env]) == 1:  # In a game of turns, it is the mover's.
+            return dict.fromkeys(self._to_act[env], masks)
+        raise self.failed(env, "action_masks() must take an agent, or give a dict by agent")
+
     def _pay(self, slot: int, reward: Any) -> None:
         if reward := self._reward(slot, reward):
             self.rewards[slot] += reward
@@ -150,6 +172,7 @@ class DictBatch(MultiAgentBatch):
     ) -> None:
         super().__init__(envs, roster, make_joint)
         self._lists_the_living = lists_the_living
+        self._allows_none = not lists_the_living  # As a reward, in RLlib's style.
         self._departed: list[set[int]] = [set() for _ in envs]
 
     def _start(self, env: int, seed: int) -> None:
@@ -159,7 +182,9 @@ class DictBatch(MultiAgentBatch):
         self._observe(env, obs, infos, done=set())
 
     def _advance(self, env: int, actions: dict[AgentId, Any], outcome: Outcome) -> bool:
-        result = self.envs[env].step(actions)
+        return self._settle(env, self.envs[env].step(actions), outcome)
+
+    def _settle(self, env: int, result: Any, outcome: Outcome) -> bool:
         if not isinstance(result, tuple | list) or len(result) != 5:
             raise self._bad_step_result(env, result)
         obs, rewards, terminated, truncated, infos = result
@@ -191,6 +216,7 @@ class DictBatch(MultiAgentBatch):
             if (
                 agent not in _NOT_AGENTS
                 and (slot := self._slot(env, agent)) not in self._ended[env]
+                and (reward is not None or not self._allows_none)
             ):
                 self._pay(slot, reward)
         for slot in sorted(done & alive):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
-from rondo.envs.spaces import Space, check_supported
+from rondo.envs.spaces import Space, check_supported, with_stand_ins
 
 AgentId: TypeAlias = Hashable
 SOLE_AGENT = "default_agent"
@@ -23,11 +23,14 @@ class Roster:
     def __post_init__(self) -> None:
         for agent, (observations, actions) in self.spaces.items():
             owner = self.env_name if agent == SOLE_AGENT else f"{agent!r} in {self.env_name}"
+            observations = with_stand_ins(observations)
+            self.spaces[agent] = observations, actions
             check_supported(observations, f"The observation space of {owner}")
             check_supported(actions, f"The action space of {owner}")
 
     @cached_property
     def agents(self) -> list[AgentId]:
+        """The agents' ids, in the env's order."""
         return list(self.spaces)
 
     @cached_property
@@ -45,4 +48,5 @@ class Roster:
 
     @cached_property
     def group_of(self) -> dict[AgentId, int]:
+        """Each agent's place in `groups`."""
         return {agent: index for index, group in enumerate(self.groups) for agent in group}

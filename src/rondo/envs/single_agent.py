@@ -11,6 +11,8 @@ from rondo.errors import EnvError
 
 
 class GymnasiumBatch(EnvBatch):
+    """Copies of an env with one agent, whose slots are the envs' indices."""
+
     def __init__(self, envs: list[Any], name: str) -> None:
         spaces = envs[0].observation_space, envs[0].action_space
         super().__init__(envs, Roster(name, {SOLE_AGENT: spaces}), len(envs))

@@ -1,6 +1,6 @@
 """Gymnasium spaces as batches: allocating, filling, checking and splitting them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,6 +21,17 @@ class SpaceMismatch(ValueError):
         self.row = row
 
 
+class Unreadable(spaces.Box):
+    """A stand-in for a Dict entry that no array can hold, such as text. Its rows are empty."""
+
+    def __init__(self, kind: str) -> None:
+        super().__init__(0, 0, (0,))
+        self.kind = kind
+
+    def __repr__(self) -> str:
+        return f"Unreadable({self.kind})"
+
+
 def space_tree(space: Space) -> Tree:
     """The space as dicts and tuples of leaf spaces: the structure of a batch of it."""
     if isinstance(space, spaces.Dict):
@@ -31,6 +42,7 @@ def space_tree(space: Space) -> Tree:
 
 
 def space_from_tree(tree: Tree) -> Space:
+    """The inverse of `space_tree`."""
     if isinstance(tree, dict):
         return spaces.Dict([(key, space_from_tree(part)) for key, part in tree.items()])
     if isinstance(tree, tuple):
@@ -39,16 +51,61 @@ def space_from_tree(tree: Tree) -> Space:
     return leaf
 
 
+def _located(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Each leaf, after the keys and positions that lead to it."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        is_dict = isinstance(space.spaces, Mapping)
+        for key, part in dict(space.spaces if is_dict else enumerate(space.spaces)).items():
+            yield from _located(part, (*path, key))
+    else:
+        yield path, space
+
+
 def check_supported(space: Any, owner: str) -> None:
-    parts = leaves(space_tree(space))
-    for part in parts:
+    """Raise a `ConfigError` unless arrays can hold the space's values."""
+    for path, part in _located(space):
         if not isinstance(part, _LEAF_SPACES):
+            where = f" at {'.'.join(map(str, path))!r}" if path else ""
             raise ConfigError(
-                f"{owner} holds {part!r}, which is no Gymnasium space of fixed size. Use Box, "
-                "Discrete, MultiDiscrete and MultiBinary, or Dicts and Tuples of them."
+                f"{owner} holds {part!r}{where}, which is no Gymnasium space of fixed size. Use "
+                "Box, Discrete, MultiDiscrete and MultiBinary, or Dicts and Tuples of them."
             )
-    if not sum(np.prod(part.shape) for part in parts):
+    if not _size(space):
         raise ConfigError(f"{owner} is empty: {space!r}.")
+
+
+def _size(space: Space) -> int:
+    return sum(int(np.prod(leaf.shape)) for _, leaf in _located(space))
+
+
+def with_stand_ins(space: Space) -> Space:
+    """An observation space with `Unreadable` for each Dict entry of no fixed size. If nothing
+    would be left to read, it stays as it is, for `check_supported` to refuse."""
+
+    def replaced(part: Any, is_entry: bool) -> Any:
+        if all(isinstance(leaf, _LEAF_SPACES) for _, leaf in _located(part)):
+            return part
+        if isinstance(part, spaces.Dict):
+            return spaces.Dict([(key, replaced(entry, True)) for key, entry in part.spaces.items()])
+        return Unreadable(type(part).__name__) if is_entry else part
+
+    result: Space = replaced(space, False)
+    return result if result is space or _size(result) else space
+
+
+def unreadable_entries(space: Space) -> dict[str, str]:
+    """The kind of space that each `Unreadable` stands for, by its dotted key."""
+    found = [(path, leaf) for path, leaf in _located(space) if isinstance(leaf, Unreadable)]
+    return {".".join(map(str, path)): leaf.kind for path, leaf in found}
+
+
+def readable_part(space: Space) -> Space:
+    """The space without the Dict entries that hold no numbers."""
+    if not isinstance(space, spaces.Dict):
+        return space
+    return spaces.Dict(
+        [(k, readable_part(part)) for k, part in space.spaces.items() if _size(part)]
+    )
 
 
 def same_form(one: Space | None, other: Space | None) -> bool:
@@ -90,6 +147,7 @@ def choices_of(leaf: Space) -> tuple[Array, Array]:
 
 
 def allocate(space: Space, rows: int) -> Tree:
+    """A batch of zeros."""
     return map_tree(lambda leaf: np.zeros((rows, *leaf.shape), leaf.dtype), space_tree(space))
 
 
@@ -102,22 +160,49 @@ def write(batch: Tree, row: int | slice, value: Any, name: str = "the observatio
             _write_leaf(batch, row, value, name)
     elif isinstance(batch, dict):
         if not isinstance(value, Mapping) or value.keys() != batch.keys():
+            if isinstance(value, Mapping) and _lacks_only_empty_entries(value, batch):
+                return write({key: batch[key] for key in value}, row, value, name)
             got = f"the keys {list(value)}" if isinstance(value, Mapping) else "no keys"
             raise SpaceMismatch(f"{name} has {got}, but its space has the keys {list(batch)}")
         for key, part in batch.items():
             write(part, row, value[key], f"{name}[{key!r}]")
     elif isinstance(batch, tuple):
+        if not isinstance(value, tuple | list | np.ndarray):
+            value = without_tensors(value)
         if not isinstance(value, tuple | list | np.ndarray) or len(value) != len(batch):
             raise SpaceMismatch(f"{name} is not a tuple of {len(batch)} parts, as its space is")
         for index, part in enumerate(batch):
             write(part, row, value[index], f"{name}[{index}]")
     else:
         _write_leaf(batch, row, value, name)
+    return None
+
+
+def _lacks_only_empty_entries(value: Mapping[Any, Any], batch: dict[Any, Tree]) -> bool:
+    lacking = tuple(part for key, part in batch.items() if key not in value)
+    return value.keys() <= batch.keys() and not any(leaf.size for leaf in leaves(lacking))
+
+
+def without_tensors(value: Any) -> Any:
+    """`value` with arrays in place of torch's tensors, whatever their device and gradients."""
+    if hasattr(value, "detach"):
+        tensor = value.detach().cpu()
+        return (tensor.float() if "bfloat" in str(tensor.dtype) else tensor).numpy()
+    if isinstance(value, tuple | list):
+        return (tuple if isinstance(value, tuple) else list)(map(without_tensors, value))
+    if isinstance(value, dict):
+        return {key: without_tensors(part) for key, part in value.items()}
+    return value
 
 
 def _write_leaf(batch: Array, row: int | slice, value: Any, name: str) -> None:
+    if not batch.size:  # An `Unreadable` entry.
+        return
     try:
-        array = np.asarray(value)
+        try:
+            array = np.asarray(value)
+        except (RuntimeError, TypeError):
+            array = np.asarray(without_tensors(value))
     except ValueError:
         raise SpaceMismatch(f"{name} has a ragged shape") from None
     if array.dtype.kind not in "biuf":
@@ -152,6 +237,7 @@ class ValueChecker:
                 self._ranges.append((starts, starts + sizes))
 
     def check(self, batch: Tree, name: str = "the observation") -> None:
+        """Raise `SpaceMismatch` for the first such value."""
         if self._is_float_box and np.isfinite(batch).tobytes().find(0) < 0:
             return  # A quicker form of the test below, for the commonest space.
         for values, bounds in zip(leaves(batch), self._ranges, strict=True):
@@ -190,6 +276,8 @@ def stack(space: Space, values: list[Any], name: str = "the observation") -> Tre
 
 def mask_rows(mask: Tree, rows: int, width: int | None = None) -> Array:
     """An action mask, whole or in a part for each choice, as a boolean matrix."""
+    if type(mask) is not np.ndarray:
+        mask = without_tensors(mask)
     is_ragged_list = isinstance(mask, list) and any(np.ndim(part) for part in mask)
     parts = leaves(tuple(mask) if is_ragged_list else mask)
     joined = np.concatenate([np.reshape(part, (rows, -1)) != 0 for part in parts], axis=1)

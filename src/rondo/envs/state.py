@@ -24,6 +24,8 @@ def find_state_space(envs: EnvBatch) -> Space | None:
 
 
 class StateReader:
+    """A checked copy of each env's latest `state()`."""
+
     def __init__(self, envs: EnvBatch, space: Space) -> None:
         self._envs, self._checker = envs, ValueChecker(space)
         self.latest = allocate(space, envs.num_envs)

@@ -24,6 +24,7 @@ class Team:
 
     @classmethod
     def of(cls, roster: Roster, members: set[int]) -> "Team":
+        """The team of the agents at these positions in the roster."""
         squads: dict[int, list[int]] = {}
         for member in sorted(members):
             squads.setdefault(roster.group_of[roster.agents[member]], []).append(member)
@@ -32,14 +33,17 @@ class Team:
 
     @cached_property
     def squads(self) -> list[slice]:
+        """The places in `members` of each run of equal spaces."""
         stops = np.cumsum(self.squad_sizes).tolist()
         return [
             slice(stop - size, stop) for stop, size in zip(stops, self.squad_sizes, strict=True)
         ]
 
     def spaces(self, roster: Roster) -> list[tuple[Space, Space]]:
+        """The observation space and action space of each squad."""
         return [roster.spaces[roster.groups[group][0]] for group in self.groups]
 
     def slots(self, envs: Array, num_agents: int) -> Array:
+        """The members' slots, in a row for each of these envs."""
         slots: Array = envs[:, None] * num_agents + np.array(self.members)
         return slots

@@ -1,20 +1,21 @@
 """Users' own Gymnasium vector envs, in any of the three autoreset modes."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from rondo.envs.batch import EnvBatch, Observations, Outcome
+from rondo.envs.masks import find_vector_mask_method
 from rondo.envs.roster import SOLE_AGENT, Roster
-from rondo.envs.spaces import SpaceMismatch, allocate, stack, write
-from rondo.maths.trees import put, take
+from rondo.envs.spaces import SpaceMismatch, stack, without_tensors, write
+from rondo.maths.trees import Tree, put, take
 
 
 class VectorBatch(EnvBatch):
-    """A vector env resets itself, so it is seeded once, and its episodes cannot be replayed."""
+    """Vector envs. They reset themselves, so each is seeded once, and cannot replay episodes."""
 
     replayable = False
 
@@ -29,7 +30,7 @@ class VectorBatch(EnvBatch):
         self._action_space = spaces[1]
         self._blank_action = copy.deepcopy(spaces[1]).sample()  # For steps that ignore it.
         self._resetting = np.zeros(self.num_envs, bool)  # Whose next step only resets it.
-        self._fresh = allocate(spaces[0], self.num_envs)  # First observations, until `reset`.
+        self._fresh = copy.deepcopy(self._obs[0])  # First observations, until `reset`.
         self._fresh_infos: dict[int, dict[str, Any]] = {}
 
     def env_at(self, env: int) -> Any:
@@ -40,6 +41,7 @@ class VectorBatch(EnvBatch):
 
     def reset_all(self, seeds: Sequence[int]) -> None:
         self._resetting[:] = False
+        self._fresh_infos.clear()
         for env in range(self.num_envs):
             self._begin(env)
         for start in range(0, self.num_envs, self._width):
@@ -58,7 +60,8 @@ class VectorBatch(EnvBatch):
         else:
             options = {"reset_mask": np.arange(self._width) == member}
             obs, infos = self._reset_members(env, options=options)
-            self._see(env, take(obs, np.array(member)), _info_of(infos, member))
+            self._write_all(self._fresh, env - member, obs)
+            self._see(env, take(self._fresh, np.array(env)), _info_of(infos, member))
 
     def _reset_members(self, env: int, **arguments: Any) -> tuple[Any, Any]:
         try:
@@ -101,7 +104,7 @@ class VectorBatch(EnvBatch):
         ended = flags.any(axis=0) & ~self._resetting[members]
         for member in np.flatnonzero(ended).tolist():
             env = start + member
-            (outcome.terminated if terminated[member] else outcome.truncated).append(env)
+            (outcome.terminated if flags[0, member] else outcome.truncated).append(env)
             outcome.finished.append(env)
             if self._mode is AutoresetMode.SAME_STEP:
                 put(self._fresh, env, take(self._obs[0], np.array(env)))
@@ -110,17 +113,35 @@ class VectorBatch(EnvBatch):
                     raise self.failed(env, "it resets on the same step, but gave no 'final_obs'")
                 self._see(env, info.pop("final_obs"), info.pop("final_info", {}))
 
-    def _see_all(self, start: int, obs: Any, infos: dict[str, Any]) -> None:
-        members = slice(start, start + self._width)
+    def _write_all(self, batch: Tree, start: int, obs: Any) -> None:
         try:
-            write(self._obs[0], members, obs)
+            write(batch, slice(start, start + self._width), obs)
         except SpaceMismatch as mismatch:
             raise self.broke_contract(start, str(mismatch)) from None
+
+    def _see_all(self, start: int, obs: Any, infos: dict[str, Any]) -> None:
+        members = slice(start, start + self._width)
+        self._write_all(self._obs[0], start, obs)
         if not isinstance(infos, dict):
             raise self.failed(start, f"the info must be a dict of columns, not {type(infos)}")
         self.infos[members] = [{}] * self._width
         for member in range(self._width if infos else 0):
             self._note(start + member, _info_of(infos, member))
+
+    def _has_mask_method(self) -> bool:
+        self._mask_methods = [find_vector_mask_method(env) for env in self.envs]
+        return any(self._mask_methods)
+
+    def _masks_from(self, env: int) -> Mapping[int, Any]:
+        method, start = self._mask_methods[env // self._width], env - env % self._width
+        masks = [None] * self._width if method is None else without_tensors(method())
+        if len(masks) != self._width:
+            raise self.failed(env, f"action_masks() must give {self._width} masks, one a member")
+        # A member that has reset itself already would give the mask of its next episode.
+        return {
+            slot: None if slot in self._fresh_infos else mask
+            for slot, mask in enumerate(masks, start)
+        }
 
     def waiting(self) -> list[Observations]:
         return self.last_seen(np.flatnonzero(~self._resetting))

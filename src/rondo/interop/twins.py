@@ -29,10 +29,12 @@ class Extras:
 
 
 def constant(values: Any) -> Tensor:
+    """A tensor that the graph holds as a constant."""
     return torch.tensor(np.asarray(values))
 
 
 def as_dtype(values: Tensor, dtype: Any) -> Tensor:
+    """The values in torch's counterpart of a NumPy dtype."""
     return values.to(torch.from_numpy(np.zeros(0, dtype)).dtype)
 
 
@@ -51,72 +53,84 @@ def _encode(rows: Tensor, leaf: OneHotLeaf | None) -> Tensor:
     )
 
 
-def _one_hot(own: Any, batch: Tree, extras: Extras) -> Tree:
-    return map_features(_encode, batch, own.one_hots)
+def _one_hot(connector: Any, batch: Tree, extras: Extras) -> Tree:
+    return map_features(_encode, batch, connector.one_hots)
 
 
-def _flatten(own: Any, batch: Tree, extras: Extras) -> Tree:
+def _flatten(connector: Any, batch: Tree, extras: Extras) -> Tree:
     parts = leaves(batch)
-    flat = [_flat(_encode(parts[index], leaf)).float() for index, leaf in own.vectors]
-    return own.arrange([parts[index] for index in own.images], torch.cat(flat, 1) if flat else None)
+    flat = [_flat(_encode(parts[index], leaf)).float() for index, leaf in connector.vectors]
+    return connector.arrange(
+        [parts[index] for index in connector.images], torch.cat(flat, 1) if flat else None
+    )
 
 
-def _single_precision(own: Any, batch: Tree, extras: Extras) -> Tree:
+def _drop(connector: Any, batch: Tree, extras: Extras) -> Tree:
+    return connector(batch, None)
+
+
+def _single_precision(connector: Any, batch: Tree, extras: Extras) -> Tree:
     return map_tree(lambda rows: rows.float() if rows.is_floating_point() else rows, batch)
 
 
-def _filter(own: Any, batch: Tree, extras: Extras) -> Tree:
+def _filter(connector: Any, batch: Tree, extras: Extras) -> Tree:
     def standardise(rows: Tensor, part: Any) -> Tensor:
         if part is None:
             return rows
-        rows = rows.double() - constant(part.mean) if own.de_mean_to_zero else rows.double()
-        rows = rows * constant(part.scale) if own.de_std_to_one else rows
-        return rows.float().clamp(-own.limit, own.limit)
+        rows = rows.double() - constant(part.mean) if connector.de_mean_to_zero else rows.double()
+        rows = rows * constant(part.scale) if connector.de_std_to_one else rows
+        return rows.float().clamp(-connector.limit, connector.limit)
 
-    return map_features(standardise, batch, own.tree)
+    return map_features(standardise, batch, connector.tree)
 
 
-def _filter_per_agent(own: Any, batch: Tree, extras: Extras) -> Tree:
+def _filter_per_agent(connector: Any, batch: Tree, extras: Extras) -> Tree:
     agents = extras.agents.reshape(-1, *[1] * (batch.ndim - 1))
-    filtered = _filter(own.filters[0], batch, extras)
-    for place, other in enumerate(own.filters[1:], 1):
+    filtered = _filter(connector.filters[0], batch, extras)
+    for place, other in enumerate(connector.filters[1:], 1):
         filtered = torch.where(agents == place, _filter(other, batch, extras), filtered)
     return filtered
 
 
-def _clip(own: Any, batch: Tree, extras: Extras) -> Tree:
-    return map_features(lambda x: x.clamp(own.low, own.high) if x.is_floating_point() else x, batch)
+def _clip(connector: Any, batch: Tree, extras: Extras) -> Tree:
+    return map_features(
+        lambda x: x.clamp(connector.low, connector.high) if x.is_floating_point() else x, batch
+    )
 
 
-def _stack(own: Any, batch: Tree, extras: Extras) -> Tree:
+def _stack(connector: Any, batch: Tree, extras: Extras) -> Tree:
     def stack(rows: Tensor, number: int) -> Tensor:
-        shape, axis = own.frames[number]
+        shape, axis = connector.frames[number]
         rows = rows.reshape(-1, *shape)
-        if not own.lookback:
+        if not connector.lookback:
             return rows
         stacked = torch.cat([extras.memory[str(number)], rows], axis)
         frame = shape[axis - 1]
-        extras.memory[str(number)] = stacked.narrow(axis, frame, frame * own.lookback)
+        extras.memory[str(number)] = stacked.narrow(axis, frame, frame * connector.lookback)
         return stacked
 
-    return map_features(stack, _one_hot(own.one_hot, batch, extras), own.numbers)
+    return map_features(stack, _one_hot(connector.one_hot, batch, extras), connector.numbers)
 
 
-def _append(own: Any, batch: Tree, extra: Tensor) -> Tree:
-    return torch.cat([batch.float(), extra], 1) if own.is_vector else own.beside(batch, extra)
+def _append(connector: Any, batch: Tree, extra: Tensor) -> Tree:
+    return (
+        torch.cat([batch.float(), extra], 1)
+        if connector.is_vector
+        else connector.beside(batch, extra)
+    )
 
 
-def _previous(own: Any, batch: Tree, extras: Extras) -> Tree:
-    parts = [extras.previous_actions] if own.actions else []
-    parts += [extras.rewards.unsqueeze(1)] if own.rewards else []
-    return _append(own, batch, torch.cat(parts, 1))
+def _previous(connector: Any, batch: Tree, extras: Extras) -> Tree:
+    parts = [extras.previous_actions] if connector.actions else []
+    parts += [extras.rewards.unsqueeze(1)] if connector.rewards else []
+    return _append(connector, batch, torch.cat(parts, 1))
 
 
-def _agent(own: Any, batch: Tree, extras: Extras) -> Tree:
-    return _append(own, batch, one_hot(extras.agents.unsqueeze(1), len(own.agent_ids)))
+def _agent(connector: Any, batch: Tree, extras: Extras) -> Tree:
+    return _append(connector, batch, one_hot(extras.agents.unsqueeze(1), len(connector.agent_ids)))
 
 
-def _images(own: Any, batch: Tree, extras: Extras) -> Tree:
+def _images(connector: Any, batch: Tree, extras: Extras) -> Tree:
     def prepare(rows: Tensor, plan: ImagePlan | None) -> Tensor:
         if plan is None:
             return rows
@@ -127,10 +141,10 @@ def _images(own: Any, batch: Tree, extras: Extras) -> Tree:
         images = (constant(plan.left) @ planes @ constant(plan.right)).permute(0, 2, 3, 1)
         return images.round().to(torch.uint8) if plan.dtype is np.uint8 else images * plan.factor
 
-    return map_features(prepare, batch, own.plans)
+    return map_features(prepare, batch, connector.plans)
 
 
-def _fit_actions(own: Any, batch: Tree, extras: Extras) -> Tree:
+def _fit_actions(connector: Any, batch: Tree, extras: Extras) -> Tree:
     def fit(box: Any, values: Tensor) -> Tensor:
         if box is None:
             return values
@@ -138,13 +152,14 @@ def _fit_actions(own: Any, batch: Tree, extras: Extras) -> Tree:
         values = values.round() if box.rounds else values
         return as_dtype(values.maximum(constant(box.low)).minimum(constant(box.high)), box.dtype)
 
-    return map_tree(fit, own.fits, batch)
+    return map_tree(fit, connector.fits, batch)
 
 
 TWINS: dict[type, Callable[[Any, Tree, Extras], Tree]] = {
     connectors.AgentIdOneHot: _agent,
     connectors.ClipActions: _fit_actions,
     connectors.ClipObservations: _clip,
+    connectors.DropEntries: _drop,
     connectors.FlattenObservations: _flatten,
     connectors.FrameStacking: _stack,
     connectors.ImagePreprocessing: _images,

@@ -9,7 +9,7 @@ from rondo.config.fields import checked, number
 from rondo.connectors.memory import Memory
 from rondo.envs.batch import Observations
 from rondo.envs.roster import AgentId
-from rondo.envs.spaces import SpaceMismatch, ValueChecker, mask_rows, split, stack
+from rondo.envs.spaces import SpaceMismatch, ValueChecker, mask_rows, split, stack, without_tensors
 from rondo.errors import ConfigError, suggest
 from rondo.maths.trees import map_tree
 
@@ -50,10 +50,11 @@ class Actor:
         return split(policy.action_space, actions)[0]
 
     def as_batch(self, obs: Any, reward: float, info: Mapping[str, Any] | None) -> Observations:
+        """One checked observation, as the batch of one row that a policy reads."""
         space, joint = self._policy.observation_space, self._policy.joint
         try:
             if space is None:
-                batch = map_tree(lambda leaf: np.array(leaf)[None], obs)
+                batch = map_tree(lambda leaf: np.array(leaf)[None], without_tensors(obs))
             else:
                 batch = stack(space, [obs])
                 ValueChecker(space).check(batch)
@@ -62,7 +63,8 @@ class Actor:
         except SpaceMismatch as mismatch:
             hint = f" {JOINT_HINT}" if joint else ""
             raise ConfigError(f"This policy observes {space}, but {mismatch}.{hint}") from None
-        rewards = np.array([checked("reward", np.asarray(reward).reshape(()).item(), number)])
+        earned = np.asarray(without_tensors(reward)).reshape(()).item()
+        rewards = np.array([checked("reward", earned, number)])
         return Observations(np.zeros(1, np.int64), batch, rewards, np.array([self._first]), masks)
 
 

@@ -10,7 +10,7 @@ from rondo.connectors.actions import UnsquashActions
 from rondo.connectors.memory import Memory
 from rondo.envs.batch import Observations
 from rondo.envs.spaces import Space, SpaceMismatch, ValueChecker, space_tree, split, stack
-from rondo.errors import ConfigError, RondoError, describe
+from rondo.errors import ConfigError, RondoError, describe_with_place
 from rondo.maths.trees import Array, Columns, Tree, leaves
 from rondo.networks.actions import ActionLayout
 from rondo.policy.policy import Policy
@@ -39,7 +39,7 @@ class _FixedPolicy(Policy):
 
 
 class ScriptedPolicy(_FixedPolicy):
-    """Calls `script(obs)` for each agent, with its raw observation."""
+    """A policy that calls `script(obs)` for each agent, with its raw observation."""
 
     def __init__(
         self, policy_id: str, script: Callable[[Any], Any], observations: Space, actions: Space
@@ -69,12 +69,13 @@ class ScriptedPolicy(_FixedPolicy):
         except RondoError:
             raise
         except Exception as error:
-            raise ConfigError(f"Scripted policy {self._name!r} raised {describe(error)}") from error
+            cause = describe_with_place(error)
+            raise ConfigError(f"Scripted policy {self._name!r} raised {cause}") from error
         return {}, actions
 
 
 class RandomPolicy(_FixedPolicy):
-    """Uniform over the options that the mask allows, and over a Box's bounds."""
+    """A policy that is uniform over the options that the mask allows, and over a Box's bounds."""
 
     always_explores = True
 

@@ -17,7 +17,15 @@ import gymnasium
 import numpy as np
 
 from rondo.envs.sources import EnvSource
-from rondo.envs.spaces import ValueChecker, allocate, check_supported, mask_rows, num_options, write
+from rondo.envs.spaces import (
+    ValueChecker,
+    allocate,
+    check_supported,
+    mask_rows,
+    num_options,
+    with_stand_ins,
+    write,
+)
 from rondo.errors import ConfigError, RondoError, describe
 from rondo.maths.trees import Array, Tree, leaves, map_tree
 
@@ -26,18 +34,24 @@ _CACHE_BYTES = 2**27
 
 
 def require_minari() -> None:
+    """Raise a `ConfigError` unless the packages for offline data are installed."""
     if missing := [
         name for name in ("minari", "h5py", "PIL") if not importlib.util.find_spec(name)
     ]:
-        raise ConfigError(f"Offline data needs {missing[0]}: pip install 'rondo-rl[offline]'")
+        raise ConfigError(
+            f"Offline data needs {missing[0]}: pip install '.[offline]' in a clone of Rondo"
+        )
 
 
 def minari_root() -> Path:
+    """The folder in which Minari keeps datasets by id."""
     return Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
 
 
 @dataclass(frozen=True)
 class RecordedEpisode:
+    """One checked episode of a dataset."""
+
     observations: Tree  # One more than the rest.
     actions: Tree
     rewards: list[float]
@@ -46,13 +60,14 @@ class RecordedEpisode:
 
     @property
     def nbytes(self) -> int:
+        """Roughly the memory that it takes."""
         return int(
             sum(leaf.nbytes for leaf in leaves((self.observations, self.actions)))
         ) + 32 * len(self.rewards)
 
 
 class Dataset:
-    """Memory holds the episodes being played, and the latest others up to a fixed budget."""
+    """A Minari dataset on disk, with a cache of the latest episodes up to a fixed budget."""
 
     def __init__(self, name: str) -> None:
         require_minari()
@@ -80,7 +95,7 @@ class Dataset:
             self._storage = MinariStorage.read(self._folder)
             self.size = int(metadata["total_episodes"])
         self.observation_space, self.action_space = (
-            self._storage.observation_space,
+            with_stand_ins(self._storage.observation_space),
             self._storage.action_space,
         )
         for kind, space in ("observation", self.observation_space), ("action", self.action_space):
@@ -107,6 +122,7 @@ class Dataset:
             ) from error
 
     def episode(self, index: int) -> RecordedEpisode:
+        """The episode at `index`, from the cache or the disk."""
         if index not in self._cache:
             with self._reading(f"episode {index}"):
                 (stored,) = self._storage.get_episodes([index])
@@ -139,7 +155,7 @@ class Dataset:
 
 
 class Playback(gymnasium.Env[Any, Any]):
-    """Its seed picks the episode. It ignores the actions that it is given."""
+    """An env that plays a dataset back. Its seed picks the episode, and it ignores actions."""
 
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
@@ -168,6 +184,7 @@ class Playback(gymnasium.Env[Any, Any]):
         }
 
     def recorded_action(self) -> Any:
+        """The action that was taken at this step."""
         return self._row(self._episode.actions)
 
     def _row(self, column: Tree) -> Any:
@@ -175,7 +192,7 @@ class Playback(gymnasium.Env[Any, Any]):
 
 
 def dataset_source(name: str) -> EnvSource:
-    """It reads the dataset through once, so that damage shows before training and not during it."""
+    """A source of `Playback` envs. It reads every episode, so that damage shows before training."""
     dataset = Dataset(name)
     for index in range(dataset.size):
         dataset.episode(index)

@@ -1,7 +1,7 @@
 """All that a runner is made from. It can be sent to another process."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from rondo.callbacks import Hooks
@@ -10,6 +10,7 @@ from rondo.config.resources import requests_of
 from rondo.connectors.base import Connector
 from rondo.connectors.joint import JointPipeline
 from rondo.envs.batch import EnvBatch
+from rondo.envs.global_random import GlobalRandomWatch
 from rondo.envs.making import make_batch
 from rondo.envs.sources import EnvSource, resolve
 from rondo.sampling.datasets import dataset_source
@@ -18,6 +19,8 @@ from rondo.workers.pool import Request
 
 @dataclass(frozen=True)
 class RunnerSpec:
+    """The env, the seed, the hooks and the resources of a group of runners."""
+
     source: EnvSource
     env_config: dict[Any, Any]
     num_envs: int
@@ -29,9 +32,11 @@ class RunnerSpec:
     evaluation: bool
     outlives_errors: bool = False  # Whether a runner in this process is made again after a fault.
     recreated: bool = False  # Whether the runner replaces one that failed.
+    random_watch: GlobalRandomWatch = field(default_factory=GlobalRandomWatch, compare=False)
 
     @classmethod
     def of(cls, config: AlgorithmConfig, hooks: Hooks, evaluation: bool = False) -> "RunnerSpec":
+        """The spec of a config's training runners, or of its evaluation runners."""
         settings = config.settings
         dataset = None if evaluation else settings.dataset
         return cls(
@@ -53,14 +58,25 @@ class RunnerSpec:
         return self.request.count
 
     def worker_index(self, index: int) -> int:
+        """RLlib's number for a runner: 0 in the main process, and otherwise from 1."""
         return index + 1 if self.num_processes else 0
 
     def make_envs(self, index: int, env_config: dict[Any, Any], count: int) -> EnvBatch:
-        worker_index = self.worker_index(index)
-        return make_batch(
-            self.source.name,
-            lambda vector_index: self.source.make(env_config, worker_index, vector_index),
+        """A batch of `count` new envs for the runner at `index`."""
+        place, name = (self.num_processes, self.recreated), self.source.name
+        # One runner speaks for the run.
+        is_watched = index == 0 and not (self.evaluation or self.recreated)
+
+        def make(vector_index: int) -> Any:
+            return self.source.make(env_config, self.worker_index(index), vector_index, *place)
+
+        envs = make_batch(
+            name,
+            self.random_watch.around(name, make) if is_watched else make,
             count,
             self.num_envs_given,
             (lambda raw: JointPipeline(copy.deepcopy(self.joint), raw)) if self.joint else None,
         )
+        if is_watched:
+            self.random_watch.follow(envs)
+        return envs

@@ -1,0 +1,71 @@
+"""Playing an env's batch by itself, with no policy, runner or learner."""
+
+import copy
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+
+from rondo.envs.making import make_batch
+from rondo.envs.sources import resolve
+from rondo.envs.spaces import split
+
+
+class Sight(NamedTuple):
+    """What one agent was shown: before a decision, or as its episode was truncated."""
+
+    env: int
+    agent: object
+    obs: object
+    reward: float
+    mask: list | None
+    is_last: bool
+
+
+def batch_of(env, env_config=None, count=2):
+    source = resolve(env)
+    return make_batch(source.name, lambda i: source.make(env_config or {}, 0, i), count, False)
+
+
+def sights(batch, groups, is_last=False):
+    for seen in groups:
+        agent = batch.roster.agents[seen.slots[0] % batch.num_agents] if len(seen.slots) else None
+        rows = [] if agent is None else split(batch.roster.spaces[agent][0], seen.obs)
+        for row, obs in enumerate(rows):
+            env, place = divmod(int(seen.slots[row]), batch.num_agents)
+            mask = None if seen.masks is None else seen.masks[row].tolist()
+            yield Sight(env, batch.roster.agents[place], obs, seen.rewards[row], mask, is_last)
+
+
+def play(batch, steps=8):
+    """Step as a runner does, with random legal actions. Returns every `Sight`, and the returns of
+    the episodes that ended."""
+    seeds, seen, returns = iter(range(10**6)), [], []
+    action_spaces = {agent: copy.deepcopy(pair[1]) for agent, pair in batch.roster.spaces.items()}
+    for space in action_spaces.values():
+        space.seed(0)
+    batch.reset_all([100 * next(seeds) for _ in range(batch.num_envs)])
+    for _ in range(steps):
+        actions = [None] * batch.num_slots
+        for sight in sights(batch, batch.waiting()):
+            seen.append(sight)
+            mask = None if sight.mask is None else np.int8(sight.mask)
+            slot = sight.env * batch.num_agents + batch.roster.agents.index(sight.agent)
+            actions[slot] = action_spaces[sight.agent].sample(mask)
+        outcome = batch.step(actions)
+        seen += sights(batch, batch.last_seen(np.array(outcome.truncated, int)), is_last=True)
+        for env in outcome.finished:
+            returns.append(batch.returns[env * batch.num_agents : (env + 1) * batch.num_agents])
+            batch.reset(env, 100 * next(seeds))
+    return seen, returns
+
+
+def played(env, env_config=None, steps=8):
+    with closing(batch_of(env, env_config)) as batch:
+        return play(batch, steps)
+
+
+def kept_by(batch, name):
+    """The list that each env keeps as `name`, end to end, with vector envs' members."""
+    members = [m for env in batch.envs for m in getattr(env.unwrapped, "envs", [env])]
+    return [entry for member in members for entry in getattr(member.unwrapped, name)]
