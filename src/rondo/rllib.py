@@ -19,9 +19,9 @@ from rondo.config.builder import AlgorithmConfig
 from rondo.config.policy_spec import PolicySpec
 from rondo.envs.sources import EnvContext
 from rondo.errors import ConfigError
+from rondo.foreign_names import advice_on
 from rondo.policy.policy import Policy
 from rondo.registry import register_env
-from rondo.rllib_names import advice_on
 from rondo.training.algorithm import Algorithm
 from rondo.training.named import APPO, BC, DQN, IMPALA, MARWIL, PPO, SAC
 

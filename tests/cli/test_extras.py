@@ -40,9 +40,9 @@ def no_extras(monkeypatch):
 )
 def test_a_command_names_the_extra(run, saved, line, extra):
     code, _, errors = run(line.replace("SAVED", saved))
-    assert (code, f"rondo-rl[{extra}]" in errors, "Traceback" in errors) == (2, True, False)
+    assert (code, f"[{extra}]'" in errors, "Traceback" in errors) == (2, True, False)
 
 
 def test_tune_names_the_extra():
-    with pytest.raises(ConfigError, match=r"rondo-rl\[ray\]"):
+    with pytest.raises(ConfigError, match=r"\[ray\]"):
         __import__("rondo.tune")

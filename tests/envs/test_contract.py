@@ -90,6 +90,8 @@ BAD_VALUES = {
 @pytest.mark.only("PPO")
 def test_a_bad_value_is_traced_to_its_agent(build, kind, fault):
     part, value, cause = BAD_VALUES[fault]
+    if (kind, fault) == ("dict", "no-reward"):
+        value, cause = "none", "reward is 'none'"  # RLlib's style allows None.
     if kind == "single":
         make = sabotaged(Steady, "step", putting(part, value))
     elif kind == "aec":

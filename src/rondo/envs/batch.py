@@ -78,6 +78,8 @@ class EnvBatch(ABC):
         self.rewards = np.zeros(self.num_slots)  # Gathered since each agent's last action.
         self.returns = [0.0] * self.num_slots
         self.infos: list[Any] = [{}] * self.num_slots
+        # Slots that the last step ended with no observation, and their infos.
+        self.unobserved_ends: dict[int, Any] = {}
 
         self._first = np.ones(self.num_slots, bool)
         self._all_slots = np.arange(self.num_slots)

@@ -60,6 +60,7 @@ class MultiAgentBatch(EnvBatch):
 
     def step(self, actions: Sequence[Any], envs: Sequence[int] | None = None) -> Outcome:
         self.steps += 1
+        self.unobserved_ends.clear()
         envs = range(self.num_envs) if envs is None else envs
         outcome = Outcome(len(envs), [], [], [])
         acting = [slot for env in envs for slot in self._to_act[env].values()]
@@ -221,6 +222,8 @@ class DictBatch(MultiAgentBatch):
                 self._pay(slot, reward)
         for slot in sorted(done & alive):
             agent = agents[slot - base]
+            if obs.get(agent) is None:
+                self.unobserved_ends[slot] = infos.get(agent) or {}
             # An agent's own flags outrank those of "__all__".
             cut = truncated.get(agent) or (truncated.get(ALL) and not terminated.get(ALL))
             self._end(env, slot, bool(terminated.get(agent) or not cut), outcome)
@@ -296,6 +299,8 @@ class TurnBatch(MultiAgentBatch):
                     )
                     views = {self._slot(env, other): game.observe(other) for other in others}
                     self._see_together(env, {slot: (obs, info)}, views)
+                else:
+                    self.unobserved_ends[slot] = info or {}
             if not done:
                 self._call_to_act(env, agent, slot)
                 return True
@@ -303,5 +308,6 @@ class TurnBatch(MultiAgentBatch):
             departed.add(slot)
             game.step(None)
         for slot in sorted(self._alive[env]):
+            self.unobserved_ends[slot] = {}
             self._end(env, slot, True, outcome)
         return False

@@ -106,7 +106,7 @@ def _refusing_spec(name: str, env_id: str, fault: str) -> Any:
     return kind(env_id, partial(_refuse, env_id, fault))
 
 
-def _refuse(env_id: str, fault: str, /, **arguments: Any) -> None:
+def _refuse(env_id: str, fault: str, /, **arguments: Any) -> Any:
     raise ConfigError(
         f"{env_id} is registered in the main process, but cannot be sent to a runner ({fault}). "
         "Register it in a module, and import that module in the env's factory."

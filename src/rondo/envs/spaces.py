@@ -25,7 +25,7 @@ class Unreadable(spaces.Box):
     """A stand-in for a Dict entry that no array can hold, such as text. Its rows are empty."""
 
     def __init__(self, kind: str) -> None:
-        super().__init__(0, 0, (0,))
+        super().__init__(0, 0, (0,), np.float32)
         self.kind = kind
 
     def __repr__(self) -> str:
@@ -54,8 +54,8 @@ def space_from_tree(tree: Tree) -> Space:
 def _located(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """Each leaf, after the keys and positions that lead to it."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        is_dict = isinstance(space.spaces, Mapping)
-        for key, part in dict(space.spaces if is_dict else enumerate(space.spaces)).items():
+        parts: Any = space.spaces
+        for key, part in parts.items() if isinstance(parts, Mapping) else enumerate(parts):
             yield from _located(part, (*path, key))
     else:
         yield path, space
