@@ -24,9 +24,13 @@ def setting(
     return Field(default, description=help, json_schema_extra=notes, **field)
 
 
-@cache
 def notes_of(declared: type[BaseModel]) -> Mapping[str, Any]:
     """What `setting` noted of each setting of a class, by the name that users write."""
+    return _notes_of(declared)
+
+
+@cache
+def _notes_of(declared: Any) -> Mapping[str, Any]:
     return {
         field.alias or name: field.json_schema_extra
         for name, field in declared.model_fields.items()

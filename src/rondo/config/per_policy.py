@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Protocol, Self, TypeVar
 
+from pydantic import BaseModel
+
 from rondo.config.fields import notes_of
 from rondo.errors import ConfigError, Problem, about_key, logger
 
@@ -15,7 +17,7 @@ class Config(Protocol):
     """What these functions need of an `AlgorithmConfig`, whose module imports this one."""
 
     @property
-    def settings(self) -> Any: ...
+    def settings(self) -> BaseModel: ...
     def given(self) -> dict[str, Any]: ...
     def to_dict(self) -> dict[str, Any]: ...
     def copy(self, *, frozen: bool = False) -> Self: ...

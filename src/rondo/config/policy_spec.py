@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from rondo import registry
+from rondo.checkpoint.paths import Url, as_location
 from rondo.config.fields import as_list, checked, connectors
 from rondo.config.per_policy import for_one_policy, policy_settings
 from rondo.errors import ConfigError, Problem, about_key, suggest
@@ -68,9 +69,12 @@ class PolicySpec:
                 "its config."
             )
         if self.checkpoint is not None:
-            if self.act is not None or not isinstance(self.checkpoint, str | os.PathLike):
+            place = self.checkpoint
+            if isinstance(place, Url) or hasattr(place, "filesystem"):  # As Ray Tune's have.
+                place = str(as_location(place))
+            if self.act is not None or not isinstance(place, str | os.PathLike):
                 raise ConfigError("PolicySpec(checkpoint=) takes a folder's path, and no act=.")
-            object.__setattr__(self, "checkpoint", os.fspath(self.checkpoint))
+            object.__setattr__(self, "checkpoint", os.fspath(place))
         for place in "env_to_module", "module_to_env":
             if (adapters := getattr(self, place)) is not None:
                 with about_key(place):
