@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rondo.errors import ConfigError, suggest
+from rondo.errors import ConfigError, RondoError, suggest, users_place
 from rondo.foreign_names import advice_on
 from rondo.signatures import signature
 
 
 class Callback:
-    """Subclass this and override the hooks you need. Each gets the arguments that it names.
+    """The base class of hooks into a run. Each hook that you override gets the arguments it names.
 
     Episode hooks run where the episode does: with runner processes, on a copy of the callback.
     They report through `metrics_logger`, and can also name `env`, `env_index`, `env_runner` (which
@@ -113,8 +113,15 @@ class Hooks:
         return hook in self._listeners
 
     def call(self, hook: str, **arguments: Any) -> None:
+        """Call each listener of a hook with the arguments that it names."""
         for function, wanted in self._listeners.get(hook, ()):
-            function(**{name: arguments[name] for name in wanted})
+            try:
+                function(**{name: arguments[name] for name in wanted})
+            except RondoError as error:
+                # Other exceptions keep their tracebacks; the command line shows only this message.
+                if (place := users_place(error)) and place not in str(error):
+                    error.args = (f"{error} (in {hook}, at {place})",)
+                raise
 
     def for_runners(self) -> "Hooks":
         """The episode hooks alone, so that the others need not survive pickling."""

@@ -1,7 +1,5 @@
 """Hooks and custom metrics."""
 
-import math
-
 import pytest
 
 from rondo import Callback, ConfigError, PPOConfig
@@ -78,8 +76,8 @@ def test_custom_metrics(options, expected):
     ("key", "value", "options", "message"),
     [
         ("episode_return_mean", 1, {}, "Rondo reports that key"),
-        ("own", math.nan, {}, "finite number"),
-        ("own", "1", {}, "finite number"),
+        ("own", [1, 2], {}, "one number"),
+        ("own", "1", {}, "one number"),
         ("own", 1, {"reduce": "maen"}, "'mean'"),
     ],
 )

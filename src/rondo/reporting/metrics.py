@@ -1,14 +1,15 @@
 """From finished episodes and logged values to the `env_runners` part of a result."""
 
 import math
+import sys
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from rondo.config.fields import number
-from rondo.errors import ConfigError, suggest
+from rondo.errors import ConfigError, logger, suggest
 
 Result = dict[str, Any]
 
@@ -29,6 +30,8 @@ _BUILT_IN = (
 
 @dataclass(slots=True)
 class EpisodeSummary:
+    """A finished episode's length, and its returns by policy and by agent."""
+
     finished_at: int  # Vector steps into its fragment, which orders episodes across runners.
     length: int
     by_policy: dict[str, float]
@@ -36,6 +39,8 @@ class EpisodeSummary:
 
 
 class Series(NamedTuple):
+    """The values logged under one key, and how they are reduced to a figure."""
+
     reduce: str
     window: int | None
     values: list[float]
@@ -45,7 +50,7 @@ LoggedValues = dict[tuple[str, ...], Series]
 
 
 class MetricsLogger:
-    """What episode hooks report through."""
+    """The collector of the custom metrics that callbacks report."""
 
     def __init__(self) -> None:
         self._series: LoggedValues = {}
@@ -61,7 +66,11 @@ class MetricsLogger:
     ) -> None:
         """Have `key` appear under `env_runners`, nested if it is a tuple. It shows the mean (or
         sum, min or max) of the iteration's values from all runners, or of the last `window`.
-        `clear_on_reduce` is RLlib's, and must agree with that."""
+        `clear_on_reduce` is RLlib's, and must agree with that.
+
+        A value that is NaN or infinite is left out, with a warning. A key that has had no other
+        shows None.
+        """
         path = tuple(map(str, key)) if isinstance(key, tuple) else (str(key),)
         if path not in self._series:
             if not path or path[0] in _BUILT_IN:
@@ -78,13 +87,25 @@ class MetricsLogger:
             self._series[path] = Series(reduce, window, [])
         try:
             value = value.item() if hasattr(value, "item") else value
-            self._series[path].values.append(number(+value))
-        except (TypeError, ValueError):
-            raise ConfigError(f"log_value({key!r}) takes a finite number, not {value!r}.") from None
+            is_finite = abs(value) <= sys.float_info.max and math.isfinite(value)
+        except (TypeError, ValueError, RuntimeError):
+            raise ConfigError(f"log_value({key!r}) takes one number, not {value!r}.") from None
+        if is_finite:
+            self._series[path].values.append(float(value))
+        else:
+            _warn_of_gap(path)
 
     def take(self) -> LoggedValues:
+        """The values logged since the last call."""
         series, self._series = self._series, {}
         return series
+
+
+@cache  # Once for each key.
+def _warn_of_gap(path: tuple[str, ...]) -> None:
+    logger.warning(
+        "log_value(%r) was given NaN or infinity. Such values are left out.", "/".join(path)
+    )
 
 
 class EpisodeMetrics:
@@ -97,14 +118,18 @@ class EpisodeMetrics:
         self._outdated: set[tuple[str, ...]] = set()
 
     def resize(self, window: int) -> None:
+        """Change how many of the latest episodes the means cover."""
         self.episodes = deque(self.episodes, maxlen=window)
 
     def add(self, episodes: list[EpisodeSummary], logged: Iterable[LoggedValues]) -> None:
+        """Take in finished episodes, and each runner's logged values."""
         if episodes:
             self.episodes.extend(sorted(episodes, key=lambda episode: episode.finished_at))
         self._lifetime += len(episodes)
         for batch in logged:
             for path, series in batch.items():
+                if not series.values and path in self._series:
+                    continue  # It had no finite values, which is as if it had none.
                 if path in self._series and path not in self._outdated:
                     series.values[:0] = self._series[path].values
                 self._outdated.discard(path)
@@ -127,7 +152,11 @@ class EpisodeMetrics:
         return self.with_logged(result)
 
     def with_logged(self, result: Result) -> Result:
+        """Add each logged key's figure to `result`, and return it."""
         for path, (reduce, window, values) in self._series.items():
+            if not values:
+                _nest(result, path, None)
+                continue
             if window is None:
                 values[:] = [
                     0.0 if reduce == "sum" and path in self._outdated else _REDUCERS[reduce](values)
@@ -139,6 +168,7 @@ class EpisodeMetrics:
         return result
 
     def get_state(self) -> dict[str, Any]:
+        """The episodes and values in the windows, as JSON values."""
         return {
             "episodes": [
                 [e.length, dict(e.by_policy), {str(agent): r for agent, r in e.by_agent.items()}]
@@ -152,6 +182,7 @@ class EpisodeMetrics:
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
+        """Take back what `get_state` gave."""
         self.episodes.clear()
         self.episodes.extend(EpisodeSummary(0, *episode) for episode in state["episodes"])
         self._lifetime = self._reported = state["lifetime"]
@@ -170,7 +201,7 @@ def _means(episodes: Iterable[Mapping[Any, float]]) -> dict[str, float]:
     return {str(key): fmean(values) for key, values in returns.items()}
 
 
-def _nest(result: Result, path: tuple[str, ...], value: float) -> None:
+def _nest(result: Result, path: tuple[str, ...], value: float | None) -> None:
     for key in path[:-1]:
         result = result.setdefault(key, {})
         if not isinstance(result, dict):
@@ -181,6 +212,7 @@ def _nest(result: Result, path: tuple[str, ...], value: float) -> None:
 
 
 def add_to(totals: dict[str, float], amounts: Mapping[str, float]) -> None:
+    """Add amounts to running totals, by name."""
     for name, amount in amounts.items():
         totals[name] = totals.get(name, 0.0) + amount
 
