@@ -23,15 +23,24 @@ def with_policy(
     rules: Rules,
     function: Function,
 ) -> AlgorithmConfig:
+    """The run's config with one more policy, and perhaps a new mapping."""
     if policy_id in lineup.specs:
         raise ConfigError(f"Policy {policy_id!r} exists. Choose another id, or use set_weights.")
     trained = [*lineup.trained, policy_id] if train else lineup.trained
     return _changed(config, lineup, {**lineup.specs, policy_id: spec}, trained, rules, function)
 
 
+def with_frozen_policies(
+    config: AlgorithmConfig, lineup: Lineup, specs: Mapping[str, PolicySpec]
+) -> AlgorithmConfig:
+    """The run's config with several more policies, none of which learns."""
+    return _changed(config, lineup, {**lineup.specs, **specs}, lineup.trained, None, None)
+
+
 def without_policy(
     config: AlgorithmConfig, lineup: Lineup, policy_id: str, rules: Rules, function: Function
 ) -> AlgorithmConfig:
+    """The run's config without a policy, which the mapping must no longer use."""
     lineup.require(policy_id, "remove_policy")
     specs = {other: spec for other, spec in lineup.specs.items() if other != policy_id}
     trained = [other for other in lineup.trained if other != policy_id]
@@ -56,6 +65,8 @@ def _changed(
     if rules is None and function is None:
         function = config.policy_mapping_fn
         rules = config.policy_mapping or lineup.mapping.table
+    if sorted(listed := config.settings.policies_to_train or []) == sorted(trained):
+        trained = listed  # In the user's order, or it would count as a change.
     if len(lineup.mapping.roster.groups) > 1:
         examples = lineup.mapping.examples
         specs = {
@@ -70,6 +81,7 @@ def _changed(
 def with_mapping(
     config: AlgorithmConfig, lineup: Lineup, rules: Rules, function: Function
 ) -> AlgorithmConfig:
+    """The run's config with a new mapping."""
     if rules is None and function is None:
         raise ConfigError("Give policy_mapping or policy_mapping_fn.")
     changed = _changed(config, lineup, lineup.specs, lineup.trained, rules, function)

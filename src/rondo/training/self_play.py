@@ -9,6 +9,7 @@ from rondo.callbacks import Callback
 from rondo.config.fields import checked, number, whole
 from rondo.errors import ConfigError
 from rondo.sampling.episodes import Episode
+from rondo.training.policy_changes import with_frozen_policies
 
 if TYPE_CHECKING:
     from rondo.training.algorithm import Algorithm
@@ -31,11 +32,14 @@ class OpponentDraw:
         return self.opponents[int(pick * len(self.opponents))]
 
     def get_config(self) -> dict[str, Any]:
+        """The arguments that make this mapping again."""
         return dataclasses.asdict(self)
 
 
 class SelfPlay(Callback):
-    """Use an instance: `config.callbacks(SelfPlay(pool_size=8, interval=10))`.
+    """A callback that trains a policy against snapshots of itself.
+
+    Use an instance: `config.callbacks(SelfPlay(pool_size=8, interval=10))`.
 
     policy: the policy that learns; by default the run's only trained one.
     pool_size: the frozen snapshots, named `<policy>_v0` and so on. The oldest is overwritten.
@@ -74,31 +78,50 @@ class SelfPlay(Callback):
         self._snapshots = 1
 
     def get_config(self) -> dict[str, Any]:
+        """The arguments that make this callback again."""
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def for_run(self) -> "SelfPlay":
+        """A copy, since each run counts its own snapshots."""
         return copy.copy(self)
 
     def on_algorithm_init(self, *, algorithm: "Algorithm", **kwargs: Any) -> None:
+        """Add the pool, take the first snapshot, and replace the mapping."""
         self._algorithm, self._snapshots = algorithm, 1
         self._first_side = self._choose_sides(algorithm.agents)[0]
-        trained = algorithm.trained_policies
-        if self.policy not in trained and (self.policy is not None or len(trained) != 1):
-            raise ConfigError(
-                f"SelfPlay(policy=) must name one of the trained policies, {trained}."
-            )
-        self._learner = self.policy or trained[0]
+        self._learner = self._choose_learner(algorithm)
         specs = algorithm.policy_specs
         for opponent in self.opponents:
             algorithm.get_policy(opponent)
+        settings = algorithm.config.settings
+        is_reopened = self._name(0) in specs  # Then its mapping may be one that the user set later.
+        mapping = settings.policy_mapping, settings.policy_mapping_fn
+        self._built_mapping = mapping if is_reopened else (None, None)
         frozen = dataclasses.replace(specs[self._learner], explore=self.explore)
-        for place in range(self.pool_size):
-            if self._name(place) not in specs:
-                algorithm.add_policy(self._name(place), frozen, train=False)
-        algorithm.set_weights(
-            {self._name(0): algorithm.get_weights([self._learner])[self._learner]}
-        )
+        pool = [self._name(place) for place in range(self.pool_size)]
+        if missing := {name: frozen for name in pool if name not in specs}:
+            engine = algorithm._engine  # One change for them all, as each change rebuilds much.
+            engine.apply(with_frozen_policies(engine.config, engine.lineup, missing))
+        algorithm.set_weights({pool[0]: algorithm.get_weights([self._learner])[self._learner]})
         self._remap()
+
+    def _choose_learner(self, algorithm: "Algorithm") -> str:
+        """A reopened run may have gained or frozen policies, so a pool's owner comes first."""
+        specs, trained = algorithm.policy_specs, algorithm.trained_policies
+        places = range(self.pool_size)
+        owners = [name for name in specs if all(f"{name}_v{place}" in specs for place in places)]
+        draw = algorithm.config.settings.policy_mapping_fn
+        if isinstance(draw, OpponentDraw) and f"{draw.policy}_v0" in specs:
+            owners = [draw.policy]
+        if self.policy is not None:
+            candidates = [self.policy] if self.policy in (*trained, *owners) else []
+        else:
+            candidates = owners or (trained if len(trained) == 1 else [])
+        if not candidates:
+            raise ConfigError(
+                f"SelfPlay(policy=) must name one of the trained policies, {trained}."
+            )
+        return candidates[0]
 
     def _choose_sides(self, agents: list[Hashable]) -> list[list[Hashable]]:
         by_prefix: dict[str, list[Hashable]] = {}
@@ -118,43 +141,61 @@ class SelfPlay(Callback):
 
     def _remap(self) -> None:
         pool = [self._name(place) for place in range(min(self._snapshots, self.pool_size))]
-        draw = OpponentDraw(self._learner, [*pool, *self.opponents], self._first_side, self.mirror)
-        self._algorithm.set_policy_mapping(policy_mapping_fn=draw)
+        opponents = [*pool, *self.opponents]
+        self._draw = OpponentDraw(self._learner, opponents, self._first_side, self.mirror)
+        self._algorithm.set_policy_mapping(policy_mapping_fn=self._draw)
 
     def on_train_result(
         self, *, algorithm: "Algorithm", result: dict[str, Any], **kwargs: Any
     ) -> None:
+        """Take a snapshot, if one is due."""
         if result["training_iteration"] % self.interval == 0:
             weights = algorithm.get_weights([self._learner])[self._learner]
             algorithm.set_weights({self._name(self._snapshots % self.pool_size): weights})
             self._snapshots += 1
             if self._snapshots <= self.pool_size:
                 self._remap()
-        own = result["env_runners"].setdefault("self_play", {})
-        own["pool_size"] = min(self._snapshots, self.pool_size)
+        metrics = result["env_runners"].setdefault("self_play", {})
+        metrics["pool_size"] = min(self._snapshots, self.pool_size)
 
     def on_episode_end(self, *, episode: Episode, metrics_logger: Any, **kwargs: Any) -> None:
+        """Log who won."""
         totals: dict[str, float] = {}
         for agent, total in episode.agent_returns.items():
             totals[episode.module_for(agent)] = totals.get(episode.module_for(agent), 0) + total
         if len(totals) != 2 or self._learner not in totals:
             return
-        own = totals.pop(self._learner)
+        ours = totals.pop(self._learner)
         ((opponent, theirs),) = totals.items()
         for key, happened in {
-            ("win_rate",): own > theirs,
-            ("draw_rate",): own == theirs,
-            ("loss_rate",): own < theirs,
-            ("win_rate_against", opponent): own > theirs,
+            ("win_rate",): ours > theirs,
+            ("draw_rate",): ours == theirs,
+            ("loss_rate",): ours < theirs,
+            ("win_rate_against", opponent): ours > theirs,
         }.items():
             metrics_logger.log_value(("self_play", *key), happened, window=self.window)
 
     def get_state(self) -> dict[str, Any]:
-        return {"snapshots": self._snapshots}
+        """The number of snapshots taken, and whether the user has replaced the mapping since."""
+        state: dict[str, Any] = {"snapshots": self._snapshots}
+        if not self._draws_opponents():
+            state["mapping_replaced"] = True
+        return state
 
     def set_state(self, state: dict[str, Any]) -> None:
+        """Take back what `get_state` gave."""
         self._snapshots = state["snapshots"]
-        self._remap()
+        rules, function = self._built_mapping
+        if not state.get("mapping_replaced"):
+            self._remap()
+        elif self._draws_opponents():  # Otherwise the user has set a mapping on this run too.
+            if rules or function:
+                self._algorithm.set_policy_mapping(rules, policy_mapping_fn=function)
+            else:
+                self._remap()
+
+    def _draws_opponents(self) -> bool:
+        return bool(self._algorithm.config.settings.policy_mapping_fn == self._draw)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_algorithm"}
+        return {k: v for k, v in vars(self).items() if k not in ("_algorithm", "_built_mapping")}

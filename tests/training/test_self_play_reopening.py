@@ -1,0 +1,40 @@
+"""A self-play run that was changed as it went reopens as it was."""
+
+import numpy as np
+import pytest
+
+from rondo import Algorithm, PolicySpec, SelfPlay
+from rondo.training.engine import Engine
+from tests.agents.test_self_play import contest
+from tests.training.helpers import small
+
+
+def league(pool_size=2):
+    return small(contest, policies=["main"]).callbacks(SelfPlay(pool_size=pool_size, interval=1))
+
+
+@pytest.mark.parametrize("mapping", [None, {"x": "main", "o": "exploiter"}], ids=["drawn", "fixed"])
+@pytest.mark.parametrize(
+    "trained", [["exploiter", "main"], ["exploiter"]], ids=["both", "newcomer"]
+)
+def test_a_run_that_gained_a_trained_policy_goes_on_the_same(mapping, trained, tmp_path):
+    with league().build() as algo:
+        algo.train()
+        algo.add_policy("exploiter", PolicySpec(), policy_mapping=mapping)
+        if mapping or "main" in trained:
+            algo.reconfigure({"policies_to_train": trained})
+        algo.train()
+        algo.save(tmp_path / "saved")
+        algo.train()
+        with Algorithm.from_checkpoint(tmp_path / "saved", trusted=True) as again:
+            again.train()
+            assert again.config == algo.config and again.config.policy_mapping == mapping
+            np.testing.assert_equal(again.get_weights(), algo.get_weights())
+
+
+def test_a_pool_of_any_size_takes_as_many_changes(monkeypatch):
+    calls, apply = [], Engine.apply
+    monkeypatch.setattr(Engine, "apply", lambda *given: calls.append(1) or apply(*given))
+    with league(pool_size=6).build() as algo:
+        assert len(algo.policy_specs) == 7
+    assert len(calls) == 2  # The pool, and the mapping.
