@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -260,3 +261,24 @@ def test_an_env_that_subclasses_rllibs_own_works():
 def test_a_script_in_rllibs_style_runs(script, label, least, capsys):
     runpy.run_path(str(SCRIPTS / script))
     assert float(re.search(rf"{label}: (\S+)", capsys.readouterr().out)[1]) >= least
+
+
+def test_the_pages_recipe_for_rllibs_image_model_leaves_no_dense_stack():
+    def dense_shapes(**model):
+        config = PPOConfig().environment(Pixels).env_runners(num_envs_per_env_runner=1)
+        config.rl_module(
+            model_config={"conv_filters": [[2, 3, 2]], "vf_share_layers": True} | model
+        )
+        with config.build() as algo:
+            weights = algo.get_weights()["default_policy"].values()
+        return sorted(sorted(array.shape) for array in weights if array.ndim == 2)
+
+    assert dense_shapes(fcnet_hiddens=[5]) == [[1, 5], [2, 5], [5, 32]]
+    assert dense_shapes(fcnet_hiddens=[]) == [[1, 32], [2, 32]]
+
+
+class Pixels(gymnasium.Env):
+    observation_space, action_space = spaces.Box(0, 255, (8, 8, 3), np.uint8), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros((8, 8, 3), np.uint8), {}
