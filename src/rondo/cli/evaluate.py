@@ -42,11 +42,12 @@ def evaluate(
     from rondo.checkpoint.locating import open_checkpoint
     from rondo.config.files import parse_assignments
     from rondo.config.plain import to_plain
+    from rondo.reporting.run_folder import local_path
     from rondo.reporting.video import VideoFile
     from rondo.training.filming import Camera
 
     grid, overrides = _grid(sweep or []), parse_assignments(assignments or [])
-    file = None if video is None else VideoFile(video)
+    file = None if video is None else VideoFile(local_path(video, "A video"))
     camera = None if file is None else Camera(file)
     if file is not None:
         _refuse_what_filming_decides(grid[0], overrides)

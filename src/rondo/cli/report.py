@@ -8,7 +8,7 @@ import typer
 
 def report(
     runs: Annotated[
-        list[Path], typer.Argument(metavar="RUN...", help="Run folders, or folders that hold some.")
+        list[str], typer.Argument(metavar="RUN...", help="Runs, or folders or URLs that hold some.")
     ],
     out: Annotated[
         Path,

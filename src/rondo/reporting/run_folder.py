@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from rondo.checkpoint.paths import Location, Url
+from rondo.checkpoint.paths import Location, Url, as_location
 from rondo.errors import ConfigError
 
 CONFIG_FILE, METRICS_FILE = "config.yaml", "metrics.jsonl"
@@ -21,6 +21,13 @@ def fresh_run_path(name: str, parent: Path = Path("runs")) -> Path:
     stem = f"{re.sub(r'[^A-Za-z0-9_-]+', '-', name).strip('-')}-{time.strftime('%Y%m%d-%H%M%S')}"
     paths = (parent / (stem if number == 1 else f"{stem}-{number}") for number in count(1))
     return next(path for path in paths if not path.exists())
+
+
+def local_path(given: str | os.PathLike[str] | Url, what: str) -> Path:
+    """The path of `what`, which cannot be written to a URL."""
+    if isinstance(path := as_location(given), Url):
+        raise ConfigError(f"{what} is written on this machine, not to {path}. Give a local path.")
+    return path
 
 
 def is_link(path: Location) -> bool:

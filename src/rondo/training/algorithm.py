@@ -25,6 +25,7 @@ from rondo.maths.trees import Array, State
 from rondo.policy.policy import Policy
 from rondo.reporting.metrics import EpisodeMetrics, MetricsLogger, Result
 from rondo.reporting.progress import open_progress
+from rondo.reporting.run_folder import local_path
 from rondo.training.claiming import Lineage, claim
 from rondo.training.demonstrations import record
 from rondo.training.engine import Engine
@@ -230,6 +231,7 @@ class Algorithm:
         """Play episodes, write one policy's raw observations and actions as a Minari dataset, and
         return its folder. `out` is an id such as "cartpole/expert-v0", or a new folder."""
         episodes, seed = checked("episodes", episodes, whole, 1), checked("seed", seed, whole, 0)
+        local_path(out, "A dataset")
         policy_id, explore = (
             self._one_policy(policy_id, "record"),
             checked("explore", explore, flag),

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import tempfile
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rondo.checkpoint.paths import Location, Url, as_location
 from rondo.checkpoint.store import MANIFEST
 from rondo.config.files import SettingsFile
 from rondo.errors import ConfigError
@@ -31,6 +34,8 @@ _SEARCH_DEPTH = 3
 
 
 class Change(NamedTuple):
+    """A change of one setting in the course of a run."""
+
     steps: int  # How many had been sampled when it took effect.
     iteration: int  # The first under the new value.
     key: str
@@ -40,6 +45,8 @@ class Change(NamedTuple):
 
 @dataclass
 class Run:
+    """What a report shows of one run folder."""
+
     name: str
     settings: dict[str, Any]  # The latest, as plain data.
     iterations: int = 0
@@ -50,16 +57,17 @@ class Run:
     warnings: list[str] = field(default_factory=list)
 
     def last(self, key: Key) -> float | None:
+        """The latest value of a curve, if the run has that curve."""
         return float(self.curves[key].y[-1]) if key in self.curves else None
 
 
-def read_runs(paths: Sequence[Path]) -> list[Run]:
+def read_runs(paths: Sequence[str | Path]) -> list[Run]:
+    """The runs at these paths and URLs, or a few levels below them."""
     try:
-        folders = {found.resolve(): found for path in paths for found in _runs_at(path)}
-        root = Path(os.path.commonpath([folder.parent for folder in folders]))
-        runs = [_read(given, real.relative_to(root).as_posix()) for real, given in folders.items()]
+        folders = {run.resolve(): run for path in paths for run in _runs_at(as_location(path))}
+        runs = list(map(_read, folders.values(), _short_names(list(folders))))
     except OSError as error:
-        raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from None
+        raise ConfigError(f"Cannot read {error.filename or 'a run'}: {error.strerror}.") from None
     if not any(run.curves for run in runs):
         raise ConfigError(
             f"There is nothing to chart: {METRICS_FILE} has no results in "
@@ -68,33 +76,42 @@ def read_runs(paths: Sequence[Path]) -> list[Run]:
     return runs
 
 
-def _runs_at(path: Path) -> list[Path]:
-    path = path.expanduser()
+def _short_names(folders: Sequence[Location]) -> list[str]:
+    """Each folder's path, without the parents that all of them share."""
+    parts = [re.split(r"[/\\]+", str(folder)) for folder in folders]
+    shared = len(os.path.commonprefix([path[:-1] for path in parts]))
+    return ["/".join(path[shared:]) for path in parts]
+
+
+def _runs_at(path: Location) -> list[Location]:
     if not path.exists():
         raise ConfigError(f"There is no run at {path}: that path does not exist.")
     if found := list(_search(path, _SEARCH_DEPTH)):
         return found
     fix = "Name a folder that `rondo train` or `fit(out=...)` wrote"
-    if owner := next(filter(_is_run, list(path.absolute().parents)[:2]), None):
+    parent = (path if isinstance(path, Url) else path.absolute()).parent
+    if owner := next(filter(_is_run, [parent, parent.parent]), None):
         fix = f"Name the run that it is part of, {owner}"
     kind = "a checkpoint, not" if (path / MANIFEST).exists() else "not"
     raise ConfigError(f"{path} is {kind} a run folder: it has no {METRICS_FILE}. {fix}.")
 
 
-def _search(path: Path, depth: int) -> Iterator[Path]:
+def _search(path: Location, depth: int) -> Iterator[Location]:
     if _is_run(path):
         yield path
     elif depth and path.is_dir():
-        for child in sorted(path.iterdir()):
-            if not child.name.startswith(".") and os.access(child, os.R_OK | os.X_OK):
+        children: list[Location] = list(path.iterdir())
+        for child in sorted(children, key=str):
+            readable = isinstance(child, Url) or os.access(child, os.R_OK | os.X_OK)
+            if readable and not child.name.startswith("."):
                 yield from _search(child, depth - 1)
 
 
-def _is_run(path: Path) -> bool:
+def _is_run(path: Location) -> bool:
     return (path / METRICS_FILE).is_file()
 
 
-def _read(folder: Path, name: str) -> Run:
+def _read(folder: Location, name: str) -> Run:
     run = Run(name, _read_settings(folder / CONFIG_FILE))
     run.sweeps, bad_sweeps = read_sweeps(folder)
     for file, count in (METRICS_FILE, _read_log(folder, run)), (SWEEPS_FILE, bad_sweeps):
@@ -107,14 +124,19 @@ def _read(folder: Path, name: str) -> Run:
     return run
 
 
-def _read_settings(path: Path) -> dict[str, Any]:
+def _read_settings(path: Location) -> dict[str, Any]:
+    if isinstance(path, Url):
+        with tempfile.TemporaryDirectory() as scratch:
+            if path.is_file():
+                Path(scratch, path.name).write_bytes(path.read_bytes())
+            return _read_settings(Path(scratch, path.name))
     try:
         return {str(key): value for key, value in SettingsFile(path).plain.items()}
     except ConfigError:
         return {}
 
 
-def _read_log(folder: Path, run: Run) -> int:
+def _read_log(folder: Location, run: Run) -> int:
     """Fill in the run's curves and changes, and return how many lines could not be read."""
     points: dict[Key, array[float]] = defaultdict(lambda: array("d"))
     unreadable = 0

@@ -13,14 +13,14 @@ from rondo.reporting.report.lettering import Lettering
 from rondo.reporting.report.page import Picture, pictures_in, render_page
 from rondo.reporting.report.runs import read_runs
 from rondo.reporting.report.sweep_charts import sweep_charts
-from rondo.reporting.run_folder import replace_file, writing_to
+from rondo.reporting.run_folder import local_path, replace_file, writing_to
 
 _PAGE_FILE = "report.html"
 
 
-def write_report(paths: Sequence[Path], out: Path) -> tuple[Path, list[Path]]:
+def write_report(paths: Sequence[str | Path], out: Path) -> tuple[Path, list[Path]]:
     """Chart the runs at `paths`, and return where the page and the PNGs are."""
-    page, folder = _places(out.expanduser())
+    page, folder = _places(local_path(out, "A report"))
     runs = read_runs(paths)
     groups = group_runs(runs)
     charts = [*TrainingCharts(groups), *sweep_charts(groups)]

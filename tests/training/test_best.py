@@ -1,0 +1,50 @@
+"""`best/` compares only scores that were earned under the same env settings."""
+
+import pytest
+
+from rondo import Algorithm
+from tests.checkpoints.helpers import Dial
+from tests.support import PPO
+from tests.training.folders import best_iteration, fit
+
+EASY = {"env_config": {"length": 1, "pay": 9}, "checkpoint_interval": 1}
+EVALUATED = {"evaluation_interval": 1, "evaluation_duration": 1}
+
+
+def harder(algorithm):
+    if algorithm.iteration == 1:
+        algorithm.reconfigure({"env_config.pay": 1})
+
+
+@pytest.mark.parametrize("stop", [1, 2, 4])
+def test_a_curriculum_with_a_resume_at_any_point(start, tmp_path, stop):
+    fit(start(PPO, Dial, callbacks_on_train_result=harder, **EASY, **EVALUATED), tmp_path, stop)
+    with Algorithm.from_checkpoint(tmp_path, trusted=True) as algo:
+        fit(algo, tmp_path, 4)
+    assert best_iteration(tmp_path) == 2  # The first score of the hard level. The rest tie with it.
+
+
+@pytest.mark.parametrize(
+    ("changes", "best"),
+    [({"env_config.pay": 1}, 3), ({"evaluation_config": {"env_config.pay": 1}}, 3), ({"lr": 0}, 1)],
+)
+def test_a_resume_with_changes(start, tmp_path, changes, best):
+    fit(start(PPO, Dial, **EASY, **EVALUATED), tmp_path, 2)
+    with Algorithm.from_checkpoint(tmp_path, changes) as algo:
+        fit(algo, tmp_path, 4)
+    assert best_iteration(tmp_path) == best
+
+
+def test_a_fixed_evaluation_env_stays_comparable(start, tmp_path):
+    fixed = {"evaluation_config": {"env_config": {"pay": 5}}, "callbacks_on_train_result": harder}
+    fit(start(PPO, Dial, **EASY, **EVALUATED, **fixed), tmp_path, 3)
+    assert best_iteration(tmp_path) == 1
+
+
+@pytest.mark.parametrize("stop", [1, 2, 6])
+def test_a_training_mean_counts_once_its_window_holds_no_older_episode(start, tmp_path, stop):
+    sizes = {"metrics_num_episodes_for_smoothing": 60, "train_batch_size": 24}
+    fit(start(PPO, Dial, callbacks_on_train_result=harder, **EASY, **sizes), tmp_path, stop)
+    with Algorithm.from_checkpoint(tmp_path, trusted=True) as algo:
+        fit(algo, tmp_path, 6)
+    assert best_iteration(tmp_path) == 4  # Iterations 2 to 4 play 72 episodes.
