@@ -1,8 +1,11 @@
 """`best/` compares only scores that were earned under the same env settings."""
 
+import numpy as np
 import pytest
 
 from rondo import Algorithm
+from rondo.reporting.report.groups import group_runs
+from rondo.reporting.report.runs import read_runs
 from tests.checkpoints.helpers import Dial
 from tests.support import PPO
 from tests.training.folders import best_iteration, fit
@@ -33,6 +36,19 @@ def test_a_resume_with_changes(start, tmp_path, changes, best):
     with Algorithm.from_checkpoint(tmp_path, changes) as algo:
         fit(algo, tmp_path, 4)
     assert best_iteration(tmp_path) == best
+
+
+@pytest.mark.parametrize(("fill", "best"), [(0, 1), (1, 2)])
+def test_large_arrays_are_compared_by_their_values(start, tmp_path, fill, best):
+    settings = EASY | EVALUATED | {"env_config.extra": np.zeros(2000)}
+    fit(start(PPO, Dial, **settings), tmp_path, 1)
+    with Algorithm.from_checkpoint(
+        tmp_path, {"env_config.extra": np.full(2000, fill, "d")}
+    ) as algo:
+        fit(algo, tmp_path, 2)
+    assert best_iteration(tmp_path) == best
+    shown = group_runs(read_runs([tmp_path]))[0].settings["env_config.extra"]
+    assert shown.count("float64 array (2000,)") == best  # The old one too, if it changed.
 
 
 def test_a_fixed_evaluation_env_stays_comparable(start, tmp_path):

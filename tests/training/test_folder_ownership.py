@@ -19,8 +19,8 @@ def algo(start, tmp_path, monkeypatch):
     return start(PPO, Dial, checkpoint_interval=1, num_checkpoints_to_keep=2)
 
 
-def resume(path, iterations):
-    app(["resume", path, "--stop-iterations", str(iterations)], standalone_mode=False)
+def resume(path, iterations, *options):
+    app(["resume", path, "--stop-iterations", str(iterations), *options], standalone_mode=False)
 
 
 @pytest.mark.parametrize("digits", [1, 6])
@@ -76,10 +76,7 @@ def test_links_to_an_archive_are_not_followed(algo):
         link = Path("run", name)
         link.symlink_to(link.rename(Path("archive", link.name)).resolve())
     before = contents("archive")
-    app(
-        ["resume", "run", "--stop-iterations", "5", "--set", "env_config.pay=9"],
-        standalone_mode=False,
-    )
+    resume("run", 5, "--set", "env_config.pay=9")
     assert contents("archive") == before
     assert (logged("run"), kept("run"), best_iteration("run")) == ([1, 2, 3, 4, 5], [1, 2, 4, 5], 5)
 

@@ -87,7 +87,7 @@ def test_a_run_whose_checkpoints_were_deleted_is_not_started_over(tmp_path):
 def test_a_full_disk_is_an_error_and_the_run_goes_on_later(tmp_path, monkeypatch, name):
     def opening(path, mode="r", *arguments, **keywords):
         file = real(path, mode, *arguments, **keywords)
-        if name in path.name and mode in ("ab", "wb") and algo.iteration >= first_full:
+        if name in path.name and mode in ("ab", "wb", "xb") and algo.iteration >= first_full:
             with file:
                 file.write(b'{"cut sh')
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

@@ -1,15 +1,13 @@
 """One writer at a time, and readers beside it."""
 
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from rondo import Algorithm, ConfigError, Policy
-from rondo.checkpoint import snapshots
+from rondo import Algorithm, ConfigError
+from rondo.checkpoint import locating
 from rondo.checkpoint.locating import open_checkpoint
 from rondo.checkpoint.run_lock import locked
 from rondo.checkpoint.store import delete_checkpoint
@@ -56,8 +54,7 @@ def test_a_kill_releases_the_lock(start, tmp_path):
     assert logged(tmp_path) == [1, 2]
 
 
-@pytest.mark.parametrize("same_disk", [True, False])
-def test_what_was_opened_outlasts_pruning_and_replacing(start, tmp_path, monkeypatch, same_disk):
+def test_what_was_opened_outlasts_pruning_and_replacing(start, tmp_path):
     def read(algorithm):
         algorithm.reconfigure({"env_config.pay": algorithm.iteration + 1})  # So best/ is replaced.
         weights[algorithm.iteration] = algorithm.get_weights()
@@ -65,11 +62,6 @@ def test_what_was_opened_outlasts_pruning_and_replacing(start, tmp_path, monkeyp
             readers.extend([open_checkpoint(tmp_path), open_checkpoint(tmp_path / "best", False)])
             readers.append(open_checkpoint(tmp_path / "checkpoints/000001", thorough=False))
 
-    def refuse(*paths):
-        raise OSError("Invalid cross-device link")
-
-    if not same_disk:
-        monkeypatch.setattr(os, "link", refuse)
     readers, weights, quiet = [], {}, {"callbacks_on_train_result": None}
     fit(start(DQN, Dial, callbacks_on_train_result=read, **EACH), tmp_path, 3)
     assert kept(tmp_path) == [3]
@@ -79,24 +71,20 @@ def test_what_was_opened_outlasts_pruning_and_replacing(start, tmp_path, monkeyp
     for reader in readers[1:]:
         with opened(reader, quiet, trusted=False) as algo:
             np.testing.assert_equal(algo.get_weights(), weights[1])
-    copy = Path(readers[0].path_of("config")).parent
-    del reader, readers[:]
-    assert not copy.exists()
 
 
-@pytest.mark.parametrize("name", ["", "best"])
-def test_a_save_in_the_middle_of_opening(start, tmp_path, monkeypatch, caplog, name):
-    def copy_after_a_save(*arguments, **keywords):
+def test_pruning_between_listing_and_opening(start, tmp_path, monkeypatch, caplog):
+    def open_after_a_save(*arguments):
         monkeypatch.undo()
         algo.train()
-        algo.save(tmp_path / (name or "checkpoints/000002"))
+        algo.save(tmp_path / "checkpoints/000002")
         delete_checkpoint(tmp_path / "checkpoints/000001")
-        snapshots._copy(*arguments, **keywords)
+        (tmp_path / "checkpoints/000003").mkdir()  # The next save has begun.
+        return locating.Checkpoint(*arguments)
 
     fit(algo := start(PPO, Dial, **EACH), tmp_path, 1)
-    monkeypatch.setattr(snapshots, "_copy", copy_after_a_save)
+    monkeypatch.setattr(locating, "Checkpoint", open_after_a_save)
     with locked(tmp_path):
-        policy = Policy.from_checkpoint(tmp_path / name)
-    assert algo.iteration == 2
-    np.testing.assert_equal(policy.get_weights(), algo.get_weights()["default_policy"])
+        checkpoint = locating._open(tmp_path, thorough=True)
+    assert checkpoint.summary["training_iteration"] == 2
     assert not caplog.text

@@ -120,7 +120,7 @@ def resume(
     require_writable(folder, Lineage(iteration, source))
     with Algorithm.from_checkpoint(checkpoint, changes, trusted=trusted) as algo:
         print(f"Resuming from iteration {algo.iteration:,} of {checkpoint.folder}")
-        del checkpoint  # It may hold a copy of a live run's files.
+        del checkpoint  # It keeps its files open.
         _fit(algo, folder, stop_return, stop_steps, stop_iterations, stop_seconds)
 
 

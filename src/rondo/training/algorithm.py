@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from rondo import rllib_names
+from rondo import foreign_names
 from rondo.algorithms.devices import is_present
 from rondo.checkpoint.configs import read_config
 from rondo.checkpoint.locating import PathLike, as_path, open_checkpoint, returned_path
@@ -431,7 +431,7 @@ class Algorithm:
     if not TYPE_CHECKING:  # Type checkers should go on finding misspelt attributes.
 
         def __getattr__(self, name: str) -> Any:
-            if stand_in := rllib_names.method("algorithm method", name):
+            if stand_in := foreign_names.method("algorithm method", name):
                 return partial(stand_in, self)
             raise AttributeError(f"An Algorithm has no {name!r}.", name=name, obj=self)
 

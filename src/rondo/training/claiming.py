@@ -23,6 +23,7 @@ from rondo.checkpoint.store import (
     Checkpoint,
     NewerFormat,
     delete_checkpoint,
+    remove_leftovers,
 )
 from rondo.errors import CheckpointError, ConfigError, logger
 from rondo.reporting.run_folder import (
@@ -136,6 +137,10 @@ def _is_empty(folder: Location) -> bool:
     return all(path.name[0] == "." or path.name == "lost+found" for path in folder.iterdir())
 
 
+def _has_arrays(folder: Location) -> bool:
+    return folder.is_dir() and any(path.name.endswith(".safetensors") for path in folder.iterdir())
+
+
 def _is_sound(folder: Location) -> bool:
     try:
         Checkpoint(folder)
@@ -171,6 +176,8 @@ class RunFolder:
                 delete_checkpoint(folder)
             elif name in later:
                 _set_aside(folder, "damaged")
+            else:
+                remove_leftovers(folder)
         self.record.written = [name for name in self.record.written if (self.path / name).exists()]
         self.write_record()
 
@@ -226,7 +233,9 @@ class RunFolder:
                 self.require_held()
                 for name in old:
                     delete_checkpoint(self.path / name)
-                self.record.written = [name for name in self.record.written if name not in old]
+                    # Windows keeps the files that a reader has open, until the next try.
+                    if not _has_arrays(self.path / name):
+                        self.record.written.remove(name)
                 self.write_record()
 
     def release(self) -> None:

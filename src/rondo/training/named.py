@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NoReturn
 from rondo import registry
 from rondo.config.builder import AlgorithmConfig
 from rondo.errors import ConfigError
-from rondo.rllib_names import TUNER, advice_on
+from rondo.foreign_names import advice_on, advice_on_idiom
 from rondo.training.algorithm import Algorithm
 
 
@@ -14,7 +14,9 @@ class _NoTrainable(type):
     @property
     def _name(cls) -> NoReturn:
         """The first thing that Ray Tune asks of a class that it is given."""
-        raise ConfigError(f"rondo.{cls.__name__} is not a Ray Tune trainable. {TUNER[1]}.")
+        raise ConfigError(
+            f"rondo.{cls.__name__} is not a Ray Tune trainable. {advice_on_idiom('tuner')}"
+        )
 
 
 class NamedAlgorithm(Algorithm, metaclass=_NoTrainable):

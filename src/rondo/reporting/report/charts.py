@@ -17,6 +17,8 @@ _BOOKKEEPING = "num_", "replay_"
 
 
 class Line(NamedTuple):
+    """A band in a chart, with its label and style."""
+
     label: str
     band: Band
     colour: int
@@ -24,6 +26,8 @@ class Line(NamedTuple):
 
 
 class Mark(NamedTuple):
+    """A step at which settings changed."""
+
     x: float
     text: str
     colour: int | None  # None where the lines' colours do not stand for groups.
@@ -31,6 +35,8 @@ class Mark(NamedTuple):
 
 @dataclass
 class Chart:
+    """Everything that is drawn in one picture."""
+
     section: str
     title: str
     x_label: str
@@ -43,11 +49,15 @@ class Chart:
 
 
 def legend_label(groups: Sequence[Group], number: int, runs: int, *details: str) -> str:
+    """A line's label: its group, the details and the number of runs."""
     named = len(groups) > 1 or not details
-    return ", ".join([groups[number].label] * named + [*details]) + f" ({runs} runs)" * (runs > 1)
+    label = ", ".join([groups[number].label, *details] if named else details)
+    return f"{label} ({runs} runs)" if runs > 1 else label
 
 
 class TrainingCharts:
+    """The charts of what the runs' logs hold."""
+
     def __init__(self, groups: Sequence[Group]) -> None:
         self._groups = groups
         runs = [run for group in groups for run in group.runs]
@@ -60,7 +70,7 @@ class TrainingCharts:
     def _every_chart(self) -> Iterator[Chart]:
         for name, prefix in ("Training", ()), ("Evaluation", ("evaluation",)):
             keys = {key[-1]: key for key in self._under((*prefix, *POLICY_RETURNS), 1)}
-            y_label = "mean return" + ", summed over policies" * (len(keys) > 1)
+            y_label = "mean return, summed over policies" if len(keys) > 1 else "mean return"
             yield self._chart("Returns", f"{name} return", y_label, {"": (*prefix, *RETURN)})
             if len(keys) > 1:
                 yield from self._by_policy("Returns", f"{name} return", "mean return", keys, 1)
@@ -83,7 +93,7 @@ class TrainingCharts:
 
     def _varies(self, keys: Sequence[Key]) -> bool:
         curves = (run.curves for group in self._groups for run in group.runs)
-        return any(np.ptp(own[key].y) > 0 for own in curves for key in keys if key in own)
+        return any(np.ptp(run[key].y) > 0 for run in curves for key in keys if key in run)
 
     def _by_policy(
         self, section: str, title: str, y_label: str, keys: Mapping[str, Key], among_groups: int
@@ -127,7 +137,7 @@ def in_parts(
     charts = []
     for number, part in enumerate(parts[:MOST_CHARTS], 1):
         which = f"of {part[0]}" if len(part) == 1 else "by policy"
-        count = f" ({number}/{len(parts)})" * (len(parts) > 1 and len(part) > 1)
+        count = f" ({number}/{len(parts)})" if len(parts) > 1 and len(part) > 1 else ""
         charts.append(make(f"{title} {which}{count}", part))
     if left_out := len(policies[size * MOST_CHARTS :]):
         charts[-1].note = f"{left_out:,} more policies are not drawn; TensorBoard has every curve."
@@ -139,4 +149,4 @@ def _marks(group: Group, colour: int | None) -> list[Mark]:
     for change in (change for run in group.runs for change in run.changes):
         text = f"{change.key.removeprefix('env_config.')} → {as_text(change.new)}"
         texts.setdefault(change.steps, {})[text] = None
-    return [Mark(steps, shortened(", ".join(own), 36), colour) for steps, own in texts.items()]
+    return [Mark(steps, shortened(", ".join(keys), 36), colour) for steps, keys in texts.items()]

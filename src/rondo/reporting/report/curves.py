@@ -11,11 +11,15 @@ MOST_POINTS = 500
 
 
 class Curve(NamedTuple):
+    """One run's values of a quantity, by env steps."""
+
     x: Array  # Ascending.
     y: Array
 
 
 class Band(NamedTuple):
+    """The mean and the range of several curves."""
+
     x: Array
     mean: Array
     low: Array

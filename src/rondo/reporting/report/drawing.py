@@ -43,15 +43,18 @@ _STYLE = {
 
 
 def colour_of(number: int) -> str:
+    """The colour of the group or line with this number."""
     return _COLOURS[number % len(_COLOURS)]
 
 
 def texts_of(chart: Chart) -> list[str]:
+    """The texts in a chart that may hold a user's words."""
     parts = [chart.title, chart.x_label, *(chart.ticks or ())]
     return parts + [line.label for line in chart.lines] + [mark.text for mark in chart.marks]
 
 
 def draw(chart: Chart, lettering: Lettering) -> bytes:
+    """The chart as a PNG."""
     spell = lettering.spell
     labels = [textwrap.fill(spell(line.label), _LEGEND_LETTERS - 8) for line in chart.lines]
     columns = min(len(labels), 4, max(1, _LEGEND_LETTERS // (max(map(len, labels)) + 8)))

@@ -1,5 +1,6 @@
 """Which runs are seeds of one experiment, and what to call each experiment."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,12 +15,15 @@ _SUBJECT = "algorithm", "env"
 
 @dataclass
 class Group:
+    """Runs whose settings differ only in the seed."""
+
     runs: list[Run]
     settings: dict[str, str]  # As text by dotted key, without the seed.
     label: str = ""
 
 
 def group_runs(runs: Sequence[Run]) -> list[Group]:
+    """The runs in groups, each labelled with what sets it apart."""
     found: dict[object, Group] = {}
     for run in runs:
         settings = _history(run)
@@ -34,6 +38,7 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
 
 
 def differing_keys(groups: Sequence[Group]) -> list[str]:
+    """The dotted keys of the settings in which the groups differ."""
     known = [group.settings for group in groups if group.runs[0].settings]
     keys = dict.fromkeys(key for settings in known for key in settings)
     return [key for key in keys if len({settings.get(key) for settings in known}) > 1]
@@ -87,6 +92,9 @@ def as_text(plain: Any) -> str:
         case {"$make": str(name), "with": dict(arguments)}:
             listed = ", ".join(f"{key}={as_text(value)}" for key, value in arguments.items())
             return f"{name.rpartition(':')[2]}({listed})"
+        case {"$array": str(content), "dtype": dtype, "shape": list(shape)}:
+            digest = hashlib.sha256(content.encode()).hexdigest()[:6]  # To tell arrays apart.
+            return f"{dtype} array {tuple(shape)} {digest}"
         case dict() if str(next(iter(plain), "")).startswith("$"):
             return as_text(next(iter(plain.values())))
         case dict():

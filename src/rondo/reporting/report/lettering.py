@@ -27,6 +27,7 @@ class Lettering:
         self._escapes = {ord(letter): ascii(letter)[1:-1] for letter in missing | unprintable}
 
     def spell(self, text: str) -> str:
+        """The text, with an escape for each letter that no font has."""
         return text.translate(self._escapes)
 
 

@@ -47,6 +47,8 @@ th { color: #616e7c; font-weight: 600 }
 
 
 class Picture(NamedTuple):
+    """A chart, drawn as a PNG."""
+
     chart: Chart
     file_name: str
     png: bytes
@@ -65,6 +67,7 @@ def pictures_in(page: bytes) -> set[str] | None:
 
 
 def render_page(groups: Sequence[Group], pictures: Sequence[Picture]) -> bytes:
+    """The HTML of a report, with its pictures inside."""
     runs = [run for group in groups for run in group.runs]
     title = _title(runs)
     sections = {"Runs": [_runs_table(groups)]}
@@ -104,7 +107,7 @@ def _title(runs: Sequence[Run]) -> str:
         list(dict.fromkeys(as_text(run.settings[key]) for run in runs if run.settings.get(key)))
         for key in ("algorithm", "env")
     )
-    place = f" on {envs[0]}" if len(envs) == 1 else f" on {len(envs)} envs" * bool(envs)
+    place = f" on {envs[0]}" if len(envs) == 1 else f" on {len(envs)} envs" if envs else ""
     return (", ".join(algorithms) or "Runs") + place
 
 

@@ -8,6 +8,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -79,7 +80,8 @@ def read_runs(paths: Sequence[str | Path]) -> list[Run]:
 def _short_names(folders: Sequence[Location]) -> list[str]:
     """Each folder's path, without the parents that all of them share."""
     parts = [re.split(r"[/\\]+", str(folder)) for folder in folders]
-    shared = len(os.path.commonprefix([path[:-1] for path in parts]))
+    levels = zip(*(path[:-1] for path in parts), strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     return ["/".join(path[shared:]) for path in parts]
 
 

@@ -42,6 +42,7 @@ def latest_rows(run: Run) -> list[SweepRow]:
 
 
 def sweep_charts(groups: Sequence[Group]) -> Iterator[Chart]:
+    """A chart of the return for each stored sweep."""
     sweeps: dict[tuple[str, ...], dict[_Series, _Rows]] = {}
     for number, group in enumerate(groups):
         for run in group.runs:
@@ -87,13 +88,13 @@ def _chart(
     for number, (series, by_run) in enumerate(lines.items()):
         returns = [
             {
-                places[text]: own
+                places[text]: scored
                 for text, row in scored.items()
-                if (own := _returns(row, policy))  # A policy may have played in no episode.
+                if (scored := _returns(row, policy))  # A policy may have played in no episode.
             }
             for scored in by_run.values()
         ]
-        if returns := [own for own in returns if own]:
+        if returns := [by_place for by_place in returns if by_place]:
             first, *later = sorted({row.training_iteration for row in _every({series: by_run})})
             when = f"iterations {first:,} to {later[-1]:,}" if later else f"iteration {first:,}"
             label = legend_label(groups, series.group, len(returns), *series.conditions, when)
