@@ -50,6 +50,11 @@ def test_the_commands_on_s3(s3, tmp_path, monkeypatch, capsys):  # noqa: F811
     assert not list(Path().iterdir())
 
 
+def test_importing_from_a_url_says_to_download(run):
+    with pytest.raises(ConfigError, match="Download memory://"):
+        rondo(f"import {run} --out policies")
+
+
 def test_a_damaged_or_unfinished_checkpoint_is_cleared_away(start, run):
     straight = start(PPO, Dial, checkpoint_interval=1)
     fit(straight, run, 3)

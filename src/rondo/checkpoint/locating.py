@@ -14,18 +14,18 @@ from rondo.reporting.run_folder import BEST, CHECKPOINTS
 _RLLIBS_FILES = "rllib_checkpoint.json", "class_and_ctor_args.pkl", "algorithm_state.pkl"
 _ATTEMPTS_ON_A_LIVE_RUN = 20
 
-PathLike = str | os.PathLike[str] | Url
+PathLike = str | os.PathLike[str]
 as_path = as_location
 
 
-def returned_path(path: PathLike) -> str:
+def returned_path(path: PathLike | Url) -> str:
     """The path or URL as it was given, but usable as it is."""
     if isinstance(place := as_path(path), Url) or not isinstance(path, str | os.PathLike):
         return str(place)
     return os.path.expanduser(os.fspath(path))
 
 
-def open_checkpoint(path: PathLike | Checkpoint, thorough: bool = True) -> Checkpoint:
+def open_checkpoint(path: PathLike | Url | Checkpoint, thorough: bool = True) -> Checkpoint:
     """The checkpoint at `path`, or the latest of the run there. One that is open is returned as it
     is. It stays readable while a live run goes on. `thorough=False` skips testing the replay."""
     if isinstance(path, Checkpoint):

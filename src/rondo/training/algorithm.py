@@ -12,6 +12,7 @@ from rondo import foreign_names
 from rondo.algorithms.devices import is_present
 from rondo.checkpoint.configs import read_config
 from rondo.checkpoint.locating import PathLike, as_path, open_checkpoint, returned_path
+from rondo.checkpoint.paths import Url
 from rondo.checkpoint.store import Checkpoint
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.changes import Changes, describe_changes
@@ -150,7 +151,7 @@ class Algorithm:
         env_steps: int | None = None,
         iterations: int | None = None,
         seconds: float | None = None,
-        out: PathLike | None = None,
+        out: PathLike | Url | None = None,
         progress: bool = True,
     ) -> Result:
         """Train until the first limit is met, and return the last result with `stop_reason`.
@@ -189,7 +190,7 @@ class Algorithm:
                 keeper.save()
         return {**result, "stop_reason": reason}
 
-    def _keeper(self, out: PathLike, resources: ExitStack) -> RunKeeper:
+    def _keeper(self, out: PathLike | Url, resources: ExitStack) -> RunKeeper:
         require_takes(self.save, "save(path, replay)", out, True)
         lineage = self._lineage
         lineage.iteration = min(lineage.iteration, self.iteration)  # set_state can go back.
@@ -231,7 +232,7 @@ class Algorithm:
         """Play episodes, write one policy's raw observations and actions as a Minari dataset, and
         return its folder. `out` is an id such as "cartpole/expert-v0", or a new folder."""
         episodes, seed = checked("episodes", episodes, whole, 1), checked("seed", seed, whole, 0)
-        local_path(out, "A dataset")
+        local_path(out, "A dataset")  # Or it raises.
         policy_id, explore = (
             self._one_policy(policy_id, "record"),
             checked("explore", explore, flag),
@@ -249,7 +250,7 @@ class Algorithm:
 
     def save(
         self,
-        path: PathLike | None = None,
+        path: PathLike | Url | None = None,
         replay: bool = True,
         *,
         checkpoint_dir: PathLike | None = None,
@@ -267,7 +268,7 @@ class Algorithm:
     @classmethod
     def from_checkpoint(
         cls,
-        path: PathLike | Checkpoint,
+        path: PathLike | Url | Checkpoint,
         overrides: Mapping[str, Any] | None = None,
         *,
         config: AlgorithmConfig | Mapping[str, Any] | None = None,
@@ -303,7 +304,11 @@ class Algorithm:
         return algorithm
 
     def restore(
-        self, path: PathLike | Checkpoint, *, restore_envs: str = "replay", replay: bool = True
+        self,
+        path: PathLike | Url | Checkpoint,
+        *,
+        restore_envs: str = "replay",
+        replay: bool = True,
     ) -> Changes:
         """Load a checkpoint's state under this algorithm's config, which wins wherever the two
         differ. Returns those differences."""

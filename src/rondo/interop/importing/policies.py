@@ -1,10 +1,10 @@
 """From RLlib's checkpoint to Rondo's."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from rondo.checkpoint.locating import PathLike, as_path
+from rondo.checkpoint.paths import Location, Url
 from rondo.checkpoint.store import reading, write_checkpoint
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.fields import value_at
@@ -34,7 +34,9 @@ def import_rllib(
     """
     target = as_path(out)
     _require_unused(target)
-    folder = RLlibFolder(as_path(checkpoint))
+    if isinstance(source := as_path(checkpoint), Url):
+        raise ConfigError(f"Importing reads a local folder. Download {source} first.")
+    folder = RLlibFolder(source)
     known = folder.policy_ids()
     chosen = known if policies is None else _listed(policies, "policies")
     if not isinstance(agents, Mapping | None):
@@ -70,7 +72,7 @@ def import_rllib(
     return imported
 
 
-def _require_unused(out: Path) -> None:
+def _require_unused(out: Location) -> None:
     try:
         is_used = out.exists() and (not out.is_dir() or any(out.iterdir()))
     except OSError as error:

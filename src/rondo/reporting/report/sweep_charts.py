@@ -88,9 +88,9 @@ def _chart(
     for number, (series, by_run) in enumerate(lines.items()):
         returns = [
             {
-                places[text]: scored
+                places[text]: played
                 for text, row in scored.items()
-                if (scored := _returns(row, policy))  # A policy may have played in no episode.
+                if (played := _returns(row, policy))  # A policy may have played in no episode.
             }
             for scored in by_run.values()
         ]
