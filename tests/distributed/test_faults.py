@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -88,6 +89,25 @@ def test_a_slow_fragment_is_no_hang(algo):
     assert restarts(algo.train()) == restarts(before)
     algo.foreach_env(lambda env: setattr(env, "delay", 0.0))
     algo.reconfigure({"sample_timeout_s": None})
+
+
+@on_both
+def test_a_function_that_hangs_is_reported_and_not_run_again(algo):
+    before = algo.train()
+    algo.reconfigure({"sample_timeout_s": 1.0})
+    place = r"(?s)foreach_env hung.*runner 2.*sample_timeout_s.*time\.sleep\(600"
+    with pytest.raises(EnvError, match=place):
+        algo.foreach_env(lambda env: time.sleep(600 if env.place == (2, 1) else 0))
+    algo.reconfigure({"sample_timeout_s": None})
+    assert restarts(algo.train()) == restarts(before) + 1
+
+
+@on_both
+def test_an_error_in_a_hook_has_its_file_and_line(algo):
+    algo.reconfigure({"callbacks_on_episode_start": lambda episode: 1 / 0})
+    with pytest.raises(Exception, match=r"(?s)division by zero.*test_faults\.py(:|\", line )\d+"):
+        algo.train()
+    algo.reconfigure({"callbacks_on_episode_start": None})
 
 
 @on_both

@@ -25,7 +25,8 @@ class Table:
     `len(table) + j` for row j of the `tail`, or TERMINATED. The tail holds observations only:
     the last of a truncated episode, and those that the end of the fragment left without an
     outcome. Rows and tail both have the columns `obs`, `slots` (which agent of which env) and
-    `first` (whether an agent's episode starts here).
+    `first` (whether an agent's episode starts here). Where a `Recording` asks for them, rows also
+    have `next_obs` and `infos`.
     """
 
     columns: Columns
@@ -40,6 +41,7 @@ class Table:
 
     @staticmethod
     def join(tables: Sequence["Table"]) -> "Table":
+        """One table with the rows of all, in order."""
         if len(tables) == 1:
             return tables[0]
         successors, rows, tails = [], list[Columns](), list[Columns]()
@@ -62,16 +64,19 @@ class Table:
         )
 
     def get_state(self) -> State:
+        """The table as JSON values and arrays."""
         arrays = tree_to_state((self.columns, self.tail, self.next, self.joint))
         return {"arrays": arrays, "weights_version": self.weights_version}
 
     @staticmethod
     def from_state(state: State) -> "Table":
+        """The table that `get_state` described."""
         columns, tail, successors, joint = tree_from_state(state["arrays"])
         return Table(columns, tail, successors, state["weights_version"], joint)
 
 
 def join_columns(parts: list[Columns]) -> Columns:
+    """The rows of all `parts`, end to end."""
     names = max(parts, key=len)
     if "action_mask" in names:
         # An env may send a mask with some observations only; no mask allows every action.
@@ -82,4 +87,16 @@ def join_columns(parts: list[Columns]) -> Columns:
             else {**p, "action_mask": np.ones((len(p["slots"]), width), bool)}
             for p in parts
         ]
-    return {name: concatenate([part[name] for part in parts]) for name in names}
+    joined = {name: concatenate([part[name] for part in parts]) for name in names}
+    if "infos" in joined:
+        joined["infos"] = narrow_floats(joined["infos"])
+    return joined
+
+
+def narrow_floats(infos: Columns) -> Columns:
+    """`infos` with float32 for any float. An entry that is 0 in one step and 0.5 in the next
+    comes out of NumPy as float64."""
+    return {
+        key: values.astype(np.float32, copy=False) if values.dtype.kind == "f" else values
+        for key, values in infos.items()
+    }

@@ -2,9 +2,19 @@
 
 import numpy as np
 
-from rondo.experience.table import Table, join_columns
+from rondo.experience.table import Table, join_columns, narrow_floats
 from rondo.kernels.linking import TERMINATED, link_rows
-from rondo.maths.trees import Array, Columns, State, take, tree_from_state, tree_to_state
+from rondo.maths.trees import (
+    Array,
+    Columns,
+    State,
+    Tree,
+    concatenate,
+    put,
+    take,
+    tree_from_state,
+    tree_to_state,
+)
 
 _NO_ENDINGS = np.zeros((0, 2), np.int64)
 
@@ -45,6 +55,7 @@ class TableWriter:
         self._awaits_decision = False
 
     def terminate(self, slot: int, reward: float | Array) -> None:
+        """Close the slot's open row, as the last of its episode."""
         self._terminations.append((slot, self._size, reward))
 
     def truncate(self, observed: Columns, rewards: Array) -> None:
@@ -76,6 +87,7 @@ class TableWriter:
             "rewards": gathered.take(reward_rows, axis=0),
             "terminateds": successors == TERMINATED,
             "truncateds": last_looks[reward_rows],
+            **self._outcome_columns(observed, closed, reward_rows),
         }
         table = Table(columns, take(observed, tail), successors, weights_version)
 
@@ -90,11 +102,17 @@ class TableWriter:
             self.observe(*undecided)
         return table if len(closed) else None
 
+    def _outcome_columns(self, observed: Columns, closed: Array, closers: Array) -> Columns:
+        """Further columns for the `closed` rows. `closers` names what closed each: an observed
+        row, or after all of those the number of a termination."""
+        return {}
+
     def held(self, column: str) -> Array:
         """One observed column of the rows that are still here."""
         return np.concatenate([np.zeros(0, np.int64), *(rows[column] for rows in self._observed)])
 
     def get_state(self) -> State:
+        """The rows that no table has taken yet."""
         blocks = self._observed, self._rewards, self._decided, self._terminations
         return {
             "blocks": [[tree_to_state(block) for block in part] for part in blocks],
@@ -103,9 +121,71 @@ class TableWriter:
         }
 
     def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave."""
         self._observed, self._rewards, self._decided, self._terminations = (
             [tree_from_state(block) for block in part] for part in state["blocks"]
         )
         self._last_looks = [slice(*rows) for rows in state["last_looks"]]
         self._awaits_decision = state["awaits_decision"]
         self._size = sum(map(len, self._rewards))
+
+
+class OutcomeWriter(TableWriter):
+    """A writer whose tables also say what each action led to, in the columns `next_obs` (if asked
+    for) and `infos` (if any are noted).
+
+    A note is filed under the event that closes a row: an observation, by its row number, or a
+    termination, by -1 - its number.
+    """
+
+    def __init__(self, next_obs: bool) -> None:
+        super().__init__()
+        self._next_obs = next_obs
+
+    def _clear(self) -> None:
+        super()._clear()
+        self._final_obs: list[tuple[Array, Tree]] = []
+        self._infos: list[tuple[Array, Columns]] = []
+
+    def note_infos(self, rows: Array, infos: Columns) -> None:
+        """Record the infos that came with these `rows` of the latest observations."""
+        self._infos.append((self._size - len(self._rewards[-1]) + rows, infos))
+
+    def note_final(self, obs: Tree | None, infos: Columns | None) -> None:
+        """Record what came with the latest termination, as batches of one row."""
+        event = np.array([-len(self._terminations)])
+        if obs is not None:
+            self._final_obs.append((event, obs))
+        if infos is not None:
+            self._infos.append((event, infos))
+
+    def _outcome_columns(self, observed: Columns, closed: Array, closers: Array) -> Columns:
+        size, columns = self._size, Columns()
+
+        def gather(notes: list[tuple[Array, Tree]]) -> tuple[Array, Tree]:
+            """The notes' values, and for each closed row its place among them, or -1."""
+            events, values = concatenate(notes)
+            places = np.full(size + len(self._terminations), -1)
+            places[np.where(events < 0, size - 1 - events, events)] = np.arange(len(events))
+            return places[closers], values
+
+        if self._next_obs:
+            columns["next_obs"] = take(observed["obs"], np.where(closers < size, closers, closed))
+            if self._final_obs:
+                places, final_obs = gather(self._final_obs)
+                rows = np.flatnonzero(places >= 0)
+                put(columns["next_obs"], rows, take(final_obs, places[rows]))
+        if self._infos:
+            places, infos = gather(self._infos)
+            columns["infos"] = narrow_floats(take(infos, places))
+        return columns
+
+    def get_state(self) -> State:
+        """The rows that no table has taken yet, with their notes."""
+        notes = tuple(self._final_obs), tuple(self._infos)
+        return super().get_state() | {"outcomes": tree_to_state(notes)}
+
+    def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave."""
+        super().set_state(state)
+        self._final_obs, self._infos = map(list, tree_from_state(state["outcomes"]))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rondo import rllib_names
+from rondo import foreign_names
 from rondo.config.changes import copied
 from rondo.envs.batch import EnvBatch
 from rondo.envs.roster import SOLE_AGENT, AgentId
@@ -16,7 +16,7 @@ from rondo.reporting.metrics import EpisodeSummary
 Mapper = Callable[[AgentId, "Episode"], str]
 
 
-@rllib_names.advising("episode method")
+@foreign_names.advising("episode method")
 class Episode:
     """One episode of one env.
 
@@ -37,6 +37,7 @@ class Episode:
 
     @property
     def is_done(self) -> bool:
+        """Whether the episode has ended."""
         return self._envs is None
 
     def module_for(self, agent_id: AgentId = SOLE_AGENT) -> str:
@@ -51,6 +52,7 @@ class Episode:
         return np.random.default_rng([self.seed, 1])
 
     def env_steps(self) -> int:
+        """The steps so far."""
         self._refresh()
         return self._length
 
@@ -89,12 +91,14 @@ class Episode:
                 self._returns[agent], self._infos[agent] = total, envs.infos[slot]
 
     def get_state(self) -> State:
+        """The seed, the agents' policies and `custom_data`. Replaying restores the rest."""
         assert self._envs is not None
         policies = [self.policies.get(agent) for agent in self._envs.roster.agents]
         return {"seed": self.seed, "policies": policies, "custom_data": copied(self.custom_data)}
 
     @classmethod
     def from_state(cls, state: State, env_index: int, mapper: Mapper, envs: EnvBatch) -> "Episode":
+        """The episode that `get_state` described."""
         episode = cls(state["seed"], env_index, mapper, envs)
         mapped = zip(envs.roster.agents, state["policies"], strict=True)
         episode.policies = {agent: policy for agent, policy in mapped if policy is not None}
@@ -102,6 +106,7 @@ class Episode:
         return episode
 
     def finish(self, finished_at: int) -> EpisodeSummary:
+        """End the episode, and return its scores."""
         self._refresh()
         self._envs = None
         by_policy: dict[str, float] = {}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rondo.config.settings import Settings
 from rondo.errors import EnvError, logger
@@ -19,6 +19,8 @@ class Supervisor:
 
 
 class Faults:
+    """The record of one group's failed runners."""
+
     def __init__(self, supervisor: Supervisor, role: str, env_name: str) -> None:
         self._supervisor, self._role, self._env_name = supervisor, role, env_name
         self.down: dict[int, Failure] = {}
@@ -26,13 +28,17 @@ class Faults:
         self._restarts: Counter[int] = Counter()
 
     def name(self, index: int) -> str:
+        """What messages call a runner, such as "evaluation runner 2"."""
         return f"{self._role} {index + 1}"
 
-    def note(self, index: int, failure: Failure) -> None:
-        self.down[index] = failure
+    def note(self, index: int, failure: Failure, limit: str) -> None:
+        """Mark a runner as down. `limit` names the setting that bounded its call."""
+        lost = f"{failure.lost} ({limit})" if failure.hung else failure.lost
+        self.down[index] = replace(failure, lost=lost)
         self._in_a_row[index] += 1
 
     def note_success(self, index: int) -> None:
+        """End a runner's series of failures."""
         self._in_a_row[index] = 0
 
     def allow_restarts(self) -> None:
@@ -47,28 +53,30 @@ class Faults:
             logger.warning("%s It is being replaced, with new envs.", self._describe(index))
 
     def _reason_to_give_up(self, index: int) -> str | None:
-        own = self._supervisor.settings
-        if not own.restart_failed_env_runners:
+        settings, failures = self._supervisor.settings, self._in_a_row[index]
+        if not settings.restart_failed_env_runners:
             return "restart_failed_env_runners is off"
-        if (failures := self._in_a_row[index]) > own.num_consecutive_env_runner_failures_tolerance:
+        if failures > settings.num_consecutive_env_runner_failures_tolerance:
+            times = "1 time" if failures == 1 else f"{failures} times"
             return (
-                f"it has failed {failures} time{'s' * (failures > 1)} in a row, which is past "
+                f"it has failed {times} in a row, which is past "
                 "num_consecutive_env_runner_failures_tolerance"
             )
-        if self._restarts[index] >= own.max_num_env_runner_restarts:
+        if self._restarts[index] >= settings.max_num_env_runner_restarts:
             return f"it has used up max_num_env_runner_restarts ({self._restarts[index]})"
         return None
 
     def refusal(self, reason: str, index: int | None = None) -> EnvError:
+        """The error that says why a runner, by default the first that is down, is not replaced."""
         index = min(self.down) if index is None else index
         trace = self.down[index].trace
+        where = f"\n\nIn {self.name(index)}:\n{trace}" if trace else ""
         return EnvError(
             f"{self._describe(index)} It is not replaced, as {reason}. Use num_env_runners=0 to "
-            "debug the env in this process." + f"\n\nIn {self.name(index)}:\n{trace}" * bool(trace)
+            f"debug the env in this process.{where}"
         )
 
     def _describe(self, index: int) -> str:
         failure = self.down[index]
         what = failure.lost or f"failed: {failure.error}"
-        what += " (sample_timeout_s)" * failure.lost.startswith("hung")
         return f"{self.name(index).capitalize()}, which runs {self._env_name}, {what.rstrip('.')}."

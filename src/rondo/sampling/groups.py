@@ -3,24 +3,27 @@
 import dataclasses
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from rondo.callbacks import Hooks
 from rondo.envs.making import require_same_agents
 from rondo.envs.roster import Roster
 from rondo.envs.spaces import Space
 from rondo.maths.trees import State
-from rondo.sampling.lane import Role
+from rondo.sampling.lane import HeldRole, Role
 from rondo.sampling.mapping import PolicyMapping
 from rondo.sampling.messages import Fragment, Update
 from rondo.sampling.runner import Runner
 from rondo.sampling.spec import RunnerSpec
 from rondo.workers.inline import finished
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
 
 class RunnerGroup(ABC):
-    """It keeps all that it has told its runners, so that any one can be made again."""
+    """A run's env runners. It keeps all that it has told them, so that any can be made again."""
 
     roster: Roster
     envs_per_runner: int
@@ -28,6 +31,7 @@ class RunnerGroup(ABC):
     def __init__(self, spec: RunnerSpec) -> None:
         self.spec, self.size = spec, max(1, spec.num_processes)
         self._roles: Mapping[str, Role] = {}
+        self._installed: dict[str, int] = {}  # The policies' versions at the last `install`.
         self._mapping: PolicyMapping | None = None
         self._visited: dict[Any, Any] | None = None
         self.forget_versions()
@@ -47,7 +51,8 @@ class RunnerGroup(ABC):
         """A whole episode for each seed, in order."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close the envs, and end the runners."""
 
     def stream(
         self, env_steps: int, deliver: Collection[str], lifetime_steps: int, eager: bool
@@ -61,62 +66,112 @@ class RunnerGroup(ABC):
 
     @property
     def num_healthy(self) -> int:
-        """Of the runners in other processes."""
+        """The number of runners in other processes that are not down."""
         return self.spec.num_processes
 
     @property
     def num_envs(self) -> int:
+        """The number of envs in all runners."""
         return self.size * self.envs_per_runner
 
     def call(self, method: str, *arguments: Any) -> list[Any]:
+        """Each runner's answer to a call by name. Outside this package, use the typed methods."""
         return self.call_each(method, [arguments] * self.size)
+
+    def _on_all(
+        self, method: Callable[Concatenate[Runner, P], R], *arguments: P.args, **_: P.kwargs
+    ) -> list[R]:
+        return self.call(method.__name__, *arguments)
 
     def meet_envs(self) -> None:
         """Wait until every runner has made its envs, and learn who plays in them."""
-        (self.roster, self.envs_per_runner), *others = self.call("describe")
+        (self.roster, self.envs_per_runner), *others = self._on_all(Runner.describe)
         for roster, envs in others:
             require_same_agents(self.roster, roster)
             self.envs_per_runner = max(self.envs_per_runner, envs)
 
     def state_space(self) -> Space | None:
-        space: Space | None = self.call("state_space")[0]
-        return space
+        """The space of the env's `state()`, if it has one."""
+        return self._on_all(Runner.state_space)[0]
+
+    def foreach_env(self, function: Callable[[Any], R]) -> list[R]:
+        """`function(env)` for every env of every runner."""
+        return [answer for answers in self.call("foreach_env", function) for answer in answers]
 
     def install(self, roles: Mapping[str, Role], mapping: PolicyMapping) -> None:
-        self.call("install", roles, mapping)
+        """Have the runners act with these policies. Those that they hold are not copied again."""
+        sent = {
+            policy_id: HeldRole(role.explores, role.recording)
+            if self._is_held(policy_id, role)
+            else role
+            for policy_id, role in roles.items()
+        }
+        self._installed = {}  # After an error, nothing is known of what the runners hold.
+        self._on_all(Runner.install, sent, mapping)
         self.drop_streamed()
         self._roles, self._mapping = roles, mapping
+        self._installed = {policy_id: role.policy.version for policy_id, role in roles.items()}
         self.forget_versions()
 
+    def _is_held(self, policy_id: str, role: Role) -> bool:
+        """Whether every runner has a copy of this very policy, at its present version. A digester
+        is built around its policy, so it gets a new copy."""
+        if policy_id not in self._installed or role.make_digester is not None:
+            return False
+        installed, policy = self._installed[policy_id], role.policy
+        return self._roles[policy_id].policy is policy and all(
+            known.get(policy_id, installed) == policy.version for known in self._versions
+        )
+
     def set_hooks(self, hooks: Hooks) -> None:
-        self.call("set_hooks", own := hooks.for_runners())
-        self.spec = dataclasses.replace(self.spec, hooks=own)
+        """Have the runners call the episode hooks among `hooks` from now on."""
+        episode_hooks = hooks.for_runners()
+        self._on_all(Runner.set_hooks, episode_hooks)
+        self.spec = dataclasses.replace(self.spec, hooks=episode_hooks)
+
+    def offer_envs(self, env_config: dict[Any, Any]) -> bool:
+        """Make envs with a new config beside the present ones, and say whether they can take over
+        one by one in every runner. Follow it with `accept_envs` or `drop_offered_envs`."""
+        return all(self._on_all(Runner.offer_envs, env_config))
+
+    def drop_offered_envs(self) -> None:
+        """Close the envs that `offer_envs` made."""
+        self._on_all(Runner.drop_offered_envs)
 
     def accept_envs(self, env_config: dict[Any, Any]) -> None:
+        """Have each offered env take over when the episode in its place ends."""
         self.spec = dataclasses.replace(self.spec, env_config=env_config)
-        self.call("accept_envs", env_config)
+        self._on_all(Runner.accept_envs, env_config)
 
     def visit(self, env_config: dict[Any, Any]) -> Roster:
-        """For evaluation: play on other envs until `return_from_visit`."""
-        roster: Roster = self.call("visit", env_config)[0]
+        """Play on temporary envs until `return_from_visit`, and return their agents."""
+        roster = self._on_all(Runner.visit, env_config)[0]
         self._visited = env_config
         return roster
 
     def return_from_visit(self) -> None:
+        """Close the temporary envs, and play on the usual ones again."""
         self._visited = None
-        self.call("return_from_visit")
+        self._on_all(Runner.return_from_visit)
 
     def get_states(self, with_episodes: bool = True) -> list[State]:
-        return self.call("get_state", with_episodes)
+        """Each runner's state, with or without its unfinished episodes."""
+        return self._on_all(Runner.get_state, with_episodes)
 
     def set_states(self, states: Sequence[State]) -> list[str | None]:
-        """Returns, for each runner, why its unfinished episodes must restart, if they must."""
+        """Give each runner its state, and return why its episodes must restart, if they must."""
         return self.call_each("set_state", [[state] for state in states])
 
+    def abandon_episodes(self) -> None:
+        """Drop all unfinished episodes and their rows."""
+        self._on_all(Runner.abandon_episodes)
+
     def start_over(self, first_episode: int) -> None:
-        self.call("start_over", first_episode)
+        """Drop the unfinished episodes, and go on from this episode number with new randomness."""
+        self._on_all(Runner.start_over, first_episode)
 
     def forget_versions(self) -> None:
+        """Send all weights again with the next call that acts."""
         self._versions: list[dict[str, int]] = [{} for _ in range(self.size)]
 
     def _updates_for(self, index: int) -> list[Any]:
@@ -141,17 +196,21 @@ class LocalGroup(RunnerGroup):
         self._runner = Runner(spec, 0)
 
     def call_each(self, method: str, arguments: Sequence[Sequence[Any]]) -> list[Any]:
-        return [getattr(self._runner, method)(*arguments[0])]
+        """Call a method of the runner, and return its answer in a list."""
+        return [finished(getattr(self._runner, method)(*arguments[0]))]
 
     def sample(
         self, vector_steps: int, deliver: Collection[str], lifetime_steps: int
     ) -> list[Fragment]:
+        """The runner's next fragment, made with the present weights."""
         steps = vector_steps * self.envs_per_runner
         return [finished(self._runner.sample(self._updates_for(0), steps, deliver, lifetime_steps))]
 
     def play(self, seeds: Sequence[int], explore: Collection[str]) -> list[Fragment]:
+        """A whole episode for each seed, in order."""
         self.forget_versions()  # An interrupted evaluation may have left the runner behind.
         return [finished(self._runner.play(self._updates_for(0), seeds, explore))]
 
     def close(self) -> None:
+        """Close the envs."""
         self._runner.close()

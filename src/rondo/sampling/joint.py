@@ -46,14 +46,17 @@ class Presence:
         return present & ((driver != NOT_OURS) | named), driver
 
     def clear(self) -> None:
+        """Mark everyone as absent."""
         self.alive[:] = self.present[:] = False
 
     def after_step(self, outcome: Outcome) -> None:
+        """Remove the agents that a step has ended."""
         self.alive[outcome.terminated] = False
         self.present[:] = self.alive
         self.alive[outcome.truncated] = False
 
     def after_resets(self, finished: list[int], waiting: list[Observations]) -> None:
+        """Empty the `finished` envs, and add the agents that now wait to act."""
         self.present.reshape(self._by_env)[finished] = False
         for seen in waiting:
             self.alive[seen.slots] = self.present[seen.slots] = True
@@ -94,6 +97,7 @@ class JointLog:
         self._start = keep
 
     def get_state(self) -> State:
+        """The joint rows that are still needed."""
         states = None if self._states is None else tree_to_state(self._states.latest)
         return {
             "blocks": tree_to_state(tuple(self._blocks)),
@@ -102,6 +106,7 @@ class JointLog:
         }
 
     def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave."""
         self._blocks, self._start = list(tree_from_state(state["blocks"])), state["start"]
         self._stop = self._start + sum(map(count_rows, self._blocks))
         if self._states is not None:
@@ -128,6 +133,7 @@ class JointWriter:
         self.clear()
 
     def clear(self) -> None:
+        """Drop all rows, as when the episodes restart."""
         self._writer = TableWriter()
         self._active = np.zeros(self._envs.num_envs, bool)
         self._acting = np.zeros(self._slots.shape, bool)
@@ -164,6 +170,7 @@ class JointWriter:
         }
 
     def observe(self, groups: list[Observations]) -> None:
+        """Open a row for each env in which one of the learner's agents is to act."""
         rows = self._look(self._truncated + groups)
         self._acting, self._truncated = rows["acting"], []
         waiting = rows["present"] & self._presence.alive[self._slots] & ~rows["acting"]
@@ -175,16 +182,17 @@ class JointWriter:
             self._writer.observe(take(rows, envs), self._rewards[envs])
 
     def decide(self, moves: Mapping[str, Move]) -> None:
+        """Record every member's action, given each policy's move."""
         if not self._active.any():
             return
         envs = self._envs
         actions = [np.zeros((envs.num_slots, layout.width), np.float32) for layout in self._layouts]
-        for policy_id, (slots, played, own) in moves.items():
+        for policy_id, (slots, played, chosen) in moves.items():
             if (group := envs.group_of_slot[slots[0]]) in self._team.groups:
                 squad = self._team.groups.index(group)
                 layout = self._layouts[squad]
-                if policy_id in self.recording.ours and own is not None:
-                    actions[squad][slots] = layout.encode(own)
+                if policy_id in self.recording.ours and chosen is not None:
+                    actions[squad][slots] = layout.encode(chosen)
                 else:
                     actions[squad][slots] = layout.encode(layout.flatten(played))
         slots = self._slots[self._active]
@@ -206,9 +214,11 @@ class JointWriter:
         self._active = self._active & ~over
 
     def cut(self, weights_version: int) -> Table | None:
+        """Take the closed rows out, if there are any."""
         return self._writer.cut(weights_version)
 
     def get_state(self) -> State:
+        """The rows that no table has taken yet."""
         return {
             "writer": self._writer.get_state(),
             "active": self._active.copy(),
@@ -216,11 +226,13 @@ class JointWriter:
         }
 
     def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave."""
         self._writer.set_state(state["writer"])
         self._active, self._acting = np.array(state["active"]), np.array(state["acting"])
 
 
 def turn_based_refusal(policy_id: str, evidence: str) -> ConfigError:
+    """The error for a critic of joint actions in an env whose agents take turns."""
     return ConfigError(
         f"Policy {policy_id!r} has a critic of joint actions, so every agent must act on every "
         f"step, but this env is turn-based ({evidence}). Use PPO, MAPPO or DQN for it."

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,11 +10,12 @@ from rondo.connectors.memory import Memory
 from rondo.envs.batch import EnvBatch, Observations
 from rondo.envs.spaces import stack
 from rondo.experience.table import Table
-from rondo.experience.writer import TableWriter
-from rondo.maths.trees import Columns, State, tree_from_state, tree_to_state
+from rondo.experience.writer import OutcomeWriter, TableWriter
+from rondo.maths.trees import Columns, State, Tree, tree_from_state, tree_to_state
 from rondo.policy.building import warm_up
 from rondo.policy.neural import NeuralPolicy
 from rondo.policy.policy import Policy
+from rondo.sampling.infos import InfoReader
 from rondo.sampling.joint import JointLog, Move, Presence
 from rondo.sampling.recording import Digester, MakeDigester, Recording
 
@@ -30,9 +31,23 @@ class Role:
     recording: Recording | None
     make_digester: MakeDigester | None = None
 
+    def copied(self) -> "Role":
+        """This role, with a copy of the policy that is ready to act."""
+        policy = copy.deepcopy(self.policy)
+        if isinstance(policy, NeuralPolicy):
+            warm_up(policy)  # Now, so that compiling is never taken for a hang.
+        return Role(policy, self.explores, self.recording, self.make_digester)
+
+
+class HeldRole(NamedTuple):
+    """A `Role` without its policy, for a runner that holds that policy already."""
+
+    explores: bool
+    recording: Recording | None
+
 
 class Lane:
-    """The policy, the observations that await its decision, and the rows it has written."""
+    """One policy in one runner: the observations that await its decision, and its rows so far."""
 
     def __init__(
         self, role: Role, generator: np.random.Generator, envs: EnvBatch, presence: Presence
@@ -45,9 +60,8 @@ class Lane:
         self.expect(0)
 
     def cast(self, role: Role) -> None:
-        self.policy = copy.deepcopy(role.policy)
-        if isinstance(self.policy, NeuralPolicy):
-            warm_up(self.policy)  # Now, so that compiling is never taken for a hang.
+        """Act with this role's policy from now on. Memories and rows are kept."""
+        self.policy = role.policy
         self.explores, self.recording = role.explores, role.recording
         before, self.digester = (
             self.digester,
@@ -60,6 +74,7 @@ class Lane:
         self._split = role.recording.split if role.recording else None
 
     def move_to(self, envs: EnvBatch, presence: Presence) -> None:
+        """Act in other envs from now on."""
         self._envs, self._presence = envs, presence
         known = {agent: place for place, agent in enumerate(self.policy.agent_ids)}
         self._agents = np.tile(
@@ -68,11 +83,19 @@ class Lane:
         self.clear()
 
     def clear(self) -> None:
+        """Drop all memories and rows, as when the episodes restart."""
         self.pending: Columns | None = None
         self._memory = Memory(self._envs.num_slots, self._agents)
-        self._writer = self._joint = None
+        self._writer: TableWriter | None = None
+        self._outcomes: OutcomeWriter | None = None  # The writer again, if it is one of these.
+        self._infos: InfoReader | None = None
+        self._joint: JointLog | None = None
         if (recording := self.recording) is not None and not recording.shared:
-            self._writer = TableWriter()
+            if recording.next_obs or recording.info_keys:
+                self._outcomes = OutcomeWriter(recording.next_obs)
+            if recording.info_keys:
+                self._infos = InfoReader(self._envs, recording.info_keys)
+            self._writer = self._outcomes or TableWriter()
             if recording.central is not None:
                 self._joint = JointLog(self._envs, recording, self._presence)
 
@@ -97,11 +120,20 @@ class Lane:
         return observed, observed
 
     def observe(self, seen: Observations) -> None:
+        """Take the observations that the next `decide` acts on."""
         self.pending, written = self._look(seen, ending=False)
         if self._writer is not None:
             self._writer.observe(written, seen.rewards)
+            if self._infos is not None:
+                self._note_infos(seen)
+
+    def _note_infos(self, seen: Observations) -> None:
+        assert self._outcomes is not None and self._infos is not None
+        if len(rows := np.flatnonzero(~seen.first)):  # No action led to a first observation.
+            self._outcomes.note_infos(rows, self._infos.read(seen.slots[rows].tolist()))
 
     def decide(self) -> Move:
+        """Choose and record the actions for the pending observations."""
         observed, self.pending = self.pending, None
         assert observed is not None
         slots = observed["slots"]
@@ -122,14 +154,31 @@ class Lane:
         return slots, actions, decided.get("actions")
 
     def terminate(self, slot: int, reward: float) -> None:
+        """End one agent's episode, with nothing to bootstrap from."""
         if self._writer is not None:
             self._writer.terminate(slot, reward)
+            if self._outcomes is not None:
+                infos = None if self._infos is None else self._infos.read([slot])
+                self._outcomes.note_final(self._final_obs(slot), infos)
+
+    def _final_obs(self, slot: int) -> Tree | None:
+        assert self.recording is not None
+        if not self.recording.next_obs or slot in self._envs.unobserved_ends:
+            return None
+        (seen,) = self._envs.last_seen(np.array([slot]))
+        # Not as training, so that no statistics count it. The slot's memory is reset next.
+        observed = self.policy.observe(seen, self._memory, False, self._split)
+        return observed["obs" if self._split is None else "stored"]
 
     def truncate(self, seen: Observations) -> None:
+        """End these agents' episodes, with last observations to bootstrap from."""
         if self._writer is not None:
             self._writer.truncate(self._look(seen, ending=True)[1], seen.rewards)
+            if self._infos is not None:
+                self._note_infos(seen)
 
     def cut(self) -> Table | None:
+        """Take the closed rows out, if there are any."""
         if self._writer is None:
             return None
         table = self._writer.cut(self.policy.updates)
@@ -138,13 +187,17 @@ class Lane:
         return table
 
     def form(self) -> list[Any]:
-        """What it records. The state of a lane of another form is of no use to it."""
+        """A description of the recorded columns, which a saved state must match to be loaded."""
         if (recording := self.recording) is None:
             return []
         members = list(recording.central.members) if recording.central else None
-        return [recording.split, members, list(recording.ours), recording.state_space is None]
+        form = [recording.split, members, list(recording.ours), recording.state_space is None]
+        if recording.next_obs or recording.info_keys:
+            return [*form, recording.next_obs, list(recording.info_keys)]
+        return form
 
     def get_state(self) -> State:
+        """The agents' memories, the pending observations, and the rows not yet handed over."""
         return {
             "form": self.form(),
             "digester": None if self.digester is None else copy.deepcopy(self.digester.get_state()),
@@ -155,6 +208,7 @@ class Lane:
         }
 
     def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave."""
         if self.digester is not None:
             self.digester.set_state(state["digester"])
         self._memory.set_state(state["memory"])

@@ -10,7 +10,7 @@ from typing import Any
 from rondo.config.policy_spec import DEFAULT_POLICY
 from rondo.config.settings import Settings
 from rondo.envs.roster import AgentId, Roster
-from rondo.errors import ConfigError, RondoError, describe, logger, suggest
+from rondo.errors import ConfigError, RondoError, describe_with_place, logger, suggest
 from rondo.sampling.episodes import Episode
 from rondo.signatures import signature
 
@@ -19,7 +19,7 @@ _TRIALS = 200
 
 @dataclass
 class PolicyMapping:
-    """Either a fixed `table`, or a `function` that is asked in each episode."""
+    """The map from agents to policies: a fixed `table`, or a `function` asked in each episode."""
 
     roster: Roster
     policy_ids: list[str]
@@ -38,7 +38,7 @@ class PolicyMapping:
             raise
         except Exception as error:
             raise ConfigError(
-                f"policy_mapping_fn raised for agent {agent!r}: {describe(error)}"
+                f"policy_mapping_fn raised for agent {agent!r}: {describe_with_place(error)}"
             ) from error
         self.admit(agent, policy_id)
         return str(policy_id)
@@ -51,6 +51,7 @@ class PolicyMapping:
         return [roster.agents.index(agent) for agent in driven or [self.examples[policy_id]]]
 
     def admit(self, agent: AgentId, policy_id: object) -> None:
+        """Raise unless the policy exists and has the agent's spaces."""
         if policy_id not in self.policy_ids:
             raise ConfigError(
                 f"Agent {agent!r} is mapped to {policy_id!r}, which is not one of the policies. "
@@ -101,7 +102,7 @@ def resolve_mapping(
 
 
 def drives_any_agent(settings: Settings, roster: Roster, policy_id: str) -> bool:
-    """For a mapping function, this is as far as trial episodes show."""
+    """Whether any agent is mapped to the policy; for a function, as far as trial episodes show."""
     if settings.policy_mapping is not None:
         return policy_id in settings.policy_mapping.values()
     trials = _trial_episodes(resolve_mapping(settings, roster))
@@ -118,6 +119,7 @@ def _trial_episodes(mapping: PolicyMapping) -> Iterator[Episode]:
 
 
 def matches(pattern: Any, agent: AgentId) -> bool:
+    """Whether a key of `policy_mapping`, an id or a glob pattern, covers the agent."""
     return bool(pattern == agent) or (
         isinstance(pattern, str) and (pattern == str(agent) or fnmatchcase(str(agent), pattern))
     )

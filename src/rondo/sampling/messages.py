@@ -9,6 +9,8 @@ from rondo.reporting.metrics import EpisodeSummary, LoggedValues
 
 @dataclass(slots=True)
 class Fragment:
+    """What one runner collected in one call: a table for each policy, and the episodes' scores."""
+
     env_steps: int
     tables: dict[str, Table]
     episodes: list[EpisodeSummary]
@@ -22,6 +24,8 @@ class Fragment:
 
 
 class Update(NamedTuple):
+    """A new version of one policy's weights and statistics."""
+
     policy_id: str
     version: int
     snapshot: Any

@@ -12,7 +12,7 @@ from rondo.maths.trees import State
 
 @dataclass(frozen=True)
 class Recording:
-    """By default, a Table of what the policy's network saw and decided.
+    """The data that a learner asks for: by default, a Table of what its network saw and decided.
 
     split: for replay, `obs` is the input of the connector at this position, and only actions are
         kept of a decision.
@@ -21,8 +21,10 @@ class Recording:
     ours, named: a member is read if one of these policies drives it, or if it is named.
     imitates: the actions are a dataset's, not the policy's.
     shared: `ours` share one Table in place of their own, with a row for each env step.
-    next_obs: the Table gets a column `next_obs`, with the observation that each action led to.
+    next_obs: the Table gets a column `next_obs`, with the observation that each action led to, in
+        the form of `obs`. At a termination it is the env's last one, or the row's if there is none.
     info_keys: it gets a column `infos`, with these entries of the info that came with that one.
+        Floats are float32. An entry that held only ints or bools in a Table keeps that type.
     """
 
     split: int | None = None
@@ -37,12 +39,19 @@ class Recording:
 
 
 class Digester(Protocol):
-    """Works on a table where it was sampled, so that only the result has to travel."""
+    """A function of a table that runs where it was sampled, so that only its result travels."""
 
-    def __call__(self, table: Table, lifetime_steps: int) -> Any: ...
-    def take_timers(self) -> dict[str, float]: ...
-    def get_state(self) -> State: ...
-    def set_state(self, state: State) -> None: ...
+    def __call__(self, table: Table, lifetime_steps: int) -> Any:
+        """What is sent in place of `table`."""
+
+    def take_timers(self) -> dict[str, float]:
+        """Seconds spent since the last call, by name."""
+
+    def get_state(self) -> State:
+        """Whatever an exact resume needs."""
+
+    def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave."""
 
 
 MakeDigester = Callable[[Any], Digester]  # From the runner's copy of the policy.

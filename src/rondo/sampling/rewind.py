@@ -30,6 +30,7 @@ class ActionLog:
         self.steps: deque[Moves] = deque(maxlen=LONGEST_REPLAY if envs.replayable else 0)
 
     def trim(self) -> None:
+        """Drop the steps that lie before every unfinished episode."""
         for _ in range(len(self.steps) - self._longest_episode()):
             self.steps.popleft()
 
@@ -37,6 +38,7 @@ class ActionLog:
         return max(0, self._envs.steps - min(self._envs.started_at))
 
     def get_state(self) -> State:
+        """The logged actions, or an `obstacle`: the reason why they cannot be replayed."""
         envs = self._envs
         if not envs.replayable:
             return {"obstacle": "a vector env resets itself, so its episodes cannot be replayed"}

@@ -1,12 +1,14 @@
 """Runners that are replaced when they fail, so that every call still gets all its answers."""
 
+import dataclasses
 import math
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from rondo.errors import EnvRaised
+from rondo.errors import EnvError, EnvRaised
 from rondo.maths.trees import State
+from rondo.sampling.collector import blank_state
 from rondo.sampling.faults import Faults, Supervisor
 from rondo.sampling.groups import RunnerGroup
 from rondo.sampling.lane import Role
@@ -18,10 +20,14 @@ from rondo.workers.inline import InlineWorkers
 from rondo.workers.pool import Workers
 from rondo.workers.serving import Failure
 
-_STEPPING = "sample", "play"  # The calls that get the latest weights, and must not hang.
+_STEPPING = "sample", "play"  # The calls that get the latest weights.
+# The others may make envs, import code, compile or replay, and have as long as a start does.
+_QUICK = *_STEPPING, "foreach_env", "get_state", "abandon_episodes", "start_over"
 
 
 class SupervisedGroup(RunnerGroup):
+    """Runners in workers, each replaced when its env raises, or it exits or hangs."""
+
     def __init__(
         self, spec: RunnerSpec, workers: Workers | InlineWorkers, supervisor: Supervisor
     ) -> None:
@@ -36,8 +42,9 @@ class SupervisedGroup(RunnerGroup):
         self._unused_episodes = list(range(self.size))
 
     def meet_envs(self) -> None:
-        """A runner that cannot be made at all is a mistake to report, not a fault to outlive."""
-        self.workers.start({index: (Runner, (self.spec, index)) for index in range(self.size)})
+        """Start the runners. One that cannot be made at all is an error, and is not retried."""
+        recipes = {index: (Runner, (self.spec, index)) for index in range(self.size)}
+        self.workers.start(recipes, self._supervisor.settings.env_runner_restore_timeout_s)
         while self.workers.busy:
             self._take()
             if self._faults.down:
@@ -46,30 +53,33 @@ class SupervisedGroup(RunnerGroup):
 
     @property
     def num_healthy(self) -> int:
+        """The number of runners in other processes that are not down."""
         return max(0, self.spec.num_processes - len(self._faults.down))
 
     def call_each(self, method: str, arguments: Sequence[Sequence[Any]]) -> list[Any]:
-        return [answer for (answer,) in self._work_through(method, [[own] for own in arguments])]
+        """Have each runner call one of its methods, and wait for all."""
+        return [answer for (answer,) in self._work_through(method, [[each] for each in arguments])]
 
     def sample(
         self, vector_steps: int, deliver: Collection[str], lifetime_steps: int
     ) -> list[Fragment]:
+        """A fragment from every runner, all made with the present weights."""
         return self.call("sample", vector_steps * self.envs_per_runner, deliver, lifetime_steps)
 
     def play(self, seeds: Sequence[int], explore: Collection[str]) -> list[Fragment]:
-        """A call for each wave of episodes, so that a fault costs no finished one."""
+        """A whole episode for each seed. Each wave is a call, so a fault costs no finished one."""
         share, width = math.ceil(len(seeds) / self.size), self.envs_per_runner
         shares = [seeds[index * share : (index + 1) * share] for index in range(self.size)]
         waves = [
-            [(own[i : i + width], explore) for i in range(0, len(own), width)] for own in shares
+            [(part[i : i + width], explore) for i in range(0, len(part), width)] for part in shares
         ]
         self.forget_versions()  # An interrupted evaluation may have left a runner behind.
-        return [fragment for own in self._work_through("play", waves) for fragment in own]
+        return [fragment for played in self._work_through("play", waves) for fragment in played]
 
     def _work_through(self, method: str, calls: Sequence[Sequence[Any]]) -> list[list[Any]]:
         """Each runner's answers to its own list of calls. One that fails is asked again."""
         self._settle()
-        left = [deque(own) for own in calls]
+        left = [deque(queue) for queue in calls]
         answers: list[list[Any]] = [[] for _ in calls]
         while any(left):
             self._replace_failed()
@@ -87,7 +97,9 @@ class SupervisedGroup(RunnerGroup):
     def stream(
         self, env_steps: int, deliver: Collection[str], lifetime_steps: int, eager: bool
     ) -> list[Fragment]:
-        """With `eager`, the runner whose fragment is returned goes on at once, while the caller
+        """The next fragment from any runner.
+
+        With `eager`, the runner whose fragment is returned goes on at once, while the caller
         learns; without, it waits for the next call, and so for the weights that result.
 
         A runner has one request at a time, and none while its fragment waits here. So the queue
@@ -114,21 +126,20 @@ class SupervisedGroup(RunnerGroup):
         return [fragment]
 
     def drop_streamed(self) -> None:
+        """Forget the fragments that have come and not yet been taken."""
         self._arrived.clear()
 
     def _submit(self, index: int, method: str, arguments: Sequence[Any]) -> None:
         self._asked[index] = method
-        if method not in _STEPPING:
-            self.workers.submit(index, method, arguments)
-            return
         if method == "sample":
             self._unused_episodes[index] += (arguments[0] + 2 * self.envs_per_runner) * self.size
-        patience = self._supervisor.settings.sample_timeout_s
-        self.workers.submit(index, method, arguments, self._updates_for(index), patience)
+        updates = self._updates_for(index) if method in _STEPPING else None
+        patience = getattr(self._supervisor.settings, _limit_of(method))
+        self.workers.submit(index, method, arguments, updates, patience)
 
     def _take(self, timeout: float | None = None, raising: bool = True) -> dict[int, Any]:
         """The answers that have come. Streamed ones are queued, and faults are noted."""
-        answers, errors = {}, []
+        answers, errors = {}, list[Exception]()
         for index, answer in self.workers.poll(timeout).items():
             streamed, method = index in self._streaming, self._asked.get(index)
             self._streaming.discard(index)
@@ -142,7 +153,9 @@ class SupervisedGroup(RunnerGroup):
                 else:
                     answers[index] = answer
             elif answer.error is None or self._is_fault(method, answer.error):
-                self._faults.note(index, answer)
+                self._faults.note(index, answer, _limit_of(method))
+                if raising and method == "foreach_env" and answer.hung and answer.trace:
+                    errors.append(self._hung_function(index, answer))
             elif raising or streamed:
                 if self.spec.num_processes:
                     answer.error.add_note(f"\nIn {self._faults.name(index)}:\n{answer.trace}")
@@ -150,6 +163,14 @@ class SupervisedGroup(RunnerGroup):
         if errors:
             raise errors[0]
         return answers
+
+    def _hung_function(self, index: int, failure: Failure) -> EnvError:
+        """It is not run again on the replacement, where it would hang too."""
+        name = self._faults.name(index)
+        return EnvError(
+            f"The function given to foreach_env {failure.lost} on an env of {name}, which will be "
+            f"replaced. If it needs longer, raise sample_timeout_s.\n\nIn {name}:\n{failure.trace}"
+        )
 
     def _is_fault(self, method: str | None, error: Exception) -> bool:
         """Other errors, such as a broken contract or a connector's, would only come again."""
@@ -173,6 +194,7 @@ class SupervisedGroup(RunnerGroup):
             settings = self._supervisor.settings
             if isinstance(self.workers, Workers):
                 self.workers.wait_for_room(settings.placement_timeout_s)
+                self.workers.close_timeout = settings.sample_timeout_s
             self.workers.start(recipes, settings.env_runner_restore_timeout_s)
             while self.workers.busy:
                 for index in self._take():
@@ -184,10 +206,10 @@ class SupervisedGroup(RunnerGroup):
                 self._supervisor.on_replaced(replaced, self.spec.evaluation)
 
     def get_states(self, with_episodes: bool = True) -> list[State]:
-        """This replaces no runner, so that a run can be saved while its env keeps failing."""
+        """Each runner's state. None is replaced, so a run can be saved while its env fails."""
         self._settle()
         states = {
-            index: Runner.blank_state(self.envs_per_runner, episode)
+            index: blank_state(self.envs_per_runner, episode)
             for index, episode in enumerate(self._unused_episodes)
         }
         for index in states.keys() - self._faults.down.keys():
@@ -197,16 +219,19 @@ class SupervisedGroup(RunnerGroup):
         return list(states.values())
 
     def set_states(self, states: Sequence[State]) -> list[str | None]:
+        """Give each runner its state, and return why its episodes must restart, if they must."""
         self._settle()
         self._unused_episodes = [state["next_episode"] for state in states]
         return super().set_states(states)
 
     def start_over(self, first_episode: int) -> None:
+        """Drop the unfinished episodes, and go on from this episode number with new randomness."""
         self._settle()
         self._unused_episodes = [first_episode + index for index in range(self.size)]
         super().start_over(first_episode)
 
     def forget_versions(self) -> None:
+        """Send all weights again with the next call that acts."""
         super().forget_versions()
         self._parcels: dict[str, tuple[int, Any]] = {}
 
@@ -218,8 +243,16 @@ class SupervisedGroup(RunnerGroup):
         return self._parcels[policy_id][1]
 
     def close(self) -> None:
+        """Close the envs, and end the runners."""
         self._parcels.clear()
+        if isinstance(self.workers, Workers):
+            self.workers.close_timeout = self._supervisor.settings.sample_timeout_s
         self.workers.close()
+
+
+def _limit_of(method: str | None) -> str:
+    """The name of the setting that bounds a call."""
+    return "sample_timeout_s" if method in _QUICK else "env_runner_restore_timeout_s"
 
 
 def _remade(
@@ -230,8 +263,8 @@ def _remade(
     mapping: PolicyMapping | None,
     visited: dict[Any, Any] | None,
 ) -> Runner:
-    """New seeds, too: the old ones might bring the same fault again."""
-    runner = Runner(spec, index)
+    """A replacement runner. It gets new seeds, as the old ones might bring the same fault again."""
+    runner = Runner(dataclasses.replace(spec, recreated=True), index)
     if visited is not None:
         runner.visit(visited)
     if mapping is not None:

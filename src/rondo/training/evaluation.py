@@ -29,7 +29,10 @@ _KEYS = (*_ENV_KEYS, "policy_mapping", "policy_mapping_fn", "explore", "seed")
 
 
 class Evaluator:
-    """At `take_over` it inherits a `previous` evaluator's runners, if their envs still apply."""
+    """A run's evaluation: its config, its runners, and the count of episodes drawn so far.
+
+    At `take_over` it inherits a `previous` evaluator's runners, if their envs still apply.
+    """
 
     def __init__(
         self,
@@ -45,10 +48,10 @@ class Evaluator:
                 raise ConfigError(f"evaluation_config cannot set {key!r}. {suggest(key, _KEYS)}")
         self._explores = checked("evaluation_config.explore", changes.pop("explore", False), flag)
         # With one env a runner, an episode plays out the same whatever the number of runners.
-        own: dict[str, Any] = {"num_envs_per_env_runner": 1}
+        defaults: dict[str, Any] = {"num_envs_per_env_runner": 1}
         if any(key.startswith("policy_mapping") for key in changes):
-            own |= {"policies": lineup.specs}
-        self._config = config.copy().update_from_dict(own).update_from_dict(changes)
+            defaults |= {"policies": lineup.specs}
+        self._config = config.copy().update_from_dict(defaults).update_from_dict(changes)
         self._fixed_seed = self._config.seed if "seed" in changes else None
         self._hooks, self._lineup, self._previous = hooks, lineup, previous
         self._supervisor = supervisor
@@ -71,10 +74,11 @@ class Evaluator:
     def _envs(self) -> dict[str, Any]:
         request = requests_of(self._config.settings)["evaluation runner"]
         place = (request.backend, request.cpus, request.gpus) if request.count else None
-        own = {key: getattr(self._config, key) for key in _ENV_KEYS}
-        return own | {"runners": request.count, "place": place}
+        envs = {key: getattr(self._config, key) for key in _ENV_KEYS}
+        return envs | {"runners": request.count, "place": place}
 
     def take_over(self) -> None:
+        """Replace the previous evaluator, which is closed."""
         previous, self._previous = self._previous, None
         if previous is not None and self._inherits:
             self._runners, previous._runners = previous._runners, None
@@ -85,7 +89,7 @@ class Evaluator:
 
     @property
     def runners(self) -> RunnerGroup:
-        """Started on first use."""
+        """The evaluation runners, started on first use."""
         if self._runners is None:
             with ExitStack() as on_failure:
                 spec = RunnerSpec.of(self._config, self._hooks, evaluation=True)
@@ -131,6 +135,7 @@ class Evaluator:
         explore: bool | None,
         env_config: Mapping[Any, Any] | None,
     ) -> Result:
+        """Play episodes and return their scores. The arguments are `Algorithm.evaluate`'s."""
         seed = self._fixed_seed if seed is None else seed
         if seed is None:
             key, first = derive_seed(self._config.seed, "episodes"), self._episodes_drawn
@@ -143,12 +148,15 @@ class Evaluator:
             return {"env_runners": _scores(self.runners.play(seeds, exploring))}
 
     def get_state(self) -> State:
+        """The count of episodes drawn, so that a resumed run goes on to new ones."""
         return {"episodes_drawn": self._episodes_drawn}
 
     def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave."""
         self._episodes_drawn = state["episodes_drawn"]
 
     def close(self) -> None:
+        """End the evaluation runners, if they were started."""
         if self._runners is not None:
             self._runners.close()
             self._runners = None

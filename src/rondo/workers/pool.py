@@ -1,11 +1,15 @@
 """What every kind of worker offers: start, submit, poll, and the notice of a death or a hang."""
 
+import io
+import marshal
 import math
 import pickle
 import time
 from abc import ABC, abstractmethod
+from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -152,10 +156,21 @@ def _allowance(patience: float | None) -> float:
     return patience * (1 + SLICE) + _TIME_TO_REPORT if patience else math.inf
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle 3.1.3 drops the file names of the functions that it sends, so that an error in a
+    user's script could not be located. Workers have the same Python, so marshal can carry code."""
+
+    dispatch_table = ChainMap(
+        {CodeType: lambda code: (marshal.loads, (marshal.dumps(code),))},
+        *cloudpickle.Pickler.dispatch_table.maps,
+    )
+
+
 def pack(message: object) -> bytes:
     """The bytes that carry `message` to a worker."""
     try:
-        return bytes(cloudpickle.dumps(message))
+        _Pickler(packed := io.BytesIO()).dump(message)
+        return packed.getvalue()
     except Exception as error:
         raise ConfigError(
             "Runner and learner processes need copies of the env's factory, env_config, episode "

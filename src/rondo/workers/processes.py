@@ -27,8 +27,8 @@ class _Child:
         context = get_context("loky")
         self.pipe, theirs = context.Pipe()
         self._lifeline, watched = context.Pipe()
-        method = multiprocessing.get_start_method(allow_none=True)
-        method = method if method in ("fork", "forkserver", "spawn") else None
+        chosen = multiprocessing.get_start_method(allow_none=True)
+        method = chosen if chosen in ("fork", "forkserver", "spawn") else None
         self.process = context.Process(
             target=serve, args=(theirs, watched, os.getpid(), method), env=thread_limits(1)
         )

@@ -11,7 +11,7 @@ from typing import Any
 
 import cloudpickle
 
-from rondo.errors import ConfigError, RondoError, describe
+from rondo.errors import ConfigError, RondoError, describe, describe_with_place
 from rondo.workers.watchdog import Hung, Watchdog
 
 GO_ON = b"go on"
@@ -25,6 +25,11 @@ class Failure:
     error: Exception | None = None
     trace: str = ""
     lost: str = ""
+
+    @property
+    def hung(self) -> bool:
+        """Whether the worker was lost by passing a time limit."""
+        return self.lost.startswith(("hung", "did not start"))
 
 
 class Unfinished:
@@ -114,4 +119,4 @@ def _portable(error: Exception) -> Exception:
     with suppress(Exception):
         pickle.loads(cloudpickle.dumps(error))
         return error
-    return RondoError(describe(error))
+    return RondoError(describe_with_place(error))
