@@ -19,6 +19,7 @@ SETTINGS = PPOConfig.sections()
     [
         ("gama", "gamma"),
         ("LR", "lr"),
+        ("evn", "env"),
         ("clip_parm", "clip_param"),
         ("num_epcohs", "num_epochs"),
         ("entropy", "entropy_coeff"),

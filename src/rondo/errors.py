@@ -105,7 +105,8 @@ def _is_close(given: str, option: str) -> bool:
     edits = sum(
         max(i2 - i1, j2 - j1) for tag, i1, i2, j1, j2 in matcher.get_opcodes() if tag != "equal"
     )
-    return edits <= 2 and matcher.ratio() >= (0.75 if edits == 2 else 0.6)
+    is_one_slip = edits < 2 or sorted(given) == sorted(option)  # A swap counts as two edits.
+    return edits <= 2 and matcher.ratio() >= (0.6 if is_one_slip else 0.75)
 
 
 def describe(error: BaseException) -> str:

@@ -70,6 +70,7 @@ def test_a_file(tmp_path):
 class RollingSettings(Settings):
     momentum: Fraction = setting(0.5, "training", "RLlib has one that Rondo refuses.")
     num_workers: Size = setting(1, "training", "RLlib has one that Rondo renames.")
+    depth: int = 3
 
 
 class RollingConfig(AlgorithmConfig):
@@ -84,6 +85,15 @@ def test_a_users_setting_wins_over_rllibs_name_in_its_own_config_only():
         assert (config.momentum, config["num_workers"], config.num_env_runners) == (0.25, 3, 0)
     assert PPOConfig.from_dict({"num_workers": 3}).num_env_runners == 3
     assert "Adam" in str(refusal(PPOConfig.from_dict, {"momentum": 0.25}))
+
+
+def test_a_plain_field_is_a_training_setting():
+    assert RollingConfig().training(depth=5).depth == 5
+
+
+def test_a_config_class_that_lacks_its_settings_says_so():
+    unfinished = type("Unfinished", (AlgorithmConfig,), {"algorithm": "Mine"})
+    assert "Unfinished must set the class attribute settings_class" in str(refusal(unfinished))
 
 
 def test_rondos_own_names_need_no_rllib_table():

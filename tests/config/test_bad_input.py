@@ -1,4 +1,4 @@
-"""Mistakes are refused before training, with the key and the nearest valid name."""
+"""Mistakes are refused before training, with the key and any close valid name."""
 
 import math
 

@@ -51,6 +51,9 @@ class AlgorithmConfig:
     def __init__(self) -> None:
         if type(self) is AlgorithmConfig:
             raise ConfigError("Start from an algorithm's config, such as PPOConfig().")
+        for name in "algorithm", "settings_class":
+            if not hasattr(type(self), name):
+                raise ConfigError(f"{type(self).__name__} must set the class attribute {name}.")
         self._frozen = False
         self._sources: dict[str, str] = {}  # The key, Rondo's or RLlib's, that last set each.
         self._adopt({})

@@ -31,8 +31,9 @@ def notes_of(declared: type[BaseModel]) -> Mapping[str, Any]:
 
 @cache
 def _notes_of(declared: Any) -> Mapping[str, Any]:
+    undeclared = setting(None, "training", "").json_schema_extra  # For a plain `x: int = 3`.
     return {
-        field.alias or name: field.json_schema_extra
+        field.alias or name: undeclared | (field.json_schema_extra or {})
         for name, field in declared.model_fields.items()
     }
 

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, Protocol, Self, TypeVar
 
-from pydantic import BaseModel
-
 from rondo.config.fields import notes_of
 from rondo.errors import ConfigError, Problem, about_key, logger
 
@@ -14,10 +12,10 @@ _INHERITED = ("compute", "device", "normalize_actions")  # A policy's only if it
 
 
 class Config(Protocol):
-    """What these functions need of an `AlgorithmConfig`, whose module imports this one."""
+    """The members of `AlgorithmConfig` that these functions use. They are documented there."""
 
     @property
-    def settings(self) -> BaseModel: ...
+    def settings(self) -> Any: ...
     def given(self) -> dict[str, Any]: ...
     def to_dict(self) -> dict[str, Any]: ...
     def copy(self, *, frozen: bool = False) -> Self: ...

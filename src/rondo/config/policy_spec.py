@@ -46,6 +46,7 @@ class PolicySpec:
     saved_copy: tuple[str, str] | None = field(default=None, compare=False, repr=False)
 
     def __new__(cls, *positional: Any, **keywords: Any) -> Self:
+        """Refuse RLlib's arguments with advice, before the dataclass does so without."""
         if positional or keywords.keys() & _RLLIBS_FIELDS:
             advice = advice_on_idiom("policy_spec")
             raise ConfigError(f"PolicySpec takes keywords, and no class or space. {advice}")

@@ -26,6 +26,7 @@ class OpponentDraw:
     mirror: float
 
     def __call__(self, agent_id: Hashable, episode: Episode) -> str:
+        """The id of the policy that plays this agent in this episode."""
         seat, kind, pick = episode.generator().random(3)
         if (agent_id in self.first_side) == (seat < 0.5) or kind < self.mirror:
             return self.policy
