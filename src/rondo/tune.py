@@ -10,6 +10,7 @@ from rondo.checkpoint.configs import read_config
 from rondo.checkpoint.locating import open_checkpoint
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.resources import requests_of
+from rondo.envs.registrations import Registrations
 from rondo.errors import ConfigError, logger
 from rondo.training.algorithm import Algorithm
 
@@ -47,7 +48,8 @@ def __getattr__(name: str) -> Any:
 
 def _trial_class(name: str, **attributes: Any) -> type["Trial"]:
     """A class that no module holds travels by value, and takes the registered envs along."""
-    return type(name, (Trial,), attributes | {"envs": registry.registered_envs})
+    registered = {"envs": registry.registered_envs, "registrations": Registrations()}
+    return type(name, (Trial,), attributes | registered)
 
 
 class Trial(tune.Trainable):  # type: ignore[misc]
@@ -58,11 +60,14 @@ class Trial(tune.Trainable):  # type: ignore[misc]
     trusted: ClassVar[bool] = False
     kind: ClassVar[str | None] = None
     envs: ClassVar[dict[str, Callable[..., Any]]] = {}
+    registrations: ClassVar[Registrations | None] = None
 
     @classmethod
     def config_of(cls, values: Mapping[str, Any]) -> AlgorithmConfig:
         """The config for one point of the `param_space`."""
         registry.registered_envs.update(cls.envs)
+        if cls.registrations is not None:
+            cls.registrations.install()
         if cls.start is None:
             base = (
                 AlgorithmConfig if cls.kind is None else registry.algorithm_config_class(cls.kind)

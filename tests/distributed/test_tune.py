@@ -195,3 +195,20 @@ def test_trials_keep_their_checkpoints_on_s3(tune, s3, s3_server):  # noqa: F811
         assert algo.iteration == 2
         algo.get_policy().save(tune.Checkpoint(f"{bucket}/policy", store))
     assert rondo.Policy.from_checkpoint(f"{s3}/policy").policy_id == "default_policy"
+
+
+def test_an_id_that_this_program_registered_reaches_a_trial(tune):
+    import gymnasium
+    import ray
+
+    gymnasium.register("OnlyHere-v0", "gymnasium.envs.classic_control:CartPoleEnv")
+    try:
+        trial_class = trainable()
+
+        def is_known():
+            trial_class.config_of({"env": "OnlyHere-v0"})
+            return "OnlyHere-v0" in gymnasium.registry
+
+        assert ray.get(ray.remote(is_known).remote())
+    finally:
+        del gymnasium.registry["OnlyHere-v0"]
