@@ -84,8 +84,8 @@ class Engine:
             # A runner that is down may be past making under the old env_config.
             renew |= "env_config" in touched and runners.num_healthy < runners.spec.num_processes
             if "env_config" in touched and not renew:
-                on_failure.callback(self.runners.call, "drop_offered_envs")
-                renew = not all(self.runners.call("offer_envs", config.settings.env_config))
+                on_failure.callback(self.runners.drop_offered_envs)
+                renew = not self.runners.offer_envs(config.settings.env_config)
             if renew:
                 runners = self._start_runners(config, hooks, self.runners)
                 on_failure.callback(runners.close)
