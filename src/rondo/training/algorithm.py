@@ -244,7 +244,7 @@ class Algorithm:
         """`fn(env)` for every env of every runner, each as its factory made it."""
         engine = self._usable(mid_call=True)
         runners = engine.evaluator.runners if evaluation else engine.runners
-        return [answer for answers in runners.call("foreach_env", fn) for answer in answers]
+        return runners.foreach_env(fn)
 
     # Saving, restoring and changing
 
