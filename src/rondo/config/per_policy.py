@@ -7,8 +7,9 @@ from rondo.config.fields import notes_of
 from rondo.errors import ConfigError, Problem, about_key, logger
 
 _POLICY_SECTIONS = ("training", "rl_module", "connectors", "learners")
-_RUN_ONLY = ("joint", "num_learners", "shared_modules")  # In those sections, yet the run's.
-_INHERITED = ("compute", "device", "normalize_actions")  # A policy's only if it gives them.
+_RUN_ONLY = ("joint", "num_learners")  # In those sections, yet the run's.
+# The run's, unless a policy gives them.
+_INHERITED = ("compute", "device", "normalize_actions", "num_gpus_per_learner", "shared_modules")
 
 
 class Config(Protocol):
