@@ -163,8 +163,8 @@ def rows_of_joint(learner, table):
 def joint_batch(learner, count=256):
     """A sample of a joint replay, as the loss is given it."""
     own = learner.settings
-    sampled = learner.replay.sample(np.random.default_rng(0), count, own.n_step, own.gamma)
-    return learner.batches.of(learner.replay, sampled)
+    sampled = learner.feed.sampler.sample(np.random.default_rng(0), count, own.n_step, own.gamma)
+    return learner.tensors(learner.feed.batch_of(sampled))
 
 
 def central_values(algo, policy_id="default_policy"):

@@ -15,7 +15,7 @@ from rondo.errors import (
     NumericalError,
     RondoError,
 )
-from rondo.registry import register_env
+from rondo.registry import register_algorithm, register_env
 
 if TYPE_CHECKING:
     from rondo.algorithms import (
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from rondo.config.changes import UNSET
     from rondo.config.policy_spec import PolicySpec
     from rondo.interop.importing import import_rllib
+    from rondo.networks.module import Module
     from rondo.policy.policy import Policy
     from rondo.training.algorithm import Algorithm
     from rondo.training.named import APPO, BC, DQN, IMPALA, MARWIL, PPO, SAC
@@ -67,6 +68,7 @@ __all__ = [
     "MADDPGConfig",
     "MAPPOConfig",
     "MARWILConfig",
+    "Module",
     "NumericalError",
     "OpponentDraw",
     "PPOConfig",
@@ -77,6 +79,7 @@ __all__ = [
     "SelfPlay",
     "TD3Config",
     "import_rllib",
+    "register_algorithm",
     "register_env",
 ]
 
@@ -84,6 +87,7 @@ _LAZY = {
     "UNSET": "rondo.config.changes:UNSET",
     "Algorithm": registry.TRAINER,
     "AlgorithmConfig": "rondo.config.builder:AlgorithmConfig",
+    "Module": "rondo.networks.module:Module",
     "Policy": "rondo.policy.policy:Policy",
     "OpponentDraw": "rondo.training.self_play:OpponentDraw",
     "SelfPlay": "rondo.training.self_play:SelfPlay",

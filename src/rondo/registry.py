@@ -8,10 +8,11 @@ from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import reduce
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from rondo.errors import ConfigError, IncompatibleError, describe, suggest
 
+T = TypeVar("T")
 ALGORITHMS = {
     "A2C": "rondo.algorithms.a2c:A2CConfig",
     "A3C": "rondo.algorithms.a3c:A3CConfig",
@@ -33,6 +34,7 @@ TRAINER = "rondo.training.algorithm:Algorithm"
 
 _importable: ContextVar[Collection[str] | None] = ContextVar("importable", default=None)
 registered_envs: dict[str, Callable[..., Any]] = {}
+registered_algorithms: dict[str, Any] = {}
 
 
 def register_env(name: str, factory: Callable[..., Any]) -> None:
@@ -45,11 +47,47 @@ def register_env(name: str, factory: Callable[..., Any]) -> None:
     registered_envs[name] = factory
 
 
+def register_algorithm(config_class: T) -> T:
+    """Make an algorithm known by its name to YAML files, `--algorithm`, `PolicySpec` and
+    checkpoints. It returns its argument, so it can be a class decorator.
+
+    Args:
+        config_class: a subclass of `AlgorithmConfig` that sets `algorithm` (the name),
+            `settings_class` and `default_learner`.
+
+    Raises:
+        ConfigError: it is no such class, or a built-in algorithm has its name.
+    """
+    cls: Any = config_class
+    if not (isinstance(cls, type) and issubclass(cls, load("rondo:AlgorithmConfig"))):
+        raise ConfigError(f"register_algorithm takes a subclass of AlgorithmConfig, not {cls!r}.")
+    for attribute in "algorithm", "settings_class", "default_learner":
+        if not hasattr(cls, attribute):
+            raise ConfigError(f"{cls.__name__} must set the class attribute `{attribute}`.")
+    name = getattr(cls, "algorithm")  # noqa: B009
+    if not isinstance(name, str) or not name.isidentifier():
+        raise ConfigError(f"{cls.__name__}.algorithm must be a name such as 'MyPPO', not {name!r}.")
+    if name.lower() in map(str.lower, ALGORITHMS):
+        raise ConfigError(
+            f"{cls.__name__}.algorithm is {name!r}, a built-in's name. Give it one of its own."
+        )
+    registered_algorithms[name] = cls
+    return config_class
+
+
 def algorithm_config_class(name: object) -> Any:
-    for known, path in ALGORITHMS.items():
-        if str(name).lower() == known.lower():
-            return load(path)
-    raise ConfigError(f"Unknown algorithm {name!r}. {suggest(name, ALGORITHMS)}")
+    """The config class of an algorithm's name, or of a user's 'package.module:ConfigClass'."""
+    known = {**registered_algorithms, **ALGORITHMS}
+    for other, found in known.items():
+        if str(name).lower() == other.lower():
+            return load(found) if isinstance(found, str) else found
+    if isinstance(name, str) and ":" in name:
+        found = load(name)
+        return found if name_of(found) in ALGORITHMS.values() else register_algorithm(found)
+    raise ConfigError(
+        f"Unknown algorithm {name!r}. {suggest(name, known)} An algorithm of your own is "
+        "'package.module:ConfigClass', or the name of one given to rondo.register_algorithm."
+    )
 
 
 @contextmanager
@@ -66,6 +104,7 @@ def collector_paused() -> Iterator[None]:
 
 
 def import_module(name: str) -> ModuleType:
+    """The named module, imported."""
     with collector_paused() if name.startswith("rondo.") else nullcontext():
         return importlib.import_module(name)
 

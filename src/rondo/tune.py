@@ -47,8 +47,9 @@ def __getattr__(name: str) -> Any:
 
 
 def _trial_class(name: str, **attributes: Any) -> type["Trial"]:
-    """A class that no module holds travels by value, and takes the registered envs along."""
+    """A class that no module holds travels by value, and takes the registered names along."""
     registered = {"envs": registry.registered_envs, "registrations": Registrations()}
+    registered["algorithms"] = registry.registered_algorithms
     return type(name, (Trial,), attributes | registered)
 
 
@@ -59,6 +60,7 @@ class Trial(tune.Trainable):  # type: ignore[misc]
     start: ClassVar[Any] = None
     trusted: ClassVar[bool] = False
     kind: ClassVar[str | None] = None
+    algorithms: ClassVar[dict[str, Any]] = {}
     envs: ClassVar[dict[str, Callable[..., Any]]] = {}
     registrations: ClassVar[Registrations | None] = None
 
@@ -66,6 +68,7 @@ class Trial(tune.Trainable):  # type: ignore[misc]
     def config_of(cls, values: Mapping[str, Any]) -> AlgorithmConfig:
         """The config for one point of the `param_space`."""
         registry.registered_envs.update(cls.envs)
+        registry.registered_algorithms.update(cls.algorithms)
         if cls.registrations is not None:
             cls.registrations.install()
         if cls.start is None:
@@ -84,7 +87,7 @@ class Trial(tune.Trainable):  # type: ignore[misc]
     def default_resource_request(cls, config: dict[str, Any]) -> Any:
         """A bundle for the trial, and on Ray one for each worker. Local processes count in its."""
         settings = cls.config_of(config).settings
-        trial, workers = {"CPU": 1.0, "GPU": float(settings.device.startswith("cuda"))}, []
+        trial, workers = {"CPU": 1.0, "GPU": settings.gpus_per_learner}, []
         for request in requests_of(settings).values():
             cpus = 1 if request.cpus is None else request.cpus
             if request.backend == "ray":

@@ -5,7 +5,7 @@ import pytest
 from gymnasium.spaces import Discrete
 
 from rondo import ConfigError
-from rondo.experience.replay import Transitions
+from rondo.fused.flat_parameters import flat_weights
 from tests.support import DQN, gathered, learner_of, train, value_of
 from tests.toy_envs import AnySpaces, Chain, Counter, Quiz, box
 
@@ -14,9 +14,12 @@ LINEAR = {"fcnet_hiddens": []}
 
 def step_on(learner, batch):
     """The errors, the report and the gradient of one update from a batch."""
-    learner.batch_of = lambda transitions: batch
-    errors = learner.update(Transitions(*[None] * 5))
-    return errors, learner.report()["default_policy"], learner.optimiser.gradient.copy()
+    errors = learner.update(batch)
+    return (
+        errors,
+        learner.report()["default_policy"],
+        learner.runtime.optimisers[0].gradient.numpy().copy(),
+    )
 
 
 @pytest.mark.parametrize(
@@ -40,10 +43,10 @@ def test_targets_by_hand(start, compute, double, dueling, allowed, future, loss)
         (learner.network, [1, 2, 6], 3),
         (learner.target, [22, 40, 10], 100),
     ):
-        network.weights[:] = 0
-        network.named_arrays()["policy_head.0.bias"][:] = advantages
+        flat_weights(network)[:] = 0
+        network.policy_head[0].bias.detach().numpy()[:] = advantages
         if dueling:
-            network.named_arrays()["value_head.0.bias"][:] = value
+            network.value_head[0].bias.detach().numpy()[:] = value
     batch = {
         "obs": np.ones((2, 2), np.float32),
         "next_obs": np.ones((2, 2), np.float32),
@@ -89,8 +92,8 @@ def test_the_kernel_matches_autograd(start, dueling, double, loss, model):
             DQN, lambda: AnySpaces(box(5), Discrete(4)), compute=compute, steps=rows, **own
         )
         learner = learner_of(algo)
-        learner.network.weights += np.random.default_rng(1).normal(
-            0, 0.2, learner.target.weights.shape
+        flat_weights(learner.network)[:] += np.random.default_rng(1).normal(
+            0, 0.2, flat_weights(learner.target).shape
         )
         errors, report, gradient = step_on(learner, batch)
         numbers = [report[key] for key in ("total_loss", "qf_mean", "td_error_mean", "grad_norm")]
@@ -145,10 +148,10 @@ def test_the_target_moves_by_tau_when_it_is_due(start, compute, tau):
     algo = start(DQN, Counter, compute=compute, target_network_update_freq=60, tau=tau, lr=0.1)
     learner, counts = learner_of(algo), []
     for due in False, False, True, False, True, False:  # After 72 steps, and 120.
-        before = learner.target.weights.copy()
+        before = flat_weights(learner.target).copy()
         counts.append(algo.train()["learners"]["default_policy"]["num_target_updates"])
-        expected = before + due * tau * (learner.network.weights - before)
-        np.testing.assert_allclose(learner.target.weights, expected, atol=1e-6)
+        expected = before + due * tau * (flat_weights(learner.network) - before)
+        np.testing.assert_allclose(flat_weights(learner.target), expected, atol=1e-6)
     assert counts == [0, 0, 1, 1, 2, 2]
 
 
@@ -172,7 +175,7 @@ def test_errors_become_priorities(start, compute):
     weights = {name: 0 * array for name, array in algo.get_policy().get_weights().items()}
     algo.set_weights({"default_policy": weights})
     train(algo, 1)
-    replay = learner_of(algo).replay
+    replay = learner_of(algo).feed.replay
     rows = np.flatnonzero(replay.next[: len(replay)] == -1)
     masses = replay.priorities.get_state(rows)["masses"].round(3)
     assert set(zip(replay.columns["obs"][rows].tolist(), masses, strict=True)) - {(1, 1)} == {

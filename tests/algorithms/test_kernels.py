@@ -12,7 +12,9 @@ import torch
 
 import rondo
 from rondo import NumericalError
-from rondo.algorithms.on_policy import Autograd
+from rondo.fused.acting import FusedActor
+from rondo.fused.flat_parameters import flat_weights
+from rondo.learning.gradients import Autograd
 from tests.algorithms.helpers import ACTIONS, build, learner_of
 
 MODELS = {
@@ -46,7 +48,9 @@ def learner(request):
 
 
 def shake(network, scale):
-    network.weights += np.random.default_rng(1).normal(0, scale, network.weights.shape)
+    flat_weights(network)[:] += np.random.default_rng(1).normal(
+        0, scale, flat_weights(network).shape
+    )
 
 
 def observations(network, masked):
@@ -62,18 +66,23 @@ def observations(network, masked):
 def test_gradients_match_autograd(learner, masked):
     network, generator = learner.network, np.random.default_rng(2)
     observed, noise = observations(network, masked)
-    batch = observed | network.decide(observed, noise, kernels=False)
+    batch = observed | network.decide(observed, noise)
     batch["advantages"], batch["value_targets"] = generator.standard_normal((2, ROWS), np.float32)
     shake(network, 0.02)  # Away from the old policy, so that clipping and KL take part.
-    fused, reference = learner.gradients(batch), Autograd(learner, batch)
+    fused, reference = learner.gradients(batch), Autograd(learner.backward, batch, learner.device)
     assert type(fused) is not Autograd
     for size in 64, 13, 1:
         rows = generator.permutation(ROWS)[:size]
-        expected_loss, expected = reference.compute(rows), learner.optimiser.gradient.copy()
-        learner.optimiser.gradient[:] = np.nan
+        expected_loss, expected = (
+            reference.compute(rows),
+            learner.runtime.optimisers[0].gradient.numpy().copy(),
+        )
+        learner.runtime.optimisers[0].gradient.numpy()[:] = np.nan
         assert fused.compute(rows) == pytest.approx(expected_loss, rel=1e-3, abs=1e-4)
         tolerance = 2e-4 * abs(expected).max()
-        np.testing.assert_allclose(learner.optimiser.gradient, expected, 1e-3, tolerance)
+        np.testing.assert_allclose(
+            learner.runtime.optimisers[0].gradient.numpy(), expected, 1e-3, tolerance
+        )
     assert fused.take_metrics() == pytest.approx(reference.take_metrics(), rel=1e-3, abs=1e-4)
 
 
@@ -81,11 +90,13 @@ def test_acting_and_valuing_match_torch(learner):
     network = learner.network
     for masked, explore in (False, True), (True, True), (True, False):
         observed, noise = observations(network, masked)
-        found, expected = (network.decide(observed, noise * explore, k) for k in (True, False))
+        found, expected = (
+            by.decide(observed, noise * explore) for by in (FusedActor(network), network)
+        )
         for name, column in expected.items():
             np.testing.assert_allclose(found[name], column, 1e-3, 1e-4, err_msg=name, strict=True)
         assert found["action_logp"].min() > -100  # No forbidden option was chosen.
-    found = network.values_by_kernel(observed["obs"])
+    found = learner.fused.values(observed["obs"])
     expected = network.values({"obs": torch.from_numpy(observed["obs"])}).detach().numpy()
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
@@ -98,34 +109,38 @@ def test_recurrent_acting_matches_torch(kind, model):
     with build("mixed", model_config={kind: True, "lstm_cell_size": 11, **model}) as algo:
         learner = learner_of(algo)
     network = learner.network
-    assert learner.policy.kernels and not learner.kernels
+    assert learner.policy.kernels and not learner.fused
     shake(network, 0.2)
     observed, noise = observations(network, masked=True)
     observed["state_in"] = np.random.default_rng(3).standard_normal(
         (ROWS, network.state_size), np.float32
     )
-    found, expected = (network.decide(observed, noise, kernels) for kernels in (True, False))
+    found, expected = (by.decide(observed, noise) for by in (FusedActor(network), network))
     for name, column in expected.items():
         np.testing.assert_allclose(found[name], column, 1e-3, 1e-4, err_msg=name, strict=True)
 
 
 @pytest.mark.parametrize("compute", ["torch", "kernels"])
 @pytest.mark.parametrize("limit", [None, 0.5])
-def test_adam_matches_torch_and_skips_non_finite_gradients(compute, limit):
-    with build(compute=compute, model_config={"fcnet_hiddens": [5]}) as algo:
-        optimiser, weights = learner_of(algo).optimiser, learner_of(algo).network.weights
+@pytest.mark.parametrize("decay", [0.0, 0.3])
+def test_adam_matches_torch_and_skips_non_finite_gradients(compute, limit, decay):
+    settings = {"lr": 0.01, "adam_epsilon": 1e-3, "grad_clip": limit, "weight_decay": decay}
+    with build(compute=compute, model_config={"fcnet_hiddens": [5]}, **settings) as algo:
+        learner = learner_of(algo)
+    (optimiser,), weights = learner.runtime.optimisers, flat_weights(learner.network)
     twin, generator = torch.tensor(weights, requires_grad=True), np.random.default_rng(0)
-    reference = torch.optim.Adam([twin], lr=0.01, eps=1e-3)
+    reference = torch.optim.AdamW([twin], lr=0.01, eps=1e-3, weight_decay=decay)
+    optimiser.set_gradient(torch.ones(len(weights)))
     for scale in np.tile([1, 1e-3, 30, 0], 5):
         for poison in np.nan, np.inf:
             optimiser.gradient[3] = poison
             with pytest.raises(NumericalError, match="gradient"):
-                optimiser.step(0.0, 0.01, 1e-3, limit)
-        optimiser.gradient[:] = generator.normal(0, scale, weights.shape)
-        twin.grad = torch.tensor(optimiser.gradient)
+                learner.apply_gradients(0.0)
+        optimiser.gradient.numpy()[:] = generator.normal(0, scale, weights.shape)
+        twin.grad = optimiser.gradient.clone()
         norm = torch.nn.utils.clip_grad_norm_([twin], limit or np.inf).item()
         reference.step()
-        assert optimiser.step(0.0, 0.01, 1e-3, limit) == pytest.approx(norm, rel=1e-5)
+        assert learner.apply_gradients(0.0) == pytest.approx(norm, rel=1e-5)
         np.testing.assert_allclose(weights, twin.detach(), atol=1e-6)
 
 

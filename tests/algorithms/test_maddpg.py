@@ -8,6 +8,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
 from rondo import ConfigError, DQNConfig, PolicySpec
+from rondo.fused.flat_parameters import flat_weights
 from tests.support import MADDPG, gathered, joint_batch, learner_of, train
 from tests.toy_envs import GAMES, AnySpaces, Life, ParallelGame, Returning
 
@@ -185,8 +186,8 @@ def test_targets_and_gradients_match_a_plain_reference(start):
     loss, _, errors = learner.backward(batch)
     assert loss == pytest.approx(sum(losses).item(), rel=1e-4)
     np.testing.assert_allclose(errors, worst, atol=1e-4)
-    for optimiser, own_loss in zip(learner.optimisers, losses, strict=True):
-        parts = torch.autograd.grad(own_loss, list(optimiser.module.parameters()))
+    for optimiser, own_loss in zip(learner.runtime.optimisers, losses, strict=True):
+        parts = torch.autograd.grad(own_loss, optimiser.parameters)
         expected = torch.cat([part.ravel() for part in parts]).numpy()
         assert np.abs(expected).max() > 0.01
         np.testing.assert_allclose(optimiser.gradient, expected, atol=2e-4, rtol=1e-3)
@@ -209,12 +210,14 @@ def test_all_targets_trail_by_tau_and_the_critic_has_its_own_rate(start):
     algo = start(MADDPG, ParallelGame, policies=["a", "b"], tau=0.25, lr=0.1, critic_lr=0.01)
     learner = learner_of(algo, "a")
     targets = [learner.target_critic, *learner.target_actors]
-    before = [target.weights.copy() for target in targets]
+    before = [flat_weights(target).copy() for target in targets]
     algo.train()
     modules = zip([learner.critic, *learner.actors], targets, before, [0.01, 0.1, 0.1], strict=True)
     for module, target, old, rate in modules:
-        assert np.abs(module.weights - old).max() == pytest.approx(rate, rel=1e-3)
-        np.testing.assert_allclose(target.weights, 0.75 * old + 0.25 * module.weights, atol=1e-6)
+        assert np.abs(flat_weights(module) - old).max() == pytest.approx(rate, rel=1e-3)
+        np.testing.assert_allclose(
+            flat_weights(target), 0.75 * old + 0.25 * flat_weights(module), atol=1e-6
+        )
 
 
 def test_box_actions_get_the_scheduled_noise_and_are_stored_as_played(start, compute):

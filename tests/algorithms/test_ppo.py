@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from rondo import NumericalError, PPOConfig
+from rondo.fused.flat_parameters import flat_weights
 from tests.algorithms.helpers import build, learner_of
 
 # With all weights 0, the policy is (0.5, 0.5) and every value 0. Action 0 was taken with the
@@ -37,7 +38,7 @@ def update(compute):
         own = PLAIN | {"model_config.fcnet_hiddens": [], "lr": 1, "adam_epsilon": 1} | settings
         with build("two", compute=compute, **own) as algo:
             learner = learner_of(algo)
-            learner.network.weights[:] = 0
+            flat_weights(learner.network)[:] = 0
             learner.update(batch)
             weights = algo.get_weights()["default_policy"]
         step = np.concatenate([weights["policy_head.0.bias"], weights["value_head.0.bias"]])

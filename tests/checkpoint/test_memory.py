@@ -36,7 +36,7 @@ def test_saving_and_restoring_need_little_memory(start, tmp_path, size, capacity
     settings = {"replay_buffer_config": buffer, "model_config": {"fcnet_hiddens": [2]}}
     algo = start(DQN, Dial, env_config={"size": size}, **settings)
     budget = 0.3 * algo.train()["learners"]["default_policy"]["replay_bytes"]
-    replay = learner_of(algo).replay
+    replay = learner_of(algo).feed.replay
     replay._oldest, replay._added = 7, capacity + 7  # Full, and wrapped.
     replay.columns["rewards"][:] = rewards = np.random.default_rng(0).random(capacity, np.float32)
     assert extra_memory(lambda: algo.save(tmp_path)) < budget

@@ -105,7 +105,7 @@ def test_evaluation_settings_and_a_smaller_replay(start, change):
     evaluation = {"evaluation_interval": 1, "evaluation_duration": 2}
     evaluation["evaluation_config"] = {"env_config": {"length": 9}}
     algo = change(algo, {"replay_buffer_config.capacity": 16, **evaluation})
-    assert len(learner_of(algo).replay) == 16
+    assert len(learner_of(algo).feed.replay) == 16
     assert algo.train()["evaluation"]["env_runners"]["episode_returns"] == [9.0, 9.0]
 
 

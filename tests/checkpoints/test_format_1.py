@@ -26,7 +26,7 @@ def test_the_run_trains_on_from_where_it_was(monkeypatch, caplog):
     rondo.register_env(ENV, make_env)
     with Algorithm.from_checkpoint(FOLDER / "run") as algo:
         assert algo.config.env_config == {"life": (7, True)}
-        assert [len(learner_of(algo, p).replay) for p in ("dqn", "maddpg")] == [30, 30]
+        assert [len(learner_of(algo, p).feed.replay) for p in ("dqn", "maddpg")] == [30, 30]
         before, result = algo.get_weights(), algo.train()
         assert changed_policies(before, algo.get_weights()) == set(NEURAL)
     assert (result["training_iteration"], result["num_env_steps_sampled_lifetime"]) == (3, 60)

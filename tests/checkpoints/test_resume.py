@@ -86,7 +86,7 @@ def test_the_schedule_and_counters_go_on_and_the_replay_can_be_left_out(start, t
     algo = start(DQN, Dial, epsilon=[[0, 1], [96, 0]])
     train(algo, 2)
     with Algorithm.from_checkpoint(algo.save(tmp_path, replay=replay)) as resumed:
-        assert len(learner_of(resumed).replay) == len(learner_of(algo).replay) * replay
+        assert len(learner_of(resumed).feed.replay) == len(learner_of(algo).replay) * replay
         assert bool(list(tmp_path.glob("replay*"))) == replay
         result = resumed.train()
     own = result["learners"]["default_policy"]

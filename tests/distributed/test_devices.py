@@ -8,7 +8,6 @@ import torch
 from torch import nn
 
 from rondo import Algorithm, ConfigError, Policy
-from rondo.networks.flat import FlatModule
 from rondo.registry import ALGORITHMS
 from tests.distributed.helpers import assert_close
 from tests.distributed.pretend_gpu import PretendGPU
@@ -76,22 +75,6 @@ def test_a_gpu_makes_the_updates_of_the_cpu(case, gpu, tmp_path):
             assert_close(on_gpu.get_weights(), start, 1e-3)
 
 
-def test_a_recurrent_layer_stays_in_the_buffer_that_is_updated(gpu):
-    class Network(FlatModule):
-        def __init__(self):
-            super().__init__()
-            self.first, self.rnn = nn.Linear(3, 3), nn.GRU(3, 3)
-
-    network = Network().flatten()
-    with network.visiting(torch.device(gpu)):
-        for _ in range(20):
-            network.rnn.flatten_parameters()  # As cuDNN advises, and users' encoders do.
-            network.rnn(network.first(torch.ones(1, 1, 3, device=torch.device(gpu))))
-        network.flat.zero_()
-        assert not network.rnn.weight_hh_l0.any()
-    assert "flatten_parameters" not in vars(network.rnn) and not network.rnn.training
-
-
 def test_a_run_moves_between_devices(gpu, tmp_path):
     config = tiny("SAC", kind="box", lr=0.01, adam_epsilon=1e-3)
     with config.build() as reference, config.learners(device=gpu).build() as moving:
@@ -136,7 +119,7 @@ LARGE = {
     ],
 )
 def test_auto_takes_a_gpu_only_for_large_updates(pretend, settings, device):
-    with tiny("PPO", **settings).build() as algo, pretend if device == "mps" else nullcontext():
+    with pretend if device == "mps" else nullcontext(), tiny("PPO", **settings).build() as algo:
         compute = algo.train()["learners"]["default_policy"]["compute"]
     assert compute == ("kernels" if device == "cpu" else "torch on mps")
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from rondo import ConfigError, PolicySpec
 from rondo.experience.priorities import Priorities
 from rondo.experience.replay import Replay
+from rondo.experience.samplers import StepSampler
 from rondo.maths.trees import leaves
 from tests.experience.test_tables import fractions, histories, through_json
 from tests.experience.test_tables import replay as write
@@ -64,7 +65,7 @@ def test_samples_match_a_plain_loop(one, other, capacity, n_step, gamma, alpha, 
         order += [obs for obs in arrived if obs not in held]
         assert len(ring) == min(capacity, len(order))
 
-        sampled = ring.sample(np.random.default_rng(0), 1500, n_step, gamma)
+        sampled = StepSampler(ring).sample(np.random.default_rng(0), 1500, n_step, gamma)
         closed = rows.keys() & order[-capacity:]
         if sampled is None:
             assert not closed
@@ -89,7 +90,10 @@ def filled(fates, capacity=100, alpha=None):
 
 
 def outcomes(ring, n_step=3):
-    sampled, seen = ring.sample(np.random.default_rng(0), 300, n_step, 0.5), ring.columns["obs"]
+    sampled, seen = (
+        StepSampler(ring).sample(np.random.default_rng(0), 300, n_step, 0.5),
+        ring.columns["obs"],
+    )
     parts = sampled.rewards, sampled.discounts, seen[sampled.next_rows, 0]
     return dict(zip(seen[sampled.rows, 0], zip(*parts, strict=True), strict=True))
 
@@ -117,7 +121,7 @@ def test_priorities_set_the_shares_and_the_weights():
     restored = Replay(EXAMPLE, 100, 0.5)
     restored.set_state(ring.get_state())
     for own in ring, restored:
-        sampled = own.sample(np.random.default_rng(0), 20_000, 1, 0.9, beta=0.5)
+        sampled = StepSampler(own).sample(np.random.default_rng(0), 20_000, 1, 0.9, beta=0.5)
         assert np.bincount(sampled.rows) / 20_000 == pytest.approx([0.1, 0.2, 0.3, 0.4], abs=0.01)
         np.testing.assert_allclose(sampled.weights, (sampled.rows + 1.0) ** -0.5, rtol=1e-4)
 
@@ -139,7 +143,7 @@ def test_the_default_capacity_shrinks_to_the_budget_and_the_cost_is_true(start, 
     algo = start(recipe, lambda: AnySpaces(box(500)), replay_buffer_config=own, steps=48)
     report = algo.train()["learners"]["default_policy"]
     assert report["replay_capacity"] == report["replay_size"] == 24  # Each observation once.
-    arrays = learner_of(algo).replay.columns, learner_of(algo).replay.next
+    arrays = learner_of(algo).feed.replay.columns, learner_of(algo).feed.replay.next
     held = sum(leaf.nbytes for leaf in leaves(arrays)) + 24 * (8 if kind == "uniform" else 16)
     assert report["replay_bytes"] == held <= 50_000
 
@@ -151,7 +155,7 @@ def test_a_capacity_that_cannot_fit_is_refused_with_the_figure(start, recipe):
 
 
 def test_replays_share_the_machine_and_a_frozen_policy_has_none(start, monkeypatch):
-    monkeypatch.setattr("rondo.algorithms.memory_budget.machine_memory", lambda: 130_000)
+    monkeypatch.setattr("rondo.learning.memory_budget.machine_memory", lambda: 130_000)
     with pytest.raises(ConfigError, match="replay of policy 'b'"):
         start(DQN, ParallelGame, policies=["a", "b"])
     algo = start(DQN, ParallelGame, policies=["a", "b"], policies_to_train=["a"])

@@ -25,18 +25,18 @@ def test_gradients_match_autograd(run, name, model):
     algo = run(name, "box", lr=0.02, **MODELS[model])
     algo.train()
     learner = learner_of(algo)
-    assert learner.kernels
+    assert learner.fused
     for size in 17, 1:  # TD3's actor has its turn in one of the two.
-        sampled = learner.replay.sample(np.random.default_rng(0), size, 2, 0.9, beta=0.5)
-        batch, noise = learner.batch_of(sampled), learner.generator.bit_generator.state
+        sampled = learner.feed.sampler.sample(np.random.default_rng(0), size, 2, 0.9, beta=0.5)
+        batch, noise = learner.feed.batch_of(sampled), learner.generator.bit_generator.state
         loss, metrics, errors = learner.backward(learner.tensors(batch))
-        due = learner.due_optimisers()
-        expected = [optimiser.gradient.copy() for optimiser in due]
+        due = [o for o in learner.runtime.optimisers if learner.learning_rate(o.name) is not None]
+        expected = [optimiser.gradient.clone() for optimiser in due]
         for optimiser in due:
             optimiser.gradient[:] = np.nan
         learner.generator.bit_generator.state = noise
 
-        found = learner.gradient_of(batch)
+        found = learner.fused.backward(batch)
         assert found[0] == pytest.approx(loss, abs=1e-4)
         assert found[1] == pytest.approx({k: v.item() for k, v in metrics.items()}, abs=1e-4)
         np.testing.assert_allclose(found[2], errors, atol=1e-4)

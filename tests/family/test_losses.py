@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.distributions import Categorical, Normal
 
+from rondo.fused.flat_parameters import flat_weights
 from tests.support import learner_of
 
 ROWS = 12
@@ -22,9 +23,9 @@ NOISE = normals(ROWS, 2, seed=1)
 def scrambled(algo):
     """The learner, with weights such that no two of its networks agree, and fixed noise."""
     learner = learner_of(algo)
-    targets = [target for _, target in getattr(learner, "_targets", [])]
-    for seed, module in enumerate([o.module for o in learner.optimisers] + targets):
-        module.weights[:] = 0.3 * normals(module.weights.size, seed=seed).numpy()
+    targets = [target for _, target in learner.runtime.targets.pairs]
+    for seed, module in enumerate([*learner.parameter_groups().values(), *targets]):
+        flat_weights(module)[:] = 0.3 * normals(flat_weights(module).size, seed=seed).numpy()
     learner.normal = lambda like: NOISE
     return learner
 
@@ -48,11 +49,10 @@ def transitions(kind):
 def assert_gradients(learner, batch, losses):
     """Each optimiser must hold the gradient of its own loss, and of no other."""
     _, metrics, _ = learner.backward(batch)
-    for optimiser, loss in zip(learner.optimisers, losses, strict=True):
-        parameters = list(optimiser.module.parameters())
-        expected = torch.autograd.grad(loss, parameters, retain_graph=True)
-        held = optimiser.module.views_of(torch.from_numpy(optimiser.gradient))
-        torch.testing.assert_close(list(held), list(expected), atol=1e-5, rtol=1e-4)
+    for optimiser, loss in zip(learner.runtime.optimisers, losses, strict=True):
+        expected = torch.autograd.grad(loss, optimiser.parameters, retain_graph=True)
+        expected = torch.cat([part.flatten() for part in expected])
+        torch.testing.assert_close(optimiser.gradient, expected, atol=1e-5, rtol=1e-4)
     return {name: torch.as_tensor(value).item() for name, value in metrics.items()}
 
 
@@ -131,15 +131,17 @@ def test_the_actor_and_the_targets_wait_their_turn(name, delay, run):
     algo = run(name, "box", min_sample_timesteps_per_iteration=10, **rates, **own)
     learner = learner_of(algo)
     for update in range(1, 7):
-        actor, critics = learner.network.weights.copy(), learner.critics.weights.copy()
-        trailing = [target.weights.copy() for _, target in learner._targets]
+        actor, critics = flat_weights(learner.network).copy(), flat_weights(learner.critics).copy()
+        trailing = [flat_weights(target).copy() for _, target in learner.runtime.targets.pairs]
         assert algo.train()["learners"]["default_policy"]["num_target_updates"] == update // delay
-        due, moved = update % delay == 0, np.abs(learner.network.weights - actor).max()
+        due, moved = update % delay == 0, np.abs(flat_weights(learner.network) - actor).max()
         assert moved == pytest.approx(0.01 * due, rel=0.3)
-        assert np.abs(learner.critics.weights - critics).max() == pytest.approx(0.002, rel=0.3)
-        for (online, target), old in zip(learner._targets, trailing, strict=True):
-            expected = old + 0.25 * due * (online.weights - old)
-            np.testing.assert_allclose(target.weights, expected, atol=1e-6)
+        assert np.abs(flat_weights(learner.critics) - critics).max() == pytest.approx(
+            0.002, rel=0.3
+        )
+        for (online, target), old in zip(learner.runtime.targets.pairs, trailing, strict=True):
+            expected = old + 0.25 * due * (flat_weights(online) - old)
+            np.testing.assert_allclose(flat_weights(target), expected, atol=1e-6)
 
 
 def judged(algo):
@@ -178,5 +180,5 @@ def test_without_runners_a3c_takes_a2cs_very_steps(memory, run):
         algo = run(name, model_config=memory, entropy_coeff=[[0, 0.5], [90, 0.0]])
         for _ in range(3):
             algo.train()
-        weights.append(learner_of(algo).network.weights)
+        weights.append(flat_weights(learner_of(algo).network))
     np.testing.assert_allclose(*weights, atol=1e-6)

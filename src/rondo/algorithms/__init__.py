@@ -6,13 +6,13 @@ from rondo.algorithms.appo import APPOConfig, APPOLearner
 from rondo.algorithms.bc import BCConfig, BCLearner
 from rondo.algorithms.dqn import DQNConfig, DQNLearner
 from rondo.algorithms.impala import IMPALAConfig, IMPALALearner
-from rondo.algorithms.learner import Learner
 from rondo.algorithms.maddpg import MADDPGConfig, MADDPGLearner
 from rondo.algorithms.mappo import MAPPOConfig, MAPPOLearner
 from rondo.algorithms.marwil import MARWILConfig, MARWILLearner
 from rondo.algorithms.ppo import PPOConfig, PPOLearner
 from rondo.algorithms.sac import SACConfig, SACLearner
 from rondo.algorithms.td3 import TD3Config, TD3Learner
+from rondo.learning.learner import Learner
 
 __all__ = [
     "A2CConfig",

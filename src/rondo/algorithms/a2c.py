@@ -3,16 +3,17 @@ gradient step on each batch."""
 
 from typing import Any, TypeVar
 
-import numpy as np
 from torch import Tensor
 
-from rondo.algorithms.on_policy import ActorCriticLearner, ActorCriticSettings
-from rondo.config.builder import AlgorithmConfig
+from rondo.config.typed import A2CBuilder
+from rondo.learning.on_policy import ActorCriticLearner, ActorCriticSettings
 from rondo.maths.trees import Columns
-from rondo.networks.recurrent import counted_rows
+from rondo.networks.recurrent import unpad
 
 
 class A2CSettings(ActorCriticSettings):
+    """The settings of A2C."""
+
     defaults = {
         "lr": 2e-3,
         "grad_clip": 0.5,
@@ -23,26 +24,26 @@ class A2CSettings(ActorCriticSettings):
     }
 
 
-OwnSettings = TypeVar("OwnSettings", bound=A2CSettings)
+S = TypeVar("S", bound=A2CSettings)
 
 
-class A2CLearner(ActorCriticLearner[OwnSettings]):
+class A2CLearner(ActorCriticLearner[S]):
+    """The learner of A2C."""
+
     def loss(self, batch: Columns) -> tuple[Tensor, dict[str, Any]]:
+        """The policy gradient's loss, plus the critic's squared error, less the entropy bonus."""
         distribution, values = self.forward(batch)
-        batch = counted_rows(batch, ("actions", "advantages", "value_targets"))
+        batch = unpad(batch, ("actions", "advantages", "value_targets"))
         policy_loss = -(distribution.log_prob(batch["actions"]) * batch["advantages"]).mean()
         vf_loss = (values - batch["value_targets"]).square().mean()
         entropy = distribution.entropy().mean()
         loss = policy_loss + self.settings.vf_loss_coeff * vf_loss - self.entropy_coeff * entropy
         return loss, {"policy_loss": policy_loss, "vf_loss": vf_loss, "entropy": entropy}
 
-    def update(self, batch: Columns) -> None:
-        gradients = self.shared_gradients(batch)
-        norm = self.apply_gradients(gradients.compute(np.arange(len(batch["loss_mask"]))))
-        self.metrics[self.policy_id].add({**gradients.take_metrics(), "grad_norm": norm})
 
+class A2CConfig(A2CBuilder):
+    """The config of advantage actor-critic: one gradient step on each batch."""
 
-class A2CConfig(AlgorithmConfig):
     algorithm = "A2C"
     settings_class = A2CSettings
     default_learner = A2CLearner

@@ -4,57 +4,66 @@ fragment, with the weights that it has, and the gradients are applied as they ar
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 
 from rondo.algorithms.a2c import A2CLearner, A2CSettings
-from rondo.algorithms.devices import CPU
-from rondo.algorithms.learner import Assignment
 from rondo.config.builder import AlgorithmConfig
+from rondo.config.per_policy import for_one_policy
+from rondo.config.typed import A3CBuilder
 from rondo.errors import ConfigError
 from rondo.experience.table import Table
+from rondo.learning.devices import CPU
+from rondo.learning.feeds import BatchFeed
+from rondo.learning.on_policy import OnPolicyLearner
+from rondo.learning.spec import LearnerSpec
 from rondo.maths.trees import Array, State
-from rondo.networks.flat import to_tensors
+from rondo.networks.weights import copy_tensors
 from rondo.policy.neural import NeuralPolicy
 from rondo.sampling.messages import Fragment
 from rondo.sampling.recording import MakeDigester
 
 
 class A3CSettings(A2CSettings):
-    """`train_batch_size` is the env steps of one runner's fragment."""
+    """The settings of A3C. `train_batch_size` is the env steps of one runner's fragment."""
 
 
 @dataclass
 class Gradient:
-    values: Array
-    buffers: list[Array]  # Of a custom encoder, such as batch-norm statistics.
+    """What a runner sends in place of a table."""
+
+    values: list[Array]  # For each optimiser.
+    buffers: list[Array]  # Of a custom network, such as batch-norm statistics.
     loss: float
     metrics: dict[str, float]
     weights_version: int
 
 
-class RunnerSide:
+class RunnerGradients:
     """A second learner, around a runner's copy of the policy, that never applies anything."""
 
     def __init__(self, config: AlgorithmConfig, seed: int, policy: NeuralPolicy) -> None:
-        alone = Assignment.detached({policy.policy_id: policy}, config.settings, seed)
-        self._learner: A3CLearner = config.learner_type()(alone)
+        spec = LearnerSpec.detached({policy.policy_id: policy}, config.settings, seed)
+        self._learner: OnPolicyLearner[Any] = config.learner_type().create(spec)
 
     def __call__(self, table: Table, lifetime_steps: int) -> Gradient | None:
         learner = self._learner
         learner.follow_schedules(lifetime_steps)
         if not len((batch := learner.prepare(table))["loss_mask"]):
             return None
-        loss, metrics, _ = learner.backward(to_tensors(batch))
+        loss, metrics, _ = learner.backward(learner.tensors(batch))
         (means := learner.metrics[learner.policy_id]).add(metrics)
-        buffers = [array.copy() for array in learner.network.arrays()[1:]]
-        values = learner.optimiser.gradient.copy()
+        buffers = [buffer.detach().numpy().copy() for buffer in learner.network.buffers()]
+        values = [one.get_gradient().numpy().copy() for one in learner.runtime.optimisers]
         return Gradient(values, buffers, loss, means.take(), table.weights_version)
 
     def take_timers(self) -> dict[str, float]:
+        """The seconds spent in each learner connector since the last call."""
         return self._learner.pipeline.take_timers()
 
     def get_state(self) -> State:
+        """The connectors' statistics and the generator."""
         learner = self._learner
         return {
             "connectors": learner.pipeline.get_state(),
@@ -62,49 +71,75 @@ class RunnerSide:
         }
 
     def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave."""
         self._learner.pipeline.set_state(state["connectors"])
         self._learner.generator.bit_generator.state = state["generator"]
 
 
-class A3CLearner(A2CLearner[A3CSettings]):
-    asynchronous = learns_on_runners = True
-    shares_updates = False
-
-    def _choose_device(self) -> torch.device:
-        if self.settings.device not in ("auto", "cpu"):
-            raise ConfigError(
-                f"A3C's runners compute its gradients, on the CPU and not on "
-                f"{self.settings.device!r}. To learn on a GPU, use IMPALA or A2C."
-            )
-        return CPU
-
-    @classmethod
-    def digester(cls, config: AlgorithmConfig) -> MakeDigester:
-        return partial(RunnerSide, config.for_one_policy(quietly=True), config.seed)
+class FragmentFeed(BatchFeed):
+    """A cadence in which each runner's fragment is a whole batch."""
 
     def steps_per_fragment(self) -> int:
-        length = self.settings.rollout_fragment_length
-        return self.settings.train_batch_size if length == "auto" else super().steps_per_fragment()
+        """A batch, or a fragment of the given length."""
+        is_auto = self.settings.rollout_fragment_length == "auto"
+        return self.steps_per_iteration if is_auto else super().steps_per_fragment()
 
     steps_wanted = steps_per_fragment
 
+
+class A3CLearner(A2CLearner[A3CSettings]):
+    """The learner of A3C, which applies the gradients that runners send."""
+
+    asynchronous = True
+    shares_updates = False
+
+    def __init__(self, spec: LearnerSpec) -> None:
+        super().__init__(spec)
+        self.feed = FragmentFeed(spec)
+
+    def choose_device(self, settings: A3CSettings) -> torch.device:
+        """The CPU."""
+        if settings.device not in ("auto", "cpu"):
+            raise ConfigError(
+                f"A3C's runners compute its gradients, on the CPU and not on "
+                f"{settings.device!r}. To learn on a GPU, use IMPALA or A2C."
+            )
+        return CPU
+
+    def digester(self, config: AlgorithmConfig) -> MakeDigester:
+        """What computes a table's gradient on its runner."""
+        in_network = set(map(id, self.network.parameters()))
+        for name, module in self.runtime.modules.items():
+            if any(p.requires_grad and id(p) not in in_network for p in module.parameters()):
+                raise ConfigError(
+                    f"A3C's runners compute its gradients from the policy alone, so the learner's "
+                    f"{name!r} cannot train. Use IMPALA or A2C, or put it in the policy's module."
+                )
+        return partial(RunnerGradients, for_one_policy(config, quietly=True), config.seed)
+
     def learn(self, env_steps: int, fragments: Sequence[Fragment]) -> int:
+        """Apply each fragment's gradient."""
         trained = 0
         for fragment in fragments:
             if (gradient := fragment.digests.get(self.policy_id)) is None:
                 continue
             self.note_lag(gradient.weights_version)
-            self.optimiser.gradient[:] = gradient.values
+            for optimiser, values in zip(self.runtime.optimisers, gradient.values, strict=True):
+                optimiser.set_gradient(torch.tensor(values))
             norm = self.apply_gradients(gradient.loss)
-            self.network.load_arrays([self.network.weights, *gradient.buffers])
-            own = {"total_loss": gradient.loss, "grad_norm": norm}
-            self.metrics[self.policy_id].add(gradient.metrics | own)
-            self.policy.version += 1
+            copy_tensors(
+                map(torch.detach, self.network.buffers()), map(torch.tensor, gradient.buffers)
+            )
+            metrics = {**gradient.metrics, "total_loss": gradient.loss, "grad_norm": norm}
+            self.metrics[self.policy_id].add(metrics)
+            self.runtime.publish()
             trained += fragment.env_steps
         return trained
 
 
-class A3CConfig(AlgorithmConfig):
+class A3CConfig(A3CBuilder):
+    """The config of asynchronous A2C, whose runners compute the gradients."""
+
     algorithm = "A3C"
     settings_class = A3CSettings
     default_learner = A3CLearner

@@ -3,12 +3,14 @@ policy that acted, so the clip also bounds the effect of the lag, and no target 
 
 from rondo.algorithms.impala import VTraceSettings
 from rondo.algorithms.ppo import PPOLearner, PPOSettings
-from rondo.config.builder import AlgorithmConfig
+from rondo.config.typed import APPOBuilder
 from rondo.connectors.advantages import VTrace
 from rondo.connectors.base import Connector
 
 
 class APPOSettings(PPOSettings, VTraceSettings):
+    """The settings of APPO."""
+
     defaults = {
         "lr": 1e-3,
         "grad_clip": 0.5,
@@ -22,13 +24,18 @@ class APPOSettings(PPOSettings, VTraceSettings):
 
 
 class APPOLearner(PPOLearner):
+    """PPO's learner, on fragments that keep arriving."""
+
     asynchronous = True
 
     def advantage_connector(self) -> Connector:
+        """V-trace."""
         return VTrace()
 
 
-class APPOConfig(AlgorithmConfig):
+class APPOConfig(APPOBuilder):
+    """The config of asynchronous PPO, with V-trace."""
+
     algorithm = "APPO"
     settings_class = APPOSettings
     default_learner = APPOLearner

@@ -5,20 +5,22 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BeforeValidator
 from torch import Tensor
 
-from rondo.algorithms.learner import Assignment
-from rondo.algorithms.on_policy import MinibatchSettings, OnPolicyLearner
-from rondo.config.builder import AlgorithmConfig
 from rondo.config.fields import path_text, setting
+from rondo.config.typed import BCBuilder
 from rondo.connectors.actions import ClipActions
 from rondo.errors import ConfigError
 from rondo.experience.table import Table
+from rondo.learning.on_policy import MinibatchSettings, OnPolicyLearner
+from rondo.learning.spec import LearnerSpec
 from rondo.maths.trees import Columns
-from rondo.networks.recurrent import counted_rows
+from rondo.networks.recurrent import unpad
 from rondo.sampling.recording import Recording
 
 
 class BCSettings(MinibatchSettings):
-    """Runners read the dataset as they would step envs, an episode in place of each env."""
+    """The settings of BC.
+
+    Runners read the dataset as they would step envs, an episode in place of each env."""
 
     defaults = {"lr": 1e-3, "grad_clip": 10.0, "num_envs_per_env_runner": 32, "num_epochs": 1}
 
@@ -28,6 +30,7 @@ class BCSettings(MinibatchSettings):
 
     @property
     def dataset(self) -> str | None:
+        """The dataset's id or folder."""
         if self.input_ is None:
             raise ConfigError(
                 "An offline algorithm learns from a dataset, as the algorithm of the whole run. "
@@ -36,14 +39,16 @@ class BCSettings(MinibatchSettings):
         return self.input_
 
 
-OwnSettings = TypeVar("OwnSettings", bound=BCSettings)
+S = TypeVar("S", bound=BCSettings)
 
 
-class BCLearner(OnPolicyLearner[OwnSettings]):
-    """Its network has PPO's shape, critic included, so that PPO can go on from it."""
+class BCLearner(OnPolicyLearner[S]):
+    """The learner of BC.
 
-    def __init__(self, assignment: Assignment) -> None:
-        super().__init__(assignment)
+    Its network has PPO's shape, critic included, so that PPO can go on from it."""
+
+    def __init__(self, spec: LearnerSpec) -> None:
+        super().__init__(spec)
         if not all(isinstance(connector, ClipActions) for connector in self.policy.module_to_env):
             raise ConfigError(
                 "Recorded actions are the env's, and cannot be traced back through module_to_env "
@@ -51,27 +56,25 @@ class BCLearner(OnPolicyLearner[OwnSettings]):
             )
         self.recording = Recording(imitates=True)
 
-    @property
-    def rows_per_update(self) -> int:
-        return self.settings.minibatch_size
-
     def prepare(self, table: Table) -> Columns:
-        """Some envs only advise with their masks, so a recorded action counts as allowed."""
+        """The batch.
+
+        Some envs only advise with their masks, so a recorded action counts as allowed."""
         if (mask := table.columns.get("action_mask")) is not None:
             played = self.policy.layout.encode(table.columns["actions"])[:, : mask.shape[1]]
             table.columns["action_mask"] = mask | (played > 0)
         return super().prepare(table)
 
     def loss(self, batch: Columns) -> tuple[Tensor, dict[str, Any]]:
+        """The negative log-likelihood of the recorded actions."""
         distribution, _ = self.forward(batch)
-        loss = -distribution.log_prob(counted_rows(batch, ("actions",))["actions"]).mean()
+        loss = -distribution.log_prob(unpad(batch, ("actions",))["actions"]).mean()
         return loss, {"policy_loss": loss}
 
-    def update(self, batch: Columns) -> None:
-        self.run_epochs(batch, self.settings)
 
+class BCConfig(BCBuilder):
+    """The config of behaviour cloning from a dataset."""
 
-class BCConfig(AlgorithmConfig):
     algorithm = "BC"
     settings_class = BCSettings
     default_learner = BCLearner

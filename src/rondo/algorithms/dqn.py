@@ -3,26 +3,23 @@ arXiv:1509.06461), dueling heads and n-step targets."""
 
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from rondo.algorithms.learner import Assignment
-from rondo.algorithms.off_policy import ReplayLearnerSettings
-from rondo.algorithms.transitions import TransitionLearner
-from rondo.config.builder import AlgorithmConfig
 from rondo.config.fields import Flag, Probabilities, setting, value_at
+from rondo.config.typed import DQNBuilder
 from rondo.envs.spaces import Space
 from rondo.errors import ConfigError
-from rondo.kernels.dense import workspace
-from rondo.kernels.dqn import dqn_gradient
-from rondo.maths.trees import Array, Columns
+from rondo.learning.off_policy import ReplayLearner, ReplayLearnerSettings
+from rondo.learning.spec import LearnerSpec
+from rondo.maths.trees import Columns
 from rondo.networks.actions import ActionLayout
-from rondo.networks.dense import layer_table
 from rondo.networks.q_network import QNetwork
 
 
 class DQNSettings(ReplayLearnerSettings):
+    """The settings of DQN."""
+
     defaults = {
         "lr": 5e-4,
         "grad_clip": 10.0,
@@ -38,41 +35,42 @@ class DQNSettings(ReplayLearnerSettings):
         [[0, 1.0], [10_000, 0.05]], "training", "The chance of a random move, or a schedule of it."
     )
     double_q: Flag = setting(True, "training", "Whether the online network picks the next action.")
-    dueling: Flag = setting(True, "training", "Whether Q is a value plus advantages.", fixed=True)
+    dueling: Flag = setting(
+        True, "training", "Whether the built-in Q is a value plus advantages.", fixed=True
+    )
     td_error_loss_fn: Literal["huber", "mse"] = setting(
         "huber", "training", "The loss of a TD error e: e^2 / 2, which huber makes linear past 1."
     )
 
+    network_class = QNetwork
 
-class DQNLearner(TransitionLearner[DQNSettings]):
-    network: QNetwork
-
-    def __init__(self, assignment: Assignment) -> None:
-        super().__init__(assignment)
-        self.target = self.target_of(self.network)
-        if self.kernels:
-            paths = [self.network.policy_path]
-            if self.network.value_head is not None:
-                paths.append((self.network.encoder, self.network.value_head))
-            self._layers, (self._head, *_) = layer_table(self.network, *paths)
-
-    @classmethod
-    def build_network(
-        cls, observations: Space, layout: ActionLayout, settings: DQNSettings
-    ) -> QNetwork:
+    def check_actions(self, layout: ActionLayout) -> None:
+        """Refuse all but a Discrete space."""
         if not layout.is_one_choice:
             raise ConfigError(
                 f"DQN needs a Discrete action space, not {layout.space}. PPO can drive any."
             )
-        network = QNetwork(observations, layout, settings, settings.dueling)
-        network.exploration = value_at(settings.epsilon, 2**62)  # If frozen, as if long trained.
-        return network
 
-    def follow_schedules(self, lifetime_steps: int) -> None:
-        super().follow_schedules(lifetime_steps)
-        self.policy.explore_at(value_at(self.settings.epsilon, lifetime_steps))
+    def build_network(self, observations: Space, layout: ActionLayout) -> QNetwork:
+        """A Q-network. `dueling` shapes the built-in module alone."""
+        return QNetwork(observations, layout, self, self.dueling)
+
+    def exploration_at(self, env_steps: int) -> float:
+        """Epsilon."""
+        return value_at(self.epsilon, env_steps)
+
+
+class DQNLearner(ReplayLearner[DQNSettings]):
+    """The learner of DQN. `self.network(obs)` and `self.target(obs)` give Q-values."""
+
+    fused_loss = "dqn"
+
+    def __init__(self, spec: LearnerSpec) -> None:
+        super().__init__(spec)
+        self.target = self.target_of(self.network)
 
     def loss(self, batch: Columns) -> tuple[Tensor, dict[str, Any]]:
+        """The Huber or squared TD error, toward the target network's value of the best action."""
         with torch.no_grad():
             next_q = self.target(batch["next_obs"])
             ranking = self.network(batch["next_obs"]) if self.settings.double_q else next_q
@@ -87,37 +85,14 @@ class DQNLearner(TransitionLearner[DQNSettings]):
             losses = 0.5 * (q - targets).square()
         return (batch["weights"] * losses).mean(), {"qf_mean": q.mean(), "td_error": q - targets}
 
-    def gradient_of(self, batch: Columns) -> tuple[float, dict[str, float], Array | None]:
-        if not self.kernels:
-            return super().gradient_of(batch)
-        loss, mean_q, mean_error, errors = dqn_gradient(
-            self.network.weights,
-            self.target.weights,
-            self.optimiser.gradient,
-            self._layers,
-            self._head,
-            workspace(self._layers, len(batch["actions"])),
-            self.settings.double_q,
-            self.settings.td_error_loss_fn == "huber",
-            np.ascontiguousarray(batch["obs"], np.float32),
-            np.ascontiguousarray(batch["next_obs"], np.float32),
-            batch["next_action_mask"],
-            batch["actions"],
-            batch["rewards"],
-            batch["discounts"],
-            batch["weights"],
-        )
-        return loss, {"qf_mean": mean_q, "td_error_mean": mean_error}, errors
-
-    @classmethod
-    def has_fused_loss(cls) -> bool:
-        return cls.loss is DQNLearner.loss
-
-    def in_force(self) -> dict[str, Any]:
-        return {**super().in_force(), "epsilon": self.network.exploration}
+    def current_values(self) -> dict[str, Any]:
+        """The base's, and epsilon."""
+        return {**super().current_values(), "epsilon": self.policy.network.exploration}
 
 
-class DQNConfig(AlgorithmConfig):
+class DQNConfig(DQNBuilder):
+    """The config of deep Q-learning, for Discrete actions."""
+
     algorithm = "DQN"
     settings_class = DQNSettings
     default_learner = DQNLearner

@@ -6,31 +6,30 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from rondo.algorithms.central import CentralCriticSettings, team_of
-from rondo.algorithms.joint_batches import JointBatches
-from rondo.algorithms.learner import Assignment
-from rondo.algorithms.off_policy import ReplayLearner, ReplayLearnerSettings
-from rondo.algorithms.optimiser import Adam
 from rondo.algorithms.twin_critics import require_bounds
-from rondo.config.builder import AlgorithmConfig
 from rondo.config.fields import NonNegative, Positive, Schedule, setting, value_at
-from rondo.envs.spaces import Space
-from rondo.experience.replay import Transitions
+from rondo.config.typed import MADDPGBuilder
+from rondo.learning.central_critic import CentralCriticSettings, team_of
+from rondo.learning.joint_batches import JointBatches
+from rondo.learning.off_policy import ReplayLearner, ReplayLearnerSettings
+from rondo.learning.spec import LearnerSpec
 from rondo.maths.seeds import derive_seed
-from rondo.maths.trees import Array, Columns, State
+from rondo.maths.trees import Array, Columns
 from rondo.networks.actions import ActionLayout
 from rondo.networks.central_critics import TeamQ
-from rondo.networks.deterministic import DeterministicActor
-from rondo.networks.flat import seeded
-from rondo.networks.q_critics import climbing
+from rondo.networks.deterministic import RelaxedActor
+from rondo.networks.q_critics import actor_objective
+from rondo.networks.tensors import seeded
 from rondo.policy.building import default_flattening
 from rondo.sampling.joint import turn_based_refusal
 from rondo.sampling.recording import Recording
 
 
 class MADDPGSettings(ReplayLearnerSettings, CentralCriticSettings):
+    """The settings of MADDPG."""
+
     defaults = {
         "lr": 1e-3,
         "gamma": 0.95,
@@ -53,58 +52,48 @@ class MADDPGSettings(ReplayLearnerSettings, CentralCriticSettings):
         "if choices stop exploring too soon.",
     )
 
+    network_class = RelaxedActor
+
+    def check_actions(self, layout: ActionLayout) -> None:
+        """Refuse unbounded Box spaces."""
+        require_bounds("MADDPG", layout, self)
+
+    def exploration_at(self, env_steps: int) -> float:
+        """The deviation of the noise on Box actions."""
+        return value_at(self.exploration_noise, env_steps)
+
 
 class MADDPGLearner(ReplayLearner[MADDPGSettings]):
-    """One learner trains all the policies that have the same MADDPG settings."""
+    """The learner of MADDPG. One trains all the policies that have the same MADDPG settings."""
 
     trains_teams = True
 
-    def __init__(self, assignment: Assignment) -> None:
-        super().__init__(assignment)
-        names, roster = tuple(self.policies), assignment.mapping.roster
-        if roster.turn_based:
-            raise turn_based_refusal(names[0], f"{roster.env_name} is an AEC env")
-        team, named = team_of(assignment)
-        self.recording = Recording(central=team, ours=names, named=named, shared=True)
-        self.batches = JointBatches(
-            self.policies,
-            assignment.mapping,
-            team,
-            named,
-            default_flattening(self.settings),
-            self.device,
-        )
-        self.history = self.batches.history
-        self.replay = self.make_replay(self.batches.example())
-        networks = [policy.network for policy in self.policies.values()]
-        self.actors = [network for network in networks if isinstance(network, DeterministicActor)]
-        layouts = [actor.layout for actor in self.actors]
-        with seeded(derive_seed(assignment.seed, "critic", *names)):
-            self.critic = TeamQ(
-                self.batches.sources, layouts, self.batches.action_widths, self.settings
-            ).flatten()
+    def __init__(self, spec: LearnerSpec) -> None:
+        super().__init__(spec)
+        self.actors: list[Any] = list(self.runtime.networks.values())
+        layouts, batches = [actor.layout for actor in self.actors], self._batches
+        with seeded(derive_seed(spec.seed, "critic", *self.policies)):
+            self.critic = TeamQ(batches.sources, layouts, batches.action_widths, self.settings)
         self.target_actors = [self.target_of(actor) for actor in self.actors]
         self.target_critic = self.target_of(self.critic)
-        self.optimisers = [
-            Adam(module, name, kernels=False)
-            for module, name in zip([self.critic, *self.actors], [names[0], *names], strict=True)
-        ]
 
-    @classmethod
-    def build_network(
-        cls, observations: Space, layout: ActionLayout, settings: MADDPGSettings
-    ) -> DeterministicActor:
-        require_bounds("MADDPG", layout, settings)
-        network = DeterministicActor(observations, layout, settings)
-        network.exploration = value_at(settings.exploration_noise, 2**62)
-        return network
+    def make_transform(self) -> JointBatches:
+        """Batches of joint rows, each of which is one env step of the whole team."""
+        names, mapping = tuple(self.policies), self.spec.mapping
+        if mapping.roster.turn_based:
+            raise turn_based_refusal(names[0], f"{mapping.roster.env_name} is an AEC env")
+        team, named = team_of(self.spec)
+        self.recording = Recording(central=team, ours=names, named=named, shared=True)
+        flattening = default_flattening(self.settings)
+        self._batches = JointBatches(self.policies, mapping, team, named, flattening)
+        return self._batches
 
-    def follow_schedules(self, lifetime_steps: int) -> None:
-        super().follow_schedules(lifetime_steps)
-        for policy in self.policies.values():
-            policy.explore_at(value_at(self.settings.exploration_noise, lifetime_steps))
+    def parameter_groups(self) -> dict[str, nn.Module]:
+        """The critic, and each actor."""
+        actors = {f"policy {name}": actor for name, actor in self.runtime.networks.items()}
+        return {"critic": self.critic, **actors}
 
-    def _sample_actions(self, actor: DeterministicActor, outputs: Tensor, mask: Tensor) -> Tensor:
+    def _sample_actions(self, actor: RelaxedActor, outputs: Tensor, mask: Tensor) -> Tensor:
         gumbel = self.tensors(self.generator.gumbel(size=mask.shape).astype(np.float32))
         return actor.relaxed(outputs, mask, gumbel, self.settings.gumbel_temperature)
 
@@ -141,16 +130,16 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
             if now["seen"][p] is None:
                 continue
             places, obs = now["seen"][p]
-            own, context = embeddings[places], contexts[places]
-            q = self.critic(p, own, context, played[places])
+            embedding, context = embeddings[places], contexts[places]
+            q = self.critic(p, embedding, context, played[places])
             error = q - targets[places]
             critic_loss = (batch["weights"][places // members] * error.square()).mean()
             errors.scatter_reduce_(0, places // members, error.detach().abs(), "amax")
 
             outputs = actor(obs)
             chosen = self._sample_actions(actor, outputs, now["masks"][p])
-            judge = partial(self.critic, p, own.detach(), context.detach())
-            actor_loss = -climbing(chosen, judge)
+            judge = partial(self.critic, p, embedding.detach(), context.detach())
+            actor_loss = -actor_objective(chosen, judge)
             penalty = self.settings.policy_regularization * outputs.square().mean()
             total = total + critic_loss + actor_loss + penalty
             metrics[policy_id] = {
@@ -161,34 +150,27 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
             }
         return total, {"td_error": errors, "by_policy": metrics}
 
-    def update(self, transitions: Transitions) -> Array | None:
-        batch = self.batches.of(self.replay, transitions)
-        loss, metrics, errors = self.backward(batch)
+    def update(self, batch: Columns) -> Array | None:
+        """One gradient step, with metrics for each policy."""
+        loss, metrics, errors = self.backward(self.tensors(batch))
         self.apply_gradients(loss)
         whole = {policy_id: {"total_loss": loss} for policy_id in self.policies}
-        for policy_id, own in metrics.pop("by_policy", whole).items():
-            self.metrics[policy_id].add(metrics | own)
+        for policy_id, by_policy in metrics.pop("by_policy", whole).items():
+            self.metrics[policy_id].add(metrics | by_policy)
         return errors
 
-    def lr_of(self, optimiser: Adam) -> float:
-        return self.critic_lr if optimiser.module is self.critic else self.lr
+    def learning_rate(self, group: str) -> float:
+        """`critic_lr` for the critic, where it is set."""
+        return self.rate(self.settings.critic_lr) if group == "critic" else self.lr
 
-    @property
-    def critic_lr(self) -> float:
-        return self.rate(self.settings.critic_lr)
-
-    def in_force(self) -> dict[str, Any]:
-        return {**super().in_force(), "critic_lr": self.critic_lr}
-
-    def get_state(self) -> State:
-        return {**super().get_state(), "critic": self.critic.get_state()}
-
-    def set_state(self, state: State) -> None:
-        super().set_state(state)
-        self.critic.set_state(state["critic"])
+    def current_values(self) -> dict[str, Any]:
+        """The base's, and the critic's rate."""
+        return {**super().current_values(), "critic_lr": self.learning_rate("critic")}
 
 
-class MADDPGConfig(AlgorithmConfig):
+class MADDPGConfig(MADDPGBuilder):
+    """The config of multi-agent DDPG, with a critic of the whole team's actions."""
+
     algorithm = "MADDPG"
     settings_class = MADDPGSettings
     default_learner = MADDPGLearner

@@ -7,18 +7,20 @@ from typing import Any
 from torch import Tensor
 
 from rondo.algorithms.bc import BCLearner, BCSettings
-from rondo.algorithms.on_policy import AdvantageSettings
-from rondo.config.builder import AlgorithmConfig
 from rondo.config.fields import NonNegative, setting
+from rondo.config.typed import MARWILBuilder
 from rondo.connectors.advantages import GeneralAdvantageEstimation
 from rondo.connectors.base import Connector
+from rondo.learning.on_policy import AdvantageSettings
 from rondo.maths.trees import Columns
-from rondo.networks.recurrent import counted_rows
+from rondo.networks.recurrent import unpad
 
 _HEAVIEST = 20.0  # So that one lucky row cannot take over a minibatch.
 
 
 class MARWILSettings(BCSettings, AdvantageSettings):
+    """The settings of MARWIL."""
+
     defaults = BCSettings.defaults | {"num_epochs": 2, "lambda_": 0.8}
 
     beta: NonNegative = setting(2.0, "training", "How much advantages count; 0 is plain cloning.")
@@ -26,14 +28,18 @@ class MARWILSettings(BCSettings, AdvantageSettings):
 
 
 class MARWILLearner(BCLearner[MARWILSettings]):
-    """The paper scales advantages by a running norm; here GAE standardises each batch's."""
+    """The learner of MARWIL.
+
+    The paper scales advantages by a running norm; here GAE standardises each batch's."""
 
     def advantage_connector(self) -> Connector:
+        """Generalised advantage estimation."""
         return GeneralAdvantageEstimation()
 
     def loss(self, batch: Columns) -> tuple[Tensor, dict[str, Any]]:
+        """The weighted negative log-likelihood, plus the critic's squared error."""
         distribution, values = self.forward(batch)
-        batch = counted_rows(batch, ("actions", "advantages", "value_targets"))
+        batch = unpad(batch, ("actions", "advantages", "value_targets"))
         weights = (self.settings.beta * batch["advantages"]).clamp(max=math.log(_HEAVIEST)).exp()
         policy_loss = -(weights * distribution.log_prob(batch["actions"])).mean()
         vf_loss = (values - batch["value_targets"]).square().mean()
@@ -41,7 +47,9 @@ class MARWILLearner(BCLearner[MARWILSettings]):
         return loss, {"policy_loss": policy_loss, "vf_loss": vf_loss}
 
 
-class MARWILConfig(AlgorithmConfig):
+class MARWILConfig(MARWILBuilder):
+    """The config of cloning from a dataset, weighted by advantages."""
+
     algorithm = "MARWIL"
     settings_class = MARWILSettings
     default_learner = MARWILLearner

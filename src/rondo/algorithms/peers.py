@@ -5,30 +5,21 @@ import socket
 import sys
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rondo.algorithms.learner import Means
-from rondo.algorithms.optimiser import Adam
 from rondo.errors import RondoError
-from rondo.maths.trees import Array
+from rondo.learning.gradients import Gradients
+from rondo.learning.means import Means, Number, as_number, read
+from rondo.learning.optimisers import Optimiser
+from rondo.maths.trees import Array, Columns
 
 dist: Any = torch.distributed  # It declares no types for its stores and groups.
 _TIME_TO_MEET = timedelta(seconds=30)  # Every learner is running by then.
 _NO_LIMIT = timedelta(days=20)  # Its milliseconds fit in 32 bits.
-
-
-class Gradients(Protocol):
-    """Computes gradients on one batch, into the optimiser's buffer, without applying them."""
-
-    def compute(self, rows: Array) -> float:
-        """Return the loss of these rows."""
-
-    def take_metrics(self) -> dict[str, float]:
-        """The means since the last call."""
 
 
 class PeerLost(RondoError):
@@ -114,36 +105,41 @@ class Peers:
 
 
 class SharedGradients:
-    """A loss is a mean over the rows that count. So the mean of the shares' gradients, weighted by
-    those rows, is the gradient that one learner would get."""
+    """The gradient of a minibatch of which each learner computes a share.
+
+    A loss is a mean over the rows that count. So the mean of the shares' gradients, weighted by
+    those rows, is the gradient that one learner would get.
+    """
 
     def __init__(
-        self, own: Gradients, optimisers: Sequence[Adam], loss_mask: Array, peers: Peers
+        self, peers: Peers, optimisers: Sequence[Optimiser], local: Gradients, batch: Columns
     ) -> None:
-        self._own, self._optimisers, self._peers = own, optimisers, peers
-        self._counts = loss_mask.reshape(len(loss_mask), -1).sum(axis=1)
+        self._local, self._optimisers, self._peers = local, optimisers, peers
+        self._counts = batch["loss_mask"].reshape(len(batch["loss_mask"]), -1).sum(axis=1)
         self._means, self._weight = Means(), 0.0
 
-    def compute(self, rows: Array) -> float:
+    def compute(self, rows: Array) -> Number:
+        """Compute the gradient of these rows' loss together, and return that loss."""
         share = rows[self._peers.rank :: self._peers.size]
         weight = float(self._counts[share].sum() / self._counts[rows].sum())
         # A learner with no share goes through the motions, which keeps its generator in step.
-        loss = self._own.compute(share if len(share) else rows[:1])
-        metrics = self._own.take_metrics()
+        loss = self._local.compute(share if len(share) else rows[:1])
+        metrics = self._local.take_metrics()
         if weight:
             self._means.add(metrics, weight)
             self._weight += weight
-        gradients = [optimiser.gradient_tensor for optimiser in self._optimisers]
-        total = torch.cat([*gradients, gradients[0].new_tensor([loss])]) * weight
+        gradients = [optimiser.get_gradient() for optimiser in self._optimisers]
+        total = torch.cat([*gradients, gradients[0].new_zeros(1) + loss]) * weight
         self._peers.add_up(total)
         start = 0
-        for gradient in gradients:
-            gradient.copy_(total[start : (start := start + len(gradient))])
-        return total[-1].item()
+        for optimiser in self._optimisers:
+            optimiser.set_gradient(total[start : (start := start + optimiser.size)])
+        return as_number(total[-1])
 
-    def take_metrics(self) -> dict[str, float]:
+    def take_metrics(self) -> dict[str, Number]:
+        """The means over all learners since the last call."""
         means = Means()
-        for metrics, weight in self._peers.gather([self._means.take(), self._weight]):
+        for metrics, weight in self._peers.gather([read(self._means.take()), self._weight]):
             means.add(metrics, weight)
         self._weight = 0.0
         return means.take()

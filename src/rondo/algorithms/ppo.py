@@ -1,20 +1,12 @@
 """Proximal Policy Optimization (Schulman et al. 2017, arXiv:1707.06347)."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from rondo.algorithms.learner import Assignment
-from rondo.algorithms.on_policy import (
-    ActorCriticLearner,
-    ActorCriticSettings,
-    MinibatchSettings,
-)
-from rondo.algorithms.peers import Gradients
-from rondo.config.builder import AlgorithmConfig
 from rondo.config.fields import (
     Cap,
     Flag,
@@ -24,18 +16,24 @@ from rondo.config.fields import (
     setting,
     value_at,
 )
-from rondo.kernels import ppo as fused
-from rondo.kernels.acting import log_softmax
-from rondo.kernels.dense import workspace
-from rondo.maths.trees import Array, Columns, State
-from rondo.networks.dense import layer_table
+from rondo.config.typed import PPOBuilder
+from rondo.learning.on_policy import (
+    ActorCriticLearner,
+    ActorCriticSettings,
+    MinibatchSettings,
+)
+from rondo.learning.spec import LearnerSpec
+from rondo.maths.trees import Columns, State
 from rondo.networks.distributions import ActionDistribution
-from rondo.networks.recurrent import counted_rows
+from rondo.networks.recurrent import unpad
+from rondo.networks.weights import clone
 
 _LOSS_COLUMNS = "actions", "action_logp", "action_dist_inputs", "advantages", "value_targets"
 
 
 class PPOSettings(ActorCriticSettings, MinibatchSettings):
+    """The settings of PPO."""
+
     # Chosen by the seconds that CartPole, Acrobot and LunarLander take to solve.
     defaults = {
         "lr": 2e-3,
@@ -54,35 +52,43 @@ class PPOSettings(ActorCriticSettings, MinibatchSettings):
 
 
 class PPOLearner(ActorCriticLearner[PPOSettings]):
-    def __init__(self, assignment: Assignment) -> None:
-        super().__init__(assignment)
+    """The learner of PPO.
+
+    With a built-in dense network, a kernel computes the gradient of `loss`, and `loss` itself is
+    not called. `compute="torch"`, or any subclass that overrides it, has it run.
+    """
+
+    fused_loss = "ppo"
+
+    def __init__(self, spec: LearnerSpec) -> None:
+        super().__init__(spec)
         self.kl_scale = 1.0  # Kept apart from `kl_coeff`, since settings are never state.
+        self._old_policy: Callable[[Columns], Any] | None = None
 
     @property
     def kl_coeff(self) -> float:
+        """The weight of the KL penalty, as it has adapted."""
         return self.settings.kl_coeff * self.kl_scale if self.settings.use_kl_loss else 0.0
 
     @property
     def clip(self) -> float:
+        """The setting `clip_param`, at this point of its schedule."""
         return value_at(self.settings.clip_param, self.lifetime_steps)
 
-    @property
-    def rows_per_update(self) -> int:
-        return self.settings.minibatch_size
-
     def loss(self, batch: Columns) -> tuple[Tensor, dict[str, Any]]:
+        """The clipped surrogate, plus the critic's error and the KL penalty, less the entropy."""
         distribution, values = self.forward(batch)
-        batch = counted_rows(batch, _LOSS_COLUMNS)
-        ratio = torch.exp(distribution.log_prob(batch["actions"]) - batch["action_logp"])
-        advantages = batch["advantages"]
+        rows = unpad(batch, _LOSS_COLUMNS)
+
+        log_ratio = distribution.log_prob(rows["actions"]) - rows["action_logp"]
+        ratio, advantages = log_ratio.exp(), rows["advantages"]
         clipped = ratio.clamp(1 - self.clip, 1 + self.clip)
         policy_loss = -torch.min(advantages * ratio, advantages * clipped).mean()
 
-        errors = (values - batch["value_targets"]).square()
+        errors = (values - rows["value_targets"]).square()
         vf_loss = errors.clamp(max=self.settings.vf_clip_param or math.inf).mean()
         entropy = distribution.entropy().mean()
-        old = ActionDistribution(self.network.layout, batch["action_dist_inputs"])
-        kl = old.kl(distribution).mean()
+        kl = self._kl(batch, rows, distribution, log_ratio).mean()
 
         loss = policy_loss + self.settings.vf_loss_coeff * vf_loss
         if self.entropy_coeff:
@@ -97,8 +103,24 @@ class PPOLearner(ActorCriticLearner[PPOSettings]):
             "mean_kl_loss": kl,
         }
 
+    def _kl(self, batch: Columns, rows: Columns, new: Any, log_ratio: Tensor) -> Tensor:
+        """KL(old || new) for each row: in closed form where there is one, and otherwise estimated
+        from the action taken, as r - 1 - log r."""
+        if "action_dist_inputs" in rows:
+            return ActionDistribution(self.network.layout, rows["action_dist_inputs"]).kl(new)
+        closed: Tensor | None = self._old_policy(batch).kl(new) if self._old_policy else None
+        if closed is None:
+            self._old_policy = None
+        return log_ratio.expm1() - log_ratio if closed is None else closed
+
     def update(self, batch: Columns) -> None:
+        """The epochs on one batch, after which the KL penalty adapts."""
+        if "action_dist_inputs" not in batch and self.kl_coeff:
+            # A module's own distribution cannot be stored, so a copy of the network gives it again.
+            old = clone(self.network).requires_grad_(False)
+            self._old_policy = lambda minibatch: old(minibatch)[0]
         epoch = self.run_epochs(batch, self.settings)
+        self._old_policy = None
         if self.kl_coeff and "mean_kl_loss" in epoch:
             self._adapt_kl(epoch["mean_kl_loss"])
 
@@ -109,26 +131,22 @@ class PPOLearner(ActorCriticLearner[PPOSettings]):
         elif kl < 0.5 * self.settings.kl_target:
             self.kl_scale = max(self.kl_scale * 0.5, 1e-6)
 
-    @classmethod
-    def has_fused_loss(cls) -> bool:
-        return cls.loss is PPOLearner.loss and cls.forward is PPOLearner.forward
-
-    def gradients(self, batch: Columns) -> Gradients:
-        return FusedGradients(self, batch) if self.kernels else super().gradients(batch)
-
-    def in_force(self) -> dict[str, Any]:
-        return super().in_force() | {"curr_kl_coeff": self.kl_coeff}
+    def current_values(self) -> dict[str, Any]:
+        """The base's, and the KL penalty's weight."""
+        return super().current_values() | {"curr_kl_coeff": self.kl_coeff}
 
     def get_state(self) -> State:
-        return {**super().get_state(), "kl": [self.settings.kl_coeff, self.kl_scale]}
+        """How far the KL penalty has adapted, and from what."""
+        return {"kl": [self.settings.kl_coeff, self.kl_scale]}
 
     def set_state(self, state: State) -> None:
-        super().set_state(state)
+        """Take back what `get_state` gave."""
         self._resume_kl(*state["kl"])
 
-    def adopt(self, assignment: Assignment) -> None:
+    def reconfigure(self, spec: LearnerSpec) -> None:
+        """Go on under changed settings."""
         before = self.settings.kl_coeff
-        super().adopt(assignment)
+        super().reconfigure(spec)
         self._resume_kl(before, self.kl_scale)
 
     def _resume_kl(self, adapted_from: float, scale: float) -> None:
@@ -136,46 +154,9 @@ class PPOLearner(ActorCriticLearner[PPOSettings]):
         self.kl_scale = scale if adapted_from == self.settings.kl_coeff else 1.0
 
 
-class FusedGradients:
-    """The gradients of `PPOLearner.loss`, from one kernel call for each minibatch."""
+class PPOConfig(PPOBuilder):
+    """The config of Proximal Policy Optimization."""
 
-    def __init__(self, learner: PPOLearner, batch: Columns) -> None:
-        def matrix(column: Array) -> Array:
-            return np.ascontiguousarray(column, np.float32).reshape(len(column), -1)
-
-        network, own = learner.network, learner.settings
-        layers, (policy_head, _) = layer_table(network, network.policy_path, network.value_path)
-        sizes = network.layout.choice_sizes
-        targets = [batch[name] for name in ("action_logp", "advantages", "value_targets")]
-        coefficients = [learner.clip, own.vf_clip_param or math.inf, own.vf_loss_coeff]
-        self._totals, self._count = np.zeros(len(fused.METRICS)), 0
-        self._arguments = (
-            network.weights,
-            learner.optimiser.gradient,
-            layers,
-            policy_head,
-            -1 if network.log_std is None else network.offset_of(network.log_std),
-            sizes,
-            workspace(layers, own.minibatch_size),
-            matrix(batch["obs"]),
-            matrix(batch["actions"]),
-            log_softmax(matrix(batch["action_dist_inputs"]), sizes),
-            matrix(np.stack(targets, axis=1)),
-            np.array([*coefficients, learner.entropy_coeff, learner.kl_coeff]),
-            self._totals,
-        )
-
-    def compute(self, rows: Array) -> float:
-        self._count += 1
-        return fused.ppo_gradient(*self._arguments, rows)
-
-    def take_metrics(self) -> dict[str, float]:
-        means = dict(zip(fused.METRICS, (self._totals / self._count).tolist(), strict=True))
-        self._totals[:] = self._count = 0
-        return means
-
-
-class PPOConfig(AlgorithmConfig):
     algorithm = "PPO"
     settings_class = PPOSettings
     default_learner = PPOLearner

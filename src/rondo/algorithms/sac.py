@@ -4,32 +4,29 @@ actions its expectations are exact sums (Christodoulou 2019, arXiv:1910.07207)."
 import math
 from typing import Annotated, Any, Literal
 
-import numpy as np
 import torch
 from pydantic import PlainValidator
 from torch import Tensor, nn
 
-from rondo.algorithms.learner import Assignment
-from rondo.algorithms.optimiser import Adam
 from rondo.algorithms.twin_critics import (
     TwinCriticLearner,
     TwinCriticSettings,
-    q_values,
     require_bounds,
 )
-from rondo.config.builder import AlgorithmConfig
 from rondo.config.fields import Positive, Schedule, number, setting
-from rondo.envs.spaces import Space
+from rondo.config.typed import SACBuilder
 from rondo.errors import ConfigError
-from rondo.kernels.acting import LOG_STD_LIMIT
-from rondo.maths.trees import Array, Columns, State, Tree
+from rondo.learning.devices import CPU
+from rondo.learning.spec import LearnerSpec
+from rondo.maths.trees import Columns, Tree
 from rondo.networks.actions import ActionLayout
-from rondo.networks.flat import FlatModule
-from rondo.networks.q_critics import climbing
-from rondo.networks.squashed import SquashedActor, squashed_arrays, squashed_sample
+from rondo.networks.q_critics import actor_objective
+from rondo.networks.squashed import SquashedActor, squashed_sample
 
 
 class SACSettings(TwinCriticSettings):
+    """The settings of SAC."""
+
     defaults = TwinCriticSettings.defaults | {
         "model_config": TwinCriticSettings.defaults["model_config"] | {"free_log_std": False}
     }
@@ -45,7 +42,18 @@ class SACSettings(TwinCriticSettings):
         "of a uniform choice's.",
     )
 
+    network_class = SquashedActor
+
+    def check_actions(self, layout: ActionLayout) -> None:
+        """Refuse all but Discrete and bounded Box spaces."""
+        if layout.num_choices and not layout.is_one_choice:
+            raise ConfigError(
+                f"SAC needs Box or Discrete actions, not {layout.space}. PPO can drive any."
+            )
+        require_bounds("SAC", layout, self)
+
     def check(self) -> None:
+        """Refuse a deviation that is a parameter."""
         super().check()
         if self.network.free_log_std:
             raise ConfigError(
@@ -53,8 +61,10 @@ class SACSettings(TwinCriticSettings):
             )
 
 
-class Temperature(FlatModule):
+class Temperature(nn.Module):
     """The log of the factor by which `initial_alpha` has been tuned."""
+
+    decays = False  # `weight_decay` leaves it alone.
 
     def __init__(self) -> None:
         super().__init__()
@@ -62,25 +72,20 @@ class Temperature(FlatModule):
 
 
 class SACLearner(TwinCriticLearner[SACSettings]):
-    def __init__(self, assignment: Assignment) -> None:
-        super().__init__(assignment)
-        self.temperature = Temperature().flatten()
-        self.optimisers.append(Adam(self.temperature, self.policy_id, self.kernels))
+    """The learner of SAC. `self.network(obs, mask)` gives the distribution before tanh."""
 
-    @classmethod
-    def build_network(
-        cls, observations: Space, layout: ActionLayout, settings: SACSettings
-    ) -> SquashedActor:
-        if layout.num_choices and not layout.is_one_choice:
-            raise ConfigError(
-                f"SAC needs Box or Discrete actions, not {layout.space}. PPO can drive any."
-            )
-        require_bounds("SAC", layout, settings)
-        return SquashedActor(observations, layout, settings)
+    fused_loss = "sac"
+
+    def __init__(self, spec: LearnerSpec) -> None:
+        super().__init__(spec)
+        self.temperature = Temperature()
 
     @property
-    def alpha(self) -> float:
-        return self.settings.initial_alpha * math.exp(self.temperature.flat.item())
+    def alpha(self) -> Any:
+        """The temperature: a float, or on a GPU a tensor with no gradient."""
+        log_scale = self.temperature.log_scale
+        scale = math.exp(log_scale.item()) if self.device == CPU else log_scale.detach().exp()
+        return self.settings.initial_alpha * scale
 
     def soft_value(self, critics: nn.Module, obs: Tree, mask: Tensor) -> tuple[Tensor, Tensor]:
         """E[min Q - alpha log pi] and the entropy, by row. Gradients reach the actor alone;
@@ -94,13 +99,14 @@ class SACLearner(TwinCriticLearner[SACSettings]):
         gaussian = self.network(obs)
         actions, logp = squashed_sample(gaussian.mean, gaussian.log_std, self.normal(gaussian.mean))
         if actions.requires_grad:
-            q = climbing(actions, lambda probe: critics(obs, probe).amin(0))
+            q = actor_objective(actions, lambda probe: critics(obs, probe).amin(0))
         else:
             q = critics(obs, actions).amin(0)
         return q - self.alpha * logp, -logp
 
     @torch.no_grad()
     def next_values(self, batch: Columns) -> Tensor:
+        """The target critics' soft value of each `next_obs`."""
         return self.soft_value(self.target_critics, batch["next_obs"], batch["next_action_mask"])[0]
 
     def loss(self, batch: Columns) -> tuple[Tensor, dict[str, Any]]:
@@ -116,58 +122,28 @@ class SACLearner(TwinCriticLearner[SACSettings]):
         }
         return critic_loss - value.mean() + alpha_loss, metrics
 
-    def fused_gradient(self, batch: Columns) -> tuple[float, dict[str, float], Array | None]:
-        alpha, (rows, width) = self.alpha, batch["actions"].shape
-        noises = self.generator.standard_normal((2, rows, width), np.float32)
-        actions, logp = squashed_arrays(self.actor_pass(batch["next_obs"]), noises[0])
-        q = q_values(self.target_passes, np.hstack([batch["next_obs"], actions]))
-        metrics, errors = self.fit_critics(batch, q.min(0) - alpha * logp)
-
-        outputs = self.actor_pass(batch["obs"])
-        actions, logp = squashed_arrays(outputs, noises[1])
-        q = q_values(self.critic_passes, np.hstack([batch["obs"], actions]))
-        lesser = q.argmin(0)[:, None]
-        climb = sum(c.input_slopes(lesser == i, width) for i, c in enumerate(self.critic_passes))
-        # With a = tanh(u) and u = mean + std * noise: da/du = 1 - a^2, and dlogp/du = 2a.
-        by_mean, log_std = 2 * alpha * actions - climb * (1 - actions**2), outputs[:, width:]
-        by_log_std = (
-            by_mean * np.exp(log_std.clip(-LOG_STD_LIMIT, LOG_STD_LIMIT)) * noises[1] - alpha
-        )
-        slopes = np.hstack([by_mean, by_log_std * (abs(log_std) <= LOG_STD_LIMIT)])
-        self.actor_pass.backward(slopes / rows, self.optimiser.gradient)
-
-        entropy, wanted = -float(logp.mean()), self.settings.target_entropy
-        surplus = self.optimisers[-1].gradient[0] = entropy - (
-            -width if wanted == "auto" else wanted
-        )
-        metrics |= {
-            "policy_loss": -float(q.min(0).mean()) - alpha * entropy,
-            "alpha_loss": float(self.temperature.weights[0]) * surplus,
-            "entropy": entropy,
-        }
-        return metrics["qf_loss"] + metrics["policy_loss"] + metrics["alpha_loss"], metrics, errors
-
     def _target_entropy(self, mask: Tensor) -> Tensor | float:
         if self.settings.target_entropy != "auto":
             return self.settings.target_entropy
-        return 0.5 * mask.sum(1).log() if mask.shape[1] else -self.network.layout.num_values
+        return 0.5 * mask.sum(1).log() if mask.shape[1] else -int(self.network.layout.num_values)
 
-    def lr_of(self, optimiser: Adam) -> float:
-        is_temperature = optimiser.module is self.temperature
-        return self.rate(self.settings.alpha_lr) if is_temperature else super().lr_of(optimiser)
+    def parameter_groups(self) -> dict[str, nn.Module]:
+        """The actor, the critics and the temperature."""
+        return {**super().parameter_groups(), "temperature": self.temperature}
 
-    def in_force(self) -> dict[str, Any]:
-        return super().in_force() | {"alpha_value": self.alpha}
+    def learning_rate(self, group: str) -> float | None:
+        """The base's, and `alpha_lr` for the temperature."""
+        is_temperature = group == "temperature"
+        return self.rate(self.settings.alpha_lr) if is_temperature else super().learning_rate(group)
 
-    def get_state(self) -> State:
-        return {**super().get_state(), "temperature": self.temperature.get_state()}
-
-    def set_state(self, state: State) -> None:
-        super().set_state(state)
-        self.temperature.set_state(state["temperature"])
+    def current_values(self) -> dict[str, Any]:
+        """The base's, and the temperature."""
+        return super().current_values() | {"alpha_value": self.alpha}
 
 
-class SACConfig(AlgorithmConfig):
+class SACConfig(SACBuilder):
+    """The config of soft actor-critic, for Box or Discrete actions."""
+
     algorithm = "SAC"
     settings_class = SACSettings
     default_learner = SACLearner

@@ -3,30 +3,27 @@ target's action, and an actor that moves less often than they do."""
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from rondo.algorithms.learner import Assignment
-from rondo.algorithms.optimiser import Adam
 from rondo.algorithms.twin_critics import (
     TwinCriticLearner,
     TwinCriticSettings,
-    q_values,
     require_bounds,
 )
-from rondo.config.builder import AlgorithmConfig
 from rondo.config.fields import NonNegative, Schedule, Size, setting, value_at
-from rondo.envs.spaces import Space
+from rondo.config.typed import TD3Builder
 from rondo.errors import ConfigError
-from rondo.maths.trees import Array, Columns
+from rondo.learning.spec import LearnerSpec
+from rondo.maths.trees import Columns
 from rondo.networks.actions import ActionLayout
 from rondo.networks.deterministic import DeterministicActor
-from rondo.networks.passes import DensePass
-from rondo.networks.q_critics import climbing
+from rondo.networks.q_critics import actor_objective
 
 
 class TD3Settings(TwinCriticSettings):
+    """The settings of TD3."""
+
     defaults = TwinCriticSettings.defaults | {"tau": 0.01}
 
     exploration_noise: Schedule = setting(
@@ -42,76 +39,75 @@ class TD3Settings(TwinCriticSettings):
     )
     target_noise_clip: NonNegative = setting(0.5, "training", "Bound on that noise.")
 
+    network_class = DeterministicActor
 
-class TD3Learner(TwinCriticLearner[TD3Settings]):
-    def __init__(self, assignment: Assignment) -> None:
-        super().__init__(assignment)
-        self.target_actor = self.target_of(self.network)
-        if self.kernels:
-            self._target_pass = DensePass(self.target_actor, self.target_actor.policy_path)
-
-    @classmethod
-    def build_network(
-        cls, observations: Space, layout: ActionLayout, settings: TD3Settings
-    ) -> DeterministicActor:
+    def check_actions(self, layout: ActionLayout) -> None:
+        """Refuse all but bounded Box spaces."""
         if layout.num_choices:
             raise ConfigError(
                 f"TD3 needs Box actions, not {layout.space}. For choices use SAC, DQN or PPO."
             )
-        require_bounds("TD3", layout, settings)
-        network = DeterministicActor(observations, layout, settings)
-        network.exploration = value_at(settings.exploration_noise, 2**62)
-        return network
+        require_bounds("TD3", layout, self)
+
+    def exploration_at(self, env_steps: int) -> float:
+        """The deviation of the noise on actions."""
+        return value_at(self.exploration_noise, env_steps)
+
+
+class TD3Learner(TwinCriticLearner[TD3Settings]):
+    """The learner of TD3. `self.network(obs)` gives the actions before tanh."""
+
+    fused_loss = "td3"
+
+    def __init__(self, spec: LearnerSpec) -> None:
+        super().__init__(spec)
+        self.target_actor = self.target_of(self.network)
 
     def follow_schedules(self, lifetime_steps: int) -> None:
+        """An untrained actor stays near 0, so until the first update the noise covers the range."""
         super().follow_schedules(lifetime_steps)
-        # An untrained actor stays near 0, and the first data should cover the whole range.
-        scheduled = value_at(self.settings.exploration_noise, lifetime_steps)
-        self.policy.explore_at(scheduled if self.num_updates else 1.0)
+        if not self.num_updates:
+            self.policy.explore_at(1.0)
 
     @torch.no_grad()
     def next_values(self, batch: Columns) -> Tensor:
-        own, actions = self.settings, self.target_actor(batch["next_obs"]).tanh()
-        noise = (own.target_noise * self.normal(actions)).clamp(
-            -own.target_noise_clip, own.target_noise_clip
+        """The lesser target critic's value of the target actor's action, with noise on it."""
+        actions, limit = (
+            self.target_actor(batch["next_obs"]).tanh(),
+            self.settings.target_noise_clip,
         )
+        noise = (self.settings.target_noise * self.normal(actions)).clamp(-limit, limit)
         values: Tensor = self.target_critics(batch["next_obs"], (actions + noise).clamp(-1, 1))
         return values.amin(0)
 
     @property
     def is_actors_turn(self) -> bool:
+        """Whether the coming update moves the actor."""
         return (self.num_updates + 1) % self.settings.policy_delay == 0
 
     def loss(self, batch: Columns) -> tuple[Tensor, dict[str, Any]]:
+        """The critics' loss, and on its turn the actor's."""
         loss, metrics = self.critic_loss(batch)
         if self.is_actors_turn:
             obs = batch["obs"]
-            worth = climbing(self.network(obs).tanh(), lambda a: self.critics(obs, a)[0])
-            loss, metrics["policy_loss"] = loss - worth, -worth
+            objective = actor_objective(self.network(obs).tanh(), lambda a: self.critics(obs, a)[0])
+            loss, metrics["policy_loss"] = loss - objective, -objective
         return loss, metrics
 
-    def fused_gradient(self, batch: Columns) -> tuple[float, dict[str, float], Array | None]:
-        own, (rows, width) = self.settings, batch["actions"].shape
-        noise = own.target_noise * self.generator.standard_normal((rows, width), np.float32)
-        actions = np.tanh(self._target_pass(batch["next_obs"]))
-        actions = (actions + noise.clip(-own.target_noise_clip, own.target_noise_clip)).clip(-1, 1)
-        q = q_values(self.target_passes, np.hstack([batch["next_obs"], actions]))
-        metrics, errors = self.fit_critics(batch, q.min(0))
-        if self.is_actors_turn:
-            actions, critic = np.tanh(self.actor_pass(batch["obs"])), self.critic_passes[0]
-            metrics["policy_loss"] = -float(critic(np.hstack([batch["obs"], actions])).mean())
-            slopes = critic.input_slopes(np.full((rows, 1), -1 / rows), width) * (1 - actions**2)
-            self.actor_pass.backward(slopes, self.optimiser.gradient)
-        return metrics["qf_loss"] + metrics.get("policy_loss", 0.0), metrics, errors
-
-    def due_optimisers(self) -> list[Adam]:
-        return [o for o in self.optimisers if o is not self.optimiser or self.is_actors_turn]
+    def learning_rate(self, group: str) -> float | None:
+        """The actor has a rate only on its turn."""
+        return (
+            None if group == "policy" and not self.is_actors_turn else super().learning_rate(group)
+        )
 
     def targets_are_due(self) -> bool:
+        """The targets wait for the actor's turn."""
         return super().targets_are_due() and self.num_updates % self.settings.policy_delay == 0
 
 
-class TD3Config(AlgorithmConfig):
+class TD3Config(TD3Builder):
+    """The config of twin delayed DDPG, for Box actions."""
+
     algorithm = "TD3"
     settings_class = TD3Settings
     default_learner = TD3Learner

@@ -6,7 +6,7 @@ from typing import Any
 
 from rondo.checkpoint.bounds import check_counts, check_settings
 from rondo.checkpoint.store import Checkpoint, reading
-from rondo.checkpoint.trust import decode_settings, no_imports
+from rondo.checkpoint.trust import decode_settings, no_imports, register_saved_algorithms
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.changes import changed
 from rondo.config.plain import find_unsaved
@@ -22,6 +22,7 @@ def read_config(
     """The saved config with `overrides` applied. Only if `trusted` may it import code."""
     with reading(checkpoint.path_of("config")):
         plain = checkpoint.data("config")
+        register_saved_algorithms(checkpoint.data("policies"), trusted)
         saved = decode_settings(plain, trusted)
         runners, policies = checkpoint.data("training")["runners"], checkpoint.data("policies")
         check_settings(saved, runners, len(policies), checkpoint.size)

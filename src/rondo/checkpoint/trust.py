@@ -6,14 +6,14 @@ and no function is accepted, since any function could be made to do harm by its 
 """
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
 from rondo import registry
 from rondo.config.plain import Unsaved, from_plain
-from rondo.errors import ConfigError
+from rondo.errors import ConfigError, IncompatibleError
 
 _CONNECTOR = (f"{registry.CONNECTORS}:Connector",)
 _BASES = {
@@ -25,7 +25,8 @@ _BASES = {
     ),
     "callbacks_class": ("rondo:Callback",),
     "policy_mapping_fn": ("rondo:OpponentDraw",),
-    "encoder": ("torch.nn:Module",),
+    **dict.fromkeys(("encoder", "module", "critic", "shared_modules"), ("torch.nn:Module",)),
+    "algorithm": ("rondo:AlgorithmConfig",),
     "learner_class": ("rondo.algorithms:Learner",),
     **dict.fromkeys(("joint", "env_to_module", "module_to_env", "learner"), _CONNECTOR),
 }
@@ -46,6 +47,20 @@ def load_name(name: str, setting: str, trusted: bool) -> Any:
     return Unsaved(
         f"{name}, and a checkpoint may import or call that only with trusted=True (--trusted)"
     )
+
+
+def register_saved_algorithms(policies: Iterable[Mapping[str, Any]], trusted: bool) -> None:
+    """Register the users' algorithms that saved policies name, if this program has not."""
+    for entry in policies:
+        if (path := entry.get("algorithm_class")) is None:
+            continue
+        if (name := entry["settings"]["algorithm"]) not in registry.registered_algorithms:
+            if isinstance(found := load_name(path, "algorithm", trusted), Unsaved):
+                raise IncompatibleError(
+                    f"The checkpoint's algorithm {name!r} is {found.description}. Or import it, "
+                    "and call rondo.register_algorithm on its config class first."
+                )
+            registry.register_algorithm(found)
 
 
 def decode_settings(plain: Mapping[str, Any], trusted: bool) -> dict[str, Any]:

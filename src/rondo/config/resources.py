@@ -11,7 +11,7 @@ def requests_of(settings: Settings) -> dict[str, Request]:
         "runner": (settings.num_env_runners, *runner),
         "evaluation runner": (settings.evaluation_num_env_runners, *runner),
         # The main process is the first learner.
-        "learner": (max(0, settings.num_learners - 1), None, float(settings.device == "cuda")),
+        "learner": (max(0, settings.num_learners - 1), None, settings.gpus_per_learner),
     }
     backend, timeout = settings.env_runner_backend, settings.placement_timeout_s
     requests, first_bundle = {}, 1

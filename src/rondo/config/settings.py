@@ -77,6 +77,8 @@ def _filters(value: Any) -> list[list[Any]]:
 
 
 class Declared(BaseModel):
+    """A frozen group of settings, which refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True)
 
 
@@ -105,16 +107,25 @@ class ModelSettings(Declared):
     max_seq_len: Size = setting(20, "model", "Steps through which a recurrent gradient flows.")
     lstm_use_prev_action: Flag = setting(False, "model", "Whether it is given its last action.")
     lstm_use_prev_reward: Flag = setting(False, "model", "Whether it is given its last reward.")
-    custom_model_config: dict[str, Any] = setting({}, "model", "Keys for a custom encoder.")
+    custom_model_config: dict[str, Any] = setting(
+        {}, "model", "Keys for a custom encoder, module or critic."
+    )
 
     @property
     def is_recurrent(self) -> bool:
+        """Whether the built-in module has an LSTM or a GRU."""
         return self.use_lstm or self.use_gru
 
 
 class Settings(Declared):
+    """The settings that every algorithm has. An algorithm's subclass declares its own."""
+
     # An algorithm's defaults for settings declared here, where they differ.
     defaults: ClassVar[dict[str, Any]] = {}
+    # The settings of this class that a learner is built around, so that a change remakes it.
+    structural: ClassVar[tuple[str, ...]] = ("compute",)
+    # The `PolicyNetwork` subclass that the algorithm's policies act with.
+    network_class: ClassVar[Any]
 
     env: Annotated[Any, BeforeValidator(_env)] | None = setting(
         None, "environment", "An id, a registered name, 'module:name', a class or a factory."
@@ -147,7 +158,8 @@ class Settings(Declared):
     sample_timeout_s: Cap = setting(
         300.0,
         "env_runners",
-        "Seconds without a step after which a runner counts as hung; null for never.",
+        "Seconds for an env step, a foreach_env call on one env, closing a runner's envs, or a "
+        "further learner's gradient step, after which it counts as hung; null for never.",
         also_in="fault_tolerance",
     )
     rollout_fragment_length: Annotated[int | Literal["auto"], PlainValidator(_fragment_length)] = (
@@ -164,7 +176,10 @@ class Settings(Declared):
         1000, "fault_tolerance", "Replacements of one runner in all."
     )
     env_runner_restore_timeout_s: Cap = setting(
-        1800.0, "fault_tolerance", "Seconds in which a replacement must have made its envs."
+        1800.0,
+        "fault_tolerance",
+        "Seconds in which a runner or learner process must start, make envs, or restore its "
+        "episodes; null for no limit.",
     )
 
     lr: Schedule = setting(3e-4, "training", "Adam's learning rate, or a schedule of it.")
@@ -173,6 +188,10 @@ class Settings(Declared):
     grad_clip: Cap = setting(None, "training", "Largest global norm of a gradient; null for none.")
     adam_epsilon: Positive = setting(1e-8, "training", "The term that steadies Adam's division.")
 
+    weight_decay: NonNegative = setting(
+        0.0, "training", "Decoupled weight decay, as in AdamW: weights shrink by lr times this."
+    )
+
     # pydantic keeps the name `model_config` for itself.
     network: ModelSettings = setting(
         ModelSettings(), "rl_module", "The network's shape.", fixed=True, alias="model_config"
@@ -180,6 +199,16 @@ class Settings(Declared):
 
     encoder: Code | None = setting(
         None, "rl_module", "An nn.Module class to use in place of the default encoder.", fixed=True
+    )
+
+    module: Code | None = setting(
+        None, "rl_module", "A rondo.Module subclass to use as the whole network.", fixed=True
+    )
+    shared_modules: dict[str, Code] = setting(
+        {},
+        "rl_module",
+        "Factories of nn.Modules that all the run's modules share, by the keyword they come under.",
+        fixed=True,
     )
 
     joint: Connectors = setting(
@@ -208,6 +237,10 @@ class Settings(Declared):
     )
     num_learners: Count = setting(
         1, "learners", "Processes that share each minibatch, this one among them; 0 is as 1."
+    )
+
+    num_gpus_per_learner: Fraction | None = setting(
+        None, "learners", "The share of a GPU that Ray reserves for each; null for 1 on cuda."
     )
 
     policies: Annotated[dict[str, PolicySpec], PlainValidator(as_policies)] | None = setting(
@@ -277,15 +310,46 @@ class Settings(Declared):
         """What an offline algorithm reads in place of sampling."""
         return None
 
+    @property
+    def rows_per_update(self) -> int:
+        """The rows of one gradient step."""
+        return self.train_batch_size
+
+    @property
+    def gpus_per_learner(self) -> float:
+        """The share of a GPU to reserve for each learner."""
+        if self.num_gpus_per_learner is not None and self.device != "cpu":
+            return self.num_gpus_per_learner
+        return float(self.device.startswith("cuda"))
+
+    def custom_networks(self) -> list[Any]:
+        """The user's classes that are made with `model_config`."""
+        return [cls for cls in (self.encoder, self.module) if cls is not None]
+
+    def check_actions(self, layout: Any) -> None:
+        """Refuse an action space, given as an `ActionLayout`, that the algorithm cannot act in."""
+
+    def build_network(self, observations: Any, layout: Any) -> Any:
+        """A new network for a policy with this observation space and `ActionLayout`."""
+        return self.network_class(observations, layout, self)
+
+    def exploration_at(self, env_steps: int) -> float | None:
+        """The network's `exploration` at this point of a run, if the algorithm schedules it."""
+        return None
+
     @classmethod
     def with_defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The given values over the algorithm's defaults."""
         values = {**cls.defaults, **given}
         if isinstance(values.get("model_config"), Mapping):
             shape = {**cls.defaults.get("model_config", {}), **values["model_config"]}
             is_dict = isinstance(shape.get("custom_model_config", {}), Mapping)
-            if is_dict and values.get("encoder") is not None:  # It may have keys of its own.
-                own = {k: shape.pop(k) for k in list(shape) if k not in ModelSettings.model_fields}
-                shape["custom_model_config"] = {**shape.get("custom_model_config", {}), **own}
+            is_custom = any(values.get(key) is not None for key in ("encoder", "module", "critic"))
+            if is_dict and is_custom:  # It may have keys of its own.
+                extra = {
+                    k: shape.pop(k) for k in list(shape) if k not in ModelSettings.model_fields
+                }
+                shape["custom_model_config"] = {**shape.get("custom_model_config", {}), **extra}
             values["model_config"] = shape
         return values
 
@@ -300,10 +364,17 @@ class Settings(Declared):
             raise ConfigError("Set model_config.use_lstm or model_config.use_gru, not both.")
         if model.initial_std != 1 and not model.free_log_std:
             raise ConfigError("model_config.initial_std needs free_log_std.")
-        if model.custom_model_config and self.encoder is None:
-            raise ConfigError("model_config.custom_model_config is for .rl_module(encoder=...).")
+        if model.custom_model_config and not self.custom_networks():
+            raise ConfigError(
+                "model_config.custom_model_config is for .rl_module(module=...) or (encoder=...)."
+            )
+        if self.module is not None and self.encoder is not None:
+            raise ConfigError(
+                "A module is the whole network, so it takes no encoder. Give just one."
+            )
         for name, field in ModelSettings.model_fields.items():
             is_for_memory = name.startswith("lstm_") or name == "max_seq_len"
+            is_for_memory &= self.module is None
             if is_for_memory and getattr(model, name) != field.default and not model.is_recurrent:
                 logger.warning("model_config.%s has no effect without use_lstm or use_gru.", name)
 

@@ -50,7 +50,7 @@ class ModelSettingsKeys(TypedDict, total=False):
     lstm_use_prev_reward: Flag
     """Whether it is given its last reward."""
     custom_model_config: Mapping[str, Any]
-    """Keys for a custom encoder."""
+    """Keys for a custom encoder, module or critic."""
 
 class ReplaySettingsKeys(TypedDict, total=False):
     type: Any
@@ -124,8 +124,6 @@ class RLlibKeys(TypedDict, total=False):
     clip_rewards: Any
     """RLlib's. `.connectors(learner=[ClipRewards(-1, 1)])`, or `ClipRewards(sign=True)` for `True`."""
     num_gpus: Any
-    """RLlib's. `.learners(device="cuda", num_learners=...)`, for a GPU each."""
-    num_gpus_per_learner: Any
     """RLlib's. `.learners(device="cuda", num_learners=...)`, for a GPU each."""
     num_gpus_per_learner_worker: Any
     """RLlib's. `.learners(device="cuda", num_learners=...)`, for a GPU each."""
@@ -314,13 +312,13 @@ class EnvRunnersKeys(RLlibKeys, total=False):
     placement_timeout_s: Number
     """How long to wait for room on a Ray cluster."""
     sample_timeout_s: Number | None
-    """Seconds without a step after which a runner counts as hung; null for never."""
+    """Seconds for an env step, a foreach_env call on one env, closing a runner's envs, or a further learner's gradient step, after which it counts as hung; null for never."""
     rollout_fragment_length: Whole | Literal["auto"]
     """Steps of each env after which its rows are handed over."""
 
 class FaultToleranceKeys(RLlibKeys, total=False):
     sample_timeout_s: Number | None
-    """Seconds without a step after which a runner counts as hung; null for never."""
+    """Seconds for an env step, a foreach_env call on one env, closing a runner's envs, or a further learner's gradient step, after which it counts as hung; null for never."""
     restart_failed_env_runners: Flag
     """Whether a runner that raises, exits or hangs is replaced."""
     num_consecutive_env_runner_failures_tolerance: Whole
@@ -328,7 +326,7 @@ class FaultToleranceKeys(RLlibKeys, total=False):
     max_num_env_runner_restarts: Whole
     """Replacements of one runner in all."""
     env_runner_restore_timeout_s: Number | None
-    """Seconds in which a replacement must have made its envs."""
+    """Seconds in which a runner or learner process must start, make envs, or restore its episodes; null for no limit."""
 
 class TrainingKeys(RLlibKeys, total=False):
     lr: Schedule
@@ -341,6 +339,8 @@ class TrainingKeys(RLlibKeys, total=False):
     """Largest global norm of a gradient; null for none."""
     adam_epsilon: Number
     """The term that steadies Adam's division."""
+    weight_decay: Number
+    """Decoupled weight decay, as in AdamW: weights shrink by lr times this."""
     add_default_connectors_to_learner_pipeline: Flag
     """Whether GAE and the cut into sequences follow those."""
 
@@ -349,6 +349,10 @@ class RlModuleKeys(RLlibKeys, total=False):
     """The network's shape."""
     encoder: Code | None
     """An nn.Module class to use in place of the default encoder."""
+    module: Code | None
+    """A rondo.Module subclass to use as the whole network."""
+    shared_modules: Mapping[str, Code]
+    """Factories of nn.Modules that all the run's modules share, by the keyword they come under."""
 
 class ConnectorsKeys(RLlibKeys, total=False):
     joint: Any
@@ -371,6 +375,8 @@ class LearnersKeys(RLlibKeys, total=False):
     """Where learners compute: cpu, cuda, cuda:N or mps; auto takes a GPU for large updates."""
     num_learners: Whole
     """Processes that share each minibatch, this one among them; 0 is as 1."""
+    num_gpus_per_learner: Number | None
+    """The share of a GPU that Ray reserves for each; null for 1 on cuda."""
 
 class MultiAgentKeys(RLlibKeys, total=False):
     policies: Iterable[str] | Mapping[str, PolicySpec | Mapping[str, Any] | None] | None
@@ -453,7 +459,7 @@ class SharedBuilder(AlgorithmConfig):
     placement_timeout_s: float
     """How long to wait for room on a Ray cluster."""
     sample_timeout_s: float | None
-    """Seconds without a step after which a runner counts as hung; null for never."""
+    """Seconds for an env step, a foreach_env call on one env, closing a runner's envs, or a further learner's gradient step, after which it counts as hung; null for never."""
     rollout_fragment_length: int | Literal["auto"]
     """Steps of each env after which its rows are handed over."""
     restart_failed_env_runners: bool
@@ -463,7 +469,7 @@ class SharedBuilder(AlgorithmConfig):
     max_num_env_runner_restarts: int
     """Replacements of one runner in all."""
     env_runner_restore_timeout_s: float | None
-    """Seconds in which a replacement must have made its envs."""
+    """Seconds in which a runner or learner process must start, make envs, or restore its episodes; null for no limit."""
     lr: float | list[list[float]]
     """Adam's learning rate, or a schedule of it."""
     gamma: float
@@ -474,10 +480,16 @@ class SharedBuilder(AlgorithmConfig):
     """Largest global norm of a gradient; null for none."""
     adam_epsilon: float
     """The term that steadies Adam's division."""
+    weight_decay: float
+    """Decoupled weight decay, as in AdamW: weights shrink by lr times this."""
     model_config: dict[str, Any]
     """The network's shape."""
     encoder: Any
     """An nn.Module class to use in place of the default encoder."""
+    module: Any
+    """A rondo.Module subclass to use as the whole network."""
+    shared_modules: dict[str, Any]
+    """Factories of nn.Modules that all the run's modules share, by the keyword they come under."""
     joint: list[Any]
     """Transforms of all agents' observations."""
     env_to_module: list[Any]
@@ -496,6 +508,8 @@ class SharedBuilder(AlgorithmConfig):
     """Where learners compute: cpu, cuda, cuda:N or mps; auto takes a GPU for large updates."""
     num_learners: int
     """Processes that share each minibatch, this one among them; 0 is as 1."""
+    num_gpus_per_learner: float | None
+    """The share of a GPU that Ray reserves for each; null for 1 on cuda."""
     policies: dict[str, PolicySpec] | None
     """Policy ids, or a PolicySpec for each id."""
     policy_mapping: dict[Any, str] | None
@@ -713,7 +727,7 @@ class _DQN:
     double_q: bool
     """Whether the online network picks the next action."""
     dueling: bool
-    """Whether Q is a value plus advantages."""
+    """Whether the built-in Q is a value plus advantages."""
     td_error_loss_fn: Literal["huber", "mse"]
     """The loss of a TD error e: e^2 / 2, which huber makes linear past 1."""
 
@@ -723,7 +737,7 @@ class _DQNTraining(TypedDict, total=False):
     double_q: Flag
     """Whether the online network picks the next action."""
     dueling: Flag
-    """Whether Q is a value plus advantages."""
+    """Whether the built-in Q is a value plus advantages."""
     td_error_loss_fn: Literal["huber", "mse"]
     """The loss of a TD error e: e^2 / 2, which huber makes linear past 1."""
 
@@ -794,6 +808,8 @@ class _TwinCritic:
     """The actor's rate; null for lr."""
     critic_lr: float | list[list[float]] | None
     """The critics' rate; null for lr."""
+    critic: Any
+    """An nn.Module class to use in place of each Q critic."""
 
 class _TwinCriticTraining(TypedDict, total=False):
     twin_q: Flag
@@ -802,6 +818,10 @@ class _TwinCriticTraining(TypedDict, total=False):
     """The actor's rate; null for lr."""
     critic_lr: Schedule | None
     """The critics' rate; null for lr."""
+
+class _TwinCriticRlModule(TypedDict, total=False):
+    critic: Code | None
+    """An nn.Module class to use in place of each Q critic."""
 
 class _SAC:
     initial_alpha: float
@@ -917,12 +937,20 @@ class PPOBuilder(_Advantage, _ActorCritic, _Minibatch, _PPO, SharedBuilder):
 
 class SACTrainingKeys(_ReplayLearnerTraining, _TwinCriticTraining, _SACTraining, TrainingKeys): ...
 
+class SACRlModuleKeys(_TwinCriticRlModule, RlModuleKeys): ...
+
 class SACBuilder(_ReplayLearner, _TwinCritic, _SAC, SharedBuilder):
     def training(self, **settings: Unpack[SACTrainingKeys]) -> Self:
         """The algorithm's hyperparameters."""
+    def rl_module(self, **settings: Unpack[SACRlModuleKeys]) -> Self:
+        """The network, through `model_config`."""
 
 class TD3TrainingKeys(_ReplayLearnerTraining, _TwinCriticTraining, _TD3Training, TrainingKeys): ...
+
+class TD3RlModuleKeys(_TwinCriticRlModule, RlModuleKeys): ...
 
 class TD3Builder(_ReplayLearner, _TwinCritic, _TD3, SharedBuilder):
     def training(self, **settings: Unpack[TD3TrainingKeys]) -> Self:
         """The algorithm's hyperparameters."""
+    def rl_module(self, **settings: Unpack[TD3RlModuleKeys]) -> Self:
+        """The network, through `model_config`."""

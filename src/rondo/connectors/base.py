@@ -15,7 +15,7 @@ from rondo.signatures import signature
 
 @dataclass(slots=True)
 class Context:
-    """For `env_to_module` and `module_to_env` connectors. The arrays have the batch's rows.
+    """What an `env_to_module` or `module_to_env` connector is told, with a row for each row.
 
     agents: each row's agent, as a position in the connector's `agent_ids`.
     first: whether the row starts its agent's episode.
@@ -38,12 +38,16 @@ class Context:
 
 @dataclass(slots=True)
 class JointContext:
+    """What a `joint` connector is told besides its observations."""
+
     env_index: int
     first: bool  # Whether these are an episode's first observations.
 
 
 @dataclass(slots=True)
 class LearnerContext:
+    """What a `learner` connector is told besides its batch."""
+
     table: Table  # Where the batch came from: its `next` index and its tail.
     settings: Settings
     policy_id: str
@@ -66,6 +70,9 @@ class Connector:
     lookback: int | None = None
     added_by = "user"  # Or "default", or "adapter" for those of a PolicySpec(checkpoint=).
     places: tuple[str, ...] = ()  # The pipelines that it can go in; empty for any.
+    # For learner connectors: whether the batch needs `next_obs`, and these entries of `infos`.
+    needs_next_obs: bool = False
+    info_keys: tuple[str, ...] = ()
     _arguments: tuple[tuple[Any, ...], dict[str, Any]] = (), {}
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -111,6 +118,7 @@ class Connector:
 
     @property
     def name(self) -> str:
+        """What pipelines and messages call it; by default its class's name."""
         return vars(self).get("name") or type(self).__name__
 
     @name.setter

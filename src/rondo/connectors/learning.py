@@ -1,25 +1,78 @@
 """The pipeline between experience and loss."""
 
+import math
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
 from rondo.connectors.base import Connector, LearnerContext
 from rondo.connectors.pipeline import Pipeline, shapes
-from rondo.maths.trees import Columns, leaves, map_tree
+from rondo.connectors.rewards import ScaleRewards
+from rondo.errors import logger
+from rondo.maths.trees import Array, Columns, leaves, map_tree
 
 
 class LearnerPipeline(Pipeline):
-    def __init__(self, connectors: Iterable[Connector]) -> None:
+    """A learner's connectors. With a `layout`, the actions that they leave are checked against it.
+
+    With replay they run as rows are stored. But `ScaleRewards` must give all rows one scale,
+    so it, and a `ClipRewards` after it, change the rewards only `at_sampling`.
+    """
+
+    def __init__(self, connectors: Iterable[Connector], layout: Any = None) -> None:
         super().__init__("learner", connectors)
+        self._layout = layout
+        first = next((at for at, c in enumerate(self) if isinstance(c, ScaleRewards)), len(self))
+        self._late: dict[int, Any] = {
+            at: c for at, c in enumerate(self) if at >= first and hasattr(c, "transform_rewards")
+        }
+        self.at_sampling = self._transform_rewards if self._late else None
+        self._warned = False
 
     def __call__(self, batch: Columns, context: LearnerContext) -> Columns:
-        for position, connector in enumerate(self):
-            output = self.call(position, dict(batch), context)
-            if not type(connector).__module__.startswith(f"{__package__}."):
-                output = self._checked(position, batch, output)
-            batch = output
+        for position in range(len(self)):
+            batch = self._run(position, batch, context)
         return batch
+
+    def before_replay(self, batch: Columns, context: LearnerContext) -> Columns:
+        """The columns to store. Their rewards have yet to go through `at_sampling`."""
+        for position in range(len(self)):
+            rewards = batch["rewards"]
+            batch = self._run(position, batch | {"rewards": rewards.copy()}, context)
+            if position in self._late:
+                batch["rewards"] = rewards
+            elif position > min(self._late, default=position) and not self._warned:
+                self._warned = not np.array_equal(batch["rewards"], rewards)
+                if self._warned:
+                    logger.warning(
+                        "%s changes the rewards before they are scaled: with replay, ScaleRewards "
+                        "acts when rows are sampled. Put ScaleRewards last.",
+                        self.where(position),
+                    )
+        return batch
+
+    def _transform_rewards(self, rewards: Array) -> Array:
+        for connector in self._late.values():
+            rewards = connector.transform_rewards(rewards)
+        return rewards
+
+    @property
+    def reward_scale(self) -> float:
+        """What `at_sampling` now divides rewards by."""
+        return math.prod(c.scale for c in self if isinstance(c, ScaleRewards))
+
+    def _run(self, position: int, batch: Columns, context: LearnerContext) -> Columns:
+        output: Columns = self.call(position, dict(batch), context)
+        if type(self[position]).__module__.startswith(f"{__package__}."):
+            return output
+        checked = self._checked(position, batch, output)
+        if self._layout is not None:
+            actions = np.asarray(output["actions"])
+            rows = actions.reshape(-1, self._layout.num_choices + self._layout.num_values)
+            if (fault := self._layout.find_fault(rows)) is not None:
+                raise self.blame(position, batch, f"gave {fault}")
+        return checked
 
     def _checked(self, position: int, batch: Columns, output: object) -> Columns:
         if not isinstance(output, Mapping):

@@ -6,7 +6,7 @@ from rondo.config.fields import checked, number
 from rondo.connectors.base import Connector, LearnerContext
 from rondo.maths.moments import Moments
 from rondo.maths.returns import linked_sums
-from rondo.maths.trees import Columns, State
+from rondo.maths.trees import Array, Columns, State
 
 
 class ClipRewards(Connector):
@@ -19,13 +19,17 @@ class ClipRewards(Connector):
         self.high = checked("high", high, number, least=self.low)
 
     def __call__(self, batch: Columns, context: LearnerContext) -> Columns:
-        rewards = np.sign(batch["rewards"]) if self.sign else batch["rewards"]
-        return {**batch, "rewards": rewards.clip(self.low, self.high)}
+        return {**batch, "rewards": self.transform_rewards(batch["rewards"])}
+
+    def transform_rewards(self, rewards: Array) -> Array:
+        """The clipped rewards."""
+        return (np.sign(rewards) if self.sign else rewards).clip(self.low, self.high)
 
 
 class ScaleRewards(Connector):
     """Divides rewards by the running deviation of the discounted return so far, R = gamma R + r
-    (Engstrom et al. 2020, arXiv:2005.12729), and clips them to `clip`."""
+    (Engstrom et al. 2020, arXiv:2005.12729), and clips them to `clip`. With replay, rewards are
+    stored unscaled, and scaled when they are sampled."""
 
     places = ("learner",)
 
@@ -45,13 +49,22 @@ class ScaleRewards(Connector):
         returns = linked_sums(rewards, np.full(len(order), gamma), earlier)
         self._carried[slots] = returns
         self._moments.add(returns)
-        # Until returns have varied, there is no scale to go by.
-        scaled = batch["rewards"] / (float(self._moments.deviation) or 1.0)
-        return {**batch, "rewards": scaled.clip(-self.clip, self.clip)}
+        return {**batch, "rewards": self.transform_rewards(batch["rewards"])}
+
+    @property
+    def scale(self) -> float:
+        """What rewards are divided by. Until returns have varied, it is 1."""
+        return float(self._moments.deviation) or 1.0
+
+    def transform_rewards(self, rewards: Array) -> Array:
+        """The rewards at today's scale."""
+        return (rewards / self.scale).clip(-self.clip, self.clip)
 
     def get_state(self) -> State:
+        """The moments of the returns, and each slot's return so far."""
         return {**self._moments.get_state(), "carried": self._carried.copy()}
 
     def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave."""
         self._moments.set_state(state)
         self._carried = np.array(state["carried"])

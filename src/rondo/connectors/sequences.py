@@ -8,7 +8,9 @@ from rondo.maths.trees import Array, Columns, map_tree
 
 
 class CutSequences(Connector):
-    """Makes every column (chunks, max_seq_len, ...), padded with zeros, so that `loss_mask` is
+    """The cut of a batch into sequences.
+
+    It makes every column (chunks, max_seq_len, ...), padded with zeros, so that `loss_mask` is
     False in the padding. `state_in` becomes each chunk's stored first state, and `seq_lens` its
     length. No chunk crosses an episode's end. By default the length is the policy's."""
 

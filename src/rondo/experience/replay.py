@@ -1,7 +1,5 @@
 """Replay: a Table as a ring."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,7 +7,7 @@ import numpy as np
 from rondo.experience.lending import cancel_postponed, lent_or_copied, now_or_later
 from rondo.experience.priorities import Priorities
 from rondo.experience.table import Table
-from rondo.kernels.linking import OPEN, STARTS_EPISODE, admit_rows, look_ahead
+from rondo.kernels.linking import OPEN, STARTS_EPISODE, admit_rows
 from rondo.maths.lazy import LazyArray, put_newest, ring_rows, take_lazily
 from rondo.maths.trees import (
     Array,
@@ -23,23 +21,13 @@ from rondo.maths.trees import (
     zeros_like,
 )
 
-_NO_BARRIERS = np.zeros(0, bool)
 _LINK_BYTES, _PRIORITY_BYTES = 16, 8
 
 
-@dataclass(slots=True)
-class Transitions:
-    """Sampled entries, and where up to n steps led from each."""
-
-    rows: Array
-    next_rows: Array  # The row itself where the agent terminated.
-    rewards: Array  # Discounted sums.
-    discounts: Array  # What the value at `next_rows` counts for: 0 after a termination.
-    weights: Array  # Importance weights; all 1 unless sampling is prioritised.
-
-
 class Replay:
-    """Each observation is stored once. Entries link to their neighbours by serial number, and
+    """The store of a replay learner, from which samplers draw.
+
+    Each observation is stored once. Entries link to their neighbours by serial number, and
     entry `serial` lies at row `serial % capacity`.
 
     A successor is always newer than its predecessor, so the ring drops the predecessor first and
@@ -58,6 +46,7 @@ class Replay:
         self._latest = np.zeros(0, np.int64)  # Each slot's newest entry.
 
     def clear(self) -> None:
+        """Forget every entry."""
         """Forget every entry. The rings keep their values, so a lent state stays valid."""
         cancel_postponed(self)
         self._added = self._oldest = 0
@@ -67,6 +56,7 @@ class Replay:
 
     @staticmethod
     def bytes_per_row(example: Columns, prioritised: bool) -> int:
+        """The memory that one entry takes."""
         data: int = sum(leaf.nbytes for leaf in leaves(example))
         return data + _LINK_BYTES + prioritised * _PRIORITY_BYTES
 
@@ -74,6 +64,7 @@ class Replay:
         return self._added - self._oldest
 
     def add(self, table: Table) -> None:
+        """Store a table's rows and its tail, over the oldest entries."""
         closed = len(table)
         slots = np.concatenate([table.columns["slots"], table.tail["slots"]])
         first = np.concatenate([table.columns["first"], table.tail["first"]])
@@ -96,66 +87,13 @@ class Replay:
             rows = rows[rows >= 0]
             self.priorities.admit(rows, self.next[rows] != OPEN)
 
-    def sample(
-        self,
-        generator: np.random.Generator,
-        count: int,
-        n_step: int,
-        gamma: float,
-        *,
-        beta: float = 1.0,
-        history: int = 0,
-    ) -> Transitions | None:
-        """`count` closed entries that still have the `history` entries before them, or None if
-        there are none. The n steps stop early at the end of an episode or of what is known, and
-        at entries marked in the column `barrier`, if there is one."""
+    def add_columns(self, example: Columns) -> None:
+        """Keep these columns too, from now on. Earlier entries have zeros in them."""
+        self.columns = _with_missing(self.columns, example, self.capacity)
 
-        def usable(rows: Array) -> Array:
-            closed: Array = self.next[rows] != OPEN
-            return closed & self.history(rows, history)[1] if history else closed
-
-        if self.priorities is None:
-            rows = self._draw(lambda n: self._uniform(generator, n), count, usable, generator)
-        else:
-            priorities = self.priorities
-            rows = self._draw(lambda n: priorities.draw(generator, n), count, usable, generator)
-        if rows is None:
-            return None
-
-        paid, barriers = self.columns["rewards"], self.columns.get("barrier", _NO_BARRIERS)
-        next_rows, rewards, discounts = look_ahead(
-            rows, self.next, paid.reshape(self.capacity, -1), barriers, n_step, gamma
-        )
-        rewards = rewards.reshape(count, *paid.shape[1:])
-        if self.priorities is None:
-            return Transitions(rows, next_rows, rewards, discounts, np.ones(count, np.float32))
-        return Transitions(rows, next_rows, rewards, discounts, self.priorities.weights(rows, beta))
-
-    def _uniform(self, generator: np.random.Generator, count: int) -> Array:
-        offsets = (generator.random(count) * len(self)).astype(np.int64)
-        return (self._oldest + offsets) % self.capacity
-
-    def _draw(
-        self,
-        propose: Callable[[int], Array],
-        count: int,
-        usable: Callable[[Array], Array],
-        generator: np.random.Generator,
-    ) -> Array | None:
-        if not len(self):
-            return None
-        rows = propose(count)
-        for _ in range(8):
-            unusable = (~usable(rows)).nonzero()[0]
-            if not len(unusable):
-                return rows
-            rows[unusable] = propose(len(unusable))
-        # Few entries are usable, as in a ring that has only just begun: find them all.
-        stored = self._stored_rows()
-        candidates, unusable = stored[usable(stored)], np.flatnonzero(~usable(rows))
-        if not len(candidates):
-            return None
-        rows[unusable] = generator.choice(candidates, len(unusable))
+    def rows_at(self, offsets: Array) -> Array:
+        """The rows of the entries that lie this many places after the oldest."""
+        rows: Array = (self._oldest + offsets) % self.capacity
         return rows
 
     def history(self, rows: Array, length: int) -> tuple[list[tuple[Array, Array]], Array]:
@@ -171,9 +109,6 @@ class Replay:
             steps.append((rows, previous == STARTS_EPISODE))
         return steps[::-1], intact
 
-    def _stored_rows(self) -> Array:
-        return np.arange(self._oldest, self._added) % self.capacity
-
     def get_state(self) -> State:
         """The entries oldest first, so that a ring of any capacity can take them. They are copies,
         except inside `lending()`."""
@@ -187,14 +122,13 @@ class Replay:
             "priorities": None if self.priorities is None else self.priorities.get_state(rows),
         }
 
-    def set_state(self, state: State) -> None:
+    def set_state(self, state: State, reward_factor: float = 1.0) -> None:
         """Take the newest entries that fit. A state that does not suit `columns` is a ValueError,
         and changes nothing."""
         entries = _from_state(state["entries"])
+        columns = _with_missing(self.columns, entries[0], self.capacity)
         pairs: list[tuple[Array, Any]] = []
-        map_tree(
-            lambda *pair: pairs.append(pair), (self.columns, self.next, self.previous), entries
-        )
+        map_tree(lambda *pair: pairs.append(pair), (columns, self.next, self.previous), entries)
         added, count, latest = state["added"], len(entries[1]), np.array(state["latest"], np.int64)
         if type(added) is not int or added < count or latest.ndim != 1:
             raise ValueError("its replay's counters do not fit its entries")
@@ -205,12 +139,14 @@ class Replay:
             self.priorities.check_state(state["priorities"], count)
 
         def load() -> None:
-            kept = min(count, self.capacity)
+            kept, self.columns = min(count, self.capacity), columns
             self._added, self._oldest, self._latest = added, added - kept, latest
             rows = ring_rows(self._oldest, kept, self.capacity)
             try:
                 for ring, saved in pairs:
                     put_newest(ring, rows, saved)
+                if reward_factor != 1:
+                    columns["rewards"] *= reward_factor
                 if self.priorities is not None:
                     self.priorities.set_state(state["priorities"], rows, self.next)
             except BaseException:
@@ -218,6 +154,17 @@ class Replay:
                 raise
 
         now_or_later(self, load)
+
+
+def _with_missing(columns: Columns, example: Columns, capacity: int) -> Columns:
+    """`columns`, and empty rings for those of `example` that it lacks, at any depth of dicts."""
+    joined = dict(columns)
+    for name, branch in example.items():
+        if name not in columns:
+            joined[name] = zeros_like(branch, capacity)
+        elif isinstance(branch, dict):
+            joined[name] = _with_missing(columns[name], branch, capacity)
+    return joined
 
 
 def _as_state(tree: Tree) -> Any:

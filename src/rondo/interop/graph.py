@@ -12,7 +12,7 @@ from rondo.connectors import AgentIdOneHot, PerAgentMeanStdFilter, PrevActionsPr
 from rondo.connectors.acting import ActingPipeline
 from rondo.envs.spaces import Space, choices_of, space_tree
 from rondo.interop.twins import TWINS, Extras, as_dtype, constant, one_hot
-from rondo.kernels.acting import MASKED_LOGIT
+from rondo.maths.constants import MASKED_LOGIT
 from rondo.maths.trees import Tree, from_leaves, leaves
 from rondo.policy.neural import NeuralPolicy
 
@@ -78,15 +78,21 @@ class PolicyGraph(nn.Module):
         actions = _run(self.policy.module_to_env, self._unflatten(choices, values), extras, states)
         return (*leaves(actions), *states.values())
 
-    def _mode(self, outputs: Tensor, mask: Tensor | None) -> tuple[list[Tensor], list[Tensor]]:
+    def _mode(self, outputs: Any, mask: Tensor | None) -> tuple[list[Tensor], list[Tensor]]:
+        layout = self.policy.layout
+        if not isinstance(outputs, Tensor):  # A module's own distribution.
+            allowed = None if mask is None else mask | (mask.float().sum(1, keepdim=True) == 0)
+            mode = self.network.distribution(outputs, allowed).mode
+            choices = [mode[:, n : n + 1].long() for n in range(layout.num_choices)]
+            return choices, [mode[:, layout.num_choices :]] if layout.num_values else []
         distribution = self.network.distribution(outputs)
         logits = distribution.logits
         if mask is not None:
             # As in `usable_mask`, a choice with nothing allowed is not masked at all.
-            allowed = [
+            parts = [
                 m | (m.float().sum(1, keepdim=True) == 0) for m in distribution.by_choice(mask)
             ]
-            logits = [x.masked_fill(~m, MASKED_LOGIT) for x, m in zip(logits, allowed, strict=True)]
+            logits = [x.masked_fill(~m, MASKED_LOGIT) for x, m in zip(logits, parts, strict=True)]
         values = [distribution.mean] if self.policy.layout.num_values else []
         if self.network.squashes_sample:
             values = [part.tanh() for part in values]

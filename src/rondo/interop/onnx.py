@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.distributions import Distribution
 
 from rondo.connectors.memory import Memory
 from rondo.envs.batch import Observations
@@ -17,6 +18,7 @@ from rondo.errors import ConfigError, describe
 from rondo.interop.graph import PolicyGraph
 from rondo.interop.twins import TWINS
 from rondo.maths.trees import Array, from_leaves, leaves
+from rondo.networks.user_code import name_of
 from rondo.policy.neural import NeuralPolicy
 from rondo.policy.policy import Policy
 from rondo.reporting.run_folder import replace_file
@@ -28,7 +30,9 @@ def export_onnx(policy: Policy, path: Path, action_mask: bool | None) -> None:
     if missing := [
         m for m in ("onnx", "onnxscript", "onnxruntime") if not importlib.util.find_spec(m)
     ]:
-        raise ConfigError(f"Exporting to ONNX needs {missing[0]}: pip install 'rondo-rl[onnx]'")
+        raise ConfigError(
+            f"Exporting to ONNX needs {missing[0]}: in Rondo's clone, run pip install '.[onnx]'"
+        )
     if not isinstance(policy, NeuralPolicy):
         raise ConfigError("A scripted policy is Python code, which cannot be exported to ONNX.")
     foreign = [f"{connector.name} (joint)" for connector in policy.joint or ()] + [
@@ -71,6 +75,9 @@ def _trace(graph: PolicyGraph) -> bytes:
     batch, chatter = torch.export.Dim("batch"), logging.getLogger("torch.onnx")
     level = chatter.level
     chatter.setLevel(logging.ERROR)
+    # A distribution that tests its arguments branches on data, which cannot be traced.
+    validates = Distribution._validate_args
+    Distribution.set_default_validate_args(False)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -87,13 +94,14 @@ def _trace(graph: PolicyGraph) -> bytes:
                 verbose=False,
             )
     except Exception as error:
-        encoder = type(getattr(graph.network.encoder, "encoder", graph.network.encoder)).__name__
+        custom = ", ".join(map(name_of, graph.policy.config.settings.custom_networks()))
         raise ConfigError(
-            f"torch cannot export this network, whose encoder is a {encoder}: "
+            f"torch cannot export this network{custom and f', made with {custom}'}: "
             f"{describe(error.__cause__ or error)[:500]}"
         ) from error
     finally:
         chatter.setLevel(level)
+        Distribution.set_default_validate_args(validates)
     return bytes(program.model_proto.SerializeToString())
 
 
@@ -107,8 +115,8 @@ def _check(content: bytes, graph: PolicyGraph) -> None:
         raise ConfigError(f"onnxruntime cannot run the export: {describe(error)}") from error
     if any(isinstance(entry.shape[0], int) for entry in session.get_inputs()):
         raise ConfigError(
-            "Tracing fixed the batch size, so nothing was written. In a custom encoder, write "
-            "x.shape[0] in place of len(x)."
+            "Tracing fixed the batch size, so nothing was written. In a custom encoder or "
+            "module, write x.shape[0] in place of len(x)."
         )
     policy, memory, states = graph.policy, Memory(_ROWS), _blank_states(graph, _ROWS)
     wanted = {entry.name for entry in session.get_inputs()}
@@ -127,7 +135,7 @@ def _check(content: bytes, graph: PolicyGraph) -> None:
 
         outputs = session.run(None, {k: v for k, v in (feeds | states).items() if k in wanted})
         remembered = [memory.get_state()[name] for name in graph.states]
-        clear = ~_is_near_tie(policy, decided["action_dist_inputs"])
+        clear = ~_is_near_tie(policy, decided.get("action_dist_inputs"))
         names = [entry.name for entry in session.get_outputs()]
         for name, found, expected in zip(
             names, outputs, [*leaves(actions), *remembered], strict=True
@@ -139,16 +147,18 @@ def _check(content: bytes, graph: PolicyGraph) -> None:
             ):
                 raise ConfigError(
                     f"The exported graph's {name} differs from the policy's; nothing was written."
-                    " A custom encoder may do something that tracing cannot follow."
+                    " A custom encoder or module may do something that tracing cannot follow."
                 )
         states = {
             name: rows.astype(np.float32) for name, rows in zip(states, remembered, strict=True)
         }
 
 
-def _is_near_tie(policy: NeuralPolicy, parameters: Array) -> Array:
+def _is_near_tie(policy: NeuralPolicy, parameters: Array | None) -> Array:
     """Rows in which rounding could fairly pick another option."""
-    tied = np.zeros(len(parameters), bool)
+    tied = np.zeros(_ROWS, bool)
+    if parameters is None:
+        return tied
     for logits in np.split(parameters, np.cumsum(policy.layout.choice_sizes), axis=1)[:-1]:
         best = logits.max(axis=1, keepdims=True)
         tied |= (logits > best - 1e-5 * (1 + np.abs(best))).sum(axis=1) > 1

@@ -9,10 +9,7 @@ from numpy.typing import NDArray
 from rondo.kernels.activations import exp
 from rondo.kernels.compiling import helper, kernel
 from rondo.kernels.dense import predict
-
-MASKED_LOGIT = -1e30  # Finite, so that a probability of 0 times its logarithm is 0.
-LOG_STD_LIMIT = 20.0
-HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+from rondo.maths.constants import HALF_LOG_2PI, LOG_STD_LIMIT, MASKED_LOGIT
 
 
 @helper

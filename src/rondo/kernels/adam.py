@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rondo.kernels.compiling import kernel
+from rondo.maths.constants import BETA1, BETA2
 
-BETA1, BETA2 = 0.9, 0.999
 _TINY = np.float32(1e-30)
 
 

@@ -6,17 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rondo.kernels.acting import (
-    HALF_LOG_2PI,
-    LOG_STD_LIMIT,
-    MASKED_LOGIT,
-    clip_log_std,
-    exponentials,
-    log_softmax,
-)
+from rondo.kernels.acting import clip_log_std, exponentials, log_softmax
 from rondo.kernels.activations import exp
 from rondo.kernels.compiling import kernel
 from rondo.kernels.dense import OUTPUTS, SLOPES, backward, forward, gather, grid
+from rondo.maths.constants import HALF_LOG_2PI, LOG_STD_LIMIT, MASKED_LOGIT
 
 METRICS = ("total_loss", "policy_loss", "vf_loss", "vf_loss_unclipped", "entropy", "mean_kl_loss")
 OLD_LOGP, ADVANTAGE, VALUE_TARGET = range(3)  # The columns of `targets`.

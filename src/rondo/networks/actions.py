@@ -3,7 +3,9 @@
 import math
 
 import numpy as np
+import torch
 from gymnasium import spaces
+from torch import Tensor
 
 from rondo.envs.spaces import Space, choices_of, space_from_tree, space_tree
 from rondo.maths.trees import Array, Tree, from_leaves, leaves, map_tree
@@ -42,21 +44,89 @@ class ActionLayout:
         return space_from_tree(map_tree(unbounded, self._tree))
 
     @property
+    def scaled_space(self) -> Space:
+        """The action space with finite bounds at -1 and 1, as `normalize_actions` has it."""
+
+        def scaled(leaf: Space) -> Space:
+            if not isinstance(leaf, spaces.Box):
+                return leaf
+            finite = (np.abs([leaf.low, leaf.high], dtype=float) < 1e38).all(axis=0)
+            low, high = np.where(finite, -1, leaf.low), np.where(finite, 1, leaf.high)
+            return spaces.Box(low.astype(np.float32), high.astype(np.float32))
+
+        return space_from_tree(map_tree(scaled, self._tree))
+
+    @property
     def is_one_choice(self) -> bool:
+        """Whether the space is Discrete."""
         return self._start is not None
 
     @property
     def is_bounded(self) -> bool:
+        """Whether every Box value has finite bounds."""
         boxes = [leaf for leaf in self._leaves if isinstance(leaf, spaces.Box)]
         return all((np.abs([box.low, box.high], dtype=float) < 1e38).all() for box in boxes)
 
-    def narrow(self, actions: Array) -> Array:
+    def to_action_dtype(self, actions: Array) -> Array:
         """From a float32 matrix to the form described above."""
         if self.num_values:
             return actions
         return (actions if self._start is None else actions[:, 0]).astype(np.int64)
 
+    def find_fault(self, actions: Array) -> str | None:
+        """A description of the first action that is not in the space, if there is one."""
+        choices = actions.reshape(len(actions), -1)[:, : self.num_choices]
+        valid = (choices >= 0) & (choices < self.choice_sizes)
+        if choices.dtype.kind == "f":
+            valid &= choices == np.floor(choices)
+        if valid.all():
+            return None
+        row, choice = np.argwhere(~valid)[0]
+        return (
+            f"an action outside {self.space}: option {choices[row, choice]:g}, counted from 0, "
+            f"of a choice that has {self.choice_sizes[choice]}"
+        )
+
+    def to_structure(self, actions: Tensor) -> Tree:
+        """`unflatten`, for tensors: int64 for the choices, and float32 for the values."""
+        actions = actions.reshape(-1, self.num_choices + self.num_values)
+        parts, choice, value = [], 0, self.num_choices
+        for leaf in self._leaves:
+            size = math.prod(leaf.shape)
+            if isinstance(leaf, spaces.Box):
+                part, value = actions[:, value : value + size], value + size
+            else:
+                starts = torch.tensor(choices_of(leaf)[1].tolist(), device=actions.device)
+                part, choice = actions[:, choice : choice + size].long() + starts, choice + size
+            # Torch's Bernoulli takes floats.
+            part = part.float() if isinstance(leaf, spaces.MultiBinary) else part
+            parts.append(part.reshape(-1, *leaf.shape))
+        return from_leaves(self._tree, parts)
+
+    def to_matrix(self, actions: Tree) -> Tensor:
+        """The inverse of `to_structure`. A ValueError describes actions of another structure."""
+        actions = tuple(actions) if isinstance(actions, list) else actions
+        found = map_tree(
+            lambda x: list(x.shape[1:]) if isinstance(x, Tensor) and x.ndim else x, actions
+        )
+        if found != map_tree(lambda leaf: list(leaf.shape), self._tree):
+            shown = map_tree(
+                lambda x: tuple(x.shape) if isinstance(x, Tensor) else type(x), actions
+            )
+            raise ValueError(f"the shapes {shown}")
+        choices, values = [], []
+        for leaf, part in zip(self._leaves, leaves(actions), strict=True):
+            part = part.reshape(-1, math.prod(leaf.shape)).float()
+            if isinstance(leaf, spaces.Box):
+                values.append(part)
+            else:
+                choices.append(
+                    part - torch.tensor(choices_of(leaf)[1].tolist(), device=part.device)
+                )
+        return torch.cat([*choices, *values], 1)
+
     def unflatten(self, actions: Array) -> Tree:
+        """A network's actions in the structure of the action space."""
         if self._start is not None:
             return actions + self._start if self._start else actions
         parts, choice, value = [], 0, self.num_choices

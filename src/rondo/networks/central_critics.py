@@ -11,14 +11,14 @@ from rondo.maths.trees import Tree
 from rondo.networks.actions import ActionLayout
 from rondo.networks.dense import ACTIVATIONS, DenseStack
 from rondo.networks.encoders import build_encoder, default_encoder
-from rondo.networks.flat import FlatModule
+from rondo.networks.user_code import model_config_of
 
 
-def _embedder(observations: Space, settings: Settings, width: int, own: bool) -> nn.Module:
+def _embedder(observations: Space, settings: Settings, width: int, is_trained: bool) -> nn.Module:
     """An encoder of the policy's kind, ending in one dense layer of `width`."""
     model = settings.network
-    if own and settings.encoder is not None:
-        custom = build_encoder(observations, settings)
+    if is_trained and settings.encoder is not None:
+        custom = build_encoder(observations, model_config_of(settings), settings.encoder)
         return nn.Sequential(
             custom, DenseStack(custom.output_size, [width], model.fcnet_activation, False)
         )
@@ -26,14 +26,20 @@ def _embedder(observations: Space, settings: Settings, width: int, own: bool) ->
     return encoder
 
 
-class TeamValue(FlatModule):
+class TeamValue(nn.Module):
     """V for one agent, from its own observation, the joint vector, and which agent it is."""
 
-    def __init__(self, own: Space, joint_size: int, num_agents: int, settings: Settings) -> None:
+    def __init__(
+        self, observations: Space, joint_size: int, num_agents: int, settings: Settings
+    ) -> None:
         super().__init__()
         model = settings.network
-        custom = settings.encoder is not None
-        self.own = build_encoder(own, settings) if custom else default_encoder(own, model, [], True)
+        # Checkpoints hold the weights of the agent's encoder under this name.
+        self.own = (
+            default_encoder(observations, model, [], True)
+            if settings.encoder is None
+            else build_encoder(observations, model_config_of(settings), settings.encoder)
+        )
         self.num_agents = num_agents
         inputs = self.own.output_size + joint_size + num_agents
         self.head = DenseStack(inputs, model.fcnet_hiddens, model.fcnet_activation).add(
@@ -41,12 +47,13 @@ class TeamValue(FlatModule):
         )
 
     def forward(self, obs: Tree, joint: Tensor, agents: Tensor) -> Tensor:
+        """The value of each row."""
         who = nn.functional.one_hot(agents, self.num_agents)
         values: Tensor = self.head(torch.cat([self.own(obs), joint, who], 1)).squeeze(1)
         return values
 
 
-class TeamQ(FlatModule):
+class TeamQ(nn.Module):
     """Q_i(o_1..o_n, a_1..a_n) for each of a learner's agents i.
 
     Observations are embedded by the `embedders`: one for each of the learner's policies, then one
@@ -110,6 +117,6 @@ class TeamQ(FlatModule):
             actions[:, : layout.num_logits],
             actions[:, layout.num_logits : layout.width],
         )
-        own = self.own_paths[policy](torch.cat([embeddings, values], 1))
-        scores: Tensor = self.heads[policy](ACTIVATIONS[self.activation](own + contexts))
+        hidden = self.own_paths[policy](torch.cat([embeddings, values], 1))
+        scores: Tensor = self.heads[policy](ACTIVATIONS[self.activation](hidden + contexts))
         return scores[:, 0] + (scores[:, 1:] * choices).sum(1)

@@ -31,7 +31,9 @@ def default_filters(height: int, width: int) -> list[list[Any]]:
 
 
 class ImageEncoder(nn.Module):
-    """Takes (height, width), channels last or first, or a leading axis of frames. Bytes arrive
+    """A CNN over one image.
+
+    It takes (height, width), channels last or first, or a leading axis of frames. Bytes arrive
     as bytes, and are scaled by their bound here."""
 
     def __init__(self, space: spaces.Box, model: ModelSettings, orthogonal: bool) -> None:
@@ -68,6 +70,7 @@ class ImageEncoder(nn.Module):
         return (images.movedim(-1, -3) if self.channels_last else images).flatten(1, -3)
 
     def forward(self, images: Tensor) -> Tensor:
+        """The features, of shape (rows, output_size)."""
         planes = self._as_planes(images).float() * self.factor
         for layer in self.layers:
             planes = ACTIVATIONS[self.activation](layer(planes))
@@ -97,6 +100,7 @@ class MixedEncoder(nn.Module):
         self.output_size = self.dense.output_size
 
     def forward(self, obs: Tree) -> Tensor:
+        """The features, of shape (rows, output_size)."""
         named = obs if isinstance(obs, dict) else {"image_0": obs}
         features: Tensor = self.dense(
             torch.cat([part(named[key]) for key, part in self.parts.items()], 1)

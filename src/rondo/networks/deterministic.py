@@ -8,32 +8,40 @@ from rondo.config.settings import Settings
 from rondo.envs.spaces import Space
 from rondo.maths.trees import Array, Tree
 from rondo.networks.actions import ActionLayout
-from rondo.networks.encoders import build_encoder, build_head
+from rondo.networks.default_modules import ActorModule
 from rondo.networks.policy_network import PolicyNetwork
 
 
 class DeterministicActor(PolicyNetwork):
-    """Logits for the choices, and values squashed by tanh. It explores by sampling its choices,
-    and by adding Gaussian noise of deviation `exploration` to its values."""
+    """The network of a module whose `logits` are those of the choices and then the Box values
+    before tanh. It explores by sampling its choices, and by adding Gaussian noise of deviation
+    `exploration` to its values."""
 
     squashes_mean = True
 
     def __init__(self, observations: Space, layout: ActionLayout, settings: Settings) -> None:
-        super().__init__(layout)
-        model = settings.network
-        self.encoder = build_encoder(observations, settings)
-        self.policy_head = build_head(self.encoder, model, layout.width, gain=0.01)
-        self.log_std = torch.zeros(layout.num_values)
+        module = self.make_module(ActorModule, observations, layout, settings, deviations=False)
+        super().__init__(layout, module)
+
+    @property
+    def policy_widths(self) -> tuple[int, ...]:
+        """The width of the `logits`, which hold no deviations."""
+        return (self.layout.width,)
 
     def forward(self, obs: Tree) -> Tensor:
         """The logits, and the values before tanh."""
-        outputs: Tensor = self.policy_head(self.encoder(obs))
-        return outputs
+        logits: Tensor = self.outputs({"obs": obs})["logits"]
+        return logits
 
     def noise(self, generator: np.random.Generator, rows: int) -> Array:
+        """Gumbel noise for the choices, and scaled Gaussian noise for the values."""
         noise = super().noise(generator, rows)
         noise[:, self.layout.num_logits :] *= self.exploration
         return noise
+
+
+class RelaxedActor(DeterministicActor):
+    """A deterministic actor whose choices pass gradients too."""
 
     def relaxed(self, outputs: Tensor, mask: Tensor, gumbel: Tensor, temperature: float) -> Tensor:
         """Encoded actions that gradients pass through: each choice is a one-hot sample with the

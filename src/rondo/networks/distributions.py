@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rondo.kernels.acting import HALF_LOG_2PI, LOG_STD_LIMIT, MASKED_LOGIT
+from rondo.maths.constants import HALF_LOG_2PI, LOG_STD_LIMIT, MASKED_LOGIT
 from rondo.networks.actions import ActionLayout
 
 
@@ -30,6 +30,7 @@ class ActionDistribution:
             self.log_std = parameters[:, logits + values :].clamp(-LOG_STD_LIMIT, LOG_STD_LIMIT)
 
     def by_choice(self, options: Tensor) -> list[Tensor]:
+        """A matrix with a column for each option, split into one for each choice."""
         sizes = self.layout.choice_sizes.tolist()
         return list(torch.split(options, sizes, 1)) if len(sizes) > 1 else [options][: len(sizes)]
 
@@ -47,6 +48,7 @@ class ActionDistribution:
         return torch.cat(parts, 1)
 
     def log_prob(self, actions: Tensor) -> Tensor:
+        """The log-probability of each row's action."""
         actions = actions.reshape(len(actions), -1)
         terms = [
             log_probs.gather(1, actions[:, choice : choice + 1].long())
@@ -58,6 +60,7 @@ class ActionDistribution:
         return _total(terms)
 
     def entropy(self) -> Tensor:
+        """Each row's entropy."""
         terms = [-log_probs.exp() * log_probs for log_probs in self.log_probs]
         if self.layout.num_values:
             terms.append(self.log_std + (0.5 + HALF_LOG_2PI))

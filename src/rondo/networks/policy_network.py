@@ -1,139 +1,216 @@
-"""What every algorithm's network offers to the policy that acts with it."""
+"""`PolicyNetwork`: a `Module`, with the masks, memory and exploration that make it a policy."""
 
-from functools import cached_property
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rondo.kernels.acting import act
-from rondo.kernels.dense import INPUTS
-from rondo.maths.trees import Array, Columns, Tree
+from rondo.config.settings import Settings
+from rondo.envs.spaces import Space
+from rondo.errors import ConfigError
+from rondo.maths.constants import MASKED_LOGIT
+from rondo.maths.trees import Array, Columns, Tree, leaves
 from rondo.networks.actions import ActionLayout
-from rondo.networks.dense import Path, is_dense, layer_table
+from rondo.networks.checks import check_decision, check_outputs
+from rondo.networks.custom_distributions import CustomDistribution, JoinedDistribution
+from rondo.networks.default_modules import EncoderModule
 from rondo.networks.distributions import ActionDistribution
-from rondo.networks.flat import FlatModule, to_tensors
-from rondo.networks.recurrent import KernelStep, RecurrentEncoder
+from rondo.networks.module import Module, Outputs, method_of
+from rondo.networks.state_layout import StateLayout
+from rondo.networks.tensors import seeded, to_tensors
+from rondo.networks.user_code import blaming, make_user_module, model_config_of, name_of
+from rondo.networks.weights import clone, load_arrays, named_tensors, to_arrays
 
-_FLOAT32 = np.dtype(np.float32)
-_NO_MASK = np.zeros((0, 0), bool)
+_LAYERS = "encoder", "policy_head", "value_encoder", "value_head", "log_std"
 
 
-class PolicyNetwork(FlatModule):
-    """An encoder and a head whose outputs, with `log_std`, parametrise an ActionDistribution."""
+class PolicyNetwork(nn.Module):
+    """What a policy acts with and a learner trains, as `learner.network`.
 
-    encoder: nn.Module
-    policy_head: nn.Module
-    squashes_mean = False  # Whether the means of values pass through tanh.
-    squashes_sample = False  # Whether the values that it draws do.
-    exploration = 0.0  # The dial that a learner turns, in networks whose `noise` has one.
+    It runs `module`, which is the user's or a built-in one, and turns the outputs into a
+    distribution of actions. A subclass for each kind of algorithm says which outputs those are.
+    The module's attributes can be read from it, as in `network.encoder`.
+    """
 
-    def __init__(self, layout: ActionLayout) -> None:
+    policy_output = "logits"  # The output that chooses the actions.
+    takes_distribution = False  # Whether a module may give a `distribution` in its place.
+    squashes_mean = False  # Whether the means of Box values pass through tanh.
+    squashes_sample = False  # Whether the Box values that it draws do.
+    exploration = 0.0  # Epsilon or a deviation, in networks whose `noise` has one.
+
+    def __init__(self, layout: ActionLayout, module: Module | None = None) -> None:
         super().__init__()
         self.layout = layout
-        self.log_std: Tensor | None = None  # Set where the head does not give the deviations.
+        self.module = EncoderModule() if module is None else module
+        self.is_custom = not type(self.module).__module__.startswith("rondo.")
+        self.state_layout = StateLayout(self.module)
+        self.state_size = self.state_layout.size
+
+    @staticmethod
+    def make_module(
+        default: type[Module],
+        observations: Space,
+        layout: ActionLayout,
+        settings: Settings,
+        **options: Any,
+    ) -> Module:
+        """The user's `module` if there is one, and otherwise `default` with these options."""
+        if settings.module is None:
+            config = model_config_of(settings)
+            return default(observations, layout.space, config, encoder=settings.encoder, **options)
+        module = make_user_module(settings.module, observations, layout, settings)
+        if not isinstance(module, Module):
+            raise ConfigError(
+                f"{name_of(settings.module)} must be a subclass of rondo.Module. To replace only "
+                "the layers before the heads, give it as .rl_module(encoder=...)."
+            )
+        return module
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name == "module" or name.startswith("_"):
+                raise
+            return getattr(self.module, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _LAYERS:
+            setattr(self.module, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        vars(twin).update(clone(vars(self), memo))
+        return twin
 
     @property
-    def policy_path(self) -> Path:
-        return self.encoder, self.policy_head
+    def policy_widths(self) -> tuple[int, ...]:
+        """The widths that the policy's output may have: the logits of the choices, the means of the
+        Box values, and their log deviations unless the module has those as `log_std`."""
+        whole = self.layout.width + self.layout.num_values
+        return (whole,) if self._log_std() is None else (whole, self.layout.width)
 
-    @property
-    def is_dense(self) -> bool:
-        """Whether the kernels can run it, forward and back."""
-        return is_dense(list(self.children()))
+    def _log_std(self) -> Tensor | None:
+        return getattr(self.module, "log_std", None)
 
-    @property
-    def kernels_can_act(self) -> bool:
-        return is_dense([p.encoder if type(p) is RecurrentEncoder else p for p in self.children()])
+    def outputs(self, batch: Columns, method: str | None = None) -> Outputs:
+        """All the module's outputs for a batch's `obs`: a row for each of its rows, or for
+        sequences each step that `unpad` keeps. `method` names a shortcut of the module's."""
+        if "seq_lens" not in batch:
+            return self._step(batch["obs"], batch.get("state_in"), method)
+        counted = batch["loss_mask"]
+        real = torch.arange(counted.shape[1], device=counted.device) < batch["seq_lens"][:, None]
+        state = self.state_layout.unpack(batch["state_in"], self.module)
+        outputs = self._call("unroll", int(real.sum()), batch["obs"], state, real)
+        if torch.equal(counted, real):
+            return outputs
+        kept = counted[real]
+        return {name: _some_rows(value, kept) for name, value in outputs.items()}
 
-    @cached_property
-    def recurrent_parts(self) -> list[RecurrentEncoder]:
-        return [part for part in self.children() if isinstance(part, RecurrentEncoder)]
+    def _step(self, obs: Tree, state: Tensor | None, method: str | None = None) -> Outputs:
+        memory = None if state is None else self.state_layout.unpack(state, self.module)
+        return self._call(method, leaves(obs)[0].shape[0], obs, memory)
 
-    @property
-    def state_size(self) -> int:
-        return sum(part.state_size for part in self.recurrent_parts)
+    def _call(self, method: str | None, rows: int, *arguments: Any) -> Outputs:
+        module = self.module
+        function = module if method is None else method_of(module, method)
+        if not self.is_custom or torch.compiler.is_compiling():
+            return function(*arguments)
+        owner = f"{type(module).__name__}.{method if method == 'unroll' else 'forward'}"
+        with blaming(owner):
+            outputs = function(*arguments)
+        shapes: dict[str, Any] = {"value": [[rows]]}
+        shapes[self.policy_output] = [[rows, width] for width in self.policy_widths]
+        if self.state_size and method not in ("unroll", "forward_value"):
+            shapes["state"] = [self.state_layout.shapes(rows)]
+        check_outputs(owner, outputs, shapes, has_memory=self.state_size > 0)
+        return outputs
 
-    def step(self, obs: Tree, state: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        """The head's outputs for one step, and the next recurrent state, if there is one."""
-        if state is None:
-            return self.policy_head(self.encoder(obs)), None
-        # The critic's memory moves on too, since its chunks start from stored states.
-        features, states = zip(
-            *(part.step(obs, state) for part in self.recurrent_parts), strict=True
-        )
-        return self.policy_head(features[0]), torch.cat(states, 1)
+    def policy_of(self, outputs: Outputs) -> Any:
+        """The one of a module's outputs that chooses the actions."""
+        given = outputs.get("distribution") if self.takes_distribution else None
+        return outputs[self.policy_output] if given is None else given
 
-    def distribution(self, outputs: Tensor, mask: Tensor | None = None) -> ActionDistribution:
-        if self.squashes_mean and self.layout.num_values:
-            logits = self.layout.num_logits
-            outputs = torch.cat([outputs[:, :logits], outputs[:, logits:].tanh()], 1)
-        if self.log_std is not None:
-            log_std = self.log_std.to(outputs.device)  # A constant one does not visit devices.
-            outputs = torch.cat([outputs, log_std.expand(outputs.shape[0], -1)], 1)
-        return ActionDistribution(self.layout, outputs, mask)
+    def step(self, obs: Tree, state: Tensor | None) -> tuple[Any, Tensor | None]:
+        """The argument of `distribution` for one step, and the next state if there is one."""
+        outputs = self._step(obs, state, "forward_policy")
+        after = None if state is None else self.state_layout.pack(outputs["state"])
+        return self.policy_of(outputs), after
+
+    def distribution(self, outputs: Any, mask: Tensor | None = None) -> Any:
+        """The distribution of actions, from a module's logits or from its own distribution."""
+        layout = self.layout
+        if not isinstance(outputs, Tensor):
+            return CustomDistribution(layout, outputs, mask, type(self.module).__name__)
+        if self.is_custom:  # A module may mask with minus infinity, whose entropy would be NaN.
+            outputs = outputs.clamp(min=MASKED_LOGIT)
+        if layout.num_values and self.squashes_mean:
+            logits, means = outputs[:, : layout.num_logits], outputs[:, layout.num_logits :]
+            outputs = torch.cat([logits, means.tanh(), torch.zeros_like(means)], 1)
+        elif layout.num_values and outputs.shape[1] == layout.width:
+            outputs = torch.cat([outputs, self.log_std.expand(outputs.shape[0], -1)], 1)
+        return ActionDistribution(layout, outputs, mask)
 
     def noise(self, generator: np.random.Generator, rows: int) -> Array:
         """Exploration, as the argument of `ActionDistribution.sample`."""
         gumbel = generator.gumbel(size=(rows, self.layout.num_logits))
         return np.hstack([gumbel, generator.standard_normal((rows, self.layout.num_values))])
 
-    def decide(self, observed: Columns, noise: Array, kernels: bool) -> Columns:
-        """The columns `actions`, `action_logp`, `action_dist_inputs` and perhaps `state_out`."""
-        decide = self._decide_by_kernel if kernels else self._decide_in_torch
-        decided = decide(observed, noise)
-        if self.squashes_sample and self.layout.num_values:
-            decided["actions"] = np.tanh(decided["actions"])
-        return decided
-
-    def _decide_by_kernel(self, observed: Columns, noise: Array) -> Columns:
-        obs, mask = (
-            np.ascontiguousarray(observed["obs"], _FLOAT32),
-            observed.get("action_mask", _NO_MASK),
-        )
-        layers, log_std, recurrences = self._kernel_view
-        if recurrences:
-            states = [step(obs, observed["state_in"]) for step in recurrences]
-            obs = np.ascontiguousarray(states[0][:, : layers[0, INPUTS]])
-        actions, logp, parameters = act(
-            self.weights,
-            layers,
-            log_std,
-            self.squashes_mean,
-            self.layout.choice_sizes,
-            obs,
-            mask,
-            noise,
-        )
-        actions = self.layout.narrow(actions)
-        decided = {"actions": actions, "action_logp": logp, "action_dist_inputs": parameters}
-        if recurrences:
-            decided["state_out"] = np.hstack(states) if len(states) > 1 else states[0]
-        return decided
-
     @torch.no_grad()
-    def _decide_in_torch(self, observed: Columns, noise: Array) -> Columns:
+    def decide(self, observed: Columns, noise: Array) -> Columns:
+        """The columns `actions` and `action_logp`; `action_dist_inputs`, unless the module has a
+        distribution of its own; and `state_out`, if it has memory. Zero noise acts greedily."""
         given = to_tensors(
             {k: observed[k] for k in ("obs", "action_mask", "state_in") if k in observed}
         )
-        outputs, state = self.step(given["obs"], given.get("state_in"))
-        distribution = self.distribution(outputs, given.get("action_mask"))
-        actions = distribution.sample(to_tensors(noise))
-        return {
-            "actions": self.layout.narrow(actions.numpy()),
-            "action_logp": distribution.log_prob(actions).numpy(),
-            "action_dist_inputs": distribution.parameters.numpy(),
-            **({} if state is None else {"state_out": state.numpy()}),
-        }
+        # A user's code draws from torch's global generator, so the noise becomes its seed.
+        with seeded(hash(float(noise[0, 0])) % 2**63) if self.is_custom else nullcontext():
+            outputs, state = self.step(given["obs"], given.get("state_in"))
+            distribution = self.distribution(outputs, given.get("action_mask"))
+            if isinstance(distribution, CustomDistribution):
+                decided = self._draw(distribution, bool(noise.any()), observed.get("action_mask"))
+            else:
+                actions = distribution.sample(to_tensors(noise))
+                decided = {
+                    "actions": actions.numpy(),
+                    "action_logp": distribution.log_prob(actions).numpy(),
+                    "action_dist_inputs": distribution.parameters.detach().numpy().copy(),
+                }
+        if state is not None:
+            decided["state_out"] = state.detach().numpy()
+        if self.is_custom:
+            check_decision(type(self.module).__name__, self.policy_output, decided, self.layout)
+        if self.squashes_sample and self.layout.num_values:
+            decided["actions"] = np.tanh(decided["actions"])
+        return decided | {"actions": self.layout.to_action_dtype(decided["actions"])}
 
-    @cached_property
-    def _kernel_view(self) -> tuple[Array, Array, list[KernelStep]]:
-        log_std = torch.zeros(0) if self.log_std is None else self.log_std.detach()
-        recurrences = [KernelStep(self, part) for part in self.recurrent_parts]
-        path = [self.policy_head] if recurrences else self.policy_path
-        return layer_table(self, path)[0], log_std.numpy(), recurrences
+    def _draw(self, distribution: CustomDistribution, explore: bool, mask: Array | None) -> Columns:
+        name = type(self.module).__name__
+        with blaming(f"The distribution of {name}"):
+            actions = distribution.sample() if explore else distribution.mode
+            drawn = {"actions": actions.detach().numpy()}
+            check_decision(name, self.policy_output, drawn, self.layout, mask)
+            return drawn | {"action_logp": distribution.log_prob(actions).float().numpy()}
 
-    def __getstate__(self) -> dict[str, object]:
-        return {
-            name: value for name, value in super().__getstate__().items() if name != "_kernel_view"
-        }
+    def named_tensors(self) -> dict[str, Tensor]:
+        """The parameters and buffers, under the names that the module has for them."""
+        return {name.removeprefix("module."): t for name, t in named_tensors(self).items()}
+
+    def get_state(self) -> dict[str, Array]:
+        """Copies of the parameters and buffers, by name."""
+        return to_arrays(self.named_tensors())
+
+    def set_state(self, state: Mapping[str, Array]) -> None:
+        """Take back what `get_state` gave."""
+        load_arrays(self.named_tensors(), state)
+
+
+def _some_rows(output: Any, kept: Tensor) -> Any:
+    if isinstance(output, Tensor):
+        return output[kept] if output.ndim else output
+    return JoinedDistribution([output], [len(kept)], kept.nonzero()[:, 0])

@@ -1,20 +1,27 @@
-"""The critics of SAC and TD3, and how an actor climbs one."""
+"""The critics of SAC and TD3, and an actor's objective under one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rondo.config.settings import Settings
 from rondo.envs.spaces import Space
-from rondo.maths.trees import Tree
+from rondo.maths.trees import Tree, count_rows
 from rondo.networks.actions import ActionLayout
+from rondo.networks.checks import check_outputs
 from rondo.networks.dense import DenseStack
 from rondo.networks.encoders import build_encoder, default_encoder
-from rondo.networks.flat import FlatModule
+from rondo.networks.user_code import (
+    blaming,
+    example_observations,
+    make_user_module,
+    model_config_of,
+)
 
 
-class QCritics(FlatModule):
+class QCritics(nn.Module):
     """One Q-function or two independent ones, along the first axis of the output. For a Box they
     take the action, and give (critics, rows); for Discrete they give (critics, rows, options)."""
 
@@ -25,13 +32,10 @@ class QCritics(FlatModule):
         model = settings.network
         self.encoders, self.heads = nn.ModuleList(), nn.ModuleList()
         for _ in range(2 if twin else 1):
-            # Of the default encoder only the convolutions come before the action joins in.
-            custom = settings.encoder is not None
-            encoder = (
-                build_encoder(observations, settings)
-                if custom
-                else default_encoder(observations, model, [])
-            )
+            if settings.encoder is not None:
+                encoder = build_encoder(observations, model_config_of(settings), settings.encoder)
+            else:  # Only the convolutions come before the action joins in.
+                encoder = default_encoder(observations, model, [])
             widths = [*model.fcnet_hiddens, *model.head_fcnet_hiddens]
             head = DenseStack(
                 encoder.output_size + layout.num_values, widths, model.fcnet_activation, False
@@ -40,6 +44,7 @@ class QCritics(FlatModule):
             self.heads.append(head.add(layout.num_logits or 1, "linear", None))
 
     def forward(self, obs: Tree, actions: Tensor | None = None) -> Tensor:
+        """Each critic's Q-values."""
         values = [
             head(encoder(obs))
             if actions is None
@@ -49,10 +54,43 @@ class QCritics(FlatModule):
         return torch.stack(values)
 
 
-def climbing(actions: Tensor, worth: Callable[[Tensor], Tensor]) -> Tensor:
-    """The mean of `worth(actions)`, with a gradient that reaches the actor that chose them and not
-    the critic inside `worth`. So both losses can be summed, and go through one backward pass."""
+class CustomCritics(nn.ModuleList):
+    """One or two instances of a user's `critic`, called as `QCritics` are."""
+
+    def __init__(
+        self,
+        factory: Any,
+        observations: Space,
+        layout: ActionLayout,
+        settings: Settings,
+        twin: bool,
+    ) -> None:
+        arguments = factory, observations, layout, settings
+        super().__init__(make_user_module(*arguments) for _ in range(2 if twin else 1))
+        self._layout = layout
+        with torch.no_grad():
+            actions = None if layout.is_one_choice else torch.zeros(3, layout.num_values)
+            self(example_observations(observations, 3), actions)
+
+    def forward(self, obs: Tree, actions: Tensor | None = None) -> Tensor:
+        """Each critic's Q-values."""
+        owner, rows = f"{type(self[0]).__name__}.forward(obs, actions)", count_rows(obs)
+        shape = [rows, self._layout.num_logits] if actions is None else [rows]
+        actions = None if actions is None else self._layout.to_structure(actions)
+        values = []
+        for critic in self:
+            with blaming(owner):
+                output = critic(obs, actions)
+                q = output["q_values"] if isinstance(output, Mapping) else output
+            check_outputs(owner, {"q_values": q}, {"q_values": [shape, [*shape, 1]]}, False)
+            values.append(q.reshape(shape))
+        return torch.stack(values)
+
+
+def actor_objective(actions: Tensor, critic: Callable[[Tensor], Tensor]) -> Tensor:
+    """The mean of `critic(actions)`, with a gradient that reaches the actor that chose them and not
+    the critic. So both losses can be summed, and go through one backward pass."""
     probe = actions.detach().requires_grad_()
-    value = worth(probe).mean()
-    (slope,) = torch.autograd.grad(value, probe)
-    return value.detach() + (slope * (actions - actions.detach())).sum()
+    value = critic(probe).mean()
+    (gradient,) = torch.autograd.grad(value, probe)
+    return value.detach() + (gradient * (actions - actions.detach())).sum()

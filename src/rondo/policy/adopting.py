@@ -1,13 +1,13 @@
 """Bringing a saved policy into a run: `PolicySpec(checkpoint=)`."""
 
 import copy
-from pathlib import Path
 from typing import Any
 
 from rondo.checkpoint.configs import require_given
-from rondo.checkpoint.locating import open_checkpoint
+from rondo.checkpoint.locating import as_path, open_checkpoint
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.changes import differences
+from rondo.config.per_policy import as_seen_by, fixed_settings, policy_settings
 from rondo.config.plain import to_plain, without_code
 from rondo.config.policy_spec import PolicySpec
 from rondo.connectors.base import Connector
@@ -22,7 +22,7 @@ from rondo.policy.saving import load_policy
 def adopt_policy(
     spec: PolicySpec, run: AlgorithmConfig, roster: Roster, agent: AgentId
 ) -> NeuralPolicy:
-    from_copy = spec.saved_copy is not None and Path(spec.saved_copy[0]).exists()
+    from_copy = spec.saved_copy is not None and as_path(spec.saved_copy[0]).exists()
     path, policy_id = spec.saved_copy if from_copy and spec.saved_copy else spec.origin
     assert path is not None
     checkpoint = open_checkpoint(path, thorough=False)
@@ -67,21 +67,20 @@ def config_for_adopted(
 ) -> AlgorithmConfig:
     """It learns by its spec's config; or else by the run's, if that can train its network; or else
     as it did before. Its network and connectors are always its own."""
-    saved, config = policy.config, run.as_seen_by(spec)
-    families = [c.default_learner.network_family or c.algorithm for c in (saved, config)]
-    if families[0] != families[1]:
+    saved, config = policy.config, as_seen_by(run, spec)
+    if saved.settings.network_class is not config.settings.network_class:
         if isinstance(spec.config, AlgorithmConfig):
             raise IncompatibleError(
                 f"It is {saved.algorithm}'s, so {config.algorithm} cannot train it."
             )
         if trains:
             require_given(policy.lacking)
-        own = {k: v for k, v in saved.policy_settings().items() if k != "compute"}
-        config = run.as_seen_by(PolicySpec(config=own)).copy().update_from_dict(spec.config or {})
-    fixed: dict[str, Any] = saved.fixed_settings() | {"env_to_module": [], "module_to_env": []}
+        own = {k: v for k, v in policy_settings(saved).items() if k != "compute"}
+        config = as_seen_by(run, PolicySpec(config=own)).copy().update_from_dict(spec.config or {})
+    fixed: dict[str, Any] = fixed_settings(saved) | {"env_to_module": [], "module_to_env": []}
     del fixed["joint"], fixed["algorithm"]
     asked = spec.config.given() if isinstance(spec.config, AlgorithmConfig) else spec.config or {}
-    for key, (old, new) in differences(fixed, config.fixed_settings()).items():
+    for key, (old, new) in differences(fixed, fixed_settings(config)).items():
         name, _, entry = key.partition(".")
         if key in asked or (entry and entry in asked.get(name, ())):
             raise IncompatibleError(

@@ -1,6 +1,7 @@
 """Making a policy from settings and spaces."""
 
 import copy
+import sys
 
 import numpy as np
 
@@ -16,9 +17,12 @@ from rondo.connectors.recent import PrevActionsPrevRewards
 from rondo.envs.roster import AgentId, Roster
 from rondo.envs.spaces import Space, allocate, same_form
 from rondo.errors import ConfigError
+from rondo.fused import gate
 from rondo.networks.actions import ActionLayout
-from rondo.networks.flat import seeded
+from rondo.networks.modes import put_to_rest
 from rondo.networks.policy_network import PolicyNetwork
+from rondo.networks.probing import probe
+from rondo.networks.tensors import seeded
 from rondo.policy.neural import NeuralPolicy
 from rondo.registry import collector_paused
 
@@ -60,21 +64,25 @@ def _by_default(connectors: list[Connector]) -> list[Connector]:
 
 def _closing_connectors(settings: Settings) -> list[Connector]:
     model, closing = settings.network, list[Connector]()
-    if model.is_recurrent and (model.lstm_use_prev_action or model.lstm_use_prev_reward):
+    if (model.is_recurrent or settings.module) and (
+        model.lstm_use_prev_action or model.lstm_use_prev_reward
+    ):
         closing.append(
             PrevActionsPrevRewards(model.lstm_use_prev_action, model.lstm_use_prev_reward)
         )
-    if settings.encoder is not None:
+    if settings.encoder is not None or settings.module is not None:
         return [*closing, SinglePrecision()]
     return [*closing, default_flattening(settings)]
 
 
 def default_flattening(settings: Settings) -> FlattenObservations:
+    """The last connector before a built-in network."""
     filters = settings.network.conv_filters
     return FlattenObservations(keep_images=True if filters is None else "all" if filters else False)
 
 
 def require_playable(module_to_env: ActingPipeline, env_actions: Space) -> None:
+    """Refuse a pipeline whose actions the env does not take."""
     if not same_form(module_to_env.output_space, env_actions):
         raise ConfigError(
             f"module_to_env puts out {module_to_env.output_space}, but the env takes {env_actions}."
@@ -90,31 +98,55 @@ def assemble(
     joint: JointPipeline | None,
     seed: int,
 ) -> NeuralPolicy:
+    """A policy with these pipelines, around a new network."""
     settings, inputs = config.settings, env_to_module.output_space
     env_to_module.expected = inputs
-    if settings.network.conv_filters and settings.encoder is None and len(inputs.shape or ()) == 1:
+    is_built_in = settings.encoder is None and settings.module is None
+    if settings.network.conv_filters and is_built_in and len(inputs.shape or ()) == 1:
         raise ConfigError(
             f"model_config.conv_filters is set, but the network's input, {inputs}, has no image."
         )
+    settings.check_actions(layout)
     with seeded(seed):
-        network = config.learner_type().build_network(inputs, layout, settings).flatten()
+        network = put_to_rest(_build_network(config, inputs, layout))
+        if network.is_custom:
+            probe(network, inputs, config.algorithm)
+    network.named_tensors()  # What cannot be saved is refused now.
+    if settings.network.is_recurrent and not network.state_size:
+        raise ConfigError(
+            f"model_config.use_lstm or use_gru is set, but {type(network.module).__name__} has no "
+            "memory. Unset it, or define initial_state() and give the module its own cell."
+        )
+    if (level := settings.exploration_at(sys.maxsize)) is not None:
+        network.exploration = level  # A frozen policy explores as if it had trained for long.
     kernels = uses_kernels(settings, network)
     return NeuralPolicy(env_to_module, network, module_to_env, kernels, joint, config)
 
 
+def _build_network(config: AlgorithmConfig, inputs: Space, layout: ActionLayout) -> PolicyNetwork:
+    """The algorithm's settings build it, unless a user's learner overrides `build_network`."""
+    learner, settings = config.learner_type(), config.settings
+    if learner.build_network.__module__.startswith("rondo."):
+        network: PolicyNetwork = settings.build_network(inputs, layout)
+    else:
+        network = learner.build_network(inputs, layout, settings)
+    return network
+
+
 def warm_up(policy: NeuralPolicy) -> None:
-    """Compile here and once, not in every runner process."""
+    """Compile the acting kernels here and once, not in every runner process."""
     if policy.kernels:
         blank = {"obs": allocate(policy.env_to_module.output_space, 1)}
         blank["state_in"] = np.zeros((1, policy.network.state_size), np.float32)
         with collector_paused():  # The first call of a kernel loads most of Numba.
-            policy.network.decide(blank, np.zeros((1, policy.layout.width)), kernels=True)
+            policy.backend.decide(blank, np.zeros((1, policy.layout.width)))
 
 
 def uses_kernels(settings: Settings, network: PolicyNetwork) -> bool:
-    if settings.compute == "kernels" and not network.is_dense:
+    """Whether a policy with this network acts by kernel."""
+    if settings.compute == "kernels" and not gate.is_dense(network):
         raise ConfigError(
             "compute='kernels' runs only the built-in dense networks, and this one is recurrent, "
             "convolutional or custom. Use compute='auto'."
         )
-    return network.kernels_can_act and settings.compute != "torch"
+    return settings.compute != "torch" and gate.can_act(network)

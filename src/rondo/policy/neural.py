@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rondo.config.builder import AlgorithmConfig
+from rondo.config.per_policy import for_one_policy
 from rondo.config.policy_spec import DEFAULT_POLICY
 from rondo.connectors.acting import ActingPipeline
 from rondo.connectors.actions import ClipActions
@@ -18,8 +19,12 @@ from rondo.envs.batch import Observations
 from rondo.envs.roster import AgentId
 from rondo.envs.spaces import Space
 from rondo.errors import ConfigError
+from rondo.fused import gate
+from rondo.fused.acting import FusedActor
+from rondo.fused.flat_parameters import pack
 from rondo.maths.trees import Array, Columns, State, Tree, count_rows
 from rondo.networks.policy_network import PolicyNetwork
+from rondo.networks.weights import tensors_of
 from rondo.policy.policy import Policy
 from rondo.policy.tracing import Trace, trace
 
@@ -27,7 +32,9 @@ CONTEXT_COLUMNS = ("agents", "rewards", "previous_actions")
 
 
 class NeuralPolicy(Policy):
-    """observation -> env_to_module -> network -> module_to_env -> action
+    """A policy that acts through a network.
+
+    observation -> env_to_module -> network -> module_to_env -> action
 
     `joint`, if there is one, must first be applied to all agents' observations.
     """
@@ -49,6 +56,7 @@ class NeuralPolicy(Policy):
         self.network = network
         self.module_to_env = module_to_env
         self.kernels = kernels
+        self._backend: FusedActor | PolicyNetwork | None = None
         self.joint = joint
         self.layout = network.layout
         self.agent_ids = env_to_module.agent_ids
@@ -83,7 +91,26 @@ class NeuralPolicy(Policy):
     def __getstate__(self) -> dict[str, Any]:
         """The run's config may hold anything, such as hooks that cannot be pickled. A copy keeps
         only this policy's own settings."""
-        return vars(self) | {"config": self.config.for_one_policy(quietly=True)}
+        return vars(self) | {"config": for_one_policy(self.config, quietly=True), "_backend": None}
+
+    @property
+    def backend(self) -> FusedActor | PolicyNetwork:
+        """What computes its decisions: the kernels, or else the network in torch."""
+        if self._backend is None:
+            if not self.network.is_custom:
+                pack(self.network)
+            self._backend = FusedActor(self.network) if self.kernels else self.network
+        return self._backend
+
+    def reconsider_kernels(self) -> None:
+        """Go over to torch if a learner has changed the network into one that no kernel runs."""
+        self.kernels, self._backend = self.kernels and gate.can_act(self.network), None
+
+    def _arrays(self) -> list[Array]:
+        backend = self.backend
+        if isinstance(backend, FusedActor):
+            return [backend.weights]
+        return [tensor.numpy() for tensor in tensors_of(backend)]
 
     def portable_copy(self) -> "NeuralPolicy":
         """It acts with torch, as a loaded policy does, so that the two agree bit for bit."""
@@ -93,7 +120,7 @@ class NeuralPolicy(Policy):
 
     def explore_at(self, level: float) -> None:
         if level != self.network.exploration:
-            self.network.exploration = level
+            vars(self.network)["exploration"] = level  # A module's attributes are slow to set.
             self.version += 1
 
     def observe(
@@ -123,13 +150,14 @@ class NeuralPolicy(Policy):
         slots = seen.slots
         observed: Columns = {"obs": obs, "slots": slots, "first": seen.first}
         if masks is not None:
-            if masks.shape[1] != self.layout.num_logits:
+            if masks.shape != (len(slots), self.layout.num_logits):
                 raise ConfigError(
-                    f"The action mask has {masks.shape[1]} entries, but this policy chooses among "
+                    f"The action mask has {masks.shape[-1]} entries in shape {masks.shape}, but "
+                    f"this policy has {len(slots)} rows and chooses among "
                     f"{self.layout.num_logits}. Translate it in an ObservationLambda whose output "
                     "has an 'action_mask', or set context.action_mask in a connector."
                 )
-            observed["action_mask"] = self.layout.usable_mask(masks)
+            observed["action_mask"] = self.layout.usable_mask(masks.astype(bool, copy=False))
         if self._is_recurrent:
             observed["state_in"] = memory.read("network", self._blank_state, slots, seen.first)
         return observed
@@ -161,7 +189,7 @@ class NeuralPolicy(Policy):
     def decide(
         self, observed: Columns, noise: Array, memory: Memory, training: bool = False
     ) -> tuple[Columns, Tree]:
-        decided, slots = self.network.decide(observed, noise, self.kernels), observed["slots"]
+        decided, slots = self.backend.decide(observed, noise), observed["slots"]
         if "imposed" in observed:  # A dataset's actions, for which the rest would not hold.
             state = {name: decided[name] for name in decided if name == "state_out"}
             decided = state | {"actions": self._as_network_actions(observed["imposed"])}
@@ -183,7 +211,7 @@ class NeuralPolicy(Policy):
         for connector in self.module_to_env[::-1]:
             assert isinstance(connector, ClipActions)
             actions = connector.invert(actions)
-        return self.layout.narrow(self.layout.flatten(actions, scaled=False))
+        return self.layout.to_action_dtype(self.layout.flatten(actions, scaled=False))
 
     def _statistics(self) -> State:
         return {p.place: p.get_state() for p in self._pipelines if p.has_statistics}
@@ -212,18 +240,17 @@ class NeuralPolicy(Policy):
         return deltas, self.env_to_module.take_timers() | self.module_to_env.take_timers()
 
     def merge_deltas(self, deltas: list[Any]) -> None:
-        for pipeline, *own in zip(self._pipelines, *deltas, strict=True):
-            pipeline.merge_deltas(own)
+        for pipeline, *by_runner in zip(self._pipelines, *deltas, strict=True):
+            pipeline.merge_deltas(by_runner)
         self.version += 1
 
     def snapshot(self) -> Any:
-        return self.network.arrays(), self.network.exploration, self.updates, self._statistics()
+        return self._arrays(), self.network.exploration, self.updates, self._statistics()
 
     def load_snapshot(self, snapshot: Any) -> None:
-        arrays, exploration, self.updates, statistics = snapshot
-        if exploration != self.network.exploration:  # A module's attributes are slow to set.
-            self.network.exploration = exploration
-        self.network.load_arrays(arrays)
+        arrays, vars(self.network)["exploration"], self.updates, statistics = snapshot
+        for target, source in zip(self._arrays(), arrays, strict=True):
+            target[...] = source
         if statistics:
             self._set_statistics(statistics)
 

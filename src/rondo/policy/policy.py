@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rondo import registry, rllib_names
+from rondo import foreign_names, registry
 from rondo.checkpoint.locating import PathLike, as_path, open_checkpoint, returned_path
+from rondo.checkpoint.paths import written_locally
 from rondo.connectors.joint import JointPipeline
 from rondo.connectors.memory import Memory
 from rondo.envs.batch import Observations
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from rondo.policy.neural import NeuralPolicy
 
 
-@rllib_names.advising("policy method")
+@foreign_names.advising("policy method")
 class Policy(ABC):
     """Users call `act` and `actor`. Runners call `observe`, `noise` and `decide` on batches."""
 
@@ -83,7 +84,8 @@ class Policy(ABC):
         as zeros; and `reward`, `agent` or `action_mask` if it reads them. Outputs are `action` and
         `state_out_N`. By default it takes `action_mask` if its env gave one in `info`.
         """
-        registry.load(registry.EXPORTER)(self, as_path(path), action_mask)
+        with written_locally(as_path(path)) as file:
+            registry.load(registry.EXPORTER)(self, file, action_mask)
         return returned_path(path)
 
     def portable_copy(self) -> "Policy":

@@ -1,20 +1,24 @@
 """A policy in a checkpoint: a description from which it is made again, and its state."""
 
 import copy
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.nn.parameter import is_lazy
 
+from rondo import registry
 from rondo.checkpoint.configs import require_given
+from rondo.checkpoint.paths import Location
 from rondo.checkpoint.states import pack, unpack
 from rondo.checkpoint.store import Arrays, Checkpoint, Part, reading, write_checkpoint
-from rondo.checkpoint.trust import decode_settings, load_name, no_imports
+from rondo.checkpoint.trust import decode_settings, load_name, no_imports, register_saved_algorithms
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.changes import changed
+from rondo.config.per_policy import is_for_policy, policy_settings
 from rondo.config.plain import find_unsaved, from_plain, to_plain
 from rondo.connectors.acting import ActingPipeline
 from rondo.connectors.base import Connector
@@ -31,11 +35,18 @@ PLACES = ("joint", "env_to_module", "module_to_env")
 
 def describe_policy(policy: NeuralPolicy) -> dict[str, Any]:
     """Plain data: everything but what was learnt."""
-    left_out = (*PLACES, "compute", "device")
-    settings = {k: v for k, v in policy.config.policy_settings().items() if k not in left_out}
+    left_out = (*PLACES, "compute", "device", "num_gpus_per_learner")
+    settings = {k: v for k, v in policy_settings(policy.config).items() if k not in left_out}
+    if policy.config.module is None:
+        settings.pop("shared_modules", None)
     pipelines = policy.joint or (), policy.env_to_module, policy.module_to_env
     own = [position for position, c in enumerate(policy.env_to_module) if c.added_by != "adapter"]
+    name = policy.config.algorithm
+    source = (
+        registry.name_of(type(policy.config)) if name in registry.registered_algorithms else None
+    )
     return {
+        **({"algorithm_class": source} if source else {}),
         "settings": to_plain(settings | {"normalize_actions": policy.config.normalize_actions}),
         "agents": to_plain(list(policy.agent_ids)),
         "observation_space": to_plain(policy.observation_space),
@@ -62,7 +73,7 @@ def policies_part(policies: Mapping[str, Policy]) -> Part:
     return entries, arrays
 
 
-def save_policy(policy: Policy, folder: Path) -> None:
+def save_policy(policy: Policy, folder: Location) -> None:
     if not isinstance(policy, NeuralPolicy):
         raise CheckpointError("A scripted policy is only code, and a checkpoint holds none.")
     summary = {"algorithm": policy.config.algorithm, "policies": [policy.policy_id]}
@@ -80,6 +91,7 @@ def load_policy(
 ) -> NeuralPolicy:
     with reading(checkpoint.path_of("policies")):
         entry = _choose(checkpoint, policy_id)
+        register_saved_algorithms([entry], trusted)
         state = unpack(entry["state"], checkpoint.arrays("policies"))
         overrides = dict(overrides or {})
         given = {place: overrides.pop(place, None) for place in PLACES}
@@ -148,12 +160,14 @@ def _config_of(
     of those, so they matter only if it trains again."""
     values = changed(decode_settings(entry["settings"], trusted), overrides)
     lacking = {
-        k: values.pop(k) for k in ("learner", "learner_class") if any(find_unsaved(values.get(k)))
+        k: values.pop(k)
+        for k in ("learner", "learner_class", "critic")
+        if any(find_unsaved(values.get(k)))
     }
     require_given(values)
     with no_imports(trusted, overrides):
         config = AlgorithmConfig.from_dict(values | {"compute": "torch"})
-    if unused := [key for key in overrides if not config.is_for_policy(key.partition(".")[0])]:
+    if unused := [key for key in overrides if not is_for_policy(config, key.partition(".")[0])]:
         logger.warning("A policy by itself has no use for the overrides %s.", ", ".join(unused))
     return config, lacking
 
@@ -183,7 +197,7 @@ def _connectors(place: str, saved: list[Any], given: Any, trusted: bool) -> list
 
 
 def require_same_shapes(policy_id: str, policy: NeuralPolicy, saved: Arrays) -> None:
-    own = {name: array.shape for name, array in policy.network.named_arrays().items()}
+    own = {name: tuple(array.shape) for name, array in policy.network.named_tensors().items()}
     theirs = {name: array.shape for name, array in saved.items()}
     for name in {**own, **theirs}:
         if own.get(name) != theirs.get(name):
@@ -198,12 +212,13 @@ def require_same_shapes(policy_id: str, policy: NeuralPolicy, saved: Arrays) -> 
 def _at_most(numbers: int) -> Iterator[None]:
     """Stop a network that is declared far larger than its saved weights, before any layer of it
     is filled in and so takes up memory."""
-    left = 2 * numbers + 10**6
+    left, thread = 2 * numbers + 10**6, threading.get_ident()
 
     def count(module: object, name: str, parameter: Any) -> None:
         nonlocal left
-        left -= parameter.numel()
-        if left < 0:
+        if threading.get_ident() != thread or is_lazy(parameter):  # The hook is global.
+            return
+        if (left := left - parameter.numel()) < 0:
             raise IncompatibleError(
                 f"model_config describes a network far larger than the {numbers:,} saved weights."
             )

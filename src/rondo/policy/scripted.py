@@ -95,4 +95,4 @@ class RandomPolicy(_FixedPolicy):
         scores = np.where(observed.get("action_mask", True), noise[:, : layout.num_logits], -2)
         parts = np.split(scores, np.cumsum(layout.choice_sizes), axis=1)[:-1]
         actions = np.column_stack([*(p.argmax(1) for p in parts), noise[:, layout.num_logits :]])
-        return {}, self._stretch(layout.unflatten(layout.narrow(actions)), None)
+        return {}, self._stretch(layout.unflatten(layout.to_action_dtype(actions)), None)

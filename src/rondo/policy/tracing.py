@@ -43,11 +43,16 @@ def trace(policy: "NeuralPolicy", actor: Actor, obs: Any, info: Mapping[str, Any
     observed = policy.network_input(
         follow(policy.env_to_module, seen.obs, context), context.action_mask, seen, memory
     )
-    decided = policy.network.decide(observed, policy.noise(None, 1), policy.kernels)
+    decided = policy.backend.decide(observed, policy.noise(None, 1))
     actions = policy.layout.unflatten(decided["actions"])
     follow(
         policy.module_to_env,
-        note("network", type(policy.network).__name__, observed["obs"], actions),
+        note(
+            "network",
+            type(policy.network.module if policy.network.is_custom else policy.network).__name__,
+            observed["obs"],
+            actions,
+        ),
         context,
     )
     return steps

@@ -9,7 +9,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from rondo import foreign_names
-from rondo.algorithms.devices import is_present
 from rondo.checkpoint.configs import read_config
 from rondo.checkpoint.locating import PathLike, as_path, open_checkpoint, returned_path
 from rondo.checkpoint.paths import Url
@@ -22,6 +21,7 @@ from rondo.config.policy_spec import PolicySpec, as_spec
 from rondo.envs.roster import AgentId
 from rondo.errors import ConfigError, RondoError, logger
 from rondo.interrupts import StopRequests, plain_interrupts
+from rondo.learning.devices import is_present
 from rondo.maths.trees import Array, State
 from rondo.policy.policy import Policy
 from rondo.reporting.metrics import EpisodeMetrics, MetricsLogger, Result

@@ -1,25 +1,28 @@
 """The further learners of `num_learners` > 1, as the first one, in the main process, sees them.
 
-They own nothing. Each update starts from the first learner's weights and state, so saving, changing
-settings and replacing one that died need nothing of them.
+Each keeps a copy of the first learner and takes the same steps, so only the batch travels. The
+copy is sent again after anything but an update has changed the first. So saving, changing settings
+and replacing one that died need nothing of them.
 """
 
 import dataclasses
 import math
 import time
+from functools import partial
 from typing import Any
 
 import torch
-from torch.nn.modules.batchnorm import _BatchNorm
 
-from rondo.algorithms.devices import is_present
-from rondo.algorithms.learner import Assignment, Learner
-from rondo.algorithms.on_policy import OnPolicyLearner
-from rondo.algorithms.peers import PeerLost, Peers, join_meeting, open_meeting
+from rondo.algorithms.peers import PeerLost, Peers, SharedGradients, join_meeting, open_meeting
 from rondo.config.resources import requests_of
 from rondo.config.settings import Settings
 from rondo.errors import ConfigError, logger
-from rondo.maths.trees import Columns
+from rondo.learning.devices import is_present
+from rondo.learning.learner import Learner
+from rondo.learning.on_policy import OnPolicyLearner
+from rondo.learning.spec import LearnerSpec
+from rondo.maths.trees import Columns, State
+from rondo.networks.modes import has_batch_statistics
 from rondo.workers.pool import Request, Workers
 from rondo.workers.serving import Failure
 from rondo.workers.starting import workers_for
@@ -42,7 +45,8 @@ class Colleagues:
         if self._request.count:
             self._workers = workers_for(self._request, previous._workers if previous else None)
         self._peers: Peers | None = None
-        self._briefed: dict[str, Assignment] = {}
+        self._briefed: dict[str, LearnerSpec] = {}
+        self._edits_sent: dict[str, int] = {}
 
     def suit(self, settings: Settings) -> bool:
         """Whether these learners are the ones that `settings` ask for."""
@@ -83,7 +87,7 @@ class Colleagues:
         before = learner.snapshot()
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                return self._update(learner, batch, before)
+                return self._update(learner, batch)
             except PeerLost as loss:
                 if attempt == _ATTEMPTS:
                     raise PeerLost(
@@ -92,26 +96,30 @@ class Colleagues:
                 logger.warning("%s The further learners restart, and redo the update.", loss)
                 learner.roll_back(before)
 
-    def _update(self, learner: OnPolicyLearner[Any], batch: Columns, before: Any) -> None:
+    def _update(self, learner: OnPolicyLearner[Any], batch: Columns) -> None:
         if self._peers is None:
             self.start()
         assert self._workers is not None and self._peers is not None
         peers, self._peers = self._peers, None  # After any error, the exchange is out of step.
         timeout = self._step_timeout
         try:
-            if self._briefed.get(learner.key) is not learner.assignment:
+            if self._briefed.get(learner.policy_id) is not learner.spec:
                 on_gpu = learner.device.type == "cuda"
-                self._tell_all("brief", [learner.policy, learner.assignment.seed, on_gpu])
+                self._tell_all(
+                    "brief",
+                    [learner.policy, learner.spec.shared_modules, learner.spec.seed, on_gpu],
+                )
                 self._await_answers()
-                self._briefed[learner.key] = learner.assignment
+                self._briefed[learner.policy_id] = learner.spec
+                self._edits_sent.pop(learner.policy_id, None)
                 timeout = timeout and timeout + _TIME_TO_COMPILE
             peers.set_timeout(timeout)
-            parcel = self._workers.share((learner.key, learner.lifetime_steps, before, batch))
+            parcel = self._workers.share((learner.policy_id, self._state_to_send(learner), batch))
             for index in range(self._request.count):
                 # An update may take long, so only handing it over and each exchange have a limit.
                 self._workers.submit(index, "update", [], [parcel], send_timeout=timeout)
             try:
-                learner.update_with(peers, batch)
+                _update_together(learner, peers, batch)
             except PeerLost:
                 peers.close()
                 self._await_answers(_TIME_TO_EXPLAIN)  # It raises the cause, if one is known.
@@ -121,6 +129,20 @@ class Colleagues:
             peers.close()
             raise
         self._peers = peers
+
+    def _state_to_send(self, learner: OnPolicyLearner[Any]) -> State:
+        runtime = learner.runtime
+        state = {
+            "lifetime_steps": learner.lifetime_steps,
+            "generator": learner.generator.bit_generator.state,
+            "learner": learner.get_state(),
+        }
+        # Other learners move shared modules, and each copy's buffers follow its own rows.
+        drifts = bool(runtime.shared_modules) or any(list(m.buffers()) for m in runtime.trained)
+        if drifts or self._edits_sent.get(learner.policy_id) != runtime.edits:
+            self._edits_sent[learner.policy_id] = runtime.edits
+            state |= {"network": learner.network.get_state(), "runtime": runtime.get_state()}
+        return state
 
     def _tell_all(self, method: str, arguments: list[Any]) -> None:
         assert self._workers is not None
@@ -170,23 +192,31 @@ class Colleague:
     def gpu(self) -> str:
         return _gpu_in_use()
 
-    def brief(self, policy: Any, seed: int, on_gpu: bool) -> None:
+    def brief(self, policy: Any, shared: dict[str, Any], seed: int, on_gpu: bool) -> None:
         """A policy that has crossed to this process has only its own settings."""
         config = policy.config.copy()
         if not on_gpu:
             config.learners(device="cpu")
         else:  # Ray shows each actor its own GPU alone.
             config.learners(device=f"cuda:{self._rank if self._backend == 'process' else 0}")
-        alone = Assignment.detached({policy.policy_id: policy}, config.settings, seed)
-        self._learners[policy.policy_id] = config.learner_type()(alone)
+        spec = LearnerSpec.detached({policy.policy_id: policy}, config.settings, seed)
+        spec = dataclasses.replace(spec, shared_modules=shared)
+        self._learners[policy.policy_id] = config.learner_type().create(spec)
 
     def update(self, parcels: list[Any]) -> None:
-        ((key, lifetime_steps, snapshot, batch),) = parcels
+        """Take this learner's part in one update."""
+        ((policy_id, state, batch),) = parcels
         try:
-            learner = self._learners[key]
-            learner.roll_back(snapshot)
-            learner.follow_schedules(lifetime_steps)
-            learner.update_with(self._peers, batch)
+            learner = self._learners[policy_id]
+            with learner.runtime.computing():
+                if "network" in state:
+                    learner.network.set_state(state["network"])
+                    learner.runtime.set_state(state["runtime"])
+                learner.generator.bit_generator.state = state["generator"]
+                learner.set_state(state["learner"])
+                learner.follow_schedules(state["lifetime_steps"])
+                with learner.runtime.checking_at_the_end():
+                    _update_together(learner, self._peers, batch)
         except BaseException:
             self._peers.close()
             raise
@@ -195,15 +225,23 @@ class Colleague:
         self._learners.clear()
 
 
+def _update_together(learner: OnPolicyLearner[Any], peers: Peers, batch: Columns) -> None:
+    learner.share_gradients = partial(SharedGradients, peers, learner.runtime.optimisers)
+    try:
+        learner.update(batch)
+    finally:
+        learner.share_gradients = None
+
+
 def require_shareable(learner: Learner[Any], algorithm: str, run: Settings) -> None:
     """Refuse what would not give the update of one learner."""
-    whose = f"num_learners={run.num_learners}, but policy {learner.key!r}"
+    whose = f"num_learners={run.num_learners}, but policy {learner.policy_id!r}"
     if not learner.shares_updates:
         raise ConfigError(
             f"{whose} is trained by {algorithm}. Only PPO, APPO, A2C, IMPALA, BC and MARWIL can "
             "share out an update: use num_learners=1."
         )
-    if any(isinstance(part, _BatchNorm) for own in learner.modules() for part in own.modules()):
+    if any(map(has_batch_statistics, learner.runtime.trained)):
         raise ConfigError(
             f"{whose} has batch normalisation, which would see only a share of each minibatch. "
             "Use layer normalisation, or num_learners=1."

@@ -5,8 +5,8 @@ import time
 from contextlib import nullcontext
 from typing import Any
 
-from rondo.algorithms.learner import Learner
 from rondo.config.settings import Settings
+from rondo.learning.learner import Learner
 from rondo.maths.trees import State
 from rondo.reporting.metrics import EpisodeMetrics, Result, add_to
 from rondo.sampling.groups import RunnerGroup
@@ -30,7 +30,7 @@ class TrainingLoop:
         self._episodes.resize(settings.metrics_num_episodes_for_smoothing)
         self._undelivered = {
             key: self._undelivered.get(key, 0)
-            for key in (learner.key for learner in lineup.learners)
+            for key in (learner.policy_id for learner in lineup.learners)
         }
         for learner in lineup.learners:
             learner.follow_schedules(self.steps_sampled)
@@ -41,12 +41,12 @@ class TrainingLoop:
     def iterate(self, threads: int) -> Result:
         learners, runners = self._lineup.learners, self._runners
         if self._interrupted:
-            runners.call("abandon_episodes")
+            runners.abandon_episodes()
             runners.forget_versions()
             runners.drop_streamed()
             self.forget_undelivered()
         self._interrupted = True
-        batches = [learner.steps_per_iteration for learner in learners]
+        batches = [learner.feed.steps_per_iteration for learner in learners]
         least = self._settings.min_sample_timesteps_per_iteration
         length = max([least, *batches]) or self._settings.train_batch_size
         streams = self._settings.num_env_runners > 0 and any(each.asynchronous for each in learners)
@@ -61,9 +61,12 @@ class TrainingLoop:
             sampled = time.perf_counter()
             for learner in learners:
                 learner.follow_schedules(self.steps_sampled)
-                self._undelivered[learner.key] += steps
+                self._undelivered[learner.policy_id] += steps
                 if learner in due:
-                    delivered, self._undelivered[learner.key] = self._undelivered[learner.key], 0
+                    delivered, self._undelivered[learner.policy_id] = (
+                        self._undelivered[learner.policy_id],
+                        0,
+                    )
                     with threads_for(learner, threads) if learner in large else nullcontext():
                         trained[learner] += learner.learn(delivered, fragments)
             sampling_time += sampled - began
@@ -84,7 +87,7 @@ class TrainingLoop:
         """The shortest fragment that any learner needs, from every runner; and who is then due."""
         runners = self._runners
         wanted = {
-            each: each.steps_wanted() - self._undelivered[each.key]
+            each: each.feed.steps_wanted() - self._undelivered[each.policy_id]
             for each in self._lineup.learners
         }
         vector_steps = max(1, math.ceil(min(wanted.values(), default=longest) / runners.num_envs))
@@ -95,9 +98,9 @@ class TrainingLoop:
     def _sample_any(self) -> tuple[list[Fragment], list[Learner[Any]]]:
         """Whichever fragment comes first, while the other runners sample on."""
         learners = self._lineup.learners
-        steps = min(learner.steps_per_fragment() for learner in learners)
+        steps = min(learner.feed.steps_per_fragment() for learner in learners)
         # Applying a runner's gradient takes no time, so it is better off waiting for the result.
-        eager = any(not learner.learns_on_runners for learner in learners)
+        eager = not self._lineup.learns_on_runners
         return self._runners.stream(
             steps, self._lineup.trained, self.steps_sampled, eager
         ), learners

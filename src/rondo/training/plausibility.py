@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rondo.algorithms.learner import Learner
-from rondo.experience.lending import lending
+from rondo.learning.learner import Learner
 from rondo.maths.trees import State
 from rondo.sampling.rewind import LONGEST_REPLAY
 
@@ -17,7 +16,7 @@ _COUNTERS = {
     *("restarts", "steps", "steps_stored", "added", "highest"),
 }
 # Users' code writes these, so their kinds may change as a run goes on.
-_USERS_OWN = {"callbacks", "connectors", "policies", "modules", "torch_optimizers"}
+_USERS_OWN = {"callbacks", "connectors", "policies", "modules", "extra_optimisers"}
 _NUMERIC = int | float | np.number | np.ndarray
 
 
@@ -50,10 +49,8 @@ def require_plausible(saved: State, live: State, learners: Sequence[Learner[Any]
 def _built_in_state(learner: Any, state: State) -> State:
     """What Rondo's own class of learner saves. What a user's subclass adds may be anything."""
     base: Any = next(c for c in type(learner).__mro__ if c.__module__.startswith("rondo."))
-    if base is not type(learner):
-        with lending():
-            state = base.get_state(learner) | base.bulk_state(learner)
-    return state
+    added = learner.get_state().keys() - base.get_state(learner).keys()
+    return {key: value for key, value in state.items() if key not in added}
 
 
 def _shared_dicts(saved: Any, live: Any) -> Iterator[State]:

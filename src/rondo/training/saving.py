@@ -23,8 +23,8 @@ from rondo.policy.neural import NeuralPolicy
 from rondo.policy.saving import PLACES, describe_policy, policies_part, require_same_shapes
 from rondo.reporting.metrics import Result
 from rondo.training.engine import Engine
-from rondo.training.lineup import refuse_change
 from rondo.training.plausibility import require_plausible
+from rondo.training.policy_plan import refuse_change
 
 
 def save_run(engine: Engine, folder: Location, replay: bool, latest: Result | None) -> None:

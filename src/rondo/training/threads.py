@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from threadpoolctl import ThreadpoolController
 
-from rondo.algorithms.learner import Learner
+from rondo.learning.learner import Learner
 
 # Below this many multiply-adds in one forward pass, waking threads costs more than it saves.
 _WORTH_THREADS = 3e7
@@ -45,9 +45,11 @@ def one_thread() -> Iterator[int]:
 
 
 def is_large(learner: Learner[Any]) -> bool:
-    size = sum(optimiser.gradient.size for optimiser in learner.optimisers)
-    return learner.device.type == "cpu" and size * learner.rows_per_update > _WORTH_THREADS
+    """Whether a learner's gradient step is worth several threads."""
+    size = sum(optimiser.size for optimiser in learner.runtime.optimisers)
+    return learner.device.type == "cpu" and size * learner.settings.rows_per_update > _WORTH_THREADS
 
 
 def threads_for(learner: Learner[Any], available: int) -> Any:
-    return _limits(1, available) if learner.kernels else _limits(available, 1)
+    """A block in which the pool that this learner computes with has all the threads."""
+    return _limits(1, available) if learner.fused else _limits(available, 1)

@@ -14,7 +14,7 @@ from rondo.errors import IncompatibleError
 from rondo.interop.importing.folder import CONSTRUCTOR, RETRAIN, opened
 from rondo.interop.importing.pickles import Stub, as_array, name_of
 from rondo.interop.importing.spaces import space_of
-from rondo.kernels.acting import LOG_STD_LIMIT
+from rondo.maths.constants import LOG_STD_LIMIT
 from rondo.maths.trees import Array, leaves
 from rondo.networks.dense import ACTIVATIONS
 

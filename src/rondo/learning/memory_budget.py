@@ -29,6 +29,7 @@ class MemoryBudget:
         self.reserved = reserved or {}
 
     def reserve(self, policy_id: str, capacity: int, row_bytes: int) -> None:
+        """Count one replay, or raise a ConfigError if there is no room for it."""
         others = sum(size for owner, size in self.reserved.items() if owner != policy_id)
         needed, available = capacity * row_bytes, machine_memory() - others
         if needed > available:

@@ -1,6 +1,6 @@
 """Which agents a central critic reads."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
@@ -8,10 +8,8 @@ from rondo.config.fields import as_list, setting
 from rondo.config.settings import Settings
 from rondo.envs.team import Team
 from rondo.errors import ConfigError, suggest
+from rondo.learning.spec import LearnerSpec
 from rondo.sampling.mapping import matches
-
-if TYPE_CHECKING:
-    from rondo.algorithms.learner import Assignment
 
 
 def _patterns(value: Any) -> list[Any]:
@@ -19,6 +17,10 @@ def _patterns(value: Any) -> list[Any]:
 
 
 class CentralCriticSettings(Settings):
+    """The settings of an algorithm whose critic reads several agents."""
+
+    structural = ("critic_agents",)
+
     critic_agents: Annotated[list[Any], BeforeValidator(_patterns)] | None = setting(
         None,
         "training",
@@ -27,11 +29,11 @@ class CentralCriticSettings(Settings):
     )
 
 
-def team_of(assignment: "Assignment") -> tuple[Team, frozenset[int]]:
+def team_of(spec: LearnerSpec) -> tuple[Team, frozenset[int]]:
     """The agents that the critic has places for, and those of them that `critic_agents` names."""
-    mapping = assignment.mapping
+    mapping = spec.mapping
     roster, named = mapping.roster, set[int]()
-    for pattern in assignment.settings.critic_agents or ():
+    for pattern in spec.settings.critic_agents or ():
         found = {index for index, agent in enumerate(roster.agents) if matches(pattern, agent)}
         if not found:
             raise ConfigError(
@@ -39,5 +41,5 @@ def team_of(assignment: "Assignment") -> tuple[Team, frozenset[int]]:
                 + suggest(pattern, roster.agents)
             )
         named |= found
-    own = {index for policy_id in assignment.teammates for index in mapping.candidates(policy_id)}
-    return Team.of(roster, own | named), frozenset(named)
+    trained = {index for policy_id in spec.teammates for index in mapping.candidates(policy_id)}
+    return Team.of(roster, trained | named), frozenset(named)

@@ -1,28 +1,28 @@
-"""From a replay of joint rows to the tensors that a critic of joint actions reads."""
+"""From a replay of joint rows to the batches that a critic of joint actions reads."""
 
 import copy
 from collections.abc import Mapping
-from functools import partial
 
 import numpy as np
-import torch
 
 from rondo.connectors.flatten import FlattenObservations
 from rondo.envs.spaces import Space, allocate
 from rondo.envs.team import Team
 from rondo.errors import ConfigError
-from rondo.experience.replay import Replay, Transitions
+from rondo.experience.replay import Replay
+from rondo.experience.samplers import Transitions
 from rondo.kernels.linking import OPEN
 from rondo.maths.trees import Array, Columns, Tree, map_tree
 from rondo.networks.actions import ActionLayout
-from rondo.networks.flat import to_tensors
 from rondo.policy.neural import NeuralPolicy
 from rondo.sampling.joint import NOT_OURS
 from rondo.sampling.mapping import PolicyMapping
 
 
 class JointBatches:
-    """The learner's own agents are seen through their policies' pipelines, and the others through
+    """The transform of a replay with a row for each env step and a place for each team member.
+
+    The learner's own agents are seen through their policies' pipelines, and the others through
     the default one. `sources` has the resulting spaces: each policy's, then each squad's, which
     is None if the critic reads none of that squad but the learner's own."""
 
@@ -33,9 +33,7 @@ class JointBatches:
         team: Team,
         named: frozenset[int],
         flattening: FlattenObservations,
-        device: torch.device,
     ) -> None:
-        self._tensors = partial(to_tensors, device=device)
         roster = mapping.roster
         self._policies, self._team, self._spaces = (
             list(policies.values()),
@@ -70,6 +68,7 @@ class JointBatches:
         self.action_widths: list[int] = np.repeat(widths, team.squad_sizes).tolist()
 
     def example(self) -> Columns:
+        """One row of every column that the replay must keep."""
         sizes, members = self._team.squad_sizes, len(self._team.members)
         obs = [allocate(space, size) for (space, _), size in zip(self._spaces, sizes, strict=True)]
         squads = list(zip(sizes, self._layouts, strict=True))
@@ -86,20 +85,17 @@ class JointBatches:
             "barrier": np.zeros(1, bool),
         }
 
-    def of(self, replay: Replay, sampled: Transitions) -> Columns:
+    def __call__(self, replay: Replay, sampled: Transitions) -> Columns:
+        """The team `now` and `next`, with each member's `rewards`."""
         columns, rows, after = replay.columns, sampled.rows, sampled.next_rows
         # No one acted on a last observation: there, others are taken to repeat their actions.
         acted = np.where(replay.next[after] == OPEN, rows, after)
         return {
             "now": self._moment(replay, rows, rows, columns["acting"][rows]),
             "next": self._moment(replay, after, acted, columns["present"][after]),
-            **self._tensors(
-                {
-                    "rewards": sampled.rewards,
-                    "discounts": sampled.discounts,
-                    "weights": sampled.weights,
-                }
-            ),
+            "rewards": sampled.rewards,
+            "discounts": sampled.discounts,
+            "weights": sampled.weights,
         }
 
     def _moment(self, replay: Replay, rows: Array, action_rows: Array, present: Array) -> Columns:
@@ -121,19 +117,19 @@ class JointBatches:
         seen, masks = list[Tree](), []
         for place, (policy, squad) in enumerate(zip(self._policies, self._squad_of, strict=True)):
             places, at, member = find(squad, place)
-            obs = self._recall(replay, policy, squad, at, member) if len(at) else None
-            seen.append(self._tensors((places, obs)) if len(at) else None)
-            masks.append(self._tensors(columns["action_masks"][squad][at, member]))
+            obs = self._reconstruct(replay, policy, squad, at, member) if len(at) else None
+            seen.append((places, obs) if len(at) else None)
+            masks.append(columns["action_masks"][squad][at, member])
         for squad, pipeline in enumerate(self._others):
             places, at, member = find(squad, NOT_OURS)
             obs = (
                 pipeline(raw(squad, at, member), None) if pipeline is not None and len(at) else None
             )
-            seen.append(None if obs is None else self._tensors((places, obs)))
-        tensors = self._tensors({"present": present.astype(np.float32), "actions": actions})
-        return {"seen": seen, "masks": masks, **tensors}
+            seen.append(None if obs is None else (places, obs))
+        moment = {"present": present.astype(np.float32), "actions": actions}
+        return {"seen": tuple(seen), "masks": tuple(masks), **moment}
 
-    def _recall(
+    def _reconstruct(
         self, replay: Replay, policy: NeuralPolicy, squad: int, at: Array, member: Array
     ) -> Tree:
         """What the policy would see now of some members' observations."""

@@ -1,0 +1,67 @@
+"""Choosing actions by kernel. `PolicyNetwork.decide` is the reference."""
+
+import numpy as np
+
+from rondo.fused.flat_parameters import flat_weights
+from rondo.fused.mlp import layer_table
+from rondo.kernels.acting import act
+from rondo.kernels.dense import INPUTS, predict
+from rondo.kernels.recurrent import recur
+from rondo.maths.trees import Array, Columns
+from rondo.networks.policy_network import PolicyNetwork
+from rondo.networks.recurrent import RecurrentEncoder
+
+_FLOAT32 = np.dtype(np.float32)
+_NO_MASK = np.zeros((0, 0), bool)
+
+
+class _RecurrentStep:
+    def __init__(self, weights: Array, part: RecurrentEncoder) -> None:
+        self._weights, self._layers = weights, layer_table(weights, [part.encoder])[0]
+        self._span = part.span
+        self._cell = [parameter.detach().numpy() for parameter in part.rnn.parameters()]
+
+    def __call__(self, obs: Array, states: Array) -> Array:
+        inputs = predict(self._weights, self._layers, obs) if len(self._layers) else obs
+        return recur(inputs, np.ascontiguousarray(states[:, self._span]), *self._cell)
+
+
+class FusedActor:
+    """A built-in network's decisions, from the flat buffer `weights` that its parameters view."""
+
+    def __init__(self, network: PolicyNetwork) -> None:
+        self.weights, self._layout = flat_weights(network), network.layout
+        self._squashes_mean = network.squashes_mean
+        self._squashes_sample = network.squashes_sample and network.layout.num_values > 0
+        parts = [part for part in network.modules() if isinstance(part, RecurrentEncoder)]
+        self._recurrences = [_RecurrentStep(self.weights, part) for part in parts]
+        path = [network.policy_head] if parts else [network.encoder, network.policy_head]
+        self._layers = layer_table(self.weights, path)[0]
+        if (log_std := getattr(network, "log_std", None)) is not None:
+            self._log_std = log_std.detach().numpy()
+        else:  # A deterministic actor's noise is scaled already. Other heads give the deviations.
+            self._log_std = np.zeros(network.squashes_mean * network.layout.num_values, np.float32)
+
+    def decide(self, observed: Columns, noise: Array) -> Columns:
+        """The columns that `PolicyNetwork.decide` gives."""
+        obs, layers = np.ascontiguousarray(observed["obs"], _FLOAT32), self._layers
+        if self._recurrences:
+            states = [step(obs, observed["state_in"]) for step in self._recurrences]
+            obs = np.ascontiguousarray(states[0][:, : layers[0, INPUTS]])
+        actions, logp, parameters = act(
+            self.weights,
+            layers,
+            self._log_std,
+            self._squashes_mean,
+            self._layout.choice_sizes,
+            obs,
+            observed.get("action_mask", _NO_MASK),
+            noise,
+        )
+        actions = (
+            np.tanh(actions) if self._squashes_sample else self._layout.to_action_dtype(actions)
+        )
+        decided = {"actions": actions, "action_logp": logp, "action_dist_inputs": parameters}
+        if self._recurrences:
+            decided["state_out"] = np.hstack(states) if len(states) > 1 else states[0]
+        return decided

@@ -1,0 +1,26 @@
+"""What an algorithm is built from: learners, the feeds that bring their data, and their runtime."""
+
+from rondo.config.fields import setting
+from rondo.learning.learner import Learner
+from rondo.learning.off_policy import ReplayLearner, ReplayLearnerSettings
+from rondo.learning.on_policy import (
+    ActorCriticLearner,
+    ActorCriticSettings,
+    MinibatchSettings,
+    OnPolicyLearner,
+    OnPolicySettings,
+)
+from rondo.learning.spec import LearnerSpec
+
+__all__ = [
+    "ActorCriticLearner",
+    "ActorCriticSettings",
+    "Learner",
+    "LearnerSpec",
+    "MinibatchSettings",
+    "OnPolicyLearner",
+    "OnPolicySettings",
+    "ReplayLearner",
+    "ReplayLearnerSettings",
+    "setting",
+]

@@ -1,0 +1,114 @@
+"""Feeds, which tell the loop how much a learner wants sampled, and hold its data."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rondo.connectors.learning import LearnerPipeline
+from rondo.experience.table import Table
+from rondo.learning.spec import LearnerSpec
+from rondo.maths.trees import State
+from rondo.sampling.messages import Fragment
+
+
+class Feed(ABC):
+    """A learner's cadence, and its store of experience."""
+
+    pipeline: LearnerPipeline
+
+    def __init__(self, spec: LearnerSpec) -> None:
+        self.spec = spec
+        self._key = next(iter(spec.policies))  # The id under which runners deliver its tables.
+
+    @property
+    def settings(self) -> Any:
+        """The learner's settings, as they now are."""
+        return self.spec.settings
+
+    @property
+    @abstractmethod
+    def steps_per_iteration(self) -> int:
+        """The fewest env steps in which the learner is sure to update."""
+
+    @abstractmethod
+    def steps_wanted(self) -> int:
+        """Env steps from its last delivery of tables until it wants the next."""
+
+    def steps_per_fragment(self) -> int:
+        """With asynchronous sampling: the env steps that one runner should sample at a time."""
+        return max(1, self.steps_wanted() * self.spec.envs_per_runner // self.spec.num_envs)
+
+    def tables_in(self, fragments: Sequence[Fragment]) -> Iterator[Table]:
+        """Its table from each runner that has one, with slots that no other runner's shares."""
+        stride = len(self.spec.mapping.roster.agents) * self.spec.envs_per_runner
+        for fragment in fragments:
+            if (table := fragment.tables.get(self._key)) is None:
+                continue
+            if fragment.runner:
+                for part in table.columns, table.tail:
+                    part["slots"] = part["slots"] + fragment.runner * stride
+            yield table
+
+    def report(self) -> dict[str, Any]:
+        """Its entries in a result."""
+        return {}
+
+    @abstractmethod
+    def get_state(self) -> State:
+        """Its state, but for any replay."""
+
+    def replay_state(self) -> State:
+        """The state that a checkpoint may leave out. `set_state` takes both together."""
+        return {}
+
+    @abstractmethod
+    def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave."""
+
+
+class BatchFeed(Feed):
+    """The feed of on-policy learners: it gathers `train_batch_size` env steps at a time."""
+
+    def __init__(self, spec: LearnerSpec) -> None:
+        super().__init__(spec)
+        self._tables: list[Table] = []
+        self._steps_held = 0
+
+    @property
+    def steps_per_iteration(self) -> int:
+        """One batch."""
+        return int(self.settings.train_batch_size)
+
+    def steps_wanted(self) -> int:
+        """What the batch still lacks, or a fragment of the given length."""
+        missing, length = (
+            self.steps_per_iteration - self._steps_held,
+            self.settings.rollout_fragment_length,
+        )
+        return missing if length == "auto" else min(missing, int(length) * self.spec.num_envs)
+
+    def steps_per_fragment(self) -> int:
+        """One runner's share of a batch, or a fragment of the given length."""
+        length = self.settings.rollout_fragment_length
+        if length == "auto":
+            length = math.ceil(self.settings.train_batch_size / self.spec.num_envs)
+        return int(length) * self.spec.envs_per_runner
+
+    def add(self, env_steps: int, fragments: Sequence[Fragment]) -> tuple[list[Table], int]:
+        """Take a delivery. Once the batch is whole, return its tables and its env steps."""
+        self._tables += self.tables_in(fragments)
+        self._steps_held += env_steps
+        if self._steps_held < self.settings.train_batch_size:
+            return [], 0
+        batch, self._tables, self._steps_held = (self._tables, self._steps_held), [], 0
+        return batch
+
+    def get_state(self) -> State:
+        """The part of a batch that it holds."""
+        return {"tables": [t.get_state() for t in self._tables], "steps_held": self._steps_held}
+
+    def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave."""
+        self._tables = [Table.from_state(table) for table in state["tables"]]
+        self._steps_held = state["steps_held"]

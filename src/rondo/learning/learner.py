@@ -1,0 +1,285 @@
+"""`Learner`: a loss, and the hooks around it that an algorithm or a user may override."""
+
+import copy
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rondo.config.builder import AlgorithmConfig
+from rondo.config.fields import value_at
+from rondo.config.settings import Settings
+from rondo.connectors import CutSequences, GeneralAdvantageEstimation
+from rondo.connectors.base import Connector
+from rondo.connectors.learning import LearnerPipeline
+from rondo.envs.spaces import Space
+from rondo.errors import ConfigError
+from rondo.fused.gate import fuse
+from rondo.learning.devices import CPU, choose_device
+from rondo.learning.feeds import Feed
+from rondo.learning.means import Means, Number, as_number, read
+from rondo.learning.overrides import refuse_unknown_hooks
+from rondo.learning.runtime import Runtime
+from rondo.learning.spec import LearnerSpec
+from rondo.maths.seeds import derive_seed, generator
+from rondo.maths.trees import Columns, State, Tree
+from rondo.networks.actions import ActionLayout
+from rondo.networks.modes import is_built_in, training_mode
+from rondo.networks.tensors import seeded, to_tensors
+from rondo.sampling.messages import Fragment
+from rondo.sampling.recording import MakeDigester, Recording
+
+_REPLACEABLE = GeneralAdvantageEstimation, CutSequences
+S = TypeVar("S", bound=Settings)
+
+
+class Learner(ABC, Generic[S]):
+    """What trains a policy. To change an algorithm, subclass its learner and override `loss`.
+
+    Any `nn.Module` or `nn.Parameter` that a subclass makes in `__init__`, after calling
+    `super().__init__(spec)`, is trained by the loss, moved to the device and saved.
+
+    Attributes:
+        network: the policy's network, on the learner's device. `network.module` is its `Module`.
+        settings: the settings in force.
+        generator: a NumPy generator that derives from the run's seed, and is saved.
+        lifetime_steps: the run's count of env steps, which schedules follow.
+        needs_next_obs: set it on a subclass to get the column `next_obs` in the batch.
+        info_keys: set it on a subclass to get these entries of `info` in the column `infos`.
+    """
+
+    needs_next_obs: ClassVar[bool] = False
+    info_keys: ClassVar[Sequence[str]] = ()
+    asynchronous: ClassVar[bool] = False  # Whether runners sample on while it learns.
+    shares_updates: ClassVar[bool] = False  # Whether several learners can split its minibatches.
+    trains_teams: ClassVar[bool] = False  # Whether it takes all policies with the same settings.
+    fused_loss: ClassVar[str | None] = None  # The kernel that was written for this class's loss.
+    feed: Feed
+
+    def __init__(self, spec: LearnerSpec) -> None:
+        self.spec, self.policies = spec, spec.policies
+        self.settings: S = spec.settings
+        self.policy_id, self.policy = next(iter(self.policies.items()))
+        self.settings.check_actions(self.policy.layout)
+        self.generator: np.random.Generator = generator(spec.seed, "learner", *self.policies)
+        self.lifetime_steps = 0
+        self.metrics = {policy_id: Means() for policy_id in self.policies}
+        self.recording = Recording()
+        self.runtime = Runtime(spec, self.choose_device(self.settings))
+        self.network: Any = self.runtime.networks[self.policy_id]
+        self.fused: Any = None  # The kernels' form of the loss, where they stand in for torch.
+
+    @classmethod
+    def create(cls, spec: LearnerSpec) -> Self:
+        """A learner that is ready to learn: constructed, on its device, and with its optimisers."""
+        refuse_unknown_hooks(cls)
+        with seeded(derive_seed(spec.seed, "learner modules", *spec.policies)):
+            learner = cls(spec)
+        learner._start()
+        return learner
+
+    def _start(self) -> None:
+        self.feed.pipeline = self._make_pipeline()
+        self.recording = self.recording_for(self.settings)
+        self.runtime.take_modules(vars(self))
+        self.runtime.make_optimisers(
+            self.parameter_groups(), self.configure_optimizers(), vars(self)
+        )
+        self._configured_for = self.lr, self.settings
+        for policy in self.policies.values():
+            policy.reconsider_kernels()
+        self.fused = fuse(self)
+
+    # What subclasses override
+
+    @abstractmethod
+    def loss(self, batch: Columns) -> tuple[Tensor, dict[str, Any]]:
+        """The loss of a minibatch.
+
+        Args:
+            batch: columns of tensors on the learner's device.
+
+        Returns:
+            A tensor with one number, and a dict of numbers whose means appear in the result.
+        """
+
+    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        """Torch optimisers for some of the parameters, or for all. Rondo's Adam trains the rest.
+
+        Rondo clips their gradients, steps them and saves their state. It asks again when `self.lr`
+        or the settings change, and the new optimisers take over the state of the old.
+        """
+        return []
+
+    def parameter_groups(self) -> dict[str, nn.Module]:
+        """The modules that each get an Adam of their own, by the name that `learning_rate` gets."""
+        return {"policy": self.network}
+
+    def learning_rate(self, group: str) -> float | None:
+        """A parameter group's rate for the next step, or None to leave it out of that step."""
+        return self.lr
+
+    def default_connectors(self) -> list[Connector]:
+        """The learner connectors that follow the user's."""
+        return []
+
+    def follow_schedules(self, lifetime_steps: int) -> None:
+        """Take the run's count of env steps, and set how much the policies explore."""
+        self.lifetime_steps = lifetime_steps
+        if (level := self.settings.exploration_at(lifetime_steps)) is not None:
+            for policy in self.policies.values():
+                policy.explore_at(level)
+
+    def current_values(self) -> dict[str, Any]:
+        """The entries of a result that are not means, such as the rate in force."""
+        place = "" if self.device == CPU else f" on {self.device}"
+        return {
+            "lr": self.lr,
+            "num_gradient_updates_lifetime": self.num_updates,
+            "compute": "torch" + place if self.fused is None else "kernels",
+        }
+
+    def get_state(self) -> State:
+        """State other than modules and optimisers, as JSON values and arrays."""
+        return {}
+
+    def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave. The dict has other keys too."""
+
+    def reconfigure(self, spec: LearnerSpec) -> None:
+        """Go on under changed settings."""
+        self.spec = self.runtime.spec = self.feed.spec = spec
+        self.settings = spec.settings
+        statistics, self.feed.pipeline = self.pipeline.get_state(), self._make_pipeline()
+        self.pipeline.set_state(statistics)
+
+    @classmethod
+    def build_network(cls, observations: Space, layout: ActionLayout, settings: S) -> Any:
+        """The policy's network. `.rl_module(module=...)` is the simpler way to change it."""
+        return settings.build_network(observations, layout)
+
+    def digester(self, config: AlgorithmConfig) -> MakeDigester | None:
+        """What runners should turn its tables into, if it does not want them as they are."""
+        return None
+
+    def choose_device(self, settings: S) -> torch.device:
+        """The device on which it computes under these settings."""
+        return choose_device(settings, self.policies.values())
+
+    # What subclasses call
+
+    @property
+    def device(self) -> torch.device:
+        """The device on which it computes."""
+        return self.runtime.device
+
+    @property
+    def pipeline(self) -> LearnerPipeline:
+        """Its connectors."""
+        return self.feed.pipeline
+
+    @property
+    def num_updates(self) -> int:
+        """The gradient steps that it has taken."""
+        return self.runtime.num_updates
+
+    @property
+    def lr(self) -> float:
+        """The setting `lr`, at this point of its schedule."""
+        return value_at(self.settings.lr, self.lifetime_steps)
+
+    def rate(self, schedule: float | list[list[float]] | None) -> float:
+        """A further rate at this point of its schedule, or `lr` if it is None."""
+        return self.lr if schedule is None else value_at(schedule, self.lifetime_steps)
+
+    def tensors(self, arrays: Tree) -> Tree:
+        """A tree of arrays as tensors on the learner's device."""
+        return to_tensors(arrays, self.device)
+
+    def backward(self, batch: Columns) -> tuple[Number, dict[str, Any], Any]:
+        """Compute `loss` and its gradient, without applying it.
+
+        Returns:
+            The loss, its metrics, and the size of each row's `td_error` if the metrics had that.
+        """
+        with self._seeded(), training_mode(self.runtime.with_training_mode):
+            result = self.loss(batch)
+        is_pair = isinstance(result, tuple) and len(result) == 2
+        if not (is_pair and isinstance(result[0], Tensor) and result[0].numel() == 1):
+            raise ConfigError(
+                f"{type(self).__name__}.loss must return (tensor, dict of metrics), and the tensor "
+                "must hold one number."
+            )
+        loss, metrics = result[0], dict(result[1])
+        self.runtime.backward(loss)
+        if (errors := metrics.pop("td_error", None)) is None:
+            return as_number(loss), metrics, None
+        errors = errors.detach().abs()
+        metrics["td_error_mean"] = errors.mean()
+        return as_number(loss), metrics, errors.numpy() if self.device == CPU else errors
+
+    def _seeded(self) -> Any:
+        """Dropout and users' losses draw from torch's global generator."""
+        if self.runtime.with_training_mode:
+            return seeded(int(self.generator.integers(2**63)), self.device)
+        if is_built_in(self):
+            return nullcontext()
+        return seeded(derive_seed(self.spec.seed, "loss", self.num_updates), self.device)
+
+    def apply_gradients(self, loss: Number) -> Number:
+        """Step the optimisers, and return the gradient's norm.
+
+        Raises:
+            NumericalError: the loss or the gradient is not finite. Nothing has been applied.
+        """
+        if self.runtime.has_torch_optimisers:
+            lr, settings = self._configured_for
+            if lr != self.lr or settings is not self.settings:
+                self._configured_for = self.lr, self.settings
+                self.runtime.renew_optimisers(self.configure_optimizers())
+        return self.runtime.step(loss, self.learning_rate, self.settings)
+
+    # What the training loop calls
+
+    @abstractmethod
+    def learn(self, env_steps: int, fragments: Sequence[Fragment]) -> int:
+        """Take a delivery that covers `env_steps`, a fragment from each runner, and update if the
+        time has come. Return the env steps trained on."""
+
+    def report(self) -> dict[str, dict[str, Any]]:
+        """For each policy, the means since the last report and the values in force."""
+        self.runtime.require_nothing_missed(vars(self))
+        values = {**self.current_values(), **self.feed.report()}
+        return {
+            policy_id: read({"total_loss": None, **means.take(), **values})
+            for policy_id, means in self.metrics.items()
+        }
+
+    def recording_for(self, settings: S) -> Recording:
+        """What runners must record for it and for its connectors, under these settings."""
+        askers: list[Any] = [self, *settings.learner]
+        for asker in askers:
+            if isinstance(asker.info_keys, str):
+                raise ConfigError(f"{type(asker).__name__}.info_keys must be a tuple of names.")
+        keys = tuple(sorted({key for asker in askers for key in asker.info_keys}))
+        next_obs = any(asker.needs_next_obs for asker in askers)
+        if self.recording.shared and (keys or next_obs):
+            raise ConfigError(
+                "needs_next_obs and info_keys are for learners with a row for each decision. This "
+                "one has a row for each env step, with every agent's next observation in `next`."
+            )
+        return dataclasses.replace(self.recording, next_obs=next_obs, info_keys=keys)
+
+    def _make_pipeline(self) -> LearnerPipeline:
+        given, defaults = self.settings.learner, []
+        if self.settings.add_default_connectors_to_learner_pipeline:
+            # A user's own estimator or cut stands in for the default one.
+            replaced = tuple(c for c in _REPLACEABLE if any(isinstance(g, c) for g in given))
+            defaults = [c for c in self.default_connectors() if not isinstance(c, replaced)]
+        layout = None if self.recording.shared else self.policy.layout
+        return LearnerPipeline([*copy.deepcopy(given), *defaults], layout)

@@ -1,0 +1,184 @@
+"""What replay learners share: they store experience, and spend the updates that it earns."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
+
+import torch
+from pydantic import BeforeValidator
+from torch import nn
+
+from rondo.config.fields import Count, Fraction, NonNegative, Positive, Size, setting
+from rondo.config.settings import Declared, Settings
+from rondo.errors import ConfigError, logger
+from rondo.learning.learner import Learner
+from rondo.learning.replay_feed import BatchTransform, ReplayFeed
+from rondo.learning.spec import LearnerSpec
+from rondo.learning.transitions import TransitionBatches
+from rondo.maths.trees import Array, Columns, State
+from rondo.sampling.messages import Fragment
+from rondo.sampling.recording import Recording
+
+
+def _replay_type(value: Any) -> Any:
+    """Also takes RLlib's class names, such as PrioritizedEpisodeReplayBuffer."""
+    name = str(value).lower()
+    if name.endswith("replaybuffer") or name == "prioritised":
+        return "prioritized" if "prioriti" in name else "uniform"
+    return value
+
+
+class ReplaySettings(Declared):
+    """The keys of `replay_buffer_config`."""
+
+    type: Annotated[Literal["uniform", "prioritized"], BeforeValidator(_replay_type)] = setting(
+        "uniform", "replay", "How entries are drawn."
+    )
+    capacity: Size | None = setting(
+        None, "replay", "Entries kept; null for a million, or as many as fit in max_bytes."
+    )
+    max_bytes: Size = setting(2**30, "replay", "The budget that a null capacity shrinks to.")
+    alpha: NonNegative = setting(0.6, "replay", "How strongly errors count, if prioritized.")
+    beta: Fraction = setting(0.4, "replay", "How fully weights undo the bias, if prioritized.")
+
+
+class ReplayLearnerSettings(Settings):
+    """The settings of an algorithm with replay. `train_batch_size` is the rows of one update."""
+
+    structural: ClassVar[tuple[str, ...]] = ("replay_buffer_config",)
+
+    replay_buffer_config: ReplaySettings = setting(ReplaySettings(), "training", "The replay.")
+    training_intensity: Positive | None = setting(
+        16.0, "training", "Rows learnt from for each env step; null for one update a fragment."
+    )
+    num_steps_sampled_before_learning_starts: Count = setting(
+        1000, "training", "Env steps that fill the replay before the first update."
+    )
+    n_step: Size = setting(1, "training", "Rewards summed before a target bootstraps.")
+    target_network_update_freq: Count = setting(
+        0, "training", "Env steps between target updates; 0 for after every gradient step."
+    )
+    tau: Fraction = setting(0.005, "training", "How far an update moves the targets; 1 copies.")
+
+    def check(self) -> None:
+        """Warn of settings that have no effect with replay, and refuse memory."""
+        super().check()
+        for name, default in ("vf_share_layers", False), ("initial_std", 1):
+            if getattr(self.network, name) != default:
+                logger.warning("model_config.%s has an effect only on on-policy algorithms.", name)
+        replay = self.replay_buffer_config
+        for name in "alpha", "beta":
+            is_set = getattr(replay, name) != ReplaySettings.model_fields[name].default
+            if is_set and replay.type == "uniform":
+                logger.warning(
+                    "replay_buffer_config.%s has an effect only with type 'prioritized'.", name
+                )
+        if self.network.is_recurrent:
+            raise ConfigError(
+                "Recurrent networks (use_lstm, use_gru) need an on-policy algorithm such as PPO. "
+                "With replay, give it memory with .connectors(env_to_module=[FrameStacking(4)])."
+            )
+
+
+S = TypeVar("S", bound=ReplayLearnerSettings)
+M = TypeVar("M", bound=nn.Module)
+
+
+class ReplayLearner(Learner[S]):
+    """The base of a learner with replay. A subclass defines `loss`.
+
+    The loss's batch has `obs`, `action_mask`, `actions`, `rewards` (summed over `n_step`),
+    `next_obs`, `next_action_mask`, `discounts` and `weights`. With prioritized replay its metrics
+    must include `td_error`, with an entry for each row.
+    """
+
+    feed: ReplayFeed
+
+    def __init__(self, spec: LearnerSpec) -> None:
+        super().__init__(spec)
+        for policy in self.policies.values():
+            if policy.network.state_size:
+                raise ConfigError(
+                    f"{type(policy.network.module).__name__} has memory, which needs an on-policy "
+                    "algorithm such as PPO. With replay, use the connector FrameStacking."
+                )
+        self.feed = ReplayFeed(spec, self.make_transform())
+        self._steps_since_targets = self._num_target_updates = 0
+
+    def make_transform(self) -> BatchTransform:
+        """What turns samples into batches. It also says, in `recording`, what runners record."""
+        transform = TransitionBatches(self.policy)
+        self.recording = Recording(transform.split)
+        return transform
+
+    def target_of(self, module: M) -> M:
+        """A copy of `module` that trails it, as `tau` and `target_network_update_freq` say.
+        Call it in `__init__`."""
+        return self.runtime.targets.add(module)
+
+    def learn(self, env_steps: int, fragments: Sequence[Fragment]) -> int:
+        """Store a delivery, and take the updates that it has earned."""
+        self.feed.store(fragments)
+        steps, updates = self.feed.earn(env_steps)
+        self._steps_since_targets += steps
+        if not updates:
+            return 0
+        before = self.num_updates
+        try:
+            with self.runtime.computing():
+                self._take_updates(updates)
+        finally:
+            self.runtime.publish()
+        return (self.num_updates - before) * self.settings.train_batch_size
+
+    def _take_updates(self, count: int) -> None:
+        feed, period = self.feed, self.settings.target_network_update_freq
+        # A long fragment is worth several moves of the targets. They are spread over its updates.
+        moves = max(1, self._steps_since_targets // period) if period else 1
+        self._steps_since_targets -= (moves - 1) * period
+        for done in range(count):
+            if done and done * moves // count > (done - 1) * moves // count:
+                self._steps_since_targets += period
+            if (sampled := feed.sample(self.generator)) is None:
+                break
+            errors = self.update(feed.batch_of(sampled))
+            if feed.replay.priorities is not None:
+                if errors is None or errors.shape != sampled.rows.shape:
+                    raise ConfigError(
+                        "Prioritized replay needs `td_error` among the loss's metrics, with an "
+                        "entry for each row."
+                    )
+                feed.replay.priorities.update(sampled.rows, torch.as_tensor(errors).cpu().numpy())
+            if self.targets_are_due():
+                self.runtime.targets.move(self.settings.tau)
+                self._steps_since_targets %= max(1, period)
+                self._num_target_updates += 1
+
+    def update(self, batch: Columns) -> Array | None:
+        """Take one gradient step on a batch of arrays. Returns the rows' errors, for priorities."""
+        if self.fused is None:
+            loss, metrics, errors = self.backward(self.tensors(batch))
+        else:
+            loss, metrics, errors = self.fused.backward(batch)
+        norm = self.apply_gradients(loss)
+        self.metrics[self.policy_id].add({**metrics, "total_loss": loss, "grad_norm": norm})
+        return errors
+
+    def targets_are_due(self) -> bool:
+        """Whether the target networks move after this update."""
+        return self._steps_since_targets >= self.settings.target_network_update_freq
+
+    def current_values(self) -> dict[str, Any]:
+        """The base's, and the count of the targets' moves."""
+        return {**super().current_values(), "num_target_updates": self._num_target_updates}
+
+    def get_state(self) -> State:
+        """The counters behind the targets' moves."""
+        return {
+            "steps_since_targets": self._steps_since_targets,
+            "num_target_updates": self._num_target_updates,
+        }
+
+    def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave."""
+        self._steps_since_targets = state["steps_since_targets"]
+        self._num_target_updates = state["num_target_updates"]

@@ -1,0 +1,149 @@
+"""The feed of replay learners: a store, a sampler, and a transform from samples to batches."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from rondo.connectors.base import LearnerContext
+from rondo.errors import ConfigError
+from rondo.experience.replay import Replay
+from rondo.experience.samplers import StepSampler, Transitions
+from rondo.learning.feeds import Feed
+from rondo.learning.spec import LearnerSpec
+from rondo.maths.trees import Columns, State, take
+from rondo.sampling.messages import Fragment
+
+_DEFAULT_CAPACITY = 1_000_000
+_REMOTE_FRAGMENT = 16  # Steps of each env that make a message to a runner process worth sending.
+
+
+class BatchTransform(Protocol):
+    """What turns sampled entries of a replay into the batch that a loss reads."""
+
+    history: int  # How many earlier entries of its episode a sampled one needs.
+
+    def example(self) -> Columns:
+        """One row of every column that the replay must keep."""
+
+    def __call__(self, replay: Replay, sampled: Transitions) -> Columns:
+        """The batch, as arrays."""
+
+
+class ReplayFeed(Feed):
+    """It stores every row, and counts the updates that `training_intensity` has earned."""
+
+    def __init__(self, spec: LearnerSpec, transform: BatchTransform) -> None:
+        super().__init__(spec)
+        config, example = self.settings.replay_buffer_config, transform.example()
+        prioritised = config.type == "prioritized"
+        row_bytes = Replay.bytes_per_row(example, prioritised)
+        capacity = config.capacity or max(1, min(_DEFAULT_CAPACITY, config.max_bytes // row_bytes))
+        spec.memory.reserve(self._key, capacity, row_bytes)
+        self.replay = Replay(example, capacity, config.alpha if prioritised else None)
+        self.sampler, self.transform = StepSampler(self.replay, transform.history), transform
+        self._usual_columns, self._bytes = set(example), capacity * row_bytes
+        self._steps_stored, self._rows_earned = 0, 0.0
+
+    @property
+    def steps_per_iteration(self) -> int:
+        """None in particular, since it updates all along."""
+        return 0
+
+    def steps_wanted(self) -> int:
+        """The steps that earn one update, or a fragment of the given length."""
+        settings, envs = self.settings, self.spec.num_envs
+        if settings.rollout_fragment_length != "auto":
+            return int(settings.rollout_fragment_length) * envs
+        each = math.ceil(settings.train_batch_size / (settings.training_intensity or math.inf))
+        return max(1, int(each), _REMOTE_FRAGMENT * envs if settings.num_env_runners else 0)
+
+    def store(self, fragments: Sequence[Fragment]) -> None:
+        """Add the fragments' rows. The pipeline runs now, so that it sees each reward once and in
+        order. The columns that it adds, and any `infos`, are kept too."""
+        for table in self.tables_in(fragments):
+            recorded = table.columns
+            if len(self.pipeline):
+                context = LearnerContext(table, self.settings, self._key)
+                table.columns = self.pipeline.before_replay(recorded, context)
+            if table.columns is not recorded or "infos" in recorded:
+                added = table.columns.keys() - (recorded.keys() - {"infos"})
+                if "loss_mask" in added:
+                    raise ConfigError(
+                        "Replay keeps every row: a loss_mask is for on-policy learners."
+                    )
+                self.replay.add_columns({name: table.columns[name] for name in sorted(added)})
+                if "infos" in added:  # A resumed replay may have entries that none asks for now.
+                    stored = self.replay.columns["infos"]
+                    self.replay.columns["infos"] = {k: stored[k] for k in table.columns["infos"]}
+            self.replay.add(table)
+
+    def earn(self, env_steps: int) -> tuple[int, int]:
+        """Count new env steps. Returns those past the warm-up, and the updates that are due."""
+        settings = self.settings
+        self._steps_stored += env_steps
+        steps = min(
+            env_steps, self._steps_stored - settings.num_steps_sampled_before_learning_starts
+        )
+        if steps <= 0:
+            return 0, 0
+        intensity = settings.training_intensity
+        self._rows_earned += steps * intensity if intensity else settings.train_batch_size
+        updates, self._rows_earned = divmod(self._rows_earned, settings.train_batch_size)
+        return steps, int(updates)
+
+    def sample(self, generator: np.random.Generator) -> Transitions | None:
+        """The entries of one update, or None while no entry is complete."""
+        settings = self.settings
+        sampled = self.sampler.sample(
+            generator,
+            settings.train_batch_size,
+            settings.n_step,
+            settings.gamma,
+            beta=settings.replay_buffer_config.beta,
+            transform_rewards=self.pipeline.at_sampling,
+        )
+        if sampled is None and len(self.replay) == self.replay.capacity:
+            raise ConfigError(
+                f"The replay of {list(self.spec.policies)} has room for {len(self.replay)} "
+                "entries, too few to hold one whole step of every env and agent. Raise "
+                "replay_buffer_config.capacity or max_bytes."
+            )
+        return sampled
+
+    def batch_of(self, sampled: Transitions) -> Columns:
+        """The batch of some entries, with the columns that connectors have added."""
+        batch, columns = self.transform(self.replay, sampled), self.replay.columns
+        for name in columns.keys() - self._usual_columns:
+            if name in batch:
+                raise ConfigError(
+                    f"A learner connector adds {name!r}, which the batch has already."
+                )
+            batch[name] = take(columns[name], sampled.rows)
+        return batch
+
+    def report(self) -> dict[str, Any]:
+        """The replay's size."""
+        sizes = {"replay_size": len(self.replay), "replay_capacity": self.replay.capacity}
+        return {**sizes, "replay_bytes": self._bytes}
+
+    def get_state(self) -> State:
+        """What is left over of the rows that it has earned."""
+        return {"rows_earned": self._rows_earned}
+
+    def replay_state(self) -> State:
+        """The replay. `unscaled` says that its rewards are as `before_replay` leaves them."""
+        state = {"steps_stored": self._steps_stored, "unscaled": True}
+        return {"replay": state | self.replay.get_state()}
+
+    def set_state(self, state: State) -> None:
+        """Without a replay in the state, it fills one again before learning goes on."""
+        self._rows_earned = state["rows_earned"]
+        if saved := state.get("replay"):
+            self._steps_stored = saved["steps_stored"]
+            # Older checkpoints hold rewards that ScaleRewards scaled as they were stored.
+            self.replay.set_state(saved, 1.0 if "unscaled" in saved else self.pipeline.reward_scale)
+        else:
+            self._steps_stored = 0
+            self.replay.clear()

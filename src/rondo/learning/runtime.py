@@ -1,0 +1,341 @@
+"""A learner's runtime: its device, its optimisers, and the weights that it publishes."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rondo.config.settings import Settings
+from rondo.errors import ConfigError, NumericalError, logger
+from rondo.fused.flat_parameters import pack
+from rondo.learning.devices import CPU, computing_on
+from rondo.learning.means import Number, read
+from rondo.learning.optimisers import Adam, Optimiser, TorchOptimiser
+from rondo.learning.spec import LearnerSpec
+from rondo.learning.targets import Targets
+from rondo.maths.trees import State
+from rondo.networks.modes import has_training_mode, is_built_in, put_to_rest
+from rondo.networks.weights import (
+    clone,
+    copy_tensors,
+    load_arrays,
+    named_tensors,
+    tensors_of,
+    to_arrays,
+)
+
+OTHER_MODULES = "other modules"  # The group of the parameters that no other group has.
+_NOTHING_TO_DO = nullcontext()
+
+
+def held_in(attributes: Mapping[str, Any], *classes: type) -> Iterator[tuple[str, Any]]:
+    """The instances of `classes` among named values, and in their lists, tuples and dicts."""
+    for name, value in attributes.items():
+        if isinstance(value, classes):
+            yield name, value
+        elif isinstance(value, list | tuple | dict):
+            entries = value.items() if isinstance(value, dict) else enumerate(value)
+            yield from held_in({f"{name}.{key}": entry for key, entry in entries}, *classes)
+
+
+class Runtime:
+    """All of learning that is the same for every loss.
+
+    On the CPU a learner trains its policies' own networks. On a GPU it trains resident copies,
+    and `publish` brings their weights to the policies, which act on the CPU.
+    """
+
+    def __init__(self, spec: LearnerSpec, device: torch.device) -> None:
+        self.device, self.spec = device, spec
+        self._name = next(iter(spec.policies))
+        networks = {policy_id: policy.network for policy_id, policy in spec.policies.items()}
+        at_home = networks, spec.shared_modules
+        self.networks, self.shared_modules = at_home if device == CPU else clone(at_home)
+        self._copies: list[tuple[nn.Module, nn.Module]] = []
+        if device != CPU:
+            self._copies += [(networks[key], copy) for key, copy in self.networks.items()]
+            self._copies += [(at_home[1][key], copy) for key, copy in self.shared_modules.items()]
+        self.targets = Targets()
+        self.modules: dict[str, nn.Module] = {}  # Those besides the networks and the targets.
+        self.optimisers: list[Optimiser] = []
+        self.num_updates = 0
+        self.edits = 0  # Counts the changes to its weights and optimisers that were no updates.
+        self._unchecked: list[Number] | None = None
+
+    # Starting
+
+    def take_modules(self, attributes: Mapping[str, Any]) -> None:
+        """Take charge of the modules and parameters that a learner holds, and move them all."""
+        known = {id(m) for m in (*self.networks.values(), *(t for _, t in self.targets.pairs))}
+        for name, value in held_in(attributes, nn.Module, nn.Parameter):
+            if id(value) not in known:
+                known.add(id(value))
+                module = value if isinstance(value, nn.Module) else nn.ParameterList([value])
+                self.modules[name] = put_to_rest(module)
+        self._known = known
+        self.trained: list[nn.Module] = [*self.networks.values(), *self.modules.values()]
+        self.with_training_mode = [module for module in self.trained if has_training_mode(module)]
+        if self.device == CPU:
+            self._pack()
+            return
+        for module in *self.trained, *self.shared_modules.values():
+            module.to(self.device)
+            for part in module.modules():
+                if isinstance(part, nn.RNNBase) and not part.dropout:
+                    part.train()  # cuDNN gives no gradient in evaluation mode.
+        for _, target in self.targets.pairs:
+            target.to(self.device)
+
+    def _pack(self) -> None:
+        seen = set[int]()
+        for module in *self.trained, *(target for _, target in self.targets.pairs):
+            parameters = set(map(id, module.parameters()))
+            is_plain = is_built_in(module) and not getattr(module, "is_custom", False)
+            if is_plain and seen.isdisjoint(parameters) and not self.shared_modules:
+                pack(module)
+            seen |= parameters
+
+    def make_optimisers(
+        self, groups: Mapping[str, nn.Module], chosen: Any, attributes: Mapping[str, Any]
+    ) -> None:
+        """An Adam for each group and one for the rest, less what the user's optimisers train.
+        `chosen` are those to step. Others that the learner holds are left to it, and only saved."""
+        self._chosen = _wrapped(chosen)
+        stepped = [entry.optimiser for entry in self._chosen]
+        held = held_in(attributes, torch.optim.Optimizer)
+        self._manual = {name: TorchOptimiser(one) for name, one in held if one not in stepped}
+        self._idle = set(self._manual)
+        for name, manual in self._manual.items():
+            manual.optimiser.register_step_post_hook(lambda *_, name=name: self._idle.discard(name))
+        taken = {id(p) for o in (*self._chosen, *self._manual.values()) for p in o.parameters}
+        everything = nn.ModuleList(self.trained)
+        if taken - set(map(id, everything.parameters())):
+            raise ConfigError(
+                "An optimiser has a parameter that the learner does not hold, and so could not "
+                "save. Make its module an attribute of the learner, in __init__."
+            )
+        self.adams: list[Adam] = []
+        for name, module in {**groups, OTHER_MODULES: everything}.items():
+            parameters = [p for p in module.parameters() if id(p) not in taken]
+            taken.update(map(id, parameters))
+            if parameters and (name in groups or any(p.requires_grad for p in parameters)):
+                self.adams.append(Adam(name, parameters, getattr(module, "decays", True)))
+        self.optimisers = [*self.adams, *self._chosen]
+        if not any(p.requires_grad for p in everything.parameters()):
+            raise ConfigError(
+                f"Policy {self._name!r} has no parameter that takes a gradient. To freeze it, "
+                "leave it out of policies_to_train."
+            )
+        self.has_extras = bool(self._chosen or self._manual) or any(
+            adam.name == OTHER_MODULES for adam in self.adams
+        )
+
+    def renew_optimisers(self, chosen: Any) -> None:
+        """Go on with newly configured optimisers, which take over the state of the old ones."""
+        fresh = _wrapped(chosen)
+        if [_form_of(one) for one in fresh] != [_form_of(one) for one in self._chosen]:
+            raise ConfigError("configure_optimizers must give the same optimisers on every call.")
+        for old, new in zip(self._chosen, fresh, strict=True):
+            new.optimiser.state, old.optimiser = old.optimiser.state, new.optimiser
+
+    @property
+    def has_torch_optimisers(self) -> bool:
+        """Whether `configure_optimizers` gave any."""
+        return bool(self._chosen)
+
+    def require_nothing_missed(self, attributes: Mapping[str, Any]) -> None:
+        """Refuse a module that came too late to be trained, and warn of an idle optimiser."""
+        for name, value in held_in(attributes, nn.Module):
+            if id(value) not in self._known and any(p.requires_grad for p in value.parameters()):
+                raise ConfigError(
+                    f"The learner's {name!r} was made after __init__, so it would be neither "
+                    "trained nor saved. Make it in __init__."
+                )
+        while self._idle and self.num_updates:
+            logger.warning(
+                "Nothing steps the learner's optimiser %r, so its parameters do not learn. "
+                "Return it from configure_optimizers.",
+                self._idle.pop(),
+            )
+
+    # Updating
+
+    def computing(self) -> AbstractContextManager[None]:
+        """The block for all work on the device."""
+        return _NOTHING_TO_DO if self.device == CPU else self._computing_on_gpu()
+
+    @contextmanager
+    def _computing_on_gpu(self) -> Iterator[None]:
+        if self.shared_modules:  # Another learner may have moved them.
+            self.upload()
+        with computing_on(self.device):
+            yield
+
+    def backward(self, loss: Tensor) -> None:
+        """Put the gradient of `loss` in the optimisers."""
+        parameters = [p for optimiser in self.optimisers for p in optimiser.parameters]
+        for parameter in parameters:
+            parameter.grad = None
+        torch.autograd.backward(loss, inputs=[p for p in parameters if p.requires_grad])
+        for optimiser in self.optimisers:
+            optimiser.collect()
+
+    def step(
+        self, loss: Number, rate_of: Callable[[str], float | None], settings: Settings
+    ) -> Number:
+        """Step each optimiser that has a rate, or none if anything is not finite. Returns the
+        norm of the whole gradient."""
+        due, squares = [], 0.0
+        for optimiser in self.optimisers:
+            if (rate := rate_of(optimiser.name)) is not None:
+                due.append((optimiser, rate, norm := optimiser.norm()))
+                squares += norm**2
+        if self._unchecked is None:
+            self._require_finite(loss, squares)
+        else:
+            self._unchecked[:] = self._unchecked[0] + loss, self._unchecked[1] + squares
+        for optimiser, rate, norm in due:
+            optimiser.step(norm, rate, settings)
+        self.num_updates += 1
+        return squares**0.5
+
+    @contextmanager
+    def checking_at_the_end(self) -> Iterator[None]:
+        """A block of steps that the caller undoes on an error. A GPU then need not be waited for
+        at each of them."""
+        self._unchecked = None if self.device == CPU else [0.0, 0.0]
+        try:
+            yield
+            self._require_finite(*self._unchecked or (0.0, 0.0))
+        finally:
+            self._unchecked = None
+
+    def _require_finite(self, loss: Number, gradient: Number) -> None:
+        if isinstance(gradient, Tensor):
+            loss, gradient = read({"loss": loss, "gradient": gradient}).values()
+        if not math.isfinite(loss + gradient):
+            what, value = ("gradient", gradient) if math.isfinite(loss) else ("loss", loss)
+            raise NumericalError(
+                f"The {what} of policy {self._name!r} is {value}, not finite, so it was not "
+                "applied. Look for huge rewards or observations and scale them, or lower lr."
+            )
+
+    def publish(self) -> None:
+        """Give the policies the new weights, as a new version that runners will be sent."""
+        for at_home, resident in self._copies:
+            copy_tensors(tensors_of(at_home), tensors_of(resident))
+        for policy in self.spec.policies.values():
+            policy.version += 1
+            policy.updates = self.num_updates
+        for policy in self.spec.sharers:
+            policy.version += 1
+
+    def upload(self) -> None:
+        """Take the policies' weights, which something other than this learner has set."""
+        self.edits += 1
+        for at_home, resident in self._copies:
+            copy_tensors(tensors_of(resident), tensors_of(at_home))
+
+    # Undoing and saving
+
+    def _all_optimisers(self) -> list[Optimiser]:
+        return [*self.optimisers, *self._manual.values()]
+
+    def _trained_tensors(self) -> list[Tensor]:
+        return [tensor for module in self.trained for tensor in tensors_of(module)]
+
+    def snapshot(self) -> Any:
+        """A copy of all that an update changes, which stays on the device."""
+        weights = [tensor.clone() for tensor in self._trained_tensors()]
+        return self.num_updates, weights, [one.snapshot() for one in self._all_optimisers()]
+
+    def roll_back(self, snapshot: Any) -> None:
+        """Return to a `snapshot`."""
+        self.num_updates, weights, states = snapshot
+        self.edits += 1
+        copy_tensors(self._trained_tensors(), weights)
+        for optimiser, state in zip(self._all_optimisers(), states, strict=True):
+            optimiser.roll_back(state)
+
+    @property
+    def group_adams(self) -> list[Adam]:
+        """The optimisers of the algorithm's own parameter groups."""
+        return [adam for adam in self.adams if adam.name != OTHER_MODULES]
+
+    def _extra_optimisers(self) -> dict[str, Optimiser]:
+        extras = [one for one in self._all_optimisers() if one not in self.group_adams]
+        return {f"{n}: {one.name} of {one.size} weights": one for n, one in enumerate(extras)}
+
+    def get_state(self) -> State:
+        """The weights of all but the policies' networks, and the optimisers' state."""
+        return {
+            "num_updates": self.num_updates,
+            "optimisers": [adam.get_state() for adam in self.group_adams],
+            "extra_optimisers": {k: one.get_state() for k, one in self._extra_optimisers().items()},
+            "modules": {name: _arrays_of(module) for name, module in self.modules.items()},
+            "targets": [_arrays_of(target) for _, target in self.targets.pairs],
+        }
+
+    def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave. What it lacks, or has in another shape, stays new."""
+        self.num_updates, self.edits = state["num_updates"], self.edits + 1
+        for policy in self.spec.policies.values():
+            policy.updates = self.num_updates
+        for adam, saved in zip(self.group_adams, state["optimisers"], strict=True):
+            adam.set_state(saved)
+        missed = []
+        # Older checkpoints have the critics and the temperature beside the other keys.
+        modules, optimisers = state.get("modules", state), state.get("extra_optimisers", {})
+        targets = dict(enumerate(state.get("targets", ())))
+        wanted = [(repr(name), module, modules.get(name)) for name, module in self.modules.items()]
+        wanted += [
+            (f"target {n}", t, targets.get(n)) for n, (_, t) in enumerate(self.targets.pairs)
+        ]
+        for name, module, saved in wanted:
+            tensors = _tensors_of(module)
+            if isinstance(saved, dict) and _shapes_of(saved) == _shapes_of(tensors):
+                load_arrays(tensors, saved)
+            elif tensors:
+                missed.append(name)
+        for key, optimiser in self._extra_optimisers().items():
+            if key in optimisers:
+                optimiser.set_state(optimisers[key])
+            else:
+                missed.append(f"the optimiser {optimiser.name}")
+        if missed:
+            logger.warning(
+                "The saved learner of policy %r has nothing that fits %s, which start afresh.",
+                self._name,
+                ", ".join(missed),
+            )
+
+
+def _wrapped(optimisers: Any) -> list[TorchOptimiser]:
+    given = [optimisers] if isinstance(optimisers, torch.optim.Optimizer) else optimisers
+    if not isinstance(given, Sequence) or not all(
+        isinstance(o, torch.optim.Optimizer) for o in given
+    ):
+        raise ConfigError(
+            f"configure_optimizers must return a list of torch optimisers, not {optimisers!r}."
+        )
+    return [TorchOptimiser(optimiser) for optimiser in given]
+
+
+def _form_of(optimiser: Optimiser) -> tuple[str, list[int]]:
+    return optimiser.name, [id(parameter) for parameter in optimiser.parameters]
+
+
+def _tensors_of(module: Any) -> dict[str, Tensor]:
+    named: dict[str, Tensor] = getattr(type(module), "named_tensors", named_tensors)(module)
+    return named
+
+
+def _arrays_of(module: nn.Module) -> State:
+    return to_arrays(_tensors_of(module))
+
+
+def _shapes_of(weights: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: tuple(getattr(value, "shape", "?")) for name, value in weights.items()}

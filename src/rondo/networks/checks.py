@@ -1,0 +1,74 @@
+"""Checks on what a user's module returns."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rondo.errors import ConfigError, NumericalError
+from rondo.maths.trees import Array, Columns, map_tree
+from rondo.networks.actions import ActionLayout
+
+
+def check_outputs(
+    owner: str, outputs: Any, shapes: Mapping[str, list[Any]], has_memory: bool
+) -> None:
+    """Refuse outputs that have none of their `shapes`. Only `state` must be among them."""
+    if not isinstance(outputs, Mapping):
+        raise ConfigError(
+            f"{owner} must return a dict of outputs, such as {{'logits': ..., 'value': ...}}, "
+            f"not a {type(outputs).__name__}."
+        )
+    if outputs.get("state") is not None and not has_memory:
+        raise ConfigError(f"{owner} returns a 'state', so the module must define initial_state().")
+    for name, allowed in shapes.items():
+        output: Any = outputs.get(name)
+        if output is None and name != "state":
+            continue
+        found = map_tree(lambda x: list(x.shape) if isinstance(x, Tensor) else repr(x), output)
+        if found not in allowed:
+            hint = " Squeeze its last axis." if found == [*allowed[0], 1] else ""
+            raise ConfigError(
+                f"{owner} gave {name!r} of shape {_shown(found)}, and it must have shape "
+                f"{' or '.join(map(_shown, allowed))}: the first axis has the rows.{hint}"
+            )
+        if name != "state" and output.dtype != torch.float32:
+            raise ConfigError(f"{owner} gave {name!r} as {output.dtype}, and it must be float32.")
+
+
+def _shown(shapes: Any) -> str:
+    return str(map_tree(lambda x: tuple(x) if isinstance(x, list) else x, shapes)).replace("'", "")
+
+
+def check_decision(
+    owner: str,
+    policy_output: str,
+    decided: Columns,
+    layout: ActionLayout,
+    mask: Array | None = None,
+) -> None:
+    """Refuse numbers that are not finite, and actions that the space or the mask forbids."""
+    names = {"action_dist_inputs": repr(policy_output), "state_out": "'state'"}
+    names |= {"actions": "action", "action_logp": "log-probability of the chosen action"}
+    for column, name in names.items():
+        if column in decided:
+            require_finite(owner, name, decided[column])
+    if (fault := layout.find_fault(decided["actions"])) is not None:
+        raise ConfigError(f"The distribution of {owner} gave {fault}.")
+    if mask is not None and (layout.encode(decided["actions"])[:, : mask.shape[1]] > mask).any():
+        raise ConfigError(
+            f"The distribution of {owner} chose an action that the action mask forbids. Rondo "
+            "masks `logits` and a plain Categorical. Any other distribution must apply the mask "
+            "itself, from obs['action_mask']."
+        )
+
+
+def require_finite(owner: str, name: str, values: Array) -> None:
+    """Refuse an output that holds NaN or infinity."""
+    if not np.isfinite(values).all():
+        raise NumericalError(
+            f"{owner} gave {values[~np.isfinite(values)][0]} in its {name}, which must be finite. "
+            "Look for a division by zero, the log of zero, or a softmax over no entries."
+        )

@@ -1,0 +1,43 @@
+"""From arrays to tensors, and seeding torch's global generators."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rondo.maths.trees import Array, Tree, map_tree
+
+_GLOBAL_GENERATOR = threading.RLock()
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """A block in which torch's global generators start from `seed`, and after which they are put
+    back. Layers and distributions can draw from no other. Threads take turns."""
+    gpu: Any = None if device is None or device.type == "cpu" else torch.get_device_module(device)
+    with _GLOBAL_GENERATOR:
+        before, on_gpu = torch.default_generator.get_state(), gpu and gpu.get_rng_state(device)
+        torch.default_generator.manual_seed(seed)
+        if gpu:
+            gpu.manual_seed(seed)
+        try:
+            yield
+        finally:
+            torch.default_generator.set_state(before)
+            if gpu:
+                gpu.set_rng_state(on_gpu, device)
+
+
+def to_tensors(tree: Tree, device: torch.device | None = None) -> Tree:
+    """A tree of arrays as tensors on `device`. On the CPU they share the arrays' memory."""
+
+    def move(array: Array | None) -> Tensor | None:
+        if array is None or device is None or device.type == "cpu":
+            return None if array is None else torch.from_numpy(array)
+        lacks_doubles = device.type == "mps" and array.dtype == "float64"
+        return torch.from_numpy(array.astype("float32") if lacks_doubles else array).to(device)
+
+    return map_tree(move, tree)

@@ -1,0 +1,72 @@
+"""Which policies a config asks for, whom they drive, and which of them train. Nothing is built."""
+
+from collections.abc import Mapping
+from typing import NoReturn
+
+from rondo.config.policy_spec import PolicySpec
+from rondo.config.settings import Settings
+from rondo.envs.roster import AgentId, Roster
+from rondo.envs.spaces import Space, same_form
+from rondo.errors import ConfigError, IncompatibleError, logger, suggest
+from rondo.policy.policy import Policy
+from rondo.sampling.mapping import PolicyMapping, resolve_mapping
+
+
+class PolicyPlan:
+    """A run's `mapping`, its policies' `specs`, and the ids of those that are `trained`.
+    `known` has an example agent for each policy that exists already."""
+
+    def __init__(self, settings: Settings, roster: Roster, known: Mapping[str, AgentId]) -> None:
+        self.mapping: PolicyMapping = resolve_mapping(settings, roster, known)
+        blank = dict.fromkeys(self.mapping.policy_ids, PolicySpec())
+        self.specs: dict[str, PolicySpec] = settings.policies or blank
+        chosen, table = settings.policies_to_train, self.mapping.table
+        for policy_id in chosen or ():
+            self.require(policy_id, "policies_to_train")
+            if self.specs[policy_id].act is not None:
+                raise ConfigError(
+                    f"Policy {policy_id!r} is scripted, and has nothing to learn. Leave it out of "
+                    "policies_to_train."
+                )
+        learnable = [policy_id for policy_id, spec in self.specs.items() if spec.act is None]
+        self.trained = [p for p in learnable if chosen is None or p in chosen]
+        for policy_id in self.trained:
+            if table is not None and policy_id not in table.values():
+                logger.warning("No agent is mapped to policy %r, so it will not learn.", policy_id)
+
+    def require(self, policy_id: object, asker: str) -> None:
+        """Refuse an id that is none of the policies', naming the setting or call `asker`."""
+        if policy_id not in self.mapping.policy_ids:
+            raise ConfigError(
+                f"{asker} names {policy_id!r}, which is not one of the policies. "
+                + suggest(policy_id, self.mapping.policy_ids)
+            )
+
+    def spaces_of(
+        self, policy_id: str, mapping: PolicyMapping | None = None
+    ) -> tuple[Space, Space]:
+        """A policy's observation and action spaces, in this env or in that of another mapping."""
+        mapping = mapping or self.mapping
+        roster, agent = mapping.roster, mapping.examples[policy_id]
+        observations, actions = roster.spaces[agent]
+        if self.specs[policy_id].act is not None and roster.raw_spaces is not None:
+            return roster.raw_spaces[agent], actions
+        return observations, actions
+
+
+def require_spaces(policy_id: str, policy: Policy, spaces: tuple[Space, Space]) -> None:
+    """Refuse spaces that a policy was not built for. An observation's bounds may move. An action's
+    may not, since they scale what is played."""
+    if not same_form(policy.observation_space, spaces[0]):
+        refuse_change(policy_id, "observation space", policy.observation_space, spaces[0])
+    if spaces[1] not in (policy.action_space, policy.env_actions):
+        refuse_change(policy_id, "action space", policy.action_space, spaces[1])
+
+
+def refuse_change(policy_id: str, what: str, old: object, new: object) -> NoReturn:
+    """Raise the error for a change to something that a trained policy is built around."""
+    raise IncompatibleError(
+        f"The {what} of policy {policy_id!r} cannot change on a trained run, from {old!r} to "
+        f"{new!r}; nothing was changed. To reuse the policy in a different run, see "
+        "PolicySpec(checkpoint=...) and its adapters."
+    )

@@ -1,0 +1,110 @@
+"""Building the policies of a plan, beside those of the run as it is."""
+
+import copy
+
+from rondo.config.builder import AlgorithmConfig
+from rondo.config.changes import differences, same
+from rondo.config.per_policy import as_seen_by, fixed_settings
+from rondo.config.policy_spec import about_policy
+from rondo.errors import logger
+from rondo.maths.seeds import derive_seed
+from rondo.networks.user_code import sharing
+from rondo.networks.weights import clone
+from rondo.policy.adopting import adopt_policy, config_for_adopted
+from rondo.policy.building import build_policy, uses_kernels, warm_up
+from rondo.policy.neural import NeuralPolicy
+from rondo.policy.policy import Policy
+from rondo.policy.scripted import RandomPolicy, ScriptedPolicy
+from rondo.training.policy_plan import PolicyPlan, refuse_change, require_spaces
+from rondo.training.shared_modules import SharedModules
+
+
+class PolicySet:
+    """A plan's `policies`, and the `configs` of those with networks. Those of a `previous` set that
+    still apply are kept, unchanged, and `new` has the ids of those built from settings."""
+
+    def __init__(
+        self, run: AlgorithmConfig, plan: PolicyPlan, previous: "PolicySet | None"
+    ) -> None:
+        self.plan, self.new = plan, list[str]()
+        self.shared: SharedModules = SharedModules(previous.shared if previous else None)
+        self.configs: dict[str, AlgorithmConfig] = {}
+        self.policies: dict[str, Policy] = {}
+        for policy_id, spec in plan.specs.items():
+            with about_policy(policy_id):
+                if spec.act is None:
+                    self.policies[policy_id] = self._neural(run, policy_id, previous)
+                elif isinstance(spec.act, str):
+                    self.policies[policy_id] = RandomPolicy(*plan.spaces_of(policy_id))
+                else:
+                    spaces = plan.spaces_of(policy_id)
+                    self.policies[policy_id] = ScriptedPolicy(policy_id, spec.act, *spaces)
+        self.neural = {p: one for p, one in self.policies.items() if isinstance(one, NeuralPolicy)}
+        if self.new:
+            self.shared.refuse_other_sharing({p: one.network for p, one in self.neural.items()})
+        self.sharers = [one for one in self.neural.values() if self.shared.are_in(one.network)]
+
+    def _neural(self, run: AlgorithmConfig, policy_id: str, previous: "PolicySet | None") -> Policy:
+        plan, spec, trains = self.plan, self.plan.specs[policy_id], policy_id in self.plan.trained
+        kept = previous._kept(policy_id, plan) if previous else None
+        if spec.checkpoint is None:
+            config = as_seen_by(run, spec)
+            config.settings.check()
+            policy = kept or self._build(config, policy_id)
+        else:
+            roster, agent = plan.mapping.roster, plan.mapping.examples[policy_id]
+            policy = kept or adopt_policy(spec, run, roster, agent)
+            config = config_for_adopted(policy, spec, run, trains)
+            config.settings.check()
+        if previous is not None and kept is not None:
+            if (before := previous.configs[policy_id]).settings is not config.settings:
+                for key, pair in differences(
+                    fixed_settings(before), fixed_settings(config)
+                ).items():
+                    refuse_change(policy_id, key, *pair)
+            require_spaces(policy_id, kept, plan.spaces_of(policy_id))
+            may_share = spec.checkpoint is None and config.module and config.shared_modules
+            if may_share and trains != (policy_id in previous.plan.trained):
+                policy = self._rebuild(config, policy_id, kept)
+        if (kernels := uses_kernels(config.settings, policy.network)) != policy.kernels:
+            policy = copy.copy(policy)
+            policy.kernels = kernels
+        if policy is not kept:
+            warm_up(policy)
+        self.configs[policy_id], policy.policy_id = config, policy_id
+        return policy
+
+    def _build(self, config: AlgorithmConfig, policy_id: str) -> NeuralPolicy:
+        """A frozen policy gets copies of the shared modules, which would otherwise change it."""
+        mapping, shared = self.plan.mapping, self.shared.for_settings(config.settings)
+        self.new.append(policy_id)
+        with sharing(shared if policy_id in self.plan.trained else clone(shared)):
+            seed = derive_seed(config.seed, "weights", policy_id)
+            return build_policy(config, mapping.roster, mapping.examples[policy_id], seed)
+
+    def _rebuild(self, config: AlgorithmConfig, policy_id: str, old: NeuralPolicy) -> NeuralPolicy:
+        """The same policy with its own copies of the shared modules, or with the shared ones."""
+        policy, state, shared = (
+            self._build(config, policy_id),
+            old.get_state(),
+            self.shared.tensor_ids,
+        )
+        for name, tensor in policy.network.state_dict(keep_vars=True).items():
+            if id(tensor) in shared:
+                state["network"][name.removeprefix("module.")] = tensor.detach().numpy()
+        policy.set_state(state)
+        if self.shared.are_in(policy.network):
+            logger.warning(
+                "Policy %r now trains, so it gives up its copy of the shared modules.", policy_id
+            )
+        return policy
+
+    def _kept(self, policy_id: str, plan: PolicyPlan) -> NeuralPolicy | None:
+        """This set's policy of that id, unless `plan` asks for another in its place."""
+        before, spec = self.plan.specs.get(policy_id), plan.specs[policy_id]
+        if before is None or policy_id not in self.neural or before.origin != spec.origin:
+            return None
+        for place in "env_to_module", "module_to_env", "overrides":
+            if not same(old := getattr(before, place), new := getattr(spec, place)):
+                refuse_change(policy_id, place, old, new)
+        return self.neural[policy_id]
