@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from rondo import ConfigError, DQNConfig, MADDPGConfig, PolicySpec
+from tests.envs.helpers import COMPUTES, pairs
 from tests.support import (
+    ALGORITHMS,
     DQN,
     MADDPG,
     PPO,
@@ -41,10 +43,10 @@ def played(algo, agent, evaluation=False):
     return algo.foreach_env(take, evaluation=evaluation)
 
 
-@pytest.mark.parametrize("policy_id", ["a", "b"], ids=["trained", "frozen"])
+@pairs(recipe=ALGORITHMS, policy_id={"trained": "a", "frozen": "b"}, compute=COMPUTES)
 def test_set_weights_reaches_sampling_evaluation_and_the_policy(build, recipe, compute, policy_id):
-    own = {"epsilon": 0} if recipe is DQN else {}
-    algo = build(game, compute=compute, policies=["a", "b"], policies_to_train=["a"], **own)
+    settings = {"epsilon": 0} if recipe is DQN else {}
+    algo = build(game, compute=compute, policies=["a", "b"], policies_to_train=["a"], **settings)
     for action in 2, 1:
         before, weights = algo.get_weights(), always(algo, policy_id, action)
         algo.set_weights(weights)
@@ -71,8 +73,8 @@ def test_set_weights_reaches_the_target_network(start, recipe):
 
 
 def test_changes_reach_runner_processes(start):
-    own = {"num_env_runners": 2, "num_envs_per_env_runner": 1, "steps": 10}
-    algo = start(PPO, game, policies=["a", "b"], policies_to_train=["a"], **own)
+    settings = {"num_env_runners": 2, "num_envs_per_env_runner": 1, "steps": 10}
+    algo = start(PPO, game, policies=["a", "b"], policies_to_train=["a"], **settings)
     algo.set_weights(always(algo, "b", 2))
     algo.train()
     assert played(algo, "b") == [[2] * 5] * 2

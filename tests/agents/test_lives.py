@@ -3,7 +3,9 @@
 import pytest
 from gymnasium.spaces import Dict, Discrete
 
+from tests.envs.helpers import can_play, pairs
 from tests.support import (
+    ALGORITHMS,
     MADDPG,
     bytes_held,
     changed_policies,
@@ -14,7 +16,6 @@ from tests.support import (
 )
 from tests.toy_envs import GAMES, DictGame, Life, ParallelGame, Returning, TurnGame, box
 
-each_game = pytest.mark.parametrize("game", GAMES.values(), ids=GAMES)
 CASTS = {
     "one-ends-early": {"a": Life(0, 2), "b": Life(0, 5)},
     "integer-ids": {7: Life(0, 3, True), 0: Life(0, 7), -1: Life(0, 7, True)},
@@ -27,14 +28,12 @@ CASTS = {
 
 
 def all_rows(rows):
-    return sorted(row for own in rows.values() for row in own)
+    return sorted(row for of_policy in rows.values() for row in of_policy)
 
 
-@each_game
-@pytest.mark.parametrize("lives", CASTS.values(), ids=CASTS)
-@pytest.mark.parametrize("fragment", ["auto", 1])
-def test_rows_and_returns_match_the_game(build, game, lives, fragment):
-    algo = build(lambda: game(lives), steps=16, rollout_fragment_length=fragment)
+@pairs(can_play, recipe=ALGORITHMS, kind=list(GAMES), lives=CASTS, fragment=["auto", 1])
+def test_rows_and_returns_match_the_game(build, kind, lives, fragment):
+    algo = build(lambda: GAMES[kind](lives), steps=16, rollout_fragment_length=fragment)
     rows = record_rows(algo)
     result = train(algo, 3)
     assert all_rows(rows) == sorted(gathered(algo, "ledger"))
@@ -89,6 +88,7 @@ def test_the_all_flag_alone_ends_every_agent(build, truncated):
     assert all_rows(rows) == sorted(gathered(algo, "ledger"))
 
 
+@pytest.mark.only("PPO")
 def test_an_episode_is_over_once_every_possible_agent_has_ended(build):
     class NeverAll(DictGame):
         def step(self, actions):
@@ -99,6 +99,7 @@ def test_an_episode_is_over_once_every_possible_agent_has_ended(build):
 
 
 @pytest.mark.parametrize("keyed", [False, True], ids=["one-space-for-all", "dict-by-agent"])
+@pytest.mark.only("PPO")
 def test_a_dict_env_may_declare_its_spaces_in_the_singular(build, keyed):
     def make():
         env = DictGame()
@@ -120,8 +121,7 @@ def duel(kind, moves):
     return game
 
 
-@pytest.mark.parametrize("kind", ["aec", "dict-turns"])
-@pytest.mark.parametrize("fragment", ["auto", 1, 2])
+@pairs(can_play, recipe=ALGORITHMS, kind=["aec", "dict-turns"], fragment=["auto", 1, 2])
 def test_the_last_move_pays_each_player_once_on_its_own_last_move(build, kind, fragment):
     algo = build(
         lambda: duel(kind, 5),

@@ -7,9 +7,11 @@ import pytest
 from gymnasium import spaces
 
 from rondo import ConfigError, DQNConfig, MADDPGConfig, MAPPOConfig, PolicySpec, PPOConfig
+from tests.envs.helpers import pairs
 from tests.envs.test_probes import Masked
 from tests.envs.test_spaces import SPACES
 from tests.support import (
+    ALGORITHMS,
     DQN,
     MADDPG,
     PPO,
@@ -41,7 +43,9 @@ def test_each_learner_learns_at_its_own_cadence_in_one_game(start):
     assert before.pop("bot") == 1 > max(before.values())
     result = train(algo, 8)
     assert result["num_env_steps_sampled_lifetime"] == 1024
-    updates = {p: own["num_gradient_updates_lifetime"] for p, own in result["learners"].items()}
+    updates = {
+        p: report["num_gradient_updates_lifetime"] for p, report in result["learners"].items()
+    }
     assert updates == {"ppo": 8 * 4, "mappo": 16 * 2, "dqn": 60, "maddpg": 90}
     after = algo.evaluate(30, seed=1000)["env_runners"]["module_episode_returns_mean"]
     assert after == dict.fromkeys(CAST, 1)
@@ -60,10 +64,10 @@ def test_learners_with_other_cadences_lose_no_row(start):
     train(algo, 3)
     ledger = gathered(algo, "ledger")
     for number, policy_id in enumerate(list(CAST)[:4]):
-        own = {row for row in ledger if row.obs[1] == number}
+        mine = {row for row in ledger if row.obs[1] == number}
         assert len(set(rows[policy_id])) == len(rows[policy_id])
-        assert set(rows[policy_id]) <= own
-        assert len(own) - len(rows[policy_id]) <= (12 if policy_id == "maddpg" else 0)
+        assert set(rows[policy_id]) <= mine
+        assert len(mine) - len(rows[policy_id]) <= (12 if policy_id == "maddpg" else 0)
 
 
 def test_a_team_learns_against_pretrained_frozen_dqn_policies(start):
@@ -174,8 +178,7 @@ def test_random_play_is_uniform_over_the_legal_moves(start, where):
     assert np.bincount(moves) / 400 == pytest.approx([0, 0, 0.5, 0, 0.5], abs=0.07)
 
 
-@pytest.mark.parametrize("where", ["action_mask", "info"])
-@pytest.mark.parametrize("explore", [False, True])
+@pairs(recipe=ALGORITHMS, where=["action_mask", "info"], explore=[False, True])
 def test_a_policy_taken_from_a_run_respects_masks(build, where, explore):
     policy = build(lambda: Masked(where)).get_policy()
     for legal, mask in enumerate(np.eye(4, dtype=np.int8), start=1):

@@ -42,14 +42,14 @@ def test_the_pool_is_bounded_and_holds_the_latest_snapshots(build):
 )
 def test_seats_and_opponents_are_drawn_for_each_episode_and_the_rates_are_true(start, kind, agents):
     log, callback = [], SelfPlay(pool_size=2, interval=2, opponents=["bot"], window=1000)
-    own = {"policies": {"p": PolicySpec(), "bot": PolicySpec(act="random")}, **seating(log)}
+    settings = {"policies": {"p": PolicySpec(), "bot": PolicySpec(act="random")}, **seating(log)}
     algo = start(
         PPO,
         lambda: contest(kind, agents),
         steps=200,
         callbacks_class=callback,
         policy_mapping={"*": "p"},
-        **own,
+        **settings,
     )
     rows = record_rows(algo)
     rates = train(algo, 5)["env_runners"]["self_play"]

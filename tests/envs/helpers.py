@@ -1,14 +1,18 @@
-"""Playing an env's batch by itself, with no policy, runner or learner."""
+"""Playing an env's batch with no policy, runner or learner; and pairs in place of products."""
 
 import copy
 from contextlib import closing
+from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 
 from rondo.envs.making import make_batch
 from rondo.envs.sources import resolve
 from rondo.envs.spaces import split
+
+COMPUTES = ["torch", "kernels"]
 
 
 class Sight(NamedTuple):
@@ -69,3 +73,29 @@ def kept_by(batch, name):
     """The list that each env keeps as `name`, end to end, with vector envs' members."""
     members = [m for env in batch.envs for m in getattr(env.unwrapped, "envs", [env])]
     return [entry for member in members for entry in getattr(member.unwrapped, name)]
+
+
+def pairs(exists=lambda **case: True, /, **axes):
+    """`parametrize` over far fewer cases than the product, among which any two values of
+    different axes still meet. An axis is a dict by id, or a list; `exists` filters the cases."""
+    named = [
+        axis if isinstance(axis, dict) else {str(getattr(v, "name", v)): v for v in axis}
+        for axis in axes.values()
+    ]
+    values = {ids: list(map(dict.get, named, ids)) for ids in product(*named)}
+    meetings = {
+        ids: set(combinations(enumerate(ids), 2))
+        for ids, case in values.items()
+        if exists(**dict(zip(axes, case, strict=True)))
+    }
+    unmet, chosen = set().union(*meetings.values()), []
+    while unmet:
+        chosen.append(max(meetings, key=lambda ids: len(meetings[ids] & unmet)))
+        unmet -= meetings[chosen[-1]]
+    cases = [pytest.param(*values[ids], id="-".join(ids)) for ids in chosen]
+    return pytest.mark.parametrize(tuple(axes), cases)
+
+
+def can_play(recipe, kind, **case):
+    """For `pairs`: whether an algorithm plays one of the `GAMES`."""
+    return recipe.takes_turns or kind not in ("aec", "dict-turns")

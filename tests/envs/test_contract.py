@@ -6,7 +6,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
 from gymnasium.vector import AutoresetMode
 
 from rondo import EnvError
-from tests.support import changed_policies, gathered, record_rows
+from tests.envs.helpers import played
+from tests.support import DQN, MADDPG, MAPPO, PPO, changed_policies, gathered, record_rows
 from tests.toy_envs import AnySpaces, Chain, DictGame, Life, ParallelGame, TurnGame, box, vector_of
 
 OBS, REWARD, TERMINATED, INFO = 0, 1, 2, 4
@@ -59,7 +60,13 @@ class Steady(Chain):
         return np.zeros(3, np.float32), *super().step(action)[1:]
 
 
-def assert_refused(algo, agent, step, cause):
+def assert_refused(make, agent, step, cause):
+    with pytest.raises(EnvError, match=f"faulty.*{agent!r}.*step {step} .*{cause}") as caught:
+        played(make)
+    return caught.value
+
+
+def assert_run_refuses(algo, agent, step, cause):
     before = algo.get_weights()
     with pytest.raises(EnvError, match=f"faulty.*{agent!r}.*step {step} .*{cause}") as caught:
         algo.train()
@@ -87,8 +94,7 @@ BAD_VALUES = {
 
 @pytest.mark.parametrize("fault", BAD_VALUES)
 @pytest.mark.parametrize("kind", ["single", "parallel", "dict", "aec"])
-@pytest.mark.only("PPO")
-def test_a_bad_value_is_traced_to_its_agent(build, kind, fault):
+def test_a_bad_value_is_traced_to_its_agent(kind, fault):
     part, value, cause = BAD_VALUES[fault]
     if (kind, fault) == ("dict", "no-reward"):
         value, cause = "none", "reward is 'none'"  # RLlib's style allows None.
@@ -100,18 +106,18 @@ def test_a_bad_value_is_traced_to_its_agent(build, kind, fault):
         game = ParallelGame if kind == "parallel" else DictGame
         make = sabotaged(lambda: game(LIVES), "step", putting(part, value, "bob"))
     agent = "default_agent" if kind == "single" else "bob"
-    assert "ann" not in str(assert_refused(build(make), agent, 3, cause)).split("'")
+    assert "ann" not in str(assert_refused(make, agent, 3, cause)).split("'")
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("fault", ["nan-obs", "nan-reward"])
-def test_a_bad_value_in_a_vector_env(build, mode, fault):
+def test_a_bad_value_in_a_vector_env(mode, fault):
     part, value, cause = BAD_VALUES[fault]
 
     def faulty():
         return vector_of(sabotaged(Steady, "step", putting(part, value)), mode)()
 
-    assert_refused(build(faulty), "default_agent", 3, cause)
+    assert_refused(faulty, "default_agent", 3, cause)
 
 
 KINDS = {
@@ -134,11 +140,11 @@ KINDS = {
     ],
     ids=["four-values", "no-result", "step-raises", "reset-without-info", "reset-raises"],
 )
-@pytest.mark.only("PPO", "MADDPG")
-def test_a_bad_call_is_reported(build, kind, method, spoil, step, cause):
+def test_a_bad_call_is_reported(kind, method, spoil, step, cause):
     make, agent = KINDS[kind]
-    algo = build(sabotaged(make, method, spoil, when=lambda env: True))
-    error = assert_refused(algo, agent, step, cause)
+    error = assert_refused(
+        sabotaged(make, method, spoil, when=lambda env: True), agent, step, cause
+    )
     assert isinstance(error.__cause__, ZeroDivisionError) == (spoil is crash)
 
 
@@ -157,9 +163,9 @@ def test_a_bad_call_is_reported(build, kind, method, spoil, step, cause):
     ],
 )
 @pytest.mark.parametrize("step", [2, 3], ids=["midway", "at-truncation"])
-def test_an_observation_outside_its_space(build, space, obs, cause, step):
+def test_an_observation_outside_its_space(space, obs, cause, step):
     make = sabotaged(lambda: AnySpaces(space), "step", putting(OBS, obs), lambda e: e.t == step)
-    assert_refused(build(make), "default_agent", step, cause)
+    assert_refused(make, "default_agent", step, cause)
 
 
 @pytest.mark.parametrize(
@@ -172,14 +178,31 @@ def test_an_observation_outside_its_space(build, space, obs, cause, step):
         (DictGame, putting(TERMINATED, False), "bob", "terminations must be a dict"),
     ],
 )
-def test_a_muddle_about_agents(build, game, spoil, agent, cause):
-    assert_refused(build(sabotaged(lambda: game(LIVES), "step", spoil)), agent, 3, cause)
+def test_a_muddle_about_agents(game, spoil, agent, cause):
+    assert_refused(sabotaged(lambda: game(LIVES), "step", spoil), agent, 3, cause)
 
 
 @pytest.mark.parametrize("obs", [np.zeros(3, np.float32), [0, 0, 0]], ids=["array", "list"])
-def test_an_info_of_none_counts_as_empty(build, obs):
+def test_an_info_of_none_counts_as_empty(obs):
     make = sabotaged(Steady, "step", lambda result: (obs, *result[1:INFO], None))
-    assert build(make).train()["env_runners"]["episode_return_mean"] == 6
+    assert played(make)[1] == [[6], [6]]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "kind", "spoil", "cause"),
+    [
+        (PPO, "single", crash, "ZeroDivisionError"),
+        (DQN, "vector", old_api, "4 values"),
+        (MAPPO, "parallel", putting(OBS, [0, np.nan, 0], "bob"), "NaN"),
+        (MADDPG, "dict", crash, "ZeroDivisionError"),
+    ],
+    ids=KINDS,
+)
+def test_a_run_passes_the_error_on_and_learns_nothing(build, kind, spoil, cause):
+    make, agent = KINDS[kind]
+    algo = build(sabotaged(make, "step", spoil, when=lambda env: True))
+    error = assert_run_refuses(algo, agent, 1, cause)
+    assert isinstance(error.__cause__, ZeroDivisionError) == (spoil is crash)
 
 
 def test_training_can_go_on_after_a_passing_fault(build):
@@ -191,7 +214,7 @@ def test_training_can_go_on_after_a_passing_fault(build):
     )
     algo = build(make)
     rows = record_rows(algo)
-    assert_refused(algo, "bob", 3, "NaN")
+    assert_run_refuses(algo, "bob", 3, "NaN")
     algo.foreach_env(lambda env: env.ledger.clear())
     assert algo.train()["num_env_steps_sampled_lifetime"] == 24
     assert sorted(rows["default_policy"]) == sorted(gathered(algo, "ledger"))

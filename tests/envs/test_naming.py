@@ -8,7 +8,8 @@ import pytest
 
 import rondo
 from rondo import ConfigError, EnvError
-from tests.support import train
+from tests.envs.helpers import batch_of, played
+from tests.support import DQN, MADDPG, MAPPO, PPO, train
 from tests.toy_envs import AnySpaces, Chain, Counter, box
 
 BATTLE = "magent2.environments.battle_v4:parallel_env"
@@ -59,9 +60,13 @@ DICT_TAKERS = {
 
 
 @pytest.mark.parametrize("env", NAMES.values(), ids=NAMES)
-@pytest.mark.only("PPO")
-def test_env_config_reaches_an_env_by_any_name(build, env):
-    algo = build(env, env_config={"wage": 2.5})
+def test_env_config_reaches_an_env_by_any_name(env):
+    assert played(env, {"wage": 2.5}, steps=3)[1] == [[7.5], [7.5]]
+
+
+@pytest.mark.parametrize("env", ["module:id", "registered", "partial"])
+def test_env_config_reaches_training_and_evaluation(start, env):
+    algo = start(PPO, NAMES[env], env_config={"wage": 2.5})
     assert algo.train()["env_runners"]["episode_return_mean"] == 7.5
     assert algo.evaluate(1)["env_runners"]["episode_returns"] == [7.5]
 
@@ -79,25 +84,23 @@ def test_each_env_gets_its_own_dict_with_its_indices(build, env):
 
 
 @pytest.mark.parametrize(
-    ("env", "env_config", "length", "policies"),
+    ("recipe", "env", "env_config", "length", "policies"),
     [
-        ("Pendulum-v1", {"max_episode_steps": 4, "g": 3.0}, 4, {"default_policy"}),
-        ("CliffWalking-v1", {"max_episode_steps": 4}, 4, {"default_policy"}),
-        ("ALE/Pong-v5", {"obs_type": "ram", "max_episode_steps": 4}, 4, {"default_policy"}),
-        ("mpe/simple_tag-v4", {"max_cycles": 4}, 4, {"adversary", "agent"}),
-        ("mpe/simple_tag_v4", {"max_cycles": 3, "num_good": 2}, 3, {"adversary", "agent"}),
-        (BATTLE, {"map_size": 12, "max_cycles": 4}, 4, {"default_policy"}),
+        (MADDPG, "Pendulum-v1", {"max_episode_steps": 4, "g": 3.0}, 4, {"default_policy"}),
+        (DQN, "CliffWalking-v1", {"max_episode_steps": 4}, 4, {"default_policy"}),
+        (PPO, "ALE/Pong-v5", {"obs_type": "ram", "max_episode_steps": 4}, 4, {"default_policy"}),
+        (MAPPO, "mpe/simple_tag-v4", {"max_cycles": 4}, 4, {"adversary", "agent"}),
+        (MADDPG, "mpe/simple_tag_v4", {"max_cycles": 3, "num_good": 2}, 3, {"adversary", "agent"}),
+        (DQN, BATTLE, {"map_size": 12, "max_cycles": 4}, 4, {"default_policy"}),
     ],
 )
 @pytest.mark.filterwarnings("error:The `.*_spaces` dictionary is deprecated")
-def test_published_envs_train(build, recipe, env, env_config, length, policies):
-    if env == "Pendulum-v1" and recipe.name == "DQN":
-        pytest.skip("DQN does not act in this space")
+def test_published_envs_train(build, env, env_config, length, policies):
     result = build(env, env_config=env_config, steps=8, num_envs_per_env_runner=1).train()
     assert result["num_env_steps_sampled_lifetime"] == 8
     assert result["env_runners"]["episode_len_mean"] == length
     assert result["learners"].keys() == policies
-    assert all(own["num_gradient_updates_lifetime"] for own in result["learners"].values())
+    assert all(report["num_gradient_updates_lifetime"] for report in result["learners"].values())
 
 
 def test_a_native_vector_env_trains(build):
@@ -143,32 +146,29 @@ def test_tictactoe_is_played_by_its_rules(build):
     ],
     ids=lambda value: value[:24] if isinstance(value, str) else type(value).__name__,
 )
-@pytest.mark.only("PPO")
-def test_mistakes_are_refused_with_a_hint(build, env, env_config, message):
+def test_mistakes_are_refused_with_a_hint(env, env_config, message):
     with pytest.raises(ConfigError, match=message):
-        build(env, env_config=env_config)
+        config = PPO.config(env, env_config=env_config)
+        batch_of(config.env, config.env_config)
 
 
 @pytest.mark.parametrize(
     ("env", "module", "package"),
     [("mpe/simple_tag-v4", "mpe2", "mpe2"), ("ALE/Pong-v5", "ale_py", "ale-py")],
 )
-@pytest.mark.only("PPO")
-def test_a_missing_family_says_what_to_install(build, monkeypatch, env, module, package):
+def test_a_missing_family_says_what_to_install(monkeypatch, env, module, package):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ConfigError, match=f"pip install {package}"):
-        build(env)
+        batch_of(env)
 
 
-@pytest.mark.only("PPO")
-def test_a_factory_must_make_a_new_env_each_time(build):
+def test_a_factory_must_make_a_new_env_each_time():
     env = Counter()
     with pytest.raises(ConfigError, match="same env twice"):
-        build(lambda: env)
+        batch_of(lambda: env)
 
 
-@pytest.mark.only("PPO")
-def test_copies_with_other_spaces_are_refused_and_closed(build):
+def test_copies_with_other_spaces_are_refused_and_closed():
     closed = []
 
     def make(config):
@@ -177,15 +177,14 @@ def test_copies_with_other_spaces_are_refused_and_closed(build):
         return env
 
     with pytest.raises(ConfigError, match=r"same agents and spaces.*\(2,\).*\(3,\)"):
-        build(make)
+        batch_of(make)
     assert sorted(closed) == [0, 1]
 
 
-@pytest.mark.only("PPO")
-def test_a_failing_constructor_keeps_its_cause(build):
+def test_a_failing_constructor_keeps_its_cause():
     def broken():
         raise OSError("no licence")
 
     with pytest.raises(EnvError, match=r"broken.*no licence") as caught:
-        build(broken)
+        batch_of(broken)
     assert isinstance(caught.value.__cause__, OSError)

@@ -5,7 +5,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from gymnasium.vector import AutoresetMode
 
-from tests.support import gathered, train, value_of
+from tests.envs.helpers import COMPUTES, pairs, played
+from tests.support import ALGORITHMS, gathered, train, value_of
 from tests.toy_envs import AnySpaces, Chain, Quiz, vector_of
 
 SETTLING = {"eager": True, "steps": 80, "gamma": 0.9, "lr": [[0, 0.1], [2400, 0.005]]}
@@ -77,8 +78,8 @@ def test_the_best_action_for_each_observation_is_learnt(build, recipe, quiz, com
     space, mark, least = QUIZZES[quiz]
     if not recipe.accepts(space):
         pytest.skip(f"{recipe.name} does not act in this space")
-    own = PATIENT if recipe.name == "MADDPG" else {}
-    algo = build(lambda: Quiz(space, mark), compute=compute, eager=True, steps=128, **own)
+    settings = PATIENT if recipe.name == "MADDPG" else {}
+    algo = build(lambda: Quiz(space, mark), compute=compute, eager=True, steps=128, **settings)
     train(algo, 12)
     assert min(algo.evaluate(2, seed=0)["env_runners"]["episode_returns"]) >= least
 
@@ -105,8 +106,19 @@ class Masked(AnySpaces):
         return obs, *outcome, info
 
 
-@pytest.mark.parametrize("mode", [None, *AutoresetMode])
+@pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("where", ["action_mask", "info"], ids=["in-obs", "in-info"])
+def test_each_observation_comes_with_its_mask(where, mode):
+    seen, _ = played(vector_of(lambda: Masked(where), mode))
+    assert all(sight.mask == sight.obs[where].tolist() for sight in seen)
+
+
+@pairs(
+    recipe=ALGORITHMS,
+    mode=[None, *AutoresetMode],
+    where=["action_mask", "info"],
+    compute=COMPUTES,
+)
 def test_masked_actions_are_never_played(build, where, mode, compute):
     make = vector_of(lambda: Masked(where), mode) if mode else lambda: Masked(where)
     algo = build(make, compute=compute)

@@ -5,7 +5,8 @@ from statistics import fmean
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from tests.support import gathered, record_rows, train
+from tests.envs.helpers import pairs
+from tests.support import ALGORITHMS, gathered, record_rows, train
 from tests.toy_envs import Chain, Counter, vector_of
 
 KINDS = {"single": Counter} | {mode.name: vector_of(Counter, mode) for mode in AutoresetMode}
@@ -13,9 +14,7 @@ KINDS["uncopied"] = lambda: SyncVectorEnv([Counter] * 3, copy=False)
 each_kind = pytest.mark.parametrize("make", KINDS.values(), ids=KINDS)
 
 
-@each_kind
-@pytest.mark.parametrize("fragment", ["auto", 1])
-@pytest.mark.parametrize("num_envs", [1, 6])
+@pairs(recipe=ALGORITHMS, make=KINDS, fragment=["auto", 1], num_envs=[1, 6])
 def test_every_step_is_one_row_and_no_reset_is(build, make, num_envs, fragment):
     algo = build(make, num_envs_per_env_runner=num_envs, rollout_fragment_length=fragment)
     rows = record_rows(algo)
@@ -41,6 +40,7 @@ def test_all_members_may_end_on_the_last_step_of_a_fragment(build, mode):
 
 
 @each_kind
+@pytest.mark.only("PPO", "MADDPG")
 def test_evaluation_plays_the_episodes_of_its_seeds(build, make):
     env, lengths = Counter(), []
     for seed in range(40, 47):
@@ -55,6 +55,7 @@ def test_evaluation_plays_the_episodes_of_its_seeds(build, make):
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.only("PPO")
 def test_vector_envs_are_seeded_once_and_count_as_their_members(build, mode):
     algo = build(vector_of(Counter, mode), num_envs_per_env_runner=5)
     train(algo, 2)

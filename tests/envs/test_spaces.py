@@ -1,5 +1,7 @@
 """Every space of fixed size, as observation and as action."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -7,7 +9,10 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from gymnasium.vector import AutoresetMode
 
 from rondo import ConfigError
-from tests.support import changed_policies, gathered, record_rows, train
+from rondo.connectors import FlattenObservations
+from rondo.envs.spaces import stack
+from tests.envs.helpers import COMPUTES, batch_of, kept_by, pairs, play, played
+from tests.support import ALGORITHMS, changed_policies, gathered, record_rows, train
 from tests.toy_envs import AnySpaces, Counter, vector_of
 
 NESTED = Dict(
@@ -51,12 +56,38 @@ def assert_learner_sees(algo, space):
     assert sorted(row.obs for row in rows["default_policy"]) == sorted(map(tuple, flat))
 
 
-@each_space
-def test_observations_reach_the_learner_unchanged(build, space):
-    assert_learner_sees(build(lambda: AnySpaces(observation_space=space)), space)
+def assert_network_sees(make, space):
+    """The batch, once flattened, holds what the envs observed, flattened as Gymnasium does it."""
+    batch, flatten = batch_of(make), FlattenObservations()
+    held = batch.roster.spaces["default_agent"][0]
+    flatten.output_space(held)
+    seen = [sight.obs for sight in play(batch)[0] if not sight.is_last]
+    flat = [np.float32(spaces.flatten(space, obs)) for obs in kept_by(batch, "acted_on")]
+    assert len(flat) >= 16
+    assert sorted(map(tuple, flatten(stack(held, seen), None))) == sorted(map(tuple, flat))
 
 
 @each_space
+def test_observations_are_batched_and_flattened_unchanged(space):
+    assert_network_sees(lambda: AnySpaces(observation_space=space), space)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "name"),
+    [(r, name) for name, r in zip(SPACES, cycle(ALGORITHMS)) if name != "nested"]
+    + [(recipe, "nested") for recipe in ALGORITHMS],
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_observations_reach_the_learner_unchanged(build, name):
+    assert_learner_sees(build(lambda: AnySpaces(observation_space=SPACES[name])), SPACES[name])
+
+
+def is_needed(recipe, space, compute):
+    """PPO and DQN have kernels for their losses, so they must meet each space with those."""
+    return compute == "kernels" or not recipe.fused or space in (SPACES["discrete"], NESTED)
+
+
+@pairs(is_needed, recipe=ALGORITHMS, space=SPACES, compute=COMPUTES)
 def test_only_members_of_the_action_space_reach_the_env(build, recipe, space, compute):
     def make():
         return AnySpaces(action_space=space)
@@ -84,11 +115,17 @@ def test_only_members_of_the_action_space_reach_the_env(build, recipe, space, co
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("name", ["discrete-from-5", "box-float64", "multi-binary", "nested"])
-@pytest.mark.only("PPO", "DQN", "MADDPG")
-def test_vector_envs_take_any_space(build, recipe, name, mode):
+def test_vector_envs_take_any_space(name, mode):
     space = SPACES[name]
-    actions = space if recipe.accepts(space) else None
-    assert_learner_sees(build(vector_of(lambda: AnySpaces(space, actions), mode)), space)
+    assert_network_sees(vector_of(lambda: AnySpaces(space, space), mode), space)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "mode"), list(zip(ALGORITHMS, cycle(AutoresetMode))), ids=lambda value: value.name
+)
+def test_a_run_takes_nested_spaces_from_a_vector_env(build, recipe, mode):
+    actions = NESTED if recipe.accepts(NESTED) else SPACES["discrete-from-5"]
+    assert_learner_sees(build(vector_of(lambda: AnySpaces(NESTED, actions), mode)), NESTED)
 
 
 def reverse_keys(value):
@@ -97,10 +134,10 @@ def reverse_keys(value):
     return tuple(map(reverse_keys, value)) if isinstance(value, tuple) else value
 
 
-def test_dict_observations_are_matched_by_key(build):
+def test_dict_observations_are_matched_by_key():
     declared = Dict(list(reversed(NESTED.spaces.items())))
-    assert_learner_sees(build(lambda: AnySpaces(NESTED, present=reverse_keys)), NESTED)
-    assert_learner_sees(build(lambda: AnySpaces(declared, present=reverse_keys)), NESTED)
+    assert_network_sees(lambda: AnySpaces(NESTED, present=reverse_keys), NESTED)
+    assert_network_sees(lambda: AnySpaces(declared, present=reverse_keys), NESTED)
 
 
 def reusing(dtype):
@@ -123,8 +160,12 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_the_form_of_an_observation_changes_nothing(build, form):
-    fresh, other = build(Counter), build(lambda: Counter(FORMS[form]()))
+def test_the_form_of_an_observation_changes_nothing(form):
+    np.testing.assert_equal(played(lambda: Counter(FORMS[form]())), played(Counter))
+
+
+def test_an_env_that_reuses_its_array_trains_the_same_weights(build):
+    fresh, other = build(Counter), build(lambda: Counter(reusing(np.float32)))
     rows = record_rows(other)
     train(fresh, 2), train(other, 2)
     assert sorted(rows["default_policy"]) == sorted(gathered(fresh, "ledger"))
@@ -132,10 +173,9 @@ def test_the_form_of_an_observation_changes_nothing(build, form):
 
 
 @pytest.mark.parametrize("name", ["discrete-from-5", "box-scalar", "multi-discrete", "box-bool"])
-@pytest.mark.only("PPO", "DQN")
-def test_observations_may_be_python_numbers(build, name):
-    algo = build(lambda: AnySpaces(SPACES[name], present=lambda obs: obs.tolist()))
-    assert_learner_sees(algo, SPACES[name])
+def test_observations_may_be_python_numbers(name):
+    space = SPACES[name]
+    assert_network_sees(lambda: AnySpaces(space, present=lambda obs: obs.tolist()), space)
 
 
 @pytest.mark.parametrize("role", ["observation", "action"])
@@ -144,6 +184,6 @@ def test_observations_may_be_python_numbers(build, name):
     [spaces.Text(4), spaces.Sequence(Discrete(2)), Dict({"a": Tuple([spaces.Text(4)])})],
     ids=["text", "sequence", "nested-text"],
 )
-def test_spaces_of_no_fixed_size_are_refused(build, role, space):
+def test_spaces_of_no_fixed_size_are_refused(role, space):
     with pytest.raises(ConfigError, match=f"{role} space .* fixed size"):
-        build(lambda: AnySpaces(**{f"{role}_space": space}))
+        batch_of(lambda: AnySpaces(**{f"{role}_space": space}))

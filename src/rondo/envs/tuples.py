@@ -1,6 +1,7 @@
 """Gymnasium envs whose Tuple spaces have a part for each agent, as in lbforaging and rware."""
 
 import copy
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,6 +26,8 @@ class TupleBatch(DictBatch):
         roster = Roster(name, {f"agent_{index}": pair for index, pair in enumerate(parts)})
         super().__init__(envs, roster, make_joint, lists_the_living=False)
         self._allows_none = False
+        # Gymnasium's checker expects one number. The rewards are checked here instead.
+        warnings.filterwarnings("ignore", r".*The reward returned by `step\(\)` must be a float")
         blank = copy.deepcopy(envs[0].action_space)
         blank.seed(0)
         self._blank_actions = blank.sample()  # For agents that have ended before the others.
