@@ -46,7 +46,6 @@ def test_vector_envs_may_hold_text(mode):
     assert all(sight.obs["view"].all() and not sight.obs["mission"].size for sight in seen)
 
 
-@pytest.mark.only("PPO", "DQN", "MADDPG")
 def test_the_learner_sees_the_rest(build):
     algo = build(briefed, env_to_module=[DropEntries([*TEXTS, "more.dial"])])
     rows = record_rows(algo)
