@@ -14,6 +14,7 @@ TITLES = {
     "inner key": "Keys inside settings",
     "algorithm method": "Algorithm methods",
     "policy method": "Policy methods",
+    "learner method": "Learner methods",
     "episode method": "Episode methods",
     "hook": "Hooks",
     "import": "Imports",

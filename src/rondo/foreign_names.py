@@ -12,7 +12,7 @@ from rondo.errors import ConfigError, Problem
 
 Kind = Literal[
     "setting", "value", "inner key", "config method", "algorithm method", "policy method",
-    "episode method", "hook", "import",
+    "learner method", "episode method", "hook", "import",
 ]  # fmt: skip
 Class = TypeVar("Class", bound=type)
 

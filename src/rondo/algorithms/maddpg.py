@@ -152,6 +152,7 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
 
     def update(self, batch: Columns) -> Array | None:
         """One gradient step, with metrics for each policy."""
+        errors: Array | None
         loss, metrics, errors = self.backward(self.tensors(batch))
         self.apply_gradients(loss)
         whole = {policy_id: {"total_loss": loss} for policy_id in self.policies}

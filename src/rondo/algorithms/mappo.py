@@ -1,6 +1,6 @@
 """MAPPO (Yu et al. 2022, arXiv:2103.01955): PPO whose critic sees the whole team."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from torch import Tensor, nn
@@ -36,7 +36,7 @@ class MAPPOSettings(PPOSettings, CentralCriticSettings):
         "critic_agents is null.",
     )
 
-    structural = ("critic_input",)
+    structural: ClassVar[tuple[str, ...]] = ("critic_input",)
     network_class = StochasticActor
 
     def check(self) -> None:

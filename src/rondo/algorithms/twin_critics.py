@@ -1,7 +1,7 @@
 """What SAC and TD3 share: an actor, and Q critics that regress on the lesser of their targets."""
 
 from abc import abstractmethod
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -39,7 +39,7 @@ class TwinCriticSettings(ReplayLearnerSettings):
         None, "rl_module", "An nn.Module class to use in place of each Q critic."
     )
 
-    structural = ("twin_q", "critic")
+    structural: ClassVar[tuple[str, ...]] = ("twin_q", "critic")
 
     def custom_networks(self) -> list[Any]:
         """The user's classes that are made with `model_config`."""

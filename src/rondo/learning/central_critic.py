@@ -1,6 +1,6 @@
 """Which agents a central critic reads."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator
 
@@ -19,7 +19,7 @@ def _patterns(value: Any) -> list[Any]:
 class CentralCriticSettings(Settings):
     """The settings of an algorithm whose critic reads several agents."""
 
-    structural = ("critic_agents",)
+    structural: ClassVar[tuple[str, ...]] = ("critic_agents",)
 
     critic_agents: Annotated[list[Any], BeforeValidator(_patterns)] | None = setting(
         None,

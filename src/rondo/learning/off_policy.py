@@ -155,6 +155,7 @@ class ReplayLearner(Learner[S]):
 
     def update(self, batch: Columns) -> Array | None:
         """Take one gradient step on a batch of arrays. Returns the rows' errors, for priorities."""
+        errors: Array | None
         if self.fused is None:
             loss, metrics, errors = self.backward(self.tensors(batch))
         else:
