@@ -96,7 +96,7 @@ class Row(NamedTuple):
 
 def learner_of(algo, policy_id="default_policy"):
     """None for a frozen or scripted policy."""
-    return algo._engine.lineup.learner_of(policy_id)
+    return algo._engine.policy_manager.learner_of(policy_id)
 
 
 def on_delivery(learner, listen):
@@ -116,22 +116,22 @@ def record_rows(algo):
     rows = defaultdict(list)
 
     def listen(learner, policy_id, table):
-        if learner.recording.shared:
+        if learner.data_spec.shared:
             for member, row in rows_of_joint(learner, table):
                 rows[member].append(row)
-        elif learner.recording.split is not None:
+        elif learner.data_spec.split is not None:
             rows[policy_id] += rows_of(table, partial(network_input, learner, policy_id))
         else:
             rows[policy_id] += rows_of(table)
 
-    for learner in algo._engine.lineup.learners:
+    for learner in algo._engine.policy_manager.learners:
         on_delivery(learner, partial(listen, learner))
     return rows
 
 
 def network_input(learner, policy_id, stored):
     """What the network sees of observations as replay stores them, if no connector has memory."""
-    return learner.policies[policy_id].rerun([(stored, {}, None)], learner.recording.split or 0)
+    return learner.policies[policy_id].rerun([(stored, {}, None)], learner.data_spec.split or 0)
 
 
 def rows_of(table, pipeline=lambda obs: obs):
@@ -145,15 +145,15 @@ def rows_of(table, pipeline=lambda obs: obs):
 
 def rows_of_joint(learner, table):
     """Each decision of the learner's own agents in a joint table, with its policy's id."""
-    own, squads = table.columns, learner.recording.central.squads
+    own, space_groups = table.columns, learner.data_spec.central.space_groups
     every = concatenate([{name: own[name] for name in table.tail}, table.tail])
     for row, member in np.argwhere(own["acting"] & (own["driver"] >= 0)):
         policy_id, policy = list(learner.policies.items())[own["driver"][row, member]]
-        squad = next(index for index, span in enumerate(squads) if member < span.stop)
-        place, after = member - squads[squad].start, table.next[row]
-        raw = map_tree(itemgetter(([row, after], place)), every["obs"][squad])
+        space_group = next(index for index, span in enumerate(space_groups) if member < span.stop)
+        place, after = member - space_groups[space_group].start, table.next[row]
+        raw = map_tree(itemgetter(([row, after], place)), every["obs"][space_group])
         obs, next_obs = map(tuple, network_input(learner, policy_id, raw).reshape(2, -1).tolist())
-        action = own["actions"][squad][row, place]
+        action = own["actions"][space_group][row, place]
         action = int(action.argmax()) if policy.layout.is_one_choice else action.tolist()
         lives = bool(after >= 0 and every["present"][after, member])
         ending = not lives, lives and not every["acting"][after, member], next_obs * lives
@@ -171,7 +171,7 @@ def central_values(algo, policy_id="default_policy"):
     """Observations, and a central critic's estimates in the situations in which they were made.
     An on-policy run takes one more iteration to get them."""
     learner = learner_of(algo, policy_id)
-    if learner.recording.shared:
+    if learner.data_spec.shared:
         now, place = joint_batch(learner)["now"], list(learner.policies).index(policy_id)
         places, obs = now["seen"][place]
         inputs = *learner.critic.read(now["seen"], now["present"], now["actions"]), now["actions"]
@@ -187,11 +187,11 @@ def central_values(algo, policy_id="default_policy"):
 def value_of(algo, obs, policy_id="default_policy"):
     """The critic's estimate for one flat observation."""
     learner, obs = learner_of(algo, policy_id), np.array([obs], np.float32)
-    if learner.recording.central is not None:
+    if learner.data_spec.central is not None:
         seen, values = central_values(algo, policy_id)
         distances = np.abs(seen - obs).sum(axis=1)
         return float(values[distances == distances.min()].mean())
-    if learner.recording.split is not None:
+    if learner.data_spec.split is not None:
         return learner.network(torch.from_numpy(obs)).max().item()
     return float(learner.values({"obs": obs, "slots": np.zeros(1, int)})[0])
 

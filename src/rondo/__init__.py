@@ -32,14 +32,14 @@ if TYPE_CHECKING:
         SACConfig,
         TD3Config,
     )
+    from rondo.compat.rllib.algorithms import APPO, BC, DQN, IMPALA, MARWIL, PPO, SAC
     from rondo.config.builder import AlgorithmConfig
-    from rondo.config.changes import UNSET
+    from rondo.config.diff import UNSET
     from rondo.config.policy_spec import PolicySpec
     from rondo.interop.importing import import_rllib
     from rondo.networks.module import Module
     from rondo.policy.policy import Policy
     from rondo.training.algorithm import Algorithm
-    from rondo.training.named import APPO, BC, DQN, IMPALA, MARWIL, PPO, SAC
     from rondo.training.self_play import OpponentDraw, SelfPlay
 
 __version__ = "0.1.0"
@@ -84,7 +84,7 @@ __all__ = [
 ]
 
 _LAZY = {
-    "UNSET": "rondo.config.changes:UNSET",
+    "UNSET": "rondo.config.diff:UNSET",
     "Algorithm": registry.TRAINER,
     "AlgorithmConfig": "rondo.config.builder:AlgorithmConfig",
     "Module": "rondo.networks.module:Module",
@@ -93,7 +93,7 @@ _LAZY = {
     "SelfPlay": "rondo.training.self_play:SelfPlay",
     "PolicySpec": "rondo.config.policy_spec:PolicySpec",
     "import_rllib": "rondo.interop.importing:import_rllib",
-    **{name: f"rondo.training.named:{name}" for name in registry.RLLIBS_ALGORITHMS},
+    **{name: f"rondo.compat.rllib.algorithms:{name}" for name in registry.RLLIBS_ALGORITHMS},
     **{f"{name}Config": path for name, path in registry.ALGORITHMS.items()},
 }
 

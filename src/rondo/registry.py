@@ -31,6 +31,8 @@ RLLIBS_ALGORITHMS = "APPO", "BC", "DQN", "IMPALA", "MARWIL", "PPO", "SAC"
 CONNECTORS = "rondo.connectors"
 EXPORTER = "rondo.interop.onnx:export_onnx"
 TRAINER = "rondo.training.algorithm:Algorithm"
+# Modules that saved configs may name, and where their classes are now.
+_MOVED = {"rondo.connectors.recent": "rondo.connectors.history"}
 
 _importable: ContextVar[Collection[str] | None] = ContextVar("importable", default=None)
 registered_envs: dict[str, Callable[..., Any]] = {}
@@ -120,7 +122,7 @@ def load(path: str) -> Any:
             f"A checkpoint may import {path} only with trusted=True (--trusted)."
         )
     try:
-        module = import_module(module_name)
+        module = import_module(_MOVED.get(module_name, module_name))
     except Exception as error:
         raise ConfigError(
             f"Cannot import {module_name!r} for {path!r} ({describe(error)}). "

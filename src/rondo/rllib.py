@@ -15,6 +15,7 @@ from rondo.algorithms import (
     SACConfig,
 )
 from rondo.callbacks import Callback
+from rondo.compat.rllib.algorithms import APPO, BC, DQN, IMPALA, MARWIL, PPO, SAC
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.policy_spec import PolicySpec
 from rondo.envs.sources import EnvContext
@@ -23,7 +24,6 @@ from rondo.foreign_names import advice_on
 from rondo.policy.policy import Policy
 from rondo.registry import register_env
 from rondo.training.algorithm import Algorithm
-from rondo.training.named import APPO, BC, DQN, IMPALA, MARWIL, PPO, SAC
 
 __all__ = [
     "APPO",

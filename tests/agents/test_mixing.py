@@ -91,7 +91,7 @@ def test_a_team_learns_against_pretrained_frozen_dqn_policies(start):
     assert scores == {"red": 2, "blue": 2}
     np.testing.assert_equal(algo.get_weights()["blue"], weights)
     assert learner_of(algo, "blue") is None
-    assert learner_of(algo, "red").recording.central.members == (0, 1)
+    assert learner_of(algo, "red").data_spec.central.members == (0, 1)
 
 
 @pytest.mark.only("MAPPO", "MADDPG")

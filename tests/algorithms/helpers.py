@@ -36,5 +36,5 @@ def build(actions="discrete", **settings):
 
 
 def learner_of(algo):
-    (learner,) = algo._engine.lineup.learners
+    (learner,) = algo._engine.policy_manager.learners
     return learner

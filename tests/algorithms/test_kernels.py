@@ -66,7 +66,7 @@ def observations(network, masked):
 def test_gradients_match_autograd(learner, masked):
     network, generator = learner.network, np.random.default_rng(2)
     observed, noise = observations(network, masked)
-    batch = observed | network.decide(observed, noise)
+    batch = observed | network.sample_actions(observed, noise)
     batch["advantages"], batch["value_targets"] = generator.standard_normal((2, ROWS), np.float32)
     shake(network, 0.02)  # Away from the old policy, so that clipping and KL take part.
     fused, reference = learner.gradients(batch), Autograd(learner.backward, batch, learner.device)
@@ -91,7 +91,7 @@ def test_acting_and_valuing_match_torch(learner):
     for masked, explore in (False, True), (True, True), (True, False):
         observed, noise = observations(network, masked)
         found, expected = (
-            by.decide(observed, noise * explore) for by in (FusedActor(network), network)
+            by.sample_actions(observed, noise * explore) for by in (FusedActor(network), network)
         )
         for name, column in expected.items():
             np.testing.assert_allclose(found[name], column, 1e-3, 1e-4, err_msg=name, strict=True)
@@ -115,7 +115,7 @@ def test_recurrent_acting_matches_torch(kind, model):
     observed["state_in"] = np.random.default_rng(3).standard_normal(
         (ROWS, network.state_size), np.float32
     )
-    found, expected = (by.decide(observed, noise) for by in (FusedActor(network), network))
+    found, expected = (by.sample_actions(observed, noise) for by in (FusedActor(network), network))
     for name, column in expected.items():
         np.testing.assert_allclose(found[name], column, 1e-3, 1e-4, err_msg=name, strict=True)
 
@@ -156,7 +156,7 @@ def test_both_paths_train_alike_and_share_one_state_format():
 
 def run_a_small_kernel(**environment):
     script = (
-        "import numpy as np; from rondo.kernels.dense import workspace;"
+        "import numpy as np; from rondo.fused.kernels.dense import workspace;"
         "print(workspace(np.ones((1, 8), int), 3).shape)"
     )
     command, env = [sys.executable, "-c", script], os.environ | environment

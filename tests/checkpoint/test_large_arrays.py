@@ -7,7 +7,7 @@ import pytest
 
 from rondo import Algorithm, AlgorithmConfig, ConfigError
 from rondo.config import plain
-from rondo.config.plain import from_plain, to_plain
+from rondo.config.serialisation import from_plain, to_plain
 from rondo.connectors import Connector
 from tests.checkpoints.helpers import Dial
 from tests.support import PPO

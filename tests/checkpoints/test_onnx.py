@@ -121,7 +121,7 @@ def test_what_cannot_be_exported_is_named(start, tmp_path, env, settings, words)
 
 
 def test_a_graph_that_differs_from_its_policy_is_not_written(start, tmp_path, monkeypatch):
-    from rondo.interop.twins import TWINS
+    from rondo.interop.connector_ops import TWINS
 
     monkeypatch.setitem(TWINS, built_in.ClipObservations, lambda own, batch, extras: -batch)
     policy = start(PPO, Dial, env_to_module=[built_in.ClipObservations()]).get_policy()

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from rondo import Algorithm, AlgorithmConfig, CheckpointError
-from rondo.config.plain import from_plain, to_plain
+from rondo.config.serialisation import from_plain, to_plain
 from tests.checkpoints.helpers import Dial, saved_run
 from tests.support import ALGORITHMS
 

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 
 from rondo.reporting.report.charts import TrainingCharts
 from rondo.reporting.report.drawing import draw, texts_of
+from rondo.reporting.report.fonts import Fonts
 from rondo.reporting.report.groups import group_runs
-from rondo.reporting.report.lettering import Lettering
 from rondo.reporting.report.runs import read_runs
 from rondo.reporting.report.sweep_charts import sweep_charts
 from rondo.reporting.sweeps import SweepRow, append_sweep
@@ -107,7 +107,7 @@ def test_sweeps_add_up_and_a_repeated_point_counts_once(run, trained):
         ["a", "None"],
         ["best, env_config.pay=5, iteration 4"],
     )
-    assert draw(named, Lettering([])).startswith(b"\x89PNG")
+    assert draw(named, Fonts([])).startswith(b"\x89PNG")
 
 
 def test_a_sweep_that_cannot_be_stored_is_still_printed(run, trained, caplog):
@@ -246,7 +246,7 @@ def test_file_names_are_safe_and_distinct_and_stale_ones_go(run):
 def test_lettering_leaves_drawable_text_alone():
     write_run("a", [1], algorithm="Жук λ")
     chart = charts_of("a")["Training return"]
-    assert Lettering([*texts_of(chart), "\n"]).spell("Жук λ\n") == r"Жук λ\n"
+    assert Fonts([*texts_of(chart), "\n"]).spell("Жук λ\n") == r"Жук λ\n"
 
 
 @pytest.mark.parametrize(

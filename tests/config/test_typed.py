@@ -23,7 +23,7 @@ from typing import Any, assert_type
 import numpy as np
 from rondo.config import typed
 from rondo.config.builder import AlgorithmConfig
-from rondo.config.changes import UNSET
+from rondo.config.diff import UNSET
 from rondo.config.policy_spec import PolicySpec
 class Mine(AlgorithmConfig): ...
 class PPO(typed.PPOBuilder): ...

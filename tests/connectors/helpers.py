@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from rondo import algorithms
 from rondo.connectors import Connector, Context, LearnerContext
-from rondo.connectors.acting import ActingPipeline
+from rondo.connectors.env_pipeline import ActingPipeline
 from rondo.connectors.memory import Memory
 from rondo.experience.table import Table
 from rondo.maths.trees import count_rows, map_tree

@@ -81,8 +81,8 @@ def is_running(pid):
         return False
 
 
-def survivors(processes, patience=30):
-    deadline = time.monotonic() + patience
+def survivors(processes, timeout=30):
+    deadline = time.monotonic() + timeout
     while (left := list(filter(is_running, processes))) and time.monotonic() < deadline:
         time.sleep(0.1)
     return left

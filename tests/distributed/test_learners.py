@@ -9,7 +9,7 @@ import pytest
 from torch import nn
 
 from rondo import ConfigError, PolicySpec, RondoError
-from rondo.algorithms import PPOLearner, peers
+from rondo.algorithms import PPOLearner, process_group
 from tests.distributed.helpers import assert_close
 from tests.family.helpers import OFFLINE, demonstrate, tiny
 from tests.support import train
@@ -101,10 +101,10 @@ def test_a_learner_that_dies_or_freezes_is_replaced_and_one_that_raises_is_heard
 
 
 def test_a_learner_that_never_connects_is_not_awaited_for_long(monkeypatch):
-    monkeypatch.setattr(peers, "_TIME_TO_MEET", timedelta(seconds=0.1))
-    store, _ = peers.open_meeting("127.0.0.1", 2)
+    monkeypatch.setattr(process_group, "_TIME_TO_CONNECT", timedelta(seconds=0.1))
+    store, _ = process_group.create_store("127.0.0.1", 2)
     with pytest.raises(RondoError, match="could not connect"):
-        peers.Peers(store, 0, 2, "127.0.0.1")
+        process_group.ProcessGroup(store, 0, 2, "127.0.0.1")
 
 
 class Normalised(nn.Sequential):

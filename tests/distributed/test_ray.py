@@ -43,11 +43,11 @@ def test_both_backends_give_the_same_bits_and_take_each_others_checkpoints(
     with config.build() as here, on_ray.build() as there:
         assert ray.available_resources()["CPU"] == 2
         assert set(there.foreach_env(lambda env: os.environ["CUDA_VISIBLE_DEVICES"])) == {"0"}
-        put, parcels = ray.put, []
-        monkeypatch.setattr(ray, "put", lambda value: parcels.append(value) or put(value))
+        put, shared_refs = ray.put, []
+        monkeypatch.setattr(ray, "put", lambda value: shared_refs.append(value) or put(value))
         for algo in here, there:
             train(algo, 3)
-        assert len(parcels) == 3  # One for each update, and not for each runner.
+        assert len(shared_refs) == 3  # One for each update, and not for each runner.
         np.testing.assert_equal(here.get_weights(), there.get_weights())
 
         saved = here.save(tmp_path / "process"), there.save(tmp_path / "ray")

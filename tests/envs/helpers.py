@@ -33,32 +33,34 @@ def batch_of(env, env_config=None, count=2):
 
 def sights(batch, groups, is_last=False):
     for seen in groups:
-        agent = batch.roster.agents[seen.slots[0] % batch.num_agents] if len(seen.slots) else None
-        rows = [] if agent is None else split(batch.roster.spaces[agent][0], seen.obs)
+        agent = batch.env_spec.agents[seen.slots[0] % batch.num_agents] if len(seen.slots) else None
+        rows = [] if agent is None else split(batch.env_spec.spaces[agent][0], seen.obs)
         for row, obs in enumerate(rows):
             env, place = divmod(int(seen.slots[row]), batch.num_agents)
             mask = None if seen.masks is None else seen.masks[row].tolist()
-            yield Sight(env, batch.roster.agents[place], obs, seen.rewards[row], mask, is_last)
+            yield Sight(env, batch.env_spec.agents[place], obs, seen.rewards[row], mask, is_last)
 
 
 def play(batch, steps=8):
     """Step as a runner does, with random legal actions. Returns every `Sight`, and the returns of
     the episodes that ended."""
     seeds, seen, returns = iter(range(10**6)), [], []
-    action_spaces = {agent: copy.deepcopy(pair[1]) for agent, pair in batch.roster.spaces.items()}
+    action_spaces = {agent: copy.deepcopy(pair[1]) for agent, pair in batch.env_spec.spaces.items()}
     for space in action_spaces.values():
         space.seed(0)
     batch.reset_all([100 * next(seeds) for _ in range(batch.num_envs)])
     for _ in range(steps):
         actions = [None] * batch.num_slots
-        for sight in sights(batch, batch.waiting()):
+        for sight in sights(batch, batch.pending_observations()):
             seen.append(sight)
             mask = None if sight.mask is None else np.int8(sight.mask)
-            slot = sight.env * batch.num_agents + batch.roster.agents.index(sight.agent)
+            slot = sight.env * batch.num_agents + batch.env_spec.agents.index(sight.agent)
             actions[slot] = action_spaces[sight.agent].sample(mask)
-        outcome = batch.step(actions)
-        seen += sights(batch, batch.last_seen(np.array(outcome.truncated, int)), is_last=True)
-        for env in outcome.finished:
+        step_result = batch.step(actions)
+        seen += sights(
+            batch, batch.final_observations(np.array(step_result.truncated, int)), is_last=True
+        )
+        for env in step_result.finished:
             returns.append(batch.returns[env * batch.num_agents : (env + 1) * batch.num_agents])
             batch.reset(env, 100 * next(seeds))
     return seen, returns

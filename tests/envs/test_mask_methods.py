@@ -86,7 +86,7 @@ def test_a_mask_in_the_info_outranks_the_method():
 
     batch = batch_of(Both)
     batch.reset_all([0, 1])
-    assert batch.waiting()[0].masks.tolist() == [[True, True, False]] * 2
+    assert batch.pending_observations()[0].masks.tolist() == [[True, True, False]] * 2
 
 
 def test_there_is_nothing_to_mask_in_a_box():

@@ -101,9 +101,9 @@ class Masked(AnySpaces):
 
     def step(self, action):
         assert self.mask[action - 1], "a forbidden action"
-        outcome = super().step(action)[1:4]
+        step_result = super().step(action)[1:4]
         obs, info = self._show()
-        return obs, *outcome, info
+        return obs, *step_result, info
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)

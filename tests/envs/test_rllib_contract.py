@@ -137,7 +137,7 @@ class Game(MultiAgentEnv):
 
 
 def test_the_space_getters_are_asked_first():
-    assert batch_of(Game).roster.spaces == {
+    assert batch_of(Game).env_spec.spaces == {
         "a": (Discrete(2), Discrete(2)),
         "b": (Discrete(2), Discrete(5)),
     }

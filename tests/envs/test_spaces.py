@@ -59,7 +59,7 @@ def assert_learner_sees(algo, space):
 def assert_network_sees(make, space):
     """The batch, once flattened, holds what the envs observed, flattened as Gymnasium does it."""
     batch, flatten = batch_of(make), FlattenObservations()
-    held = batch.roster.spaces["default_agent"][0]
+    held = batch.env_spec.spaces["default_agent"][0]
     flatten.output_space(held)
     seen = [sight.obs for sight in play(batch)[0] if not sight.is_last]
     flat = [np.float32(spaces.flatten(space, obs)) for obs in kept_by(batch, "acted_on")]

@@ -38,7 +38,7 @@ class Crew(gymnasium.Env):
 def test_each_agent_gets_its_own_observation_and_reward(pay):
     batch = batch_of(lambda: Crew(pay), count=1)
     seen, returns = play(batch, 6)
-    assert batch.roster.spaces == {
+    assert batch.env_spec.spaces == {
         "agent_0": (box(2), Discrete(2)),
         "agent_1": (box(2), Discrete(3)),
     }
@@ -60,7 +60,7 @@ def test_a_time_limit_truncates_every_agent():
 def test_one_reward_means_one_agent_and_the_trial_leaves_no_trace():
     made = []
     batch = batch_of(lambda: made.append(Crew(sum)) or made[-1])
-    assert batch.roster.spaces == {"default_agent": (Crew.observation_space, Crew.action_space)}
+    assert batch.env_spec.spaces == {"default_agent": (Crew.observation_space, Crew.action_space)}
     assert [(len(env.moves), env.closed) for env in made] == [(1, True), (0, False), (0, False)]
 
 

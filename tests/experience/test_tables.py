@@ -51,7 +51,7 @@ def replay(history, restoring=False):
 
     for step, cut in [*history, (("wait",) * 3, True)]:
         if pending:
-            writer.decide({"actions": -np.array([latest[slot] for slot in pending])})
+            writer.write_decisions({"actions": -np.array([latest[slot] for slot in pending])})
         for slot in [slot for slot in latest if step[slot] == "terminate"]:
             before, reward = latest.pop(slot), next(numbers) / 2
             closed.append(Row((before,), -before, reward, True, False, ()))
@@ -61,7 +61,7 @@ def replay(history, restoring=False):
         # Slots 0 and 1 begin a new episode as soon as one ends; slot 2 sits a step out.
         pending = [s for s in range(3) if step[s] == "observe" or (s < 2 and step[s] != "wait")]
         if pending:
-            writer.observe(*look(pending, truncated=False))
+            writer.write_observations(*look(pending, truncated=False))
         if restoring:
             state, writer = through_json(writer.get_state()), TableWriter()
             writer.set_state(state)

@@ -114,7 +114,7 @@ def test_a3cs_gradients_are_computed_on_its_runners(tmp_path):
         learner.learn = spy
         results = [algo.train()["learners"]["default_policy"] for _ in range(10)]
         assert not any(fragment.tables for fragment in deliveries)
-        gradients = [fragment.digests["default_policy"] for fragment in deliveries]
+        gradients = [fragment.runner_outputs["default_policy"] for fragment in deliveries]
         runners = set(algo.foreach_env(lambda env: os.getpid())) - {os.getpid()}
         assert {gradient.metrics["process"] for gradient in gradients} <= runners
         assert results[-1]["num_gradient_updates_lifetime"] == len(gradients) == 40

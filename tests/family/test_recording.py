@@ -125,10 +125,10 @@ def test_the_commands_record_and_then_clone(run, tmp_path, monkeypatch, capsys):
         return ended.value.code
 
     saved = run("A2C").save(tmp_path / "saved")
-    recording = "record", saved, "--out", "mine-v0", "--episodes", 3, "--explore"
-    assert rondo(*recording) == 0
+    data_spec = "record", saved, "--out", "mine-v0", "--episodes", 3, "--explore"
+    assert rondo(*data_spec) == 0
     assert minari.load_dataset("mine-v0").total_steps == 12
-    assert rondo(*recording) == 2
+    assert rondo(*data_spec) == 2
     assert "exists already" in capsys.readouterr().err
 
     (tmp_path / "bc.yaml").write_text("algorithm: BC\ninput_: mine-v0\ntrain_batch_size: 32\n")

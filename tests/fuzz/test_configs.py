@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from rondo import UNSET, AlgorithmConfig, ConfigError, PPOConfig, RondoError
 from rondo.config.files import SettingsFile, parse_assignments
-from rondo.config.plain import from_plain, to_plain
+from rondo.config.serialisation import from_plain, to_plain
 from tests.fuzz.mutating import examples, keys, mutated, scalars, trees
 
 TEXT = """\

@@ -12,8 +12,8 @@ from pettingzoo import ParallelEnv
 from rondo import DQNConfig, Policy, PolicySpec, PPOConfig
 from rondo.connectors import MeanStdFilter
 from rondo.errors import ConfigError
-from rondo.interop.graph import PolicyGraph
 from rondo.interop.importing import import_rllib
+from rondo.interop.policy_module import PolicyGraph
 from rondo.maths.trees import leaves
 from tests.importing.helpers import (
     AFTER,
@@ -46,7 +46,7 @@ def assert_acts_as_recorded(act, entry):
 def network_input(policy, entry):
     actor = policy.actor(entry["agent"])
     batches = [actor.as_batch(obs, 0.0, None) for obs in entry["observations"]]
-    rows = [policy.observe(batch, actor.memory)["obs"] for batch in batches]
+    rows = [policy.preprocess(batch, actor.memory)["obs"] for batch in batches]
     return torch.tensor(np.concatenate(rows))
 
 

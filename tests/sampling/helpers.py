@@ -2,8 +2,8 @@
 
 from rondo.callbacks import Hooks
 from rondo.sampling.faults import Supervisor
-from rondo.sampling.lane import Role
 from rondo.sampling.mapping import resolve_mapping
+from rondo.sampling.policy_collector import CollectorSpec
 from rondo.sampling.spec import RunnerSpec
 from rondo.sampling.starting import start_runners
 
@@ -15,15 +15,15 @@ def policy_of(config):
         return algo.get_policy()
 
 
-def group_for(config, policy, recording):
+def group_for(config, policy, data_spec):
     group = start_runners(RunnerSpec.of(config, Hooks([], {})), Supervisor(config.settings))
-    install(group, config, policy, recording)
+    install(group, config, policy, data_spec)
     return group
 
 
-def install(group, config, policy, recording):
-    mapping = resolve_mapping(config.settings, group.roster)
-    group.install({POLICY: Role(policy, True, recording)}, mapping)
+def install(group, config, policy, data_spec):
+    mapping = resolve_mapping(config.settings, group.env_spec)
+    group.install({POLICY: CollectorSpec(policy, True, data_spec)}, mapping)
 
 
 def tables_of(group, lengths):

@@ -7,12 +7,12 @@ from gymnasium.vector import AutoresetMode
 from rondo import EnvError
 from rondo.connectors import FrameStacking, MeanStdFilter
 from rondo.experience.table import Table
-from rondo.sampling.recording import Recording
+from rondo.sampling.data_spec import DataSpec
 from tests.sampling.helpers import POLICY, group_for, policy_of, tables_of
 from tests.toy_envs import Counter, DictGame, Life, ParallelGame, TurnGame, vector_of
 from tests.training.helpers import small
 
-BOTH = Recording(next_obs=True, info_keys=("time",))
+BOTH = DataSpec(next_obs=True, info_keys=("time",))
 CUTS = [1, 2, 1, 7, 3, 20]
 LIVES = {"a": Life(0, 4), "b": Life(0, 9, truncated=True), "c": Life(1, 7)}
 
@@ -57,9 +57,9 @@ class Silent(TimedDict):
         return {a: obs[a] for a in obs if not terminated.get(a)}, rewards, terminated, *rest
 
 
-def sample(env, recording=BOTH, **settings):
+def sample(env, data_spec=BOTH, **settings):
     config = small(env, **settings)
-    return Table.join(tables_of(group_for(config, policy_of(config), recording), CUTS))
+    return Table.join(tables_of(group_for(config, policy_of(config), data_spec), CUTS))
 
 
 def assert_successors(table):
@@ -110,13 +110,13 @@ def test_next_obs_has_the_form_of_obs():
     stacked = sample(Timed, env_to_module=[FrameStacking(2)]).columns
     np.testing.assert_array_equal(stacked["next_obs"][:, :2], stacked["obs"][:, 2:])
     np.testing.assert_array_equal(stacked["next_obs"][:, 2:], stacked["obs"][:, 2:] + [0, 1])
-    stored = sample(Timed, Recording(0, next_obs=True), env_to_module=[FrameStacking(2)]).columns
+    stored = sample(Timed, DataSpec(0, next_obs=True), env_to_module=[FrameStacking(2)]).columns
     np.testing.assert_array_equal(stored["next_obs"], stored["obs"] + [0, 1])
     assert "infos" not in stored
 
 
 def test_infos_are_copied_and_floats_are_float32():
-    columns = sample(Timed, Recording(info_keys=("time", "pair", "cost"))).columns
+    columns = sample(Timed, DataSpec(info_keys=("time", "pair", "cost"))).columns
     infos = columns["infos"]
     assert [values.dtype for values in infos.values()] == [np.int64, np.float32, np.float32]
     np.testing.assert_array_equal(infos["pair"], columns["obs"] + [0, 1])
@@ -128,8 +128,8 @@ def test_asking_changes_no_other_column_and_no_statistics():
     config = small(Timed, env_to_module=[MeanStdFilter(), FrameStacking(2)])
     policy = policy_of(config)
     plain, asking = (
-        group_for(config, policy, recording).sample(40, [POLICY], 0)[0]
-        for recording in (Recording(), BOTH)
+        group_for(config, policy, data_spec).sample(40, [POLICY], 0)[0]
+        for data_spec in (DataSpec(), BOTH)
     )
     columns = plain.tables[POLICY].columns
     np.testing.assert_equal({n: asking.tables[POLICY].columns[n] for n in columns}, columns)
@@ -147,7 +147,7 @@ def test_rows_that_wait_in_a_runner_resume_exactly(env):
     assert second.set_states(states) == [None]
     (expected,), (resumed,) = tables_of(first, [5]), tables_of(second, [5])
     np.testing.assert_equal(resumed.columns, expected.columns)
-    assert "have changed" in group_for(config, policy, Recording()).set_states(states)[0]
+    assert "have changed" in group_for(config, policy, DataSpec()).set_states(states)[0]
 
 
 @pytest.mark.parametrize(
@@ -166,4 +166,4 @@ def test_a_bad_entry_names_the_key_and_the_env(entry, message):
             return *super().step(action)[:4], entry(self.t)
 
     with pytest.raises(EnvError, match=f"Careless.*{message}"):
-        sample(Careless, Recording(info_keys=("cost",)))
+        sample(Careless, DataSpec(info_keys=("cost",)))

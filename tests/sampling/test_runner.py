@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from rondo import ConfigError
-from rondo.sampling import lane, playing, starting
-from rondo.sampling.recording import Recording
+from rondo.sampling import playing, policy_collector, starting
+from rondo.sampling.data_spec import DataSpec
 from rondo.workers.inline import InlineWorkers
 from tests.sampling.helpers import group_for, install, policy_of, tables_of
 from tests.training.helpers import Ticker, small
@@ -16,22 +16,24 @@ from tests.training.helpers import Ticker, small
 
 def test_a_policy_is_copied_again_only_if_it_has_changed(monkeypatch):
     config = small()
-    policy, copies, copied = policy_of(config), [], lane.Role.copied
-    group, twin = (group_for(config, policy, Recording()) for _ in range(2))
-    monkeypatch.setattr(lane.Role, "copied", lambda role: copies.append(role) or copied(role))
+    policy, copies, copied = policy_of(config), [], policy_collector.CollectorSpec.copied
+    group, twin = (group_for(config, policy, DataSpec()) for _ in range(2))
+    monkeypatch.setattr(
+        policy_collector.CollectorSpec, "copied", lambda role: copies.append(role) or copied(role)
+    )
 
     tables_of(group, [3]), tables_of(twin, [3])
-    install(group, config, policy, Recording())
+    install(group, config, policy, DataSpec())
     assert not copies
     np.testing.assert_equal(*(tables_of(each, [4])[0].columns for each in (group, twin)))
     install(group, config, policy, None)
-    install(group, config, policy, Recording())
+    install(group, config, policy, DataSpec())
     assert not copies
 
     policy.set_weights(policy.get_weights())
-    install(group, config, policy, Recording())
+    install(group, config, policy, DataSpec())
     assert len(copies) == 1
-    install(group, config, copy.copy(policy), Recording())
+    install(group, config, copy.copy(policy), DataSpec())
     assert len(copies) == 2
 
 

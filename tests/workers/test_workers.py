@@ -88,8 +88,8 @@ def test_a_freeze_is_noticed_in_a_large_message_either_way(workers, caplog):
     start(workers, (), ())
     workers.submit(0, "pid", [])
     os.kill(answers(workers)[0], signal.SIGSTOP)
-    workers.submit(1, "freeze_while_answering", [], patience=0.5)
-    workers.submit(0, "pid", [bytes(2**22)], patience=0.5)
+    workers.submit(1, "freeze_while_answering", [], timeout=0.5)
+    workers.submit(0, "pid", [bytes(2**22)], timeout=0.5)
     assert [failure.lost for failure in answers(workers).values()] == [
         "hung for more than 0.5 s"
     ] * 2

@@ -21,8 +21,8 @@ from rondo.learning.spec import LearnerSpec
 from rondo.maths.trees import Array, State
 from rondo.networks.weights import copy_tensors
 from rondo.policy.neural import NeuralPolicy
+from rondo.sampling.data_spec import MakePostprocessor
 from rondo.sampling.messages import Fragment
-from rondo.sampling.recording import MakeDigester
 
 
 class A3CSettings(A2CSettings):
@@ -106,7 +106,7 @@ class A3CLearner(A2CLearner[A3CSettings]):
             )
         return CPU
 
-    def digester(self, config: AlgorithmConfig) -> MakeDigester:
+    def postprocessor(self, config: AlgorithmConfig) -> MakePostprocessor:
         """What computes a table's gradient on its runner."""
         in_network = set(map(id, self.network.parameters()))
         for name, module in self.runtime.modules.items():
@@ -121,7 +121,7 @@ class A3CLearner(A2CLearner[A3CSettings]):
         """Apply each fragment's gradient."""
         trained = 0
         for fragment in fragments:
-            if (gradient := fragment.digests.get(self.policy_id)) is None:
+            if (gradient := fragment.runner_outputs.get(self.policy_id)) is None:
                 continue
             self.note_lag(gradient.weights_version)
             for optimiser, values in zip(self.runtime.optimisers, gradient.values, strict=True):

@@ -14,7 +14,7 @@ from rondo.learning.on_policy import MinibatchSettings, OnPolicyLearner
 from rondo.learning.spec import LearnerSpec
 from rondo.maths.trees import Columns
 from rondo.networks.recurrent import unpad
-from rondo.sampling.recording import Recording
+from rondo.sampling.data_spec import DataSpec
 
 
 class BCSettings(MinibatchSettings):
@@ -54,7 +54,7 @@ class BCLearner(OnPolicyLearner[S]):
                 "Recorded actions are the env's, and cannot be traced back through module_to_env "
                 "connectors. Leave those out, and append them to the trained policy."
             )
-        self.recording = Recording(imitates=True)
+        self.data_spec = DataSpec(uses_dataset_actions=True)
 
     def prepare(self, table: Table) -> Columns:
         """The batch.

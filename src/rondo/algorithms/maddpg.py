@@ -23,8 +23,8 @@ from rondo.networks.deterministic import RelaxedActor
 from rondo.networks.q_critics import actor_objective
 from rondo.networks.tensors import seeded
 from rondo.policy.building import default_flattening
-from rondo.sampling.joint import turn_based_refusal
-from rondo.sampling.recording import Recording
+from rondo.sampling.data_spec import DataSpec
+from rondo.sampling.team_rows import turn_based_refusal
 
 
 class MADDPGSettings(ReplayLearnerSettings, CentralCriticSettings):
@@ -80,12 +80,14 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
     def make_transform(self) -> JointBatches:
         """Batches of joint rows, each of which is one env step of the whole team."""
         names, mapping = tuple(self.policies), self.spec.mapping
-        if mapping.roster.turn_based:
-            raise turn_based_refusal(names[0], f"{mapping.roster.env_name} is an AEC env")
-        team, named = team_of(self.spec)
-        self.recording = Recording(central=team, ours=names, named=named, shared=True)
+        if mapping.env_spec.turn_based:
+            raise turn_based_refusal(names[0], f"{mapping.env_spec.env_name} is an AEC env")
+        team, extra_agents = team_of(self.spec)
+        self.data_spec = DataSpec(
+            central=team, policy_ids=names, extra_agents=extra_agents, shared=True
+        )
         flattening = default_flattening(self.settings)
-        self._batches = JointBatches(self.policies, mapping, team, named, flattening)
+        self._batches = JointBatches(self.policies, mapping, team, extra_agents, flattening)
         return self._batches
 
     def parameter_groups(self) -> dict[str, nn.Module]:
@@ -107,13 +109,13 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
             actions.view(-1, actions.shape[2]),
             actions.new_zeros(actions.shape[:2]),
         )
-        ours = [(p, seen) for p, seen in enumerate(after["seen"][: len(self.actors)]) if seen]
-        for p, (places, obs) in ours:
+        observing = [(p, seen) for p, seen in enumerate(after["seen"][: len(self.actors)]) if seen]
+        for p, (places, obs) in observing:
             actor = self.target_actors[p]
             chosen = self._sample_actions(actor, actor(obs), after["masks"][p])
             flat_actions[places, : actor.layout.width] = chosen
         embeddings, contexts = self.target_critic.read(after["seen"], after["present"], actions)
-        for p, (places, _) in ours:
+        for p, (places, _) in observing:
             q = self.target_critic(p, embeddings[places], contexts[places], flat_actions[places])
             values.view(-1)[places] = q
         targets: Tensor = (batch["rewards"] + batch["discounts"].unsqueeze(1) * values).view(-1)

@@ -21,7 +21,7 @@ from rondo.networks.central_critics import TeamValue
 from rondo.networks.distributions import ActionDistribution
 from rondo.networks.recurrent import unpad
 from rondo.networks.tensors import seeded
-from rondo.sampling.recording import Recording
+from rondo.sampling.data_spec import DataSpec
 
 
 class MAPPOSettings(PPOSettings, CentralCriticSettings):
@@ -58,20 +58,26 @@ class MAPPOLearner(PPOLearner):
 
     def __init__(self, spec: LearnerSpec) -> None:
         super().__init__(spec)
-        settings, roster = spec.settings, spec.mapping.roster
-        self._team, named = team_of(spec)
+        settings, env_spec = spec.settings, spec.mapping.env_spec
+        self._team, extra_agents = team_of(spec)
         wants_state = settings.critic_input != "observations" and settings.critic_agents is None
         state_space = spec.find_state_space() if wants_state else None
         if state_space is None and settings.critic_input == "state":
-            raise ConfigError(f"{roster.env_name} has no state(). Set critic_input='observations'.")
-        self.recording = Recording(None, self._team, state_space, tuple(spec.teammates), named)
-        spaces = [state_space] if state_space else [space for space, _ in self._team.spaces(roster)]
+            raise ConfigError(
+                f"{env_spec.env_name} has no state(). Set critic_input='observations'."
+            )
+        self.data_spec = DataSpec(
+            None, self._team, state_space, tuple(spec.teammates), extra_agents
+        )
+        spaces = (
+            [state_space] if state_space else [space for space, _ in self._team.spaces(env_spec)]
+        )
         self._flatteners = [FlattenObservations() for _ in spaces]
         widths = np.array(
             [f.output_space(s).shape for f, s in zip(self._flatteners, spaces, strict=True)]
         )[:, 0]
-        size = int(widths[0] if state_space else (widths + 1) @ self._team.squad_sizes)
-        self._moments, self._num_agents = Moments((size,)), len(roster.agents)
+        size = int(widths[0] if state_space else (widths + 1) @ self._team.space_group_sizes)
+        self._moments, self._num_agents = Moments((size,)), len(env_spec.agents)
         with seeded(derive_seed(spec.seed, "critic", self.policy_id)):
             inputs = self.policy.env_to_module.output_space
             self.critic = TeamValue(inputs, size, self._num_agents, settings)
@@ -93,8 +99,8 @@ class MAPPOLearner(PPOLearner):
             return np.asarray(self._flatteners[0](joint["state"], None))
         present = joint["present"]
         parts = [present]
-        for flatten, squad, obs in zip(
-            self._flatteners, self._team.squads, joint["obs"], strict=True
+        for flatten, space_group, obs in zip(
+            self._flatteners, self._team.space_groups, joint["obs"], strict=True
         ):
             flat = flatten(
                 map_tree(
@@ -102,7 +108,7 @@ class MAPPOLearner(PPOLearner):
                 ),
                 None,
             )
-            parts.append((flat * present[:, squad].reshape(-1, 1)).reshape(len(present), -1))
+            parts.append((flat * present[:, space_group].reshape(-1, 1)).reshape(len(present), -1))
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
     def forward(self, batch: Columns) -> tuple[ActionDistribution, Tensor]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rondo.config.changes import changed
-from rondo.config.plain_spaces import MOST_ENTRIES
+from rondo.config.diff import changed
+from rondo.config.space_serialisation import MOST_ENTRIES
 from rondo.errors import IncompatibleError
 
 MOST_LEVELS = 256
@@ -94,12 +94,12 @@ def _declared_weights(settings: Mapping[str, Any]) -> int:
     filters = model.get("conv_filters") or ()
     channels = [1, *(layer[0] for layer in filters)]
     cell = [model.get("lstm_cell_size", 0)] * 2
-    own = sum(int(a) * int(b) for sizes in (widths, channels, cell) for a, b in pairwise(sizes))
+    weights = sum(int(a) * int(b) for sizes in (widths, channels, cell) for a, b in pairwise(sizes))
     for count, kernel, *_ in filters:
         height, width = kernel if isinstance(kernel, list) else (kernel, kernel)
-        own += int(count) * int(height) * int(width)
+        weights += int(count) * int(height) * int(width)
     configs = [spec.get("config") for spec in (settings.get("policies") or {}).values()]
-    return max([own, *(_declared_weights(config) for config in configs if config)])
+    return max([weights, *(_declared_weights(config) for config in configs if config)])
 
 
 def check_counts(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> None:

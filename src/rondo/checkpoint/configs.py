@@ -8,8 +8,8 @@ from rondo.checkpoint.bounds import check_counts, check_settings
 from rondo.checkpoint.store import Checkpoint, reading
 from rondo.checkpoint.trust import decode_settings, no_imports, register_saved_algorithms
 from rondo.config.builder import AlgorithmConfig
-from rondo.config.changes import changed
-from rondo.config.plain import find_unsaved
+from rondo.config.diff import changed
+from rondo.config.serialisation import find_unsaved
 from rondo.errors import IncompatibleError
 
 

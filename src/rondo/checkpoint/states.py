@@ -6,7 +6,7 @@ import numpy as np
 
 from rondo.checkpoint.store import Arrays, Checkpoint, Part, reading
 from rondo.checkpoint.tensors import can_store
-from rondo.config.plain import find_unsaved, from_plain, to_plain
+from rondo.config.serialisation import find_unsaved, from_plain, to_plain
 from rondo.errors import CheckpointError
 
 

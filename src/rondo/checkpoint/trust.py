@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from rondo import registry
-from rondo.config.plain import Unsaved, from_plain
+from rondo.config.serialisation import Unsaved, from_plain
 from rondo.errors import ConfigError, IncompatibleError
 
 _CONNECTOR = (f"{registry.CONNECTORS}:Connector",)

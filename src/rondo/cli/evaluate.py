@@ -41,14 +41,14 @@ def evaluate(
     """Score a saved run, under its own env_config or under many."""
     from rondo.checkpoint.locating import open_checkpoint
     from rondo.config.files import parse_assignments
-    from rondo.config.plain import to_plain
+    from rondo.config.serialisation import to_plain
     from rondo.reporting.run_folder import local_path
     from rondo.reporting.video import VideoFile
-    from rondo.training.filming import Camera
+    from rondo.training.video_recorder import VideoRecorder
 
     grid, overrides = _grid(sweep or []), parse_assignments(assignments or [])
     file = None if video is None else VideoFile(local_path(video, "A video"))
-    camera = None if file is None else Camera(file)
+    recorder = None if file is None else VideoRecorder(file)
     if file is not None:
         _refuse_what_filming_decides(grid[0], overrides)
         if sys.platform == "linux" and not os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}:
@@ -56,11 +56,11 @@ def evaluate(
     checkpoint, rows = open_checkpoint(saved, thorough=False), []
     with (
         file or ExitStack(),
-        opened(checkpoint, overrides, trusted, camera.mounted_on if camera else None) as algo,
+        opened(checkpoint, overrides, trusted, recorder.attach if recorder else None) as algo,
     ):
         for point in grid:
-            if camera is not None:
-                camera.caption = "  ".join(f"{key}={value!r}" for key, value in point.items())
+            if recorder is not None:
+                recorder.caption = "  ".join(f"{key}={value!r}" for key, value in point.items())
             scores = algo.evaluate(
                 episodes, env_config=point or None, seed=seed, explore=explore or None
             )

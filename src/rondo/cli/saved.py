@@ -37,7 +37,7 @@ def inspect(saved: Saved, as_json: AsJson = False) -> None:
     """Check a checkpoint's files and say what it holds. No code of its choosing is loaded."""
     from rondo.checkpoint.locating import open_checkpoint
     from rondo.checkpoint.store import reading
-    from rondo.config.plain import from_plain
+    from rondo.config.serialisation import from_plain
 
     checkpoint = open_checkpoint(saved)
     facts = {

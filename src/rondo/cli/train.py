@@ -55,7 +55,7 @@ def train(
     from rondo.config.builder import AlgorithmConfig
     from rondo.config.files import SettingsFile, parse_assignments
     from rondo.reporting.run_folder import fresh_run_path
-    from rondo.training.claiming import Lineage, require_writable
+    from rondo.training.run_folder import Lineage, require_writable
 
     folder = None if out is None else as_path(out)
     if folder is not None:
@@ -104,7 +104,7 @@ def resume(
     from rondo.config.files import parse_assignments
     from rondo.reporting.run_folder import BEST, fresh_run_path
     from rondo.training.algorithm import Algorithm
-    from rondo.training.claiming import Lineage, require_writable
+    from rondo.training.run_folder import Lineage, require_writable
 
     changes, checkpoint = parse_assignments(assignments or []), open_checkpoint(saved)
     run, source = run_of(checkpoint), checkpoint.folder.resolve()

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from rondo import foreign_names, registry
 from rondo.callbacks import HOOK_ARGUMENTS
 from rondo.config import per_policy
-from rondo.config.changes import UNSET, changed, copied, same
+from rondo.config.diff import UNSET, changed, copied, same
 from rondo.config.fields import notes_of
 from rondo.config.files import SettingsFile, settings_as_yaml
 from rondo.config.settings import Settings

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
-from rondo.config.changes import changed
-from rondo.config.meanings import settle
+from rondo.config.diff import changed
 from rondo.config.per_policy import Config, as_seen_by
-from rondo.config.plain import from_plain, to_plain
 from rondo.config.policy_spec import about_policy
+from rondo.config.serialisation import from_plain, to_plain
+from rondo.config.yaml_coercion import settle
 from rondo.config.yaml_syntax import (
     MOST_BYTES,
     MOST_LEVELS,

@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from rondo import foreign_names
-from rondo.config.changes import same
-from rondo.config.plain import find_unsaved
+from rondo.config.diff import same
+from rondo.config.serialisation import find_unsaved
 from rondo.config.settings import ModelSettings, Settings
 from rondo.errors import ConfigError, Problem, suggest
 from rondo.foreign_names import Translation, advice_on, advice_on_idiom, advice_on_value

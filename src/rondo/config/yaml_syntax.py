@@ -14,7 +14,7 @@ from ruamel.yaml.events import AliasEvent
 from ruamel.yaml.nodes import Node
 from ruamel.yaml.reader import ReaderError
 
-from rondo.config.plain import BASE64
+from rondo.config.serialisation import BASE64
 from rondo.errors import ConfigError
 
 MOST_BYTES = 4 * 2**20

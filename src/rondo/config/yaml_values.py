@@ -9,7 +9,7 @@ from typing import Any
 
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from rondo.config.plain import BASE64
+from rondo.config.serialisation import BASE64
 from rondo.config.yaml_syntax import (
     ODD_SPACES,
     SMART_QUOTES,

@@ -5,12 +5,12 @@ from rondo.connectors.advantages import GeneralAdvantageEstimation, VTrace
 from rondo.connectors.base import Connector, Context, JointContext, LearnerContext
 from rondo.connectors.entries import DropEntries
 from rondo.connectors.flatten import FlattenObservations, OneHot, SinglePrecision
+from rondo.connectors.history import AgentIdOneHot, FrameStacking, PrevActionsPrevRewards
 from rondo.connectors.images import ImagePreprocessing
 from rondo.connectors.lambdas import ActionLambda, ObservationLambda
 from rondo.connectors.normalising import ClipObservations, MeanStdFilter
 from rondo.connectors.per_agent import PerAgentMeanStdFilter
 from rondo.connectors.pipeline import Pipeline
-from rondo.connectors.recent import AgentIdOneHot, FrameStacking, PrevActionsPrevRewards
 from rondo.connectors.rewards import ClipRewards, ScaleRewards
 from rondo.connectors.sequences import CutSequences
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from rondo.config.settings import Settings
-from rondo.envs.roster import SOLE_AGENT, AgentId
 from rondo.envs.spaces import Space
+from rondo.envs.spec import SOLE_AGENT, AgentId
 from rondo.errors import ConfigError
 from rondo.experience.table import Table
 from rondo.maths.trees import Array, Columns, State, Tree, map_tree

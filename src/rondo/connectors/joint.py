@@ -7,8 +7,8 @@ from gymnasium import spaces
 
 from rondo.connectors.base import Connector, JointContext
 from rondo.connectors.pipeline import Pipeline, has_statistics, shapes
-from rondo.envs.roster import AgentId
 from rondo.envs.spaces import Space, SpaceMismatch, ValueChecker, split, stack
+from rondo.envs.spec import AgentId
 from rondo.errors import ConnectorError, describe_with_place
 
 

@@ -30,7 +30,7 @@ class PerAgentMeanStdFilter(Connector):
         if not isinstance(space, spaces.Box):
             raise ValueError("it filters one Box; put FlattenObservations() first")
         self.filters = [MeanStdFilter(*self._options) for _ in self.agent_ids]
-        outputs = [own.output_space(space) for own in self.filters]
+        outputs = [agent_filter.output_space(space) for agent_filter in self.filters]
         return outputs[0]
 
     def __call__(self, batch: Array, context: Context) -> Array:
@@ -40,21 +40,23 @@ class PerAgentMeanStdFilter(Connector):
                 f"and has them for {list(self.agent_ids)}. By hand, use policy.actor(agent_id=...)."
             )
         filtered = np.empty(batch.shape, np.float32)
-        for place in np.unique(context.agents):
-            rows = context.agents == place
-            filtered[rows] = self.filters[place](batch[rows], context)
+        for index in np.unique(context.agents):
+            rows = context.agents == index
+            filtered[rows] = self.filters[index](batch[rows], context)
         return filtered
 
     def get_state(self) -> State:
-        return {str(place): own.get_state() for place, own in enumerate(self.filters)}
+        return {
+            str(index): agent_filter.get_state() for index, agent_filter in enumerate(self.filters)
+        }
 
     def set_state(self, state: State) -> None:
-        for place, own in enumerate(self.filters):
-            own.set_state(state[str(place)])
+        for index, agent_filter in enumerate(self.filters):
+            agent_filter.set_state(state[str(index)])
 
     def take_delta(self) -> list[Any]:
-        return [own.take_delta() for own in self.filters]
+        return [agent_filter.take_delta() for agent_filter in self.filters]
 
     def merge_deltas(self, deltas: list[Any]) -> None:
-        for own, *gains in zip(self.filters, *deltas, strict=True):
-            own.merge_deltas(gains)
+        for agent_filter, *gains in zip(self.filters, *deltas, strict=True):
+            agent_filter.merge_deltas(gains)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from rondo.envs.masks import find_mask_method
-from rondo.envs.roster import Roster
 from rondo.envs.spaces import (
     SpaceMismatch,
     ValueChecker,
@@ -20,6 +19,7 @@ from rondo.envs.spaces import (
     without_tensors,
     write,
 )
+from rondo.envs.spec import EnvSpec
 from rondo.errors import EnvError, EnvRaised, describe_with_place
 from rondo.maths.trees import Array, Tree, take
 
@@ -49,7 +49,7 @@ class Observations:
 
 
 @dataclass(slots=True)
-class Outcome:
+class StepResult:
     """What one step ended: agents by slot, and episodes by env."""
 
     env_steps: int
@@ -61,17 +61,18 @@ class Outcome:
 class EnvBatch(ABC):
     """Copies of one env, stepped together. Agent `a` of env `e` has slot `e * len(agents) + a`.
 
-    A round goes: `waiting()` says who must act, `step(actions)` plays, `last_seen(truncated)`
-    gives the final observations, and `reset` restarts each finished env.
+    A round goes: `pending_observations()` says who must act, `step(actions)` plays,
+    `final_observations(truncated)` gives the final observations, and `reset` restarts each finished
+    env.
     """
 
-    replayable = True  # Whether a seed and the actions since then bring an episode back.
+    can_restore_episodes = True  # Whether a seed and the actions since then bring an episode back.
 
-    def __init__(self, envs: list[Any], roster: Roster, num_envs: int) -> None:
+    def __init__(self, envs: list[Any], env_spec: EnvSpec, num_envs: int) -> None:
         self.envs = envs  # As their factory made them.
-        self.roster = roster
+        self.env_spec = env_spec
         self.num_envs = num_envs
-        self.num_agents = len(roster.agents)
+        self.num_agents = len(env_spec.agents)
         self.num_slots = num_envs * self.num_agents
         self.steps = 0
         self.started_at = [0] * num_envs  # The value of `steps` when each episode began.
@@ -83,8 +84,10 @@ class EnvBatch(ABC):
 
         self._first = np.ones(self.num_slots, bool)
         self._all_slots = np.arange(self.num_slots)
-        self.group_of_slot = np.tile([roster.group_of[agent] for agent in roster.agents], num_envs)
-        spaces = [roster.spaces[group[0]] for group in roster.groups]
+        self.group_of_slot = np.tile(
+            [env_spec.group_of[agent] for agent in env_spec.agents], num_envs
+        )
+        spaces = [env_spec.spaces[group[0]] for group in env_spec.groups]
         self._obs = [allocate(observations, self.num_slots) for observations, _ in spaces]
         self._checkers = [ValueChecker(observations) for observations, _ in spaces]
         self._action_spaces = [actions for _, actions in spaces]
@@ -97,11 +100,11 @@ class EnvBatch(ABC):
         """Start an episode in one env."""
 
     @abstractmethod
-    def step(self, actions: Sequence[Any], envs: Sequence[int] | None = None) -> Outcome:
+    def step(self, actions: Sequence[Any], envs: Sequence[int] | None = None) -> StepResult:
         """Play `actions[slot]` for each waiting slot, in all envs or in those given."""
 
     @abstractmethod
-    def waiting(self) -> list[Observations]:
+    def pending_observations(self) -> list[Observations]:
         """The agents that must act before the next step."""
 
     def reset_all(self, seeds: Sequence[int]) -> None:
@@ -109,7 +112,7 @@ class EnvBatch(ABC):
         for env, seed in enumerate(seeds):
             self.reset(env, seed)
 
-    def last_seen(self, slots: Array) -> list[Observations]:
+    def final_observations(self, slots: Array) -> list[Observations]:
         """The latest observations of these slots, in a batch for each group of equal spaces."""
         if len(self._obs) == 1:
             return [self._read(0, slots)] if len(slots) else []
@@ -273,7 +276,7 @@ class EnvBatch(ABC):
     def broke_contract(self, slot: int, reason: str) -> EnvError:
         """An error about what one agent was given."""
         env, agent = divmod(slot, self.num_agents)
-        return self.failed(env, reason, [self.roster.agents[agent]])
+        return self.failed(env, reason, [self.env_spec.agents[agent]])
 
     def raised(self, env: int, method: str, error: Exception) -> EnvError:
         """An error about an exception in one of an env's methods, with its file and line."""
@@ -281,9 +284,9 @@ class EnvBatch(ABC):
 
     def failed(self, env: int, reason: str, agents: Sequence[Any] = ()) -> EnvError:
         """An error that names the env, the agents and the step."""
-        named = agents or self.roster.agents
+        named = agents or self.env_spec.agents
         who = ", ".join(map(repr, named[:4])) + (", ..." if len(named) > 4 else "")
         return EnvError(
-            f"{self.roster.env_name} (env {env}), agent {who}, step {self.episode_length(env)} of "
-            f"its episode: {reason}."
+            f"{self.env_spec.env_name} (env {env}), agent {who}, step {self.episode_length(env)} "
+            f"of its episode: {reason}."
         )

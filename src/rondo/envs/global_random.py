@@ -37,8 +37,8 @@ class GlobalRandomWatch:
             self._draws.update(drawn)
             # One change proves little if an import or another thread could have made it.
             is_sure = modules == len(sys.modules) and threading.active_count() == 1
-            if culprits := [name for name in drawn if is_sure or self._draws[name] > 1]:
-                self._warn(env_name, culprits)
+            if used := [name for name in drawn if is_sure or self._draws[name] > 1]:
+                self._warn(env_name, used)
             return result
 
         return watched
@@ -51,7 +51,7 @@ class GlobalRandomWatch:
 
     def _shadow(self, envs: EnvBatch, method: str, calls: int) -> None:
         plain = getattr(envs, method)
-        watched = self.around(envs.roster.env_name, plain)
+        watched = self.around(envs.env_spec.env_name, plain)
 
         def shadow(*arguments: Any, **keywords: Any) -> Any:
             nonlocal calls

@@ -12,8 +12,8 @@ from gymnasium import spaces
 from rondo.envs.batch import EnvBatch
 from rondo.envs.masks import takes_arguments
 from rondo.envs.multi_agent import DictBatch, MakeJoint, MultiAgentBatch, TurnBatch
-from rondo.envs.roster import AgentId, Roster
 from rondo.envs.single_agent import GymnasiumBatch
+from rondo.envs.spec import AgentId, EnvSpec
 from rondo.envs.tuples import TupleBatch, has_tuple_spaces, pays_each_agent
 from rondo.envs.vector import VectorBatch
 from rondo.errors import ConfigError, EnvError, RondoError, describe_with_place
@@ -66,7 +66,7 @@ def make_batch(
                 f"Joint connectors need several agents; for {name} use env_to_module."
             )
         for other in envs[1:]:
-            require_same_agents(batch.roster, batch_of([other]).roster)
+            require_same_agents(batch.env_spec, batch_of([other]).env_spec)
         on_failure.pop_all()
         return batch
 
@@ -88,13 +88,13 @@ def _inner(env: Any) -> Any:
     return getattr(env, "unwrapped", env)
 
 
-def require_same_agents(roster: Roster, other: Roster) -> None:
+def require_same_agents(env_spec: EnvSpec, other: EnvSpec) -> None:
     """Raise a `ConfigError` unless two copies of an env have the same agents and spaces."""
-    for agent in (*roster.agents, *other.agents):
-        if roster.spaces.get(agent) != other.spaces.get(agent):
+    for agent in (*env_spec.agents, *other.agents):
+        if env_spec.spaces.get(agent) != other.spaces.get(agent):
             raise ConfigError(
-                f"Copies of {roster.env_name} must have the same agents and spaces, but agent "
-                f"{agent!r} has {roster.spaces.get(agent)} in one and {other.spaces.get(agent)} "
+                f"Copies of {env_spec.env_name} must have the same agents and spaces, but agent "
+                f"{agent!r} has {env_spec.spaces.get(agent)} in one and {other.spaces.get(agent)} "
                 "in another."
             )
 
@@ -104,14 +104,14 @@ def _batch_of(name: str, envs: list[Any], joint: MakeJoint | None) -> EnvBatch:
     if isinstance(env, gymnasium.vector.VectorEnv):
         return VectorBatch(envs, name)
     if isinstance(env, pettingzoo.AECEnv):
-        return TurnBatch(envs, _roster(name, env, turn_based=True), joint)
+        return TurnBatch(envs, _env_spec(name, env, turn_based=True), joint)
     if isinstance(env, pettingzoo.ParallelEnv):
-        return DictBatch(envs, _roster(name, env), joint, lists_the_living=True)
+        return DictBatch(envs, _env_spec(name, env), joint, lists_the_living=True)
     inner = _inner(env)
     if _is_dict_env(inner):
         return DictBatch(
             envs,
-            _roster(name, env if hasattr(env, "possible_agents") else inner),
+            _env_spec(name, env if hasattr(env, "possible_agents") else inner),
             joint,
             lists_the_living=False,
         )
@@ -139,7 +139,7 @@ def _is_keyed_by(space: Any, agents: list[Any]) -> bool:
     return isinstance(space, spaces.Dict) and all(agent in list(space.spaces) for agent in agents)
 
 
-def _roster(name: str, env: Any, turn_based: bool = False) -> Roster:
+def _env_spec(name: str, env: Any, turn_based: bool = False) -> EnvSpec:
     listings = ("possible_agents", "action_spaces", "_agent_ids", "agents")
     listed = next(filter(None, (getattr(env, listing, None) for listing in listings)), None)
     if listed is None:
@@ -157,7 +157,7 @@ def _roster(name: str, env: Any, turn_based: bool = False) -> Roster:
             raise EnvError(
                 f"{name} does not give the spaces of agent {agent!r}: {cause}."
             ) from error
-    return Roster(name, found, turn_based)
+    return EnvSpec(name, found, turn_based)
 
 
 def _space(env: Any, kind: str, agent: AgentId, agents: list[AgentId]) -> Any:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from rondo.envs.batch import EnvBatch, Observations, Outcome
+from rondo.envs.batch import EnvBatch, Observations, StepResult
 from rondo.envs.masks import find_mask_method, takes_arguments
-from rondo.envs.roster import AgentId, Roster
 from rondo.envs.spaces import Space, SpaceMismatch, split, stack
+from rondo.envs.spec import AgentId, EnvSpec
 from rondo.errors import RondoError, suggest
 from rondo.maths.trees import Array
 
@@ -25,16 +25,16 @@ class MultiAgentBatch(EnvBatch):
     """Copies of an env with several agents. An agent joins with its first observation and, once
     ended, gets no more actions or rewards."""
 
-    def __init__(self, envs: list[Any], roster: Roster, make_joint: MakeJoint | None) -> None:
+    def __init__(self, envs: list[Any], env_spec: EnvSpec, make_joint: MakeJoint | None) -> None:
         self.joint = None
         if make_joint is not None:
-            raw = {agent: observations for agent, (observations, _) in roster.spaces.items()}
+            raw = {agent: observations for agent, (observations, _) in env_spec.spaces.items()}
             self.joint = make_joint(raw)
-            spaces = {a: (self.joint.output_spaces[a], roster.spaces[a][1]) for a in raw}
-            roster = dataclasses.replace(roster, spaces=spaces, raw_spaces=raw)
-        super().__init__(envs, roster, len(envs))
+            spaces = {a: (self.joint.output_spaces[a], env_spec.spaces[a][1]) for a in raw}
+            env_spec = dataclasses.replace(env_spec, spaces=spaces, raw_spaces=raw)
+        super().__init__(envs, env_spec, len(envs))
         self._raw: list[Any] = [None] * self.num_slots
-        self._index = {agent: index for index, agent in enumerate(roster.agents)}
+        self._index = {agent: index for index, agent in enumerate(env_spec.agents)}
         self._alive: list[set[int]] = [set() for _ in envs]
         self._ended: list[set[int]] = [set() for _ in envs]
         self._to_act: list[dict[AgentId, int]] = [{} for _ in envs]
@@ -43,7 +43,7 @@ class MultiAgentBatch(EnvBatch):
     def _start(self, env: int, seed: int) -> None: ...
 
     @abstractmethod
-    def _advance(self, env: int, actions: dict[AgentId, Any], outcome: Outcome) -> bool:
+    def _advance(self, env: int, actions: dict[AgentId, Any], step_result: StepResult) -> bool:
         """Step one env, and say whether its episode is over."""
 
     def reset(self, env: int, seed: int) -> None:
@@ -58,11 +58,11 @@ class MultiAgentBatch(EnvBatch):
         if not self._to_act[env]:
             raise self.failed(env, "reset() gave no agent an observation to act on")
 
-    def step(self, actions: Sequence[Any], envs: Sequence[int] | None = None) -> Outcome:
+    def step(self, actions: Sequence[Any], envs: Sequence[int] | None = None) -> StepResult:
         self.steps += 1
         self.unobserved_ends.clear()
         envs = range(self.num_envs) if envs is None else envs
-        outcome = Outcome(len(envs), [], [], [])
+        step_result = StepResult(len(envs), [], [], [])
         acting = [slot for env in envs for slot in self._to_act[env].values()]
         self.rewards[acting] = 0.0
         self._first[acting] = False
@@ -70,18 +70,18 @@ class MultiAgentBatch(EnvBatch):
             played = {agent: actions[slot] for agent, slot in self._to_act[env].items()}
             self._to_act[env] = {}
             try:
-                if self._advance(env, played, outcome):
+                if self._advance(env, played, step_result):
                     self._to_act[env] = {}
-                    outcome.finished.append(env)
+                    step_result.finished.append(env)
             except RondoError:
                 raise
             except Exception as error:
                 raise self.raised(env, "step", error) from error
-        return outcome
+        return step_result
 
-    def waiting(self) -> list[Observations]:
+    def pending_observations(self) -> list[Observations]:
         slots = sorted(slot for agents in self._to_act for slot in agents.values())
-        return self.last_seen(np.array(slots, np.int64))
+        return self.final_observations(np.array(slots, np.int64))
 
     def _slot(self, env: int, agent: AgentId) -> int:
         if (index := self._index.get(agent)) is None:
@@ -99,7 +99,7 @@ class MultiAgentBatch(EnvBatch):
         """Take observations and infos by slot. Joint connectors also get the `others`' latest."""
         if self.joint is not None and seen:
             agents, base, spaces = (
-                self.roster.agents,
+                self.env_spec.agents,
                 env * self.num_agents,
                 self.joint.input_spaces,
             )
@@ -154,11 +154,11 @@ class MultiAgentBatch(EnvBatch):
         self._alive[env].add(slot)
         self._to_act[env][agent] = slot
 
-    def _end(self, env: int, slot: int, terminated: bool, outcome: Outcome) -> None:
+    def _end(self, env: int, slot: int, terminated: bool, step_result: StepResult) -> None:
         self._ended[env].add(slot)
         if slot in self._alive[env]:
             self._alive[env].remove(slot)
-            (outcome.terminated if terminated else outcome.truncated).append(slot)
+            (step_result.terminated if terminated else step_result.truncated).append(slot)
 
 
 class DictBatch(MultiAgentBatch):
@@ -169,9 +169,13 @@ class DictBatch(MultiAgentBatch):
     """
 
     def __init__(
-        self, envs: list[Any], roster: Roster, make_joint: MakeJoint | None, lists_the_living: bool
+        self,
+        envs: list[Any],
+        env_spec: EnvSpec,
+        make_joint: MakeJoint | None,
+        lists_the_living: bool,
     ) -> None:
-        super().__init__(envs, roster, make_joint)
+        super().__init__(envs, env_spec, make_joint)
         self._lists_the_living = lists_the_living
         self._allows_none = not lists_the_living  # As a reward, in RLlib's style.
         self._departed: list[set[int]] = [set() for _ in envs]
@@ -182,10 +186,10 @@ class DictBatch(MultiAgentBatch):
         self._require_dicts(env, observations=obs, infos=infos)
         self._observe(env, obs, infos, done=set())
 
-    def _advance(self, env: int, actions: dict[AgentId, Any], outcome: Outcome) -> bool:
-        return self._settle(env, self.envs[env].step(actions), outcome)
+    def _advance(self, env: int, actions: dict[AgentId, Any], step_result: StepResult) -> bool:
+        return self._settle(env, self.envs[env].step(actions), step_result)
 
-    def _settle(self, env: int, result: Any, outcome: Outcome) -> bool:
+    def _settle(self, env: int, result: Any, step_result: StepResult) -> bool:
         if not isinstance(result, tuple | list) or len(result) != 5:
             raise self._bad_step_result(env, result)
         obs, rewards, terminated, truncated, infos = result
@@ -197,7 +201,7 @@ class DictBatch(MultiAgentBatch):
             truncations=truncated,
             infos=infos,
         )
-        alive, agents = self._alive[env], self.roster.agents
+        alive, agents = self._alive[env], self.env_spec.agents
         base, over = env * self.num_agents, bool(terminated.get(ALL) or truncated.get(ALL))
         flagged = {
             slot
@@ -226,7 +230,7 @@ class DictBatch(MultiAgentBatch):
                 self.unobserved_ends[slot] = infos.get(agent) or {}
             # An agent's own flags outrank those of "__all__".
             cut = truncated.get(agent) or (truncated.get(ALL) and not terminated.get(ALL))
-            self._end(env, slot, bool(terminated.get(agent) or not cut), outcome)
+            self._end(env, slot, bool(terminated.get(agent) or not cut), step_result)
         if self._lists_the_living:
             self._departed[env] = self._ended[env] - listed
         if ALL in terminated or ALL in truncated:
@@ -270,14 +274,14 @@ class TurnBatch(MultiAgentBatch):
 
     def _start(self, env: int, seed: int) -> None:
         self.envs[env].reset(seed=seed)
-        self._find_mover(env, Outcome(0, [], [], []))
+        self._find_mover(env, StepResult(0, [], [], []))
 
-    def _advance(self, env: int, actions: dict[AgentId, Any], outcome: Outcome) -> bool:
+    def _advance(self, env: int, actions: dict[AgentId, Any], step_result: StepResult) -> bool:
         (action,) = actions.values()
         self.envs[env].step(action)
-        return not self._find_mover(env, outcome)
+        return not self._find_mover(env, step_result)
 
-    def _find_mover(self, env: int, outcome: Outcome) -> bool:
+    def _find_mover(self, env: int, step_result: StepResult) -> bool:
         game, departed = self.envs[env], set()
         while game.agents:
             agent = game.agent_selection
@@ -304,10 +308,10 @@ class TurnBatch(MultiAgentBatch):
             if not done:
                 self._call_to_act(env, agent, slot)
                 return True
-            self._end(env, slot, bool(terminated), outcome)
+            self._end(env, slot, bool(terminated), step_result)
             departed.add(slot)
             game.step(None)
         for slot in sorted(self._alive[env]):
             self.unobserved_ends[slot] = {}
-            self._end(env, slot, True, outcome)
+            self._end(env, slot, True, step_result)
         return False

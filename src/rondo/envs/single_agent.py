@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rondo.envs.batch import EnvBatch, Observations, Outcome
-from rondo.envs.roster import SOLE_AGENT, Roster
+from rondo.envs.batch import EnvBatch, Observations, StepResult
+from rondo.envs.spec import SOLE_AGENT, EnvSpec
 from rondo.errors import EnvError
 
 
@@ -15,7 +15,7 @@ class GymnasiumBatch(EnvBatch):
 
     def __init__(self, envs: list[Any], name: str) -> None:
         spaces = envs[0].observation_space, envs[0].action_space
-        super().__init__(envs, Roster(name, {SOLE_AGENT: spaces}), len(envs))
+        super().__init__(envs, EnvSpec(name, {SOLE_AGENT: spaces}), len(envs))
         # An array of the right shape and dtype is copied as bytes, which costs less than NumPy's
         # assignment does.
         buffer = self._obs[0]
@@ -38,12 +38,12 @@ class GymnasiumBatch(EnvBatch):
         else:
             self._see(env, obs, info)
 
-    def step(self, actions: Sequence[Any], envs: Sequence[int] | None = None) -> Outcome:
+    def step(self, actions: Sequence[Any], envs: Sequence[int] | None = None) -> StepResult:
         self.steps += 1
         members, rows, rewards, infos = self.envs, self._rows, self._reward_cells, self.infos
         returns, (shape, dtype), ndarray = self.returns, self._form, np.ndarray
         envs = range(self.num_envs) if envs is None else envs
-        outcome = Outcome(len(envs), [], [], [])
+        step_result = StepResult(len(envs), [], [], [])
         try:
             for env in envs:
                 result = members[env].step(actions[env])
@@ -65,20 +65,20 @@ class GymnasiumBatch(EnvBatch):
                 rewards[env] = reward
                 returns[env] += reward
                 if terminated is not False or truncated is not False:
-                    self._end(env, terminated, truncated, outcome)
+                    self._end(env, terminated, truncated, step_result)
         except EnvError:
             raise
         except Exception as error:
             raise self.raised(env, "step", error) from error
         self._first.fill(False)
-        return outcome
+        return step_result
 
-    def _end(self, env: int, terminated: Any, truncated: Any, outcome: Outcome) -> None:
+    def _end(self, env: int, terminated: Any, truncated: Any, step_result: StepResult) -> None:
         if type(terminated) is not bool or type(truncated) is not bool:
             terminated, truncated = self._flag(env, terminated), self._flag(env, truncated)
         if terminated or truncated:
-            (outcome.terminated if terminated else outcome.truncated).append(env)
-            outcome.finished.append(env)
+            (step_result.terminated if terminated else step_result.truncated).append(env)
+            step_result.finished.append(env)
 
-    def waiting(self) -> list[Observations]:
+    def pending_observations(self) -> list[Observations]:
         return [self._read(0, self._all_slots)]

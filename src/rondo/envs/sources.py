@@ -15,7 +15,7 @@ import pettingzoo
 from gymnasium.envs.registration import find_highest_version, parse_env_id
 
 from rondo import registry
-from rondo.config.changes import copied
+from rondo.config.diff import copied
 from rondo.envs.arguments import dict_parameter, keywords_at, keywords_of, spare_parameter
 from rondo.envs.registrations import Registrations
 from rondo.errors import ConfigError, EnvError, RondoError, describe_with_place, logger, suggest

@@ -19,7 +19,7 @@ def find_state_space(envs: EnvBatch) -> Space | None:
     except Exception as error:
         raise envs.raised(0, "state", error) from error
     space: Space = getattr(env, "state_space", None) or spaces.Box(-np.inf, np.inf, np.shape(state))
-    check_supported(space, f"The state space of {envs.roster.env_name}")
+    check_supported(space, f"The state space of {envs.env_spec.env_name}")
     return space
 
 

@@ -5,43 +5,44 @@ from functools import cached_property
 
 import numpy as np
 
-from rondo.envs.roster import Roster
 from rondo.envs.spaces import Space
+from rondo.envs.spec import EnvSpec
 from rondo.maths.trees import Array
 
 
 @dataclass(frozen=True)
 class Team:
-    """`members` are positions in the roster, with those of equal spaces next to each other.
+    """`members` are positions in the env spec, with those of equal spaces next to each other.
 
     Joint columns have a row for each env and then a place for each member. Observations and
-    actions are tuples with an entry for each squad: a run of members with equal spaces.
+    actions are tuples with an entry for each space group: members with equal spaces.
     """
 
     members: tuple[int, ...]
-    squad_sizes: tuple[int, ...]
-    groups: tuple[int, ...]  # Each squad's place in `Roster.groups`.
+    space_group_sizes: tuple[int, ...]
+    groups: tuple[int, ...]  # Each space group's place in `EnvSpec.groups`.
 
     @classmethod
-    def of(cls, roster: Roster, members: set[int]) -> "Team":
-        """The team of the agents at these positions in the roster."""
-        squads: dict[int, list[int]] = {}
+    def of(cls, env_spec: EnvSpec, members: set[int]) -> "Team":
+        """The team of the agents at these positions in the env spec."""
+        space_groups: dict[int, list[int]] = {}
         for member in sorted(members):
-            squads.setdefault(roster.group_of[roster.agents[member]], []).append(member)
-        ordered = tuple(member for squad in squads.values() for member in squad)
-        return cls(ordered, tuple(map(len, squads.values())), tuple(squads))
+            space_groups.setdefault(env_spec.group_of[env_spec.agents[member]], []).append(member)
+        ordered = tuple(member for space_group in space_groups.values() for member in space_group)
+        return cls(ordered, tuple(map(len, space_groups.values())), tuple(space_groups))
 
     @cached_property
-    def squads(self) -> list[slice]:
+    def space_groups(self) -> list[slice]:
         """The places in `members` of each run of equal spaces."""
-        stops = np.cumsum(self.squad_sizes).tolist()
+        stops = np.cumsum(self.space_group_sizes).tolist()
         return [
-            slice(stop - size, stop) for stop, size in zip(stops, self.squad_sizes, strict=True)
+            slice(stop - size, stop)
+            for stop, size in zip(stops, self.space_group_sizes, strict=True)
         ]
 
-    def spaces(self, roster: Roster) -> list[tuple[Space, Space]]:
-        """The observation space and action space of each squad."""
-        return [roster.spaces[roster.groups[group][0]] for group in self.groups]
+    def spaces(self, env_spec: EnvSpec) -> list[tuple[Space, Space]]:
+        """The observation space and action space of each space group."""
+        return [env_spec.spaces[env_spec.groups[group][0]] for group in self.groups]
 
     def slots(self, envs: Array, num_agents: int) -> Array:
         """The members' slots, in a row for each of these envs."""

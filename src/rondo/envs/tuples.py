@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rondo.envs.batch import Outcome
+from rondo.envs.batch import StepResult
 from rondo.envs.multi_agent import DictBatch, MakeJoint
-from rondo.envs.roster import AgentId, Roster
 from rondo.envs.spaces import without_tensors
+from rondo.envs.spec import AgentId, EnvSpec
 
 
 class TupleBatch(DictBatch):
@@ -23,8 +23,8 @@ class TupleBatch(DictBatch):
 
     def __init__(self, envs: list[Any], name: str, make_joint: MakeJoint | None) -> None:
         parts = list(zip(envs[0].observation_space, envs[0].action_space, strict=True))
-        roster = Roster(name, {f"agent_{index}": pair for index, pair in enumerate(parts)})
-        super().__init__(envs, roster, make_joint, lists_the_living=False)
+        env_spec = EnvSpec(name, {f"agent_{index}": pair for index, pair in enumerate(parts)})
+        super().__init__(envs, env_spec, make_joint, lists_the_living=False)
         self._allows_none = False
         # Gymnasium's checker expects one number. The rewards are checked here instead.
         warnings.filterwarnings("ignore", r".*The reward returned by `step\(\)` must be a float")
@@ -36,8 +36,8 @@ class TupleBatch(DictBatch):
         obs, info = self._unpack_reset(env, self.envs[env].reset(seed=seed))
         self._observe(env, self._by_agent(env, obs, "observation"), self._infos(env, info), set())
 
-    def _advance(self, env: int, actions: dict[AgentId, Any], outcome: Outcome) -> bool:
-        agents = self.roster.agents
+    def _advance(self, env: int, actions: dict[AgentId, Any], step_result: StepResult) -> bool:
+        agents = self.env_spec.agents
         result = self.envs[env].step(tuple(map(actions.get, agents, self._blank_actions)))
         if not isinstance(result, tuple | list) or len(result) != 5:
             raise self._bad_step_result(env, result)
@@ -53,14 +53,14 @@ class TupleBatch(DictBatch):
             ),
             self._infos(env, info),
         )
-        return self._settle(env, by_agent, outcome)
+        return self._settle(env, by_agent, step_result)
 
     def _by_agent(self, env: int, values: Any, what: str) -> dict[AgentId, Any]:
         if _length(values) != self.num_agents:
             raise self.failed(
                 env, f"it must give one {what} for each of its {self.num_agents} agents"
             )
-        return dict(zip(self.roster.agents, values, strict=True))
+        return dict(zip(self.env_spec.agents, values, strict=True))
 
     def _infos(self, env: int, info: Any) -> dict[AgentId, Any]:
         if isinstance(info, tuple | list):
@@ -68,7 +68,7 @@ class TupleBatch(DictBatch):
         if isinstance(info, Mapping) and "action_mask" in info:
             masks = self._masks_by_agent(env, info["action_mask"])
             return {agent: {**info, "action_mask": mask} for agent, mask in masks.items()}
-        return dict.fromkeys(self.roster.agents, info)
+        return dict.fromkeys(self.env_spec.agents, info)
 
     def _masks_by_agent(self, env: int, masks: Any) -> Mapping[AgentId, Any]:
         if isinstance(masks, Mapping):
@@ -84,7 +84,7 @@ class _Trial(TupleBatch):
     def first_reward(self) -> Any:
         self.reset(0, 0)
         actions = list(self._blank_actions)
-        for seen in self.waiting():
+        for seen in self.pending_observations():
             for row, slot in enumerate(seen.slots.tolist()):
                 space = self.envs[0].action_space[slot]
                 if seen.masks is not None and isinstance(space, spaces.Discrete):

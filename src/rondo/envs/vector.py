@@ -7,23 +7,23 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from rondo.envs.batch import EnvBatch, Observations, Outcome
+from rondo.envs.batch import EnvBatch, Observations, StepResult
 from rondo.envs.masks import find_vector_mask_method
-from rondo.envs.roster import SOLE_AGENT, Roster
 from rondo.envs.spaces import SpaceMismatch, stack, without_tensors, write
+from rondo.envs.spec import SOLE_AGENT, EnvSpec
 from rondo.maths.trees import Tree, put, take
 
 
 class VectorBatch(EnvBatch):
     """Vector envs. They reset themselves, so each is seeded once, and cannot replay episodes."""
 
-    replayable = False
+    can_restore_episodes = False
 
     def __init__(self, envs: list[Any], name: str) -> None:
         first = envs[0]
         spaces = first.single_observation_space, first.single_action_space
         self._width = first.num_envs
-        super().__init__(envs, Roster(name, {SOLE_AGENT: spaces}), len(envs) * self._width)
+        super().__init__(envs, EnvSpec(name, {SOLE_AGENT: spaces}), len(envs) * self._width)
         # Before Gymnasium 1.3 `metadata` can be shared with other instances; the attribute is not.
         declared = first.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(first.unwrapped, "autoreset_mode", declared))
@@ -70,18 +70,18 @@ class VectorBatch(EnvBatch):
             raise self.raised(env, "reset", error) from error
         return self._unpack_reset(env, result)
 
-    def step(self, actions: Sequence[Any], envs: Sequence[int] | None = None) -> Outcome:
+    def step(self, actions: Sequence[Any], envs: Sequence[int] | None = None) -> StepResult:
         self.steps += 1
-        outcome = Outcome(self.num_envs - int(self._resetting.sum()), [], [], [])
+        step_result = StepResult(self.num_envs - int(self._resetting.sum()), [], [], [])
         actions = [self._blank_action if action is None else action for action in actions]
         for start in range(0, self.num_envs, self._width):
-            self._step_members(start, actions[start : start + self._width], outcome)
+            self._step_members(start, actions[start : start + self._width], step_result)
         self.rewards[self._resetting] = 0.0
         self.returns = (self.returns + self.rewards).tolist()
         self._first, self._resetting = self._resetting, np.zeros(self.num_envs, bool)
-        return outcome
+        return step_result
 
-    def _step_members(self, start: int, actions: list[Any], outcome: Outcome) -> None:
+    def _step_members(self, start: int, actions: list[Any], step_result: StepResult) -> None:
         members, space = slice(start, start + self._width), self._action_space
         batch = np.array(actions, space.dtype) if space.dtype else stack(space, actions)
         try:
@@ -104,8 +104,8 @@ class VectorBatch(EnvBatch):
         ended = flags.any(axis=0) & ~self._resetting[members]
         for member in np.flatnonzero(ended).tolist():
             env = start + member
-            (outcome.terminated if flags[0, member] else outcome.truncated).append(env)
-            outcome.finished.append(env)
+            (step_result.terminated if flags[0, member] else step_result.truncated).append(env)
+            step_result.finished.append(env)
             if self._mode is AutoresetMode.SAME_STEP:
                 put(self._fresh, env, take(self._obs[0], np.array(env)))
                 info = self._fresh_infos[env] = self.infos[env]
@@ -143,8 +143,8 @@ class VectorBatch(EnvBatch):
             for slot, mask in enumerate(masks, start)
         }
 
-    def waiting(self) -> list[Observations]:
-        return self.last_seen(np.flatnonzero(~self._resetting))
+    def pending_observations(self) -> list[Observations]:
+        return self.final_observations(np.flatnonzero(~self._resetting))
 
 
 def _info_of(infos: dict[str, Any], member: int) -> dict[str, Any]:

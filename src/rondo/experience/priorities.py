@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from rondo.experience.lending import lent_or_copied
-from rondo.kernels.linking import OPEN
+from rondo.experience.linking import OPEN
 from rondo.maths.lazy import LazyArray, pieces, put_newest, take_lazily
 from rondo.maths.trees import Array, State
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from rondo.experience.lending import cancel_postponed, lent_or_copied, now_or_later
+from rondo.experience.linking import OPEN, STARTS_EPISODE, admit_rows
 from rondo.experience.priorities import Priorities
 from rondo.experience.table import Table
-from rondo.kernels.linking import OPEN, STARTS_EPISODE, admit_rows
 from rondo.maths.lazy import LazyArray, put_newest, ring_rows, take_lazily
 from rondo.maths.trees import (
     Array,

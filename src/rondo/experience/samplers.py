@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rondo.experience.linking import OPEN, look_ahead
 from rondo.experience.replay import Replay
-from rondo.kernels.linking import OPEN, look_ahead
 from rondo.maths.trees import Array
 
 _NO_BARRIERS = np.zeros(0, bool)

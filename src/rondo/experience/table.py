@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rondo.kernels.linking import TERMINATED
+from rondo.experience.linking import TERMINATED
 from rondo.maths.trees import (
     Array,
     Columns,
@@ -25,7 +25,7 @@ class Table:
     `len(table) + j` for row j of the `tail`, or TERMINATED. The tail holds observations only:
     the last of a truncated episode, and those that the end of the fragment left without an
     outcome. Rows and tail both have the columns `obs`, `slots` (which agent of which env) and
-    `first` (whether an agent's episode starts here). Where a `Recording` asks for them, rows also
+    `first` (whether an agent's episode starts here). Where a `DataSpec` asks for them, rows also
     have `next_obs` and `infos`.
     """
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from rondo.experience.linking import TERMINATED, link_rows
 from rondo.experience.table import Table, join_columns, narrow_floats
-from rondo.kernels.linking import TERMINATED, link_rows
 from rondo.maths.trees import (
     Array,
     Columns,
@@ -41,7 +41,7 @@ class TableWriter:
         self._last_looks: list[slice] = []
         self._terminations: list[tuple[int, int, float | Array]] = []
 
-    def observe(self, observed: Columns, rewards: Array) -> None:
+    def write_observations(self, observed: Columns, rewards: Array) -> None:
         """Open rows, with at least the columns `slots` and `first`. `rewards`, gathered since
         each slot's last row, close that one."""
         self._observed.append(observed)
@@ -49,7 +49,7 @@ class TableWriter:
         self._size += len(rewards)
         self._awaits_decision = True
 
-    def decide(self, decided: Columns) -> None:
+    def write_decisions(self, decided: Columns) -> None:
         """Record what was decided for the rows that were opened last."""
         self._decided.append(decided)
         self._awaits_decision = False
@@ -61,7 +61,7 @@ class TableWriter:
     def truncate(self, observed: Columns, rewards: Array) -> None:
         """End the slots' episodes with a last observation, on which no one acts."""
         self._last_looks.append(slice(self._size, self._size + len(rewards)))
-        self.observe(observed, rewards)
+        self.write_observations(observed, rewards)
         self._awaits_decision = False
 
     def cut(self, weights_version: int = 0) -> Table | None:
@@ -70,15 +70,15 @@ class TableWriter:
             return None
         size = self._size
         observed, decided = join_columns(self._observed), join_columns(self._decided)
-        last_looks = np.zeros(size + len(self._terminations), bool)
+        is_final = np.zeros(size + len(self._terminations), bool)
         for rows in self._last_looks:
-            last_looks[rows] = True
+            is_final[rows] = True
         endings, rewards = _NO_ENDINGS, self._rewards
         if self._terminations:
             slots, when, last_rewards = zip(*self._terminations, strict=True)
             endings, rewards = np.column_stack([slots, when]), [*rewards, np.array(last_rewards)]
         closed, decisions, reward_rows, successors, tail, waiting = link_rows(
-            observed["slots"], observed["first"], last_looks, endings
+            observed["slots"], observed["first"], is_final, endings
         )
         gathered = np.concatenate(rewards, dtype=np.float32)
         columns = {
@@ -86,7 +86,7 @@ class TableWriter:
             **take(decided, decisions),
             "rewards": gathered.take(reward_rows, axis=0),
             "terminateds": successors == TERMINATED,
-            "truncateds": last_looks[reward_rows],
+            "truncateds": is_final[reward_rows],
             **self._outcome_columns(observed, closed, reward_rows),
         }
         table = Table(columns, take(observed, tail), successors, weights_version)
@@ -96,10 +96,10 @@ class TableWriter:
         self._clear()
         if len(waiting) and waiting[0] < acted:
             waiting = waiting[waiting < acted]
-            self.observe(take(observed, waiting), gathered[waiting])
-            self.decide(take(decided, np.cumsum(~last_looks)[waiting] - 1))
+            self.write_observations(take(observed, waiting), gathered[waiting])
+            self.write_decisions(take(decided, np.cumsum(~is_final)[waiting] - 1))
         if undecided:
-            self.observe(*undecided)
+            self.write_observations(*undecided)
         return table if len(closed) else None
 
     def _outcome_columns(self, observed: Columns, closed: Array, closers: Array) -> Columns:
@@ -116,7 +116,7 @@ class TableWriter:
         blocks = self._observed, self._rewards, self._decided, self._terminations
         return {
             "blocks": [[tree_to_state(block) for block in part] for part in blocks],
-            "last_looks": [[rows.start, rows.stop] for rows in self._last_looks],
+            "is_final": [[rows.start, rows.stop] for rows in self._last_looks],
             "awaits_decision": self._awaits_decision,
         }
 
@@ -125,7 +125,7 @@ class TableWriter:
         self._observed, self._rewards, self._decided, self._terminations = (
             [tree_from_state(block) for block in part] for part in state["blocks"]
         )
-        self._last_looks = [slice(*rows) for rows in state["last_looks"]]
+        self._last_looks = [slice(*rows) for rows in state["is_final"]]
         self._awaits_decision = state["awaits_decision"]
         self._size = sum(map(len, self._rewards))
 

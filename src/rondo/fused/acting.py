@@ -1,12 +1,12 @@
-"""Choosing actions by kernel. `PolicyNetwork.decide` is the reference."""
+"""Choosing actions by kernel. `PolicyNetwork.sample_actions` is the reference."""
 
 import numpy as np
 
 from rondo.fused.flat_parameters import flat_weights
+from rondo.fused.kernels.acting import act
+from rondo.fused.kernels.dense import INPUTS, predict
+from rondo.fused.kernels.recurrent import recur
 from rondo.fused.mlp import layer_table
-from rondo.kernels.acting import act
-from rondo.kernels.dense import INPUTS, predict
-from rondo.kernels.recurrent import recur
 from rondo.maths.trees import Array, Columns
 from rondo.networks.policy_network import PolicyNetwork
 from rondo.networks.recurrent import RecurrentEncoder
@@ -42,8 +42,8 @@ class FusedActor:
         else:  # A deterministic actor's noise is scaled already. Other heads give the deviations.
             self._log_std = np.zeros(network.squashes_mean * network.layout.num_values, np.float32)
 
-    def decide(self, observed: Columns, noise: Array) -> Columns:
-        """The columns that `PolicyNetwork.decide` gives."""
+    def sample_actions(self, observed: Columns, noise: Array) -> Columns:
+        """The columns that `PolicyNetwork.sample_actions` gives."""
         obs, layers = np.ascontiguousarray(observed["obs"], _FLOAT32), self._layers
         if self._recurrences:
             states = [step(obs, observed["state_in"]) for step in self._recurrences]

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from rondo.fused.flat_parameters import flat_weights
+from rondo.fused.kernels.dense import INPUTS, workspace
+from rondo.fused.kernels.dqn import dqn_gradient
 from rondo.fused.loss import FusedLoss, require_in_bounds
 from rondo.fused.mlp import layer_table
-from rondo.kernels.dense import INPUTS, workspace
-from rondo.kernels.dqn import dqn_gradient
 from rondo.maths.trees import Array, Columns
 
 

@@ -9,7 +9,7 @@ from torch import nn
 
 from rondo.errors import ConfigError
 from rondo.fused.flat_parameters import flat_weights
-from rondo.kernels.adam import adam_step, norm_of
+from rondo.fused.kernels.adam import adam_step, norm_of
 from rondo.maths.trees import Array, Columns
 from rondo.networks.actions import ActionLayout
 

@@ -6,7 +6,7 @@ import numpy as np
 from torch import nn
 
 from rondo.fused.flat_parameters import flat_weights, offset_of
-from rondo.kernels import activations, dense
+from rondo.fused.kernels import activations, dense
 from rondo.maths.trees import Array
 from rondo.networks.dense import Dense
 
@@ -58,7 +58,7 @@ class DensePass:
 
     def backward(self, grads: Array, gradient: Array) -> None:
         """From the gradients of the outputs, write this path's part of the module's gradient."""
-        self._plane(dense.SLOPES, -1)[:] = grads
+        self._plane(dense.GRADS, -1)[:] = grads
         dense.backward(self._weights, self._layers, self._inputs, self._work, gradient)
 
     def input_grads(self, grads: Array, count: int) -> Array:
@@ -66,7 +66,7 @@ class DensePass:
         self.backward(grads, _NO_GRADIENT)
         start, width, inputs = self._layers[0, [dense.MATRIX, dense.WIDTH, dense.INPUTS]]
         matrix = self._weights[start : start + width * inputs].reshape(width, inputs)
-        return dense.multiply(self._plane(dense.SLOPES, 0), matrix[:, -count:].copy())
+        return dense.multiply(self._plane(dense.GRADS, 0), matrix[:, -count:].copy())
 
     def _plane(self, plane: int, layer: int) -> Array:
         rows, entry = len(self._inputs), self._layers[layer]

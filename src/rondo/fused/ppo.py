@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from rondo.fused.flat_parameters import flat_weights, offset_of
+from rondo.fused.kernels.acting import log_softmax
+from rondo.fused.kernels.dense import INPUTS, predict, workspace
+from rondo.fused.kernels.ppo import METRICS, ppo_gradient
 from rondo.fused.loss import FusedLoss, require_in_bounds
 from rondo.fused.mlp import layer_table
-from rondo.kernels.acting import log_softmax
-from rondo.kernels.dense import INPUTS, predict, workspace
-from rondo.kernels.ppo import METRICS, ppo_gradient
 from rondo.maths.trees import Array, Columns
 
 _TARGETS = "action_logp", "advantages", "value_targets"

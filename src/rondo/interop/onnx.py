@@ -15,8 +15,8 @@ from rondo.connectors.memory import Memory
 from rondo.envs.batch import Observations
 from rondo.envs.spaces import mask_rows, stack
 from rondo.errors import ConfigError, describe
-from rondo.interop.graph import PolicyGraph
-from rondo.interop.twins import TWINS
+from rondo.interop.connector_ops import TWINS
+from rondo.interop.policy_module import PolicyGraph
 from rondo.maths.trees import Array, from_leaves, leaves
 from rondo.networks.user_code import name_of
 from rondo.policy.neural import NeuralPolicy
@@ -128,9 +128,9 @@ def _check(content: bytes, graph: PolicyGraph) -> None:
         obs = from_leaves(graph.tree, feeds.values())
         mask = obs.get("action_mask") if isinstance(obs, dict) else None
         mask = feeds.get("action_mask") if mask is None else mask_rows(mask, _ROWS)
-        seen = Observations(np.arange(_ROWS), obs, rewards, np.full(_ROWS, step == 0), mask)
-        decided, actions = policy.decide(
-            policy.observe(seen, memory), policy.noise(None, _ROWS), memory
+        observations = Observations(np.arange(_ROWS), obs, rewards, np.full(_ROWS, step == 0), mask)
+        decided, actions = policy.select_actions(
+            policy.preprocess(observations, memory), policy.noise(None, _ROWS), memory
         )
 
         outputs = session.run(None, {k: v for k, v in (feeds | states).items() if k in wanted})

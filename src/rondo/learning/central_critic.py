@@ -32,14 +32,14 @@ class CentralCriticSettings(Settings):
 def team_of(spec: LearnerSpec) -> tuple[Team, frozenset[int]]:
     """The agents that the critic has places for, and those of them that `critic_agents` names."""
     mapping = spec.mapping
-    roster, named = mapping.roster, set[int]()
+    env_spec, named = mapping.env_spec, set[int]()
     for pattern in spec.settings.critic_agents or ():
-        found = {index for index, agent in enumerate(roster.agents) if matches(pattern, agent)}
+        found = {index for index, agent in enumerate(env_spec.agents) if matches(pattern, agent)}
         if not found:
             raise ConfigError(
-                f"critic_agents names {pattern!r}, which is no agent of {roster.env_name}. "
-                + suggest(pattern, roster.agents)
+                f"critic_agents names {pattern!r}, which is no agent of {env_spec.env_name}. "
+                + suggest(pattern, env_spec.agents)
             )
         named |= found
     trained = {index for policy_id in spec.teammates for index in mapping.candidates(policy_id)}
-    return Team.of(roster, trained | named), frozenset(named)
+    return Team.of(env_spec, trained | named), frozenset(named)

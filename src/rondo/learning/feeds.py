@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rondo.connectors.learning import LearnerPipeline
+from rondo.connectors.learner_pipeline import LearnerPipeline
 from rondo.experience.table import Table
 from rondo.learning.spec import LearnerSpec
 from rondo.maths.trees import State
@@ -41,7 +41,7 @@ class Feed(ABC):
 
     def tables_in(self, fragments: Sequence[Fragment]) -> Iterator[Table]:
         """Its table from each runner that has one, with slots that no other runner's shares."""
-        stride = len(self.spec.mapping.roster.agents) * self.spec.envs_per_runner
+        stride = len(self.spec.mapping.env_spec.agents) * self.spec.envs_per_runner
         for fragment in fragments:
             if (table := fragment.tables.get(self._key)) is None:
                 continue

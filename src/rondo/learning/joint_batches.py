@@ -9,42 +9,44 @@ from rondo.connectors.flatten import FlattenObservations
 from rondo.envs.spaces import Space, allocate
 from rondo.envs.team import Team
 from rondo.errors import ConfigError
+from rondo.experience.linking import OPEN
 from rondo.experience.replay import Replay
 from rondo.experience.samplers import Transitions
-from rondo.kernels.linking import OPEN
 from rondo.maths.trees import Array, Columns, Tree, map_tree
 from rondo.networks.actions import ActionLayout
 from rondo.policy.neural import NeuralPolicy
-from rondo.sampling.joint import NOT_OURS
 from rondo.sampling.mapping import PolicyMapping
+from rondo.sampling.team_rows import NOT_OURS
 
 
 class JointBatches:
     """The transform of a replay with a row for each env step and a place for each team member.
 
     The learner's own agents are seen through their policies' pipelines, and the others through
-    the default one. `sources` has the resulting spaces: each policy's, then each squad's, which
-    is None if the critic reads none of that squad but the learner's own."""
+    the default one. `sources` has the resulting spaces: each policy's, then each space group's,
+    which is None if the critic reads none of that group but the learner's own."""
 
     def __init__(
         self,
         policies: Mapping[str, NeuralPolicy],
         mapping: PolicyMapping,
         team: Team,
-        named: frozenset[int],
+        extra_agents: frozenset[int],
         flattening: FlattenObservations,
     ) -> None:
-        roster = mapping.roster
+        env_spec = mapping.env_spec
         self._policies, self._team, self._spaces = (
             list(policies.values()),
             team,
-            team.spaces(roster),
+            team.spaces(env_spec),
         )
-        self._squad_of = [team.groups.index(roster.group_of[mapping.examples[p]]) for p in policies]
+        self._squad_of = [
+            team.groups.index(env_spec.group_of[mapping.examples[p]]) for p in policies
+        ]
         self._layouts = [ActionLayout(actions) for _, actions in self._spaces]
         self._others = [
-            copy.copy(flattening) if named & set(team.members[squad]) else None
-            for squad in team.squads
+            copy.copy(flattening) if extra_agents & set(team.members[space_group]) else None
+            for space_group in team.space_groups
         ]
         self.sources: list[Space | None] = [
             *(policy.env_to_module.output_space for policy in self._policies),
@@ -53,30 +55,32 @@ class JointBatches:
                 for flatten, (observations, _) in zip(self._others, self._spaces, strict=True)
             ),
         ]
-        for policy, squad in zip(self._policies, self._squad_of, strict=True):
+        for policy, space_group in zip(self._policies, self._squad_of, strict=True):
             pipeline = policy.env_to_module
             if any(c.lookback is None and pipeline.memory_of(p) for p, c in enumerate(pipeline)):
                 raise ConfigError(
                     "MADDPG reruns connectors, so each with memory must set `lookback`."
                 )
-            if policy.layout.width != self._layouts[squad].width:
+            if policy.layout.width != self._layouts[space_group].width:
                 raise ConfigError(
                     "MADDPG's critic reads the env's actions: it must act in their space."
                 )
         self.history = max(sum(c.lookback or 0 for c in p.env_to_module) for p in self._policies)
         widths = [layout.width for layout in self._layouts]
-        self.action_widths: list[int] = np.repeat(widths, team.squad_sizes).tolist()
+        self.action_widths: list[int] = np.repeat(widths, team.space_group_sizes).tolist()
 
     def example(self) -> Columns:
         """One row of every column that the replay must keep."""
-        sizes, members = self._team.squad_sizes, len(self._team.members)
+        sizes, members = self._team.space_group_sizes, len(self._team.members)
         obs = [allocate(space, size) for (space, _), size in zip(self._spaces, sizes, strict=True)]
-        squads = list(zip(sizes, self._layouts, strict=True))
+        space_groups = list(zip(sizes, self._layouts, strict=True))
         return {
             "obs": map_tree(lambda leaf: leaf[None], tuple(obs)),
-            "actions": tuple(np.zeros((1, n, layout.width), np.float32) for n, layout in squads),
+            "actions": tuple(
+                np.zeros((1, n, layout.width), np.float32) for n, layout in space_groups
+            ),
             "action_masks": tuple(
-                np.zeros((1, n, layout.num_logits), bool) for n, layout in squads
+                np.zeros((1, n, layout.num_logits), bool) for n, layout in space_groups
             ),
             **{name: np.zeros((1, members), bool) for name in ("present", "acting", "agent_first")},
             "driver": np.zeros((1, members), np.int16),
@@ -99,44 +103,52 @@ class JointBatches:
         }
 
     def _moment(self, replay: Replay, rows: Array, action_rows: Array, present: Array) -> Columns:
-        columns, squads = replay.columns, self._team.squads
-        driver, members = columns["driver"][rows], len(self._team.members)
+        columns, space_groups = replay.columns, self._team.space_groups
+        policy_index, members = columns["driver"][rows], len(self._team.members)
         actions = np.zeros((len(rows), members, max(self.action_widths)), np.float32)
-        for span, played in zip(squads, columns["actions"], strict=True):
+        for span, played in zip(space_groups, columns["actions"], strict=True):
             actions[:, span, : played.shape[2]] = played[action_rows]
-        ours = (driver != NOT_OURS)[:, :, None]  # Their noise can leave the range that was played.
+        ours = (policy_index != NOT_OURS)[
+            :, :, None
+        ]  # Their noise can leave the range that was played.
         actions = np.where(ours, actions.clip(-1, 1), actions) * present[:, :, None]
 
-        def find(squad: int, driven_by: int) -> tuple[Array, Array, Array]:
-            row, member = np.nonzero((present & (driver == driven_by))[:, squads[squad]])
-            return row * members + squads[squad].start + member, rows[row], member
+        def find(space_group: int, driven_by: int) -> tuple[Array, Array, Array]:
+            row, member = np.nonzero(
+                (present & (policy_index == driven_by))[:, space_groups[space_group]]
+            )
+            return row * members + space_groups[space_group].start + member, rows[row], member
 
-        def raw(squad: int, at: Array, member: Array) -> Tree:
-            return map_tree(lambda leaf: leaf[at, member], columns["obs"][squad])
+        def raw(space_group: int, at: Array, member: Array) -> Tree:
+            return map_tree(lambda leaf: leaf[at, member], columns["obs"][space_group])
 
         seen, masks = list[Tree](), []
-        for place, (policy, squad) in enumerate(zip(self._policies, self._squad_of, strict=True)):
-            places, at, member = find(squad, place)
-            obs = self._reconstruct(replay, policy, squad, at, member) if len(at) else None
+        for place, (policy, space_group) in enumerate(
+            zip(self._policies, self._squad_of, strict=True)
+        ):
+            places, at, member = find(space_group, place)
+            obs = self._reconstruct(replay, policy, space_group, at, member) if len(at) else None
             seen.append((places, obs) if len(at) else None)
-            masks.append(columns["action_masks"][squad][at, member])
-        for squad, pipeline in enumerate(self._others):
-            places, at, member = find(squad, NOT_OURS)
+            masks.append(columns["action_masks"][space_group][at, member])
+        for space_group, pipeline in enumerate(self._others):
+            places, at, member = find(space_group, NOT_OURS)
             obs = (
-                pipeline(raw(squad, at, member), None) if pipeline is not None and len(at) else None
+                pipeline(raw(space_group, at, member), None)
+                if pipeline is not None and len(at)
+                else None
             )
             seen.append(None if obs is None else (places, obs))
         moment = {"present": present.astype(np.float32), "actions": actions}
         return {"seen": tuple(seen), "masks": tuple(masks), **moment}
 
     def _reconstruct(
-        self, replay: Replay, policy: NeuralPolicy, squad: int, at: Array, member: Array
+        self, replay: Replay, policy: NeuralPolicy, space_group: int, at: Array, member: Array
     ) -> Tree:
         """What the policy would see now of some members' observations."""
-        columns, place = replay.columns, self._team.squads[squad].start + member
+        columns, place = replay.columns, self._team.space_groups[space_group].start + member
         if policy.env_to_module.is_plain:
             return policy.env_to_module(
-                map_tree(lambda leaf: leaf[at, member], columns["obs"][squad])
+                map_tree(lambda leaf: leaf[at, member], columns["obs"][space_group])
             )
         steps = []
         for _ in range(self.history + 1):
@@ -147,9 +159,10 @@ class JointBatches:
             context = {
                 "agents": np.array(self._team.members)[place],
                 "rewards": columns["last_rewards"][at, place] * ~first,
-                "previous_actions": columns["actions"][squad][before, member] * ~first[:, None],
+                "previous_actions": columns["actions"][space_group][before, member]
+                * ~first[:, None],
             }
-            obs = map_tree(lambda leaf, at=at: leaf[at, member], columns["obs"][squad])
+            obs = map_tree(lambda leaf, at=at: leaf[at, member], columns["obs"][space_group])
             steps.append((obs, context, first))
             at = before
         return policy.rerun(steps[::-1], 0)

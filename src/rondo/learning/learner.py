@@ -16,7 +16,7 @@ from rondo.config.fields import value_at
 from rondo.config.settings import Settings
 from rondo.connectors import CutSequences, GeneralAdvantageEstimation
 from rondo.connectors.base import Connector
-from rondo.connectors.learning import LearnerPipeline
+from rondo.connectors.learner_pipeline import LearnerPipeline
 from rondo.envs.spaces import Space
 from rondo.errors import ConfigError
 from rondo.fused.gate import fuse
@@ -31,8 +31,8 @@ from rondo.maths.trees import Columns, State, Tree
 from rondo.networks.actions import ActionLayout
 from rondo.networks.modes import is_built_in, training_mode
 from rondo.networks.tensors import seeded, to_tensors
+from rondo.sampling.data_spec import DataSpec, MakePostprocessor
 from rondo.sampling.messages import Fragment
-from rondo.sampling.recording import MakeDigester, Recording
 
 _REPLACEABLE = GeneralAdvantageEstimation, CutSequences
 S = TypeVar("S", bound=Settings)
@@ -69,7 +69,7 @@ class Learner(ABC, Generic[S]):
         self.generator: np.random.Generator = generator(spec.seed, "learner", *self.policies)
         self.lifetime_steps = 0
         self.metrics = {policy_id: Means() for policy_id in self.policies}
-        self.recording = Recording()
+        self.data_spec = DataSpec()
         self.runtime = Runtime(spec, self.choose_device(self.settings))
         self.network: Any = self.runtime.networks[self.policy_id]
         self.fused: Any = None  # The kernels' form of the loss, where they stand in for torch.
@@ -85,7 +85,7 @@ class Learner(ABC, Generic[S]):
 
     def _start(self) -> None:
         self.feed.pipeline = self._make_pipeline()
-        self.recording = self.recording_for(self.settings)
+        self.data_spec = self.data_spec_for(self.settings)
         self.runtime.take_modules(vars(self))
         self.runtime.make_optimisers(
             self.parameter_groups(), self.configure_optimizers(), vars(self)
@@ -163,7 +163,7 @@ class Learner(ABC, Generic[S]):
         """The policy's network. `.rl_module(module=...)` is the simpler way to change it."""
         return settings.build_network(observations, layout)
 
-    def digester(self, config: AlgorithmConfig) -> MakeDigester | None:
+    def postprocessor(self, config: AlgorithmConfig) -> MakePostprocessor | None:
         """What runners should turn its tables into, if it does not want them as they are."""
         return None
 
@@ -260,7 +260,7 @@ class Learner(ABC, Generic[S]):
             for policy_id, means in self.metrics.items()
         }
 
-    def recording_for(self, settings: S) -> Recording:
+    def data_spec_for(self, settings: S) -> DataSpec:
         """What runners must record for it and for its connectors, under these settings."""
         askers: list[Any] = [self, *settings.learner]
         for asker in askers:
@@ -268,12 +268,12 @@ class Learner(ABC, Generic[S]):
                 raise ConfigError(f"{type(asker).__name__}.info_keys must be a tuple of names.")
         keys = tuple(sorted({key for asker in askers for key in asker.info_keys}))
         next_obs = any(asker.needs_next_obs for asker in askers)
-        if self.recording.shared and (keys or next_obs):
+        if self.data_spec.shared and (keys or next_obs):
             raise ConfigError(
                 "needs_next_obs and info_keys are for learners with a row for each decision. This "
                 "one has a row for each env step, with every agent's next observation in `next`."
             )
-        return dataclasses.replace(self.recording, next_obs=next_obs, info_keys=keys)
+        return dataclasses.replace(self.data_spec, next_obs=next_obs, info_keys=keys)
 
     def _make_pipeline(self) -> LearnerPipeline:
         given, defaults = self.settings.learner, []
@@ -281,5 +281,5 @@ class Learner(ABC, Generic[S]):
             # A user's own estimator or cut stands in for the default one.
             replaced = tuple(c for c in _REPLACEABLE if any(isinstance(g, c) for g in given))
             defaults = [c for c in self.default_connectors() if not isinstance(c, replaced)]
-        layout = None if self.recording.shared else self.policy.layout
+        layout = None if self.data_spec.shared else self.policy.layout
         return LearnerPipeline([*copy.deepcopy(given), *defaults], layout)

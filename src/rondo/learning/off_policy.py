@@ -15,8 +15,8 @@ from rondo.learning.replay_feed import BatchTransform, ReplayFeed
 from rondo.learning.spec import LearnerSpec
 from rondo.learning.transitions import TransitionBatches
 from rondo.maths.trees import Array, Columns, State
+from rondo.sampling.data_spec import DataSpec
 from rondo.sampling.messages import Fragment
-from rondo.sampling.recording import Recording
 
 
 def _replay_type(value: Any) -> Any:
@@ -105,9 +105,9 @@ class ReplayLearner(Learner[S]):
         self._steps_since_targets = self._num_target_updates = 0
 
     def make_transform(self) -> BatchTransform:
-        """What turns samples into batches. It also says, in `recording`, what runners record."""
+        """What turns samples into batches. It also says, in `data_spec`, what runners record."""
         transform = TransitionBatches(self.policy)
-        self.recording = Recording(transform.split)
+        self.data_spec = DataSpec(transform.split)
         return transform
 
     def target_of(self, module: M) -> M:

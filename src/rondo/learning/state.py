@@ -12,12 +12,12 @@ from rondo.maths.trees import State
 
 def signature_of(learner: Learner[Any]) -> dict[str, Any]:
     """The policies, agents and sizes that a saved state must match to be loaded."""
-    recording, agents = learner.recording, learner.spec.mapping.roster.agents
-    members = recording.central.members if recording.central else ()
+    data_spec, agents = learner.data_spec, learner.spec.mapping.env_spec.agents
+    members = data_spec.central.members if data_spec.central else ()
     return {
         "policies": list(learner.policies),
         "reads": [str(agents[member]) for member in members],
-        "named": sorted(str(agents[member]) for member in recording.named),
+        "named": sorted(str(agents[member]) for member in data_spec.extra_agents),
         "sizes": [adam.size for adam in learner.runtime.group_adams],
     }
 
@@ -55,7 +55,7 @@ def load_state(learner: Learner[Any], state: State, reseed: bool = False) -> Non
 
 def can_reuse(learner: Learner[Any], spec: LearnerSpec) -> bool:
     """Whether this very object can go on under `spec`. If not, a new one gets its state."""
-    old, settings, central = learner.spec, spec.settings, learner.recording.central
+    old, settings, central = learner.spec, spec.settings, learner.data_spec.central
     structural = [
         name for cls in type(settings).__mro__ for name in vars(cls).get("structural", ())
     ]
@@ -64,11 +64,11 @@ def can_reuse(learner: Learner[Any], spec: LearnerSpec) -> bool:
         != (old.policies, old.seed, old.shared_modules)
         or any(getattr(old.settings, name) != getattr(settings, name) for name in structural)
         or learner.choose_device(settings) != learner.device
-        or learner.recording_for(settings) != learner.recording
+        or learner.data_spec_for(settings) != learner.data_spec
     ):
         return False
     return central is None or (
-        spec.mapping.roster == old.mapping.roster
+        spec.mapping.env_spec == old.mapping.env_spec
         and spec.teammates == old.teammates
         and team_of(spec)[0] == central
     )

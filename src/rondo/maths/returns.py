@@ -33,8 +33,8 @@ def generalised_advantages(
     in the tail is a truncation or a cut: its value counts, and the trace stops.
     """
     rows = len(rewards)
-    worth = np.append(values.astype(np.float64), 0.0)
-    errors = rewards + gamma * worth[successors] - worth[:rows]
+    padded_values = np.append(values.astype(np.float64), 0.0)
+    errors = rewards + gamma * padded_values[successors] - padded_values[:rows]
     return linked_sums(errors, np.full(rows, gamma * lambda_), successors)
 
 
@@ -64,8 +64,10 @@ def vtrace(
     `values` and `successors` are as for `generalised_advantages`; in the tail, v = V.
     """
     rows = len(rewards)
-    worth = np.append(values.astype(np.float64), 0.0)
-    errors = np.minimum(ratios, rho_limit) * (rewards + gamma * worth[successors] - worth[:rows])
-    targets = worth.copy()
+    padded_values = np.append(values.astype(np.float64), 0.0)
+    errors = np.minimum(ratios, rho_limit) * (
+        rewards + gamma * padded_values[successors] - padded_values[:rows]
+    )
+    targets = padded_values.copy()
     targets[:rows] += linked_sums(errors, gamma * lambda_ * np.minimum(ratios, 1), successors)
-    return targets[:rows], rewards + gamma * targets[successors] - worth[:rows]
+    return targets[:rows], rewards + gamma * targets[successors] - padded_values[:rows]

@@ -57,8 +57,8 @@ class TeamQ(nn.Module):
     """Q_i(o_1..o_n, a_1..a_n) for each of a learner's agents i.
 
     Observations are embedded by the `embedders`: one for each of the learner's policies, then one
-    for each squad's other agents. A layer with weights for every member mixes the embeddings and
-    the others' actions into a context. Policy p's head reads that context beside agent i's own
+    for each space group's other agents. A layer with weights for every member mixes the embeddings
+    and the others' actions into a context. Policy p's head reads that context beside agent i's own
     embedding and real-valued actions, and scores each of its options, so that Q is exactly linear
     in i's one-hot choices. Agents that share a policy thereby share what is learnt, and the
     gradient that reaches a Gumbel-softmax sample compares all the options at once.

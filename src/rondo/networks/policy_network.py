@@ -162,7 +162,7 @@ class PolicyNetwork(nn.Module):
         return np.hstack([gumbel, generator.standard_normal((rows, self.layout.num_values))])
 
     @torch.no_grad()
-    def decide(self, observed: Columns, noise: Array) -> Columns:
+    def sample_actions(self, observed: Columns, noise: Array) -> Columns:
         """The columns `actions` and `action_logp`; `action_dist_inputs`, unless the module has a
         distribution of its own; and `state_out`, if it has memory. Zero noise acts greedily."""
         given = to_tensors(

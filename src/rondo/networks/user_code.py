@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from torch import nn
 
-from rondo.config.changes import copied
+from rondo.config.diff import copied
 from rondo.config.settings import ModelSettings, Settings
 from rondo.envs.spaces import Space, choices_of, space_tree
 from rondo.errors import ConfigError, RondoError, describe_with_place, logger, suggest

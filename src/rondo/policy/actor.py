@@ -8,8 +8,8 @@ import numpy as np
 from rondo.config.fields import checked, number
 from rondo.connectors.memory import Memory
 from rondo.envs.batch import Observations
-from rondo.envs.roster import AgentId
 from rondo.envs.spaces import SpaceMismatch, ValueChecker, mask_rows, split, stack, without_tensors
+from rondo.envs.spec import AgentId
 from rondo.errors import ConfigError, suggest
 from rondo.maths.trees import map_tree
 
@@ -44,8 +44,8 @@ class Actor:
         policy, generator = self._policy, None
         if explore or policy.always_explores:
             generator = self._generator = self._generator or np.random.default_rng(self._seed)
-        observed = policy.observe(self.as_batch(obs, reward, info), self.memory)
-        _, actions = policy.decide(observed, policy.noise(generator, 1), self.memory)
+        observed = policy.preprocess(self.as_batch(obs, reward, info), self.memory)
+        _, actions = policy.select_actions(observed, policy.noise(generator, 1), self.memory)
         self._first = False
         return split(policy.action_space, actions)[0]
 

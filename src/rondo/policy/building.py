@@ -7,15 +7,15 @@ import numpy as np
 
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.settings import Settings
-from rondo.connectors.acting import ActingPipeline
 from rondo.connectors.actions import ClipActions, UnsquashActions
 from rondo.connectors.base import Connector
+from rondo.connectors.env_pipeline import ActingPipeline
 from rondo.connectors.flatten import FlattenObservations, SinglePrecision
+from rondo.connectors.history import PrevActionsPrevRewards
 from rondo.connectors.joint import JointPipeline
 from rondo.connectors.lambdas import ActionLambda
-from rondo.connectors.recent import PrevActionsPrevRewards
-from rondo.envs.roster import AgentId, Roster
 from rondo.envs.spaces import Space, allocate, same_form
+from rondo.envs.spec import AgentId, EnvSpec
 from rondo.errors import ConfigError
 from rondo.fused import gate
 from rondo.networks.actions import ActionLayout
@@ -28,15 +28,15 @@ from rondo.registry import collector_paused
 
 
 def build_policy(
-    config: AlgorithmConfig, roster: Roster, agent: AgentId, seed: int
+    config: AlgorithmConfig, env_spec: EnvSpec, agent: AgentId, seed: int
 ) -> NeuralPolicy:
     """A new policy for agents with the spaces of `agent`."""
-    settings, (observations, env_actions) = config.settings, roster.spaces[agent]
+    settings, (observations, env_actions) = config.settings, env_spec.spaces[agent]
     after = copy.deepcopy(settings.module_to_env)
     declared = after[0].input_space if after and isinstance(after[0], ActionLambda) else None
     layout, agents = (
         ActionLayout(env_actions if declared is None else declared),
-        tuple(roster.agents),
+        tuple(env_spec.agents),
     )
     if layout.num_values and not any(isinstance(connector, ClipActions) for connector in after):
         after[:0] = _by_default(
@@ -49,8 +49,8 @@ def build_policy(
     )
     require_playable(module_to_env, env_actions)
     joint = None
-    if roster.raw_spaces is not None:
-        joint = JointPipeline(copy.deepcopy(settings.joint), roster.raw_spaces)
+    if env_spec.raw_spaces is not None:
+        joint = JointPipeline(copy.deepcopy(settings.joint), env_spec.raw_spaces)
     policy = assemble(config, env_to_module, module_to_env, layout, joint, seed)
     policy.env_actions = env_actions
     return policy
@@ -139,7 +139,7 @@ def warm_up(policy: NeuralPolicy) -> None:
         blank = {"obs": allocate(policy.env_to_module.output_space, 1)}
         blank["state_in"] = np.zeros((1, policy.network.state_size), np.float32)
         with collector_paused():  # The first call of a kernel loads most of Numba.
-            policy.backend.decide(blank, np.zeros((1, policy.layout.width)))
+            policy.backend.sample_actions(blank, np.zeros((1, policy.layout.width)))
 
 
 def uses_kernels(settings: Settings, network: PolicyNetwork) -> bool:

@@ -10,14 +10,14 @@ import numpy as np
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.per_policy import for_one_policy
 from rondo.config.policy_spec import DEFAULT_POLICY
-from rondo.connectors.acting import ActingPipeline
 from rondo.connectors.actions import ClipActions
 from rondo.connectors.base import Context
+from rondo.connectors.env_pipeline import ActingPipeline
 from rondo.connectors.joint import JointPipeline
 from rondo.connectors.memory import Memory
 from rondo.envs.batch import Observations
-from rondo.envs.roster import AgentId
 from rondo.envs.spaces import Space
+from rondo.envs.spec import AgentId
 from rondo.errors import ConfigError
 from rondo.fused import gate
 from rondo.fused.acting import FusedActor
@@ -50,8 +50,10 @@ class NeuralPolicy(Policy):
     ) -> None:
         self.config = config
         self.policy_id = DEFAULT_POLICY
-        self.lineage = uuid.uuid4().hex
-        self.lacking: dict[str, Any] = {}  # Learning settings that its checkpoint could not give.
+        self.uid = uuid.uuid4().hex
+        self.missing_settings: dict[
+            str, Any
+        ] = {}  # Learning settings that its checkpoint could not give.
         self.env_to_module = env_to_module
         self.network = network
         self.module_to_env = module_to_env
@@ -123,20 +125,26 @@ class NeuralPolicy(Policy):
             vars(self.network)["exploration"] = level  # A module's attributes are slow to set.
             self.version += 1
 
-    def observe(
-        self, seen: Observations, memory: Memory, training: bool = False, split: int | None = None
+    def preprocess(
+        self,
+        observations: Observations,
+        memory: Memory,
+        training: bool = False,
+        split: int | None = None,
     ) -> Columns:
-        pipeline, slots = self.env_to_module, seen.slots
+        pipeline, slots = self.env_to_module, observations.slots
         if pipeline.is_idle and self.module_to_env.is_plain and split is None:
-            return self.network_input(seen.obs, seen.masks, seen, memory)  # The quick common case.
-        context = self.context_of(seen, memory, training) if self._needs_context else None
+            return self.network_input(
+                observations.obs, observations.masks, observations, memory
+            )  # The quick common case.
+        context = self.context_of(observations, memory, training) if self._needs_context else None
         if split is None:
-            obs = pipeline(seen.obs, context, memory, slots)
+            obs = pipeline(observations.obs, context, memory, slots)
         else:
-            stored = pipeline(seen.obs, context, memory, slots, range(split))
+            stored = pipeline(observations.obs, context, memory, slots, range(split))
             obs = pipeline(stored, context, memory, slots, range(split, len(pipeline)))
         observed = self.network_input(
-            obs, context.action_mask if context else seen.masks, seen, memory
+            obs, context.action_mask if context else observations.masks, observations, memory
         )
         if context is not None:
             observed["context"] = {name: getattr(context, name) for name in CONTEXT_COLUMNS}
@@ -145,10 +153,10 @@ class NeuralPolicy(Policy):
         return observed
 
     def network_input(
-        self, obs: Tree, masks: Array | None, seen: Observations, memory: Memory
+        self, obs: Tree, masks: Array | None, observations: Observations, memory: Memory
     ) -> Columns:
-        slots = seen.slots
-        observed: Columns = {"obs": obs, "slots": slots, "first": seen.first}
+        slots = observations.slots
+        observed: Columns = {"obs": obs, "slots": slots, "first": observations.first}
         if masks is not None:
             if masks.shape != (len(slots), self.layout.num_logits):
                 raise ConfigError(
@@ -159,14 +167,16 @@ class NeuralPolicy(Policy):
                 )
             observed["action_mask"] = self.layout.usable_mask(masks.astype(bool, copy=False))
         if self._is_recurrent:
-            observed["state_in"] = memory.read("network", self._blank_state, slots, seen.first)
+            observed["state_in"] = memory.read(
+                "network", self._blank_state, slots, observations.first
+            )
         return observed
 
-    def context_of(self, seen: Observations, memory: Memory, training: bool) -> Context:
-        slots, first = seen.slots, seen.first
+    def context_of(self, observations: Observations, memory: Memory, training: bool) -> Context:
+        slots, first = observations.slots, observations.first
         previous = memory.read("previous_actions", self._no_action, slots, first)
-        rewards = (seen.rewards * ~first).astype(np.float32)
-        return Context(memory.agents[slots], first, rewards, previous, seen.masks, training)
+        rewards = (observations.rewards * ~first).astype(np.float32)
+        return Context(memory.agents[slots], first, rewards, previous, observations.masks, training)
 
     def rerun(self, steps: Sequence[tuple[Tree, Columns, Array]], split: int) -> Tree:
         """What the network would see now of the last of some consecutive steps from replay. Each
@@ -186,10 +196,10 @@ class NeuralPolicy(Policy):
     def noise(self, generator: np.random.Generator | None, rows: int) -> Array:
         return self.network.noise(generator, rows) if generator else super().noise(None, rows)
 
-    def decide(
+    def select_actions(
         self, observed: Columns, noise: Array, memory: Memory, training: bool = False
     ) -> tuple[Columns, Tree]:
-        decided, slots = self.backend.decide(observed, noise), observed["slots"]
+        decided, slots = self.backend.sample_actions(observed, noise), observed["slots"]
         if "imposed" in observed:  # A dataset's actions, for which the rest would not hold.
             state = {name: decided[name] for name in decided if name == "state_out"}
             decided = state | {"actions": self._as_network_actions(observed["imposed"])}
@@ -234,7 +244,7 @@ class NeuralPolicy(Policy):
             holder[key] = new.astype(old.dtype) if isinstance(old, np.ndarray) else new.tolist()
         self._set_statistics(statistics)
 
-    def take_news(self) -> tuple[list[dict[str, Any]] | None, dict[str, float]]:
+    def pop_stats(self) -> tuple[list[dict[str, Any]] | None, dict[str, float]]:
         gained = any(pipeline.has_statistics for pipeline in self._pipelines)
         deltas = [pipeline.take_deltas() for pipeline in self._pipelines] if gained else None
         return deltas, self.env_to_module.take_timers() | self.module_to_env.take_timers()

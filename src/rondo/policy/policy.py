@@ -13,8 +13,8 @@ from rondo.checkpoint.paths import written_locally
 from rondo.connectors.joint import JointPipeline
 from rondo.connectors.memory import Memory
 from rondo.envs.batch import Observations
-from rondo.envs.roster import AgentId
 from rondo.envs.spaces import Space
+from rondo.envs.spec import AgentId
 from rondo.errors import ConfigError, logger
 from rondo.maths.trees import Array, Columns, State, Tree
 from rondo.networks.actions import ActionLayout
@@ -26,14 +26,17 @@ if TYPE_CHECKING:
 
 @foreign_names.advising("policy method")
 class Policy(ABC):
-    """Users call `act` and `actor`. Runners call `observe`, `noise` and `decide` on batches."""
+    """Everything between a raw observation and an action that the env accepts.
+
+    Users call `act` and `actor`. Runners call `preprocess`, `noise` and `select_actions`.
+    """
 
     layout: ActionLayout
     version = 0  # Counts changes, so that runners are sent only what is new to them.
     updates = 0  # The gradient steps behind its weights, which tables carry as their version.
     always_explores = False
     masked = False  # Whether its env has been seen to give action masks.
-    lineage = ""  # Shared by copies of one policy, whose memories and observations are alike.
+    uid = ""  # Shared by copies of one policy, whose memories and observations are alike.
     env_actions: Space | None = None  # The action space of the env that it was fitted to.
     agent_ids: tuple[AgentId, ...] = ()
     joint: JointPipeline | None = None
@@ -109,16 +112,17 @@ class Policy(ABC):
         return {}
 
     def check_weights(self, weights: object, owner: str) -> None:
-        own = self.get_weights()
+        current = self.get_weights()
         if not isinstance(weights, Mapping):
             raise ConfigError(f"The weights of {owner} must be a dict of arrays by name.")
-        if weights.keys() != own.keys():
+        if weights.keys() != current.keys():
+            missing = [name for name in current if name not in weights]
+            extra = [name for name in weights if name not in current]
             raise ConfigError(
-                f"The weights do not fit {owner}: they lack {[n for n in own if n not in weights]} "
-                f"and have {[n for n in weights if n not in own]} too many. They must come from a "
-                "policy of the same algorithm, model_config and connectors."
+                f"The weights do not fit {owner}: they lack {missing} and have {extra} too many. "
+                "They must come from a policy of the same algorithm, model_config and connectors."
             )
-        for name, view in own.items():
+        for name, view in current.items():
             try:
                 given = np.asarray(weights[name], np.float64)
             except (TypeError, ValueError):
@@ -141,23 +145,27 @@ class Policy(ABC):
         return None
 
     @abstractmethod
-    def observe(
-        self, seen: Observations, memory: Memory, training: bool = False, split: int | None = None
+    def preprocess(
+        self,
+        observations: Observations,
+        memory: Memory,
+        training: bool = False,
+        split: int | None = None,
     ) -> Columns:
         """The columns that a decision will rest on. With `split`, `stored` holds the input of
         the connector at that position."""
 
     def noise(self, generator: np.random.Generator | None, rows: int) -> Array:
-        """What makes `decide` explore; or, without a generator, act greedily."""
+        """What makes `select_actions` explore; or, without a generator, act greedily."""
         return np.zeros((rows, self.layout.width))
 
     @abstractmethod
-    def decide(
+    def select_actions(
         self, observed: Columns, noise: Array, memory: Memory, training: bool = False
     ) -> tuple[Columns, Tree]:
         """The columns to record, and the env's actions."""
 
-    def take_news(self) -> tuple[Any, dict[str, float]]:
+    def pop_stats(self) -> tuple[Any, dict[str, float]]:
         """On a runner: the deltas of its statistics, or None, and its connectors' seconds."""
         return None, {}
 

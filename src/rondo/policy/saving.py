@@ -17,11 +17,11 @@ from rondo.checkpoint.states import pack, unpack
 from rondo.checkpoint.store import Arrays, Checkpoint, Part, reading, write_checkpoint
 from rondo.checkpoint.trust import decode_settings, load_name, no_imports, register_saved_algorithms
 from rondo.config.builder import AlgorithmConfig
-from rondo.config.changes import changed
+from rondo.config.diff import changed
 from rondo.config.per_policy import is_for_policy, policy_settings
-from rondo.config.plain import find_unsaved, from_plain, to_plain
-from rondo.connectors.acting import ActingPipeline
+from rondo.config.serialisation import find_unsaved, from_plain, to_plain
 from rondo.connectors.base import Connector
+from rondo.connectors.env_pipeline import ActingPipeline
 from rondo.connectors.joint import JointPipeline
 from rondo.connectors.pipeline import labels_of
 from rondo.errors import CheckpointError, IncompatibleError, logger, suggest
@@ -40,7 +40,7 @@ def describe_policy(policy: NeuralPolicy) -> dict[str, Any]:
     if policy.config.module is None:
         settings.pop("shared_modules", None)
     pipelines = policy.joint or (), policy.env_to_module, policy.module_to_env
-    own = [position for position, c in enumerate(policy.env_to_module) if c.added_by != "adapter"]
+    given = [position for position, c in enumerate(policy.env_to_module) if c.added_by != "adapter"]
     name = policy.config.algorithm
     source = (
         registry.name_of(type(policy.config)) if name in registry.registered_algorithms else None
@@ -50,7 +50,9 @@ def describe_policy(policy: NeuralPolicy) -> dict[str, Any]:
         "settings": to_plain(settings | {"normalize_actions": policy.config.normalize_actions}),
         "agents": to_plain(list(policy.agent_ids)),
         "observation_space": to_plain(policy.observation_space),
-        "unadapted_observation_space": to_plain(policy.env_to_module.input_at(min(own, default=0))),
+        "unadapted_observation_space": to_plain(
+            policy.env_to_module.input_at(min(given, default=0))
+        ),
         "network_action_space": to_plain(policy.layout.space),
         "joint_input_spaces": to_plain(policy.joint.input_spaces if policy.joint else None),
         **{
@@ -95,7 +97,7 @@ def load_policy(
         state = unpack(entry["state"], checkpoint.arrays("policies"))
         overrides = dict(overrides or {})
         given = {place: overrides.pop(place, None) for place in PLACES}
-        config, lacking = _config_of(entry, overrides, trusted)
+        config, missing_settings = _config_of(entry, overrides, trusted)
         kept = {
             place: [
                 (label, saved)
@@ -132,7 +134,7 @@ def load_policy(
                 new: saved[old] for (new, _), (old, _) in pairs if old in saved
             }
         policy.set_state(state)
-    policy.policy_id, policy.lacking = entry["id"], lacking
+    policy.policy_id, policy.missing_settings = entry["id"], missing_settings
     return policy
 
 
@@ -159,7 +161,7 @@ def _config_of(
     """The policy's config, and the learning settings that could not be loaded. Acting needs none
     of those, so they matter only if it trains again."""
     values = changed(decode_settings(entry["settings"], trusted), overrides)
-    lacking = {
+    missing_settings = {
         k: values.pop(k)
         for k in ("learner", "learner_class", "critic")
         if any(find_unsaved(values.get(k)))
@@ -169,7 +171,7 @@ def _config_of(
         config = AlgorithmConfig.from_dict(values | {"compute": "torch"})
     if unused := [key for key in overrides if not is_for_policy(config, key.partition(".")[0])]:
         logger.warning("A policy by itself has no use for the overrides %s.", ", ".join(unused))
-    return config, lacking
+    return config, missing_settings
 
 
 def _connectors(place: str, saved: list[Any], given: Any, trusted: bool) -> list[Any]:
@@ -197,13 +199,13 @@ def _connectors(place: str, saved: list[Any], given: Any, trusted: bool) -> list
 
 
 def require_same_shapes(policy_id: str, policy: NeuralPolicy, saved: Arrays) -> None:
-    own = {name: tuple(array.shape) for name, array in policy.network.named_tensors().items()}
-    theirs = {name: array.shape for name, array in saved.items()}
-    for name in {**own, **theirs}:
-        if own.get(name) != theirs.get(name):
+    current = {name: tuple(array.shape) for name, array in policy.network.named_tensors().items()}
+    stored = {name: array.shape for name, array in saved.items()}
+    for name in {**current, **stored}:
+        if current.get(name) != stored.get(name):
             raise IncompatibleError(
                 f"The network of policy {policy_id!r} cannot change shape: {name} was saved as "
-                f"{theirs.get(name)}, and would now be {own.get(name)}. Keep model_config, the "
+                f"{stored.get(name)}, and would now be {current.get(name)}. Keep model_config, the "
                 "connectors and the env's spaces as they were."
             )
 

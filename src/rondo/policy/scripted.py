@@ -28,13 +28,21 @@ class _FixedPolicy(Policy):
     def action_space(self) -> Space:
         return self.layout.space
 
-    def observe(
-        self, seen: Observations, memory: Memory, training: bool = False, split: int | None = None
+    def preprocess(
+        self,
+        observations: Observations,
+        memory: Memory,
+        training: bool = False,
+        split: int | None = None,
     ) -> Columns:
-        obs = seen.obs if seen.raw is None else stack(self._observations, seen.raw)
-        observed = {"slots": seen.slots, "obs": obs}
-        if seen.masks is not None:
-            observed["action_mask"] = self.layout.usable_mask(seen.masks)
+        obs = (
+            observations.obs
+            if observations.raw is None
+            else stack(self._observations, observations.raw)
+        )
+        observed = {"slots": observations.slots, "obs": obs}
+        if observations.masks is not None:
+            observed["action_mask"] = self.layout.usable_mask(observations.masks)
         return observed
 
 
@@ -47,7 +55,7 @@ class ScriptedPolicy(_FixedPolicy):
         super().__init__(observations, actions)
         self._name, self.script, self._checker = policy_id, script, ValueChecker(actions)
 
-    def decide(
+    def select_actions(
         self, observed: Columns, noise: Array, memory: Memory, training: bool = False
     ) -> tuple[Columns, Tree]:
         try:
@@ -88,7 +96,7 @@ class RandomPolicy(_FixedPolicy):
         assert generator is not None
         return generator.uniform(-1, 1, (rows, self.layout.width))
 
-    def decide(
+    def select_actions(
         self, observed: Columns, noise: Array, memory: Memory, training: bool = False
     ) -> tuple[Columns, Tree]:
         layout = self.layout

@@ -26,7 +26,7 @@ class Trace(list[dict[str, Any]]):
 
 def trace(policy: "NeuralPolicy", actor: Actor, obs: Any, info: Mapping[str, Any] | None) -> Trace:
     steps, memory = Trace(), actor.memory
-    seen = actor.as_batch(obs, 0.0, info)
+    observations = actor.as_batch(obs, 0.0, info)
 
     def note(place: str, name: str, before: Tree, after: Tree) -> Tree:
         one = [map_tree(lambda leaf: np.array(leaf[0]), batch) for batch in (before, after)]
@@ -35,15 +35,20 @@ def trace(policy: "NeuralPolicy", actor: Actor, obs: Any, info: Mapping[str, Any
 
     def follow(pipeline: Any, batch: Tree, context: Context) -> Tree:
         for position, connector in enumerate(pipeline):
-            output = pipeline(batch, context, memory, seen.slots, range(position, position + 1))
+            output = pipeline(
+                batch, context, memory, observations.slots, range(position, position + 1)
+            )
             batch = note(pipeline.place, connector.name, batch, output)
         return batch
 
-    context = policy.context_of(seen, memory, training=False)
+    context = policy.context_of(observations, memory, training=False)
     observed = policy.network_input(
-        follow(policy.env_to_module, seen.obs, context), context.action_mask, seen, memory
+        follow(policy.env_to_module, observations.obs, context),
+        context.action_mask,
+        observations,
+        memory,
     )
-    decided = policy.backend.decide(observed, policy.noise(None, 1))
+    decided = policy.backend.sample_actions(observed, policy.noise(None, 1))
     actions = policy.layout.unflatten(decided["actions"])
     follow(
         policy.module_to_env,

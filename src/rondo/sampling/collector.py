@@ -4,11 +4,11 @@ from collections.abc import Collection, Generator, Mapping, Sequence
 from typing import Protocol, TypeAlias
 
 from rondo.callbacks import Hooks
-from rondo.envs.roster import Roster
+from rondo.envs.spec import EnvSpec
 from rondo.maths.trees import State
-from rondo.sampling.lane import HeldRole, Role
 from rondo.sampling.mapping import PolicyMapping
 from rondo.sampling.messages import Fragment, Update
+from rondo.sampling.policy_collector import CollectorSettings, CollectorSpec
 
 # A long call yields after each step, to show that it has not hung, and returns its fragment.
 Stepping: TypeAlias = Generator[None, None, Fragment]
@@ -17,10 +17,14 @@ Stepping: TypeAlias = Generator[None, None, Fragment]
 class Collector(Protocol):
     """The source of one runner's experience. `EnvCollector` is the one for Python envs."""
 
-    def describe(self) -> tuple[Roster, int]:
+    def describe(self) -> tuple[EnvSpec, int]:
         """The agents with their spaces, and the number of envs."""
 
-    def install(self, roles: Mapping[str, Role | HeldRole], mapping: PolicyMapping) -> None:
+    def install(
+        self,
+        collector_specs: Mapping[str, CollectorSpec | CollectorSettings],
+        mapping: PolicyMapping,
+    ) -> None:
         """Act with copies of these policies, in place of the present ones."""
 
     def set_hooks(self, hooks: Hooks) -> None:

@@ -3,15 +3,15 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from rondo.callbacks import Hooks
-from rondo.envs.roster import Roster
+from rondo.envs.spec import EnvSpec
 from rondo.maths.seeds import derive_seed, episode_seed
 from rondo.maths.trees import State
 from rondo.reporting.metrics import EpisodeSummary, add_to
 from rondo.sampling.collector import Stepping, blank_state
 from rondo.sampling.episode_state import restore_episodes, save_episodes
-from rondo.sampling.lane import HeldRole, Role
 from rondo.sampling.mapping import PolicyMapping
 from rondo.sampling.messages import Fragment, Update
+from rondo.sampling.policy_collector import CollectorSettings, CollectorSpec
 from rondo.sampling.stepper import EnvStepper
 
 
@@ -19,25 +19,31 @@ class EnvCollector:
     """A `Collector` that steps a batch of envs in lockstep. Episodes run on across fragments."""
 
     def __init__(self, stepper: EnvStepper) -> None:
-        spec, self._index = stepper.supply.spec, stepper.supply.index
+        spec, self._index = stepper.env_manager.spec, stepper.env_manager.index
         self._stepper = stepper
         self._seed_key = derive_seed(spec.seed, "episodes")
         self._next_episode = self._index  # Runners take turns at the run's episode numbers.
         self._num_runners = max(1, spec.num_processes)
         self._in_play = False  # Whether there are unfinished episodes to go on with.
 
-    def describe(self) -> tuple[Roster, int]:
+    def describe(self) -> tuple[EnvSpec, int]:
         """The agents with their spaces, and the number of envs."""
-        return self._stepper.envs.roster, self._stepper.envs.num_envs
+        return self._stepper.envs.env_spec, self._stepper.envs.num_envs
 
-    def install(self, roles: Mapping[str, Role | HeldRole], mapping: PolicyMapping) -> None:
+    def install(
+        self,
+        collector_specs: Mapping[str, CollectorSpec | CollectorSettings],
+        mapping: PolicyMapping,
+    ) -> None:
         """Act with copies of these policies, in place of the present ones."""
-        lanes = self._stepper.lanes
+        collectors = self._stepper.collectors
         copies = {
-            policy_id: role.copied()
-            if isinstance(role, Role)
-            else Role(lanes[policy_id].policy, role.explores, role.recording)
-            for policy_id, role in roles.items()
+            policy_id: collector_spec.copied()
+            if isinstance(collector_spec, CollectorSpec)
+            else CollectorSpec(
+                collectors[policy_id].policy, collector_spec.explores, collector_spec.data_spec
+            )
+            for policy_id, collector_spec in collector_specs.items()
         }
         self._in_play &= self._stepper.install(copies, mapping)
 
@@ -58,16 +64,16 @@ class EnvCollector:
         in_play, self._in_play = self._in_play, False  # An error leaves the episodes in doubt.
         if not in_play:
             stepper.start([self._draw_seed() for _ in range(envs.num_envs)])
-        for lane in stepper.lanes.values():
-            lane.expect(env_steps)
+        for collector in stepper.collectors.values():
+            collector.begin_fragment(env_steps)
         steps, summaries, began = 0, [], envs.steps
         while steps < env_steps:
-            outcome = stepper.step()
-            steps += outcome.env_steps
-            for env in outcome.finished:
+            step_result = stepper.step()
+            steps += step_result.env_steps
+            for env in step_result.finished:
                 summaries.append(stepper.finish(env, envs.steps - began))
                 stepper.reset(env, self._draw_seed())
-            stepper.observe(outcome.finished)
+            stepper.observe(step_result.finished)
             yield
         return self._cut(steps, summaries, deliver, lifetime_steps + steps)
 
@@ -82,27 +88,29 @@ class EnvCollector:
         deliver: Collection[str],
         lifetime_steps: int,
     ) -> Fragment:
-        stepper, lanes = self._stepper, self._stepper.lanes
+        stepper, collectors = self._stepper, self._stepper.collectors
         stepper.log.trim()
-        cuts = {policy_id: lanes[policy_id].cut() for policy_id in deliver}
+        cuts = {policy_id: collectors[policy_id].cut() for policy_id in deliver}
         for policy_id, team in stepper.teams.items():
             if policy_id in deliver:
-                cuts[policy_id] = team.cut(lanes[policy_id].policy.updates)
+                cuts[policy_id] = team.cut(collectors[policy_id].policy.updates)
         self._in_play = True
         tables = {policy_id: table for policy_id, table in cuts.items() if table is not None}
         fragment = Fragment(steps, tables, summaries, stepper.logger.take(), self._index)
         fragment.next_episode = self._next_episode
         if joint := getattr(stepper.envs, "joint", None):
             fragment.timers = joint.take_timers()
-        for policy_id, lane in lanes.items():
-            deltas, timers = lane.policy.take_news()
-            if deltas is not None and lane.recording is not None:
+        for policy_id, collector in collectors.items():
+            deltas, timers = collector.policy.pop_stats()
+            if deltas is not None and collector.data_spec is not None:
                 fragment.deltas[policy_id] = deltas
             add_to(fragment.timers, timers)
-            if lane.digester is not None and policy_id in tables:
-                fragment.digests[policy_id] = lane.digester(tables.pop(policy_id), lifetime_steps)
-                add_to(fragment.timers, lane.digester.take_timers())
-            if lane.saw_mask:
+            if collector.postprocessor is not None and policy_id in tables:
+                fragment.runner_outputs[policy_id] = collector.postprocessor(
+                    tables.pop(policy_id), lifetime_steps
+                )
+                add_to(fragment.timers, collector.postprocessor.take_timers())
+            if collector.saw_mask:
                 fragment.masked.append(policy_id)
         return fragment
 
@@ -113,13 +121,16 @@ class EnvCollector:
     def start_over(self, first_episode: int) -> None:
         """Drop the unfinished episodes, and go on from this episode number with new randomness."""
         self._in_play, self._next_episode = False, first_episode + self._index
-        for policy_id, lane in self._stepper.lanes.items():
-            lane.generator = self._stepper.new_generator(policy_id, first_episode)
+        for policy_id, collector in self._stepper.collectors.items():
+            collector.generator = self._stepper.new_generator(policy_id, first_episode)
 
     def get_state(self, with_episodes: bool = True) -> State:
         """The next episode number, the generators and, if asked for, the unfinished episodes."""
         stepper = self._stepper
-        generators = {p: lane.generator.bit_generator.state for p, lane in stepper.lanes.items()}
+        generators = {
+            p: collector.generator.bit_generator.state
+            for p, collector in stepper.collectors.items()
+        }
         state = blank_state(stepper.envs.num_envs, self._next_episode)
         state |= {"in_play": self._in_play, "generators": generators}
         return state | save_episodes(stepper) if with_episodes and self._in_play else state
@@ -127,9 +138,9 @@ class EnvCollector:
     def set_state(self, state: State) -> str | None:
         """Take back a state, and return why its unfinished episodes must restart, if they must."""
         self._in_play, self._next_episode = False, state["next_episode"]
-        for policy_id, lane in self._stepper.lanes.items():
+        for policy_id, collector in self._stepper.collectors.items():
             if policy_id in state["generators"]:
-                lane.generator.bit_generator.state = state["generators"][policy_id]
+                collector.generator.bit_generator.state = state["generators"][policy_id]
         if not state["in_play"]:
             return None
         obstacle = restore_episodes(self._stepper, state)
@@ -138,4 +149,4 @@ class EnvCollector:
 
     def close(self) -> None:
         """Close the envs."""
-        self._stepper.supply.close()
+        self._stepper.env_manager.close()

@@ -1,6 +1,6 @@
 """Saving unfinished episodes with their rows, and bringing them back."""
 
-from rondo.config.plain import find_unsaved, to_plain
+from rondo.config.serialisation import find_unsaved, to_plain
 from rondo.errors import EnvError
 from rondo.maths.trees import State
 from rondo.sampling.episodes import Episode
@@ -11,14 +11,16 @@ def save_episodes(stepper: EnvStepper) -> State:
     """The unfinished episodes; or, under `replay`, the `obstacle` to saving them."""
     episodes = [episode.get_state() for episode in stepper.mapped_episodes()]
     replay = stepper.log.get_state()
-    if stepper.supply.waiting:
+    if stepper.env_manager.waiting:
         replay = {"obstacle": "some began under an earlier env_config"}
     elif any(find_unsaved(to_plain(episodes))):
         replay = {"obstacle": "their custom_data is not made of JSON values and arrays"}
     if "obstacle" in replay:
         return {"replay": replay}
     return {
-        "lanes": {policy_id: lane.get_state() for policy_id, lane in stepper.lanes.items()},
+        "lanes": {
+            policy_id: collector.get_state() for policy_id, collector in stepper.collectors.items()
+        },
         "teams": {policy_id: team.get_state() for policy_id, team in stepper.teams.items()},
         "alive": stepper.presence.alive.copy(),
         "episodes": episodes,
@@ -30,12 +32,12 @@ def restore_episodes(stepper: EnvStepper, state: State) -> str | None:
     """Replay what `save_episodes` gave. If the episodes do not come back, return the reason."""
     if "obstacle" in state["replay"]:
         return str(state["replay"]["obstacle"])
-    forms = {policy_id: lane.form() for policy_id, lane in stepper.lanes.items()}
+    forms = {policy_id: collector.schema() for policy_id, collector in stepper.collectors.items()}
     if forms != {policy_id: saved["form"] for policy_id, saved in state["lanes"].items()}:
         return "the policies, or which of them train, have changed"
-    stepper.supply.renew(*range(stepper.envs.num_envs))
-    for policy_id, lane in stepper.lanes.items():
-        lane.set_state(state["lanes"][policy_id])
+    stepper.env_manager.renew(*range(stepper.envs.num_envs))
+    for policy_id, collector in stepper.collectors.items():
+        collector.set_state(state["lanes"][policy_id])
     for policy_id, team in stepper.teams.items():
         team.set_state(state["teams"][policy_id])
     stepper.presence.alive[:] = state["alive"]

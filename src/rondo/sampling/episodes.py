@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from rondo import foreign_names
-from rondo.config.changes import copied
+from rondo.config.diff import copied
 from rondo.envs.batch import EnvBatch
-from rondo.envs.roster import SOLE_AGENT, AgentId
+from rondo.envs.spec import SOLE_AGENT, AgentId
 from rondo.errors import ConfigError
 from rondo.maths.trees import State
 from rondo.reporting.metrics import EpisodeSummary
@@ -85,7 +85,7 @@ class Episode:
         if (envs := self._envs) is None:
             return
         self._length = envs.episode_length(self.env_index)
-        for slot, agent in enumerate(envs.roster.agents, self.env_index * envs.num_agents):
+        for slot, agent in enumerate(envs.env_spec.agents, self.env_index * envs.num_agents):
             total = envs.returns[slot]
             if total or agent in self.policies or envs.num_agents == 1:
                 self._returns[agent], self._infos[agent] = total, envs.infos[slot]
@@ -93,14 +93,14 @@ class Episode:
     def get_state(self) -> State:
         """The seed, the agents' policies and `custom_data`. Replaying restores the rest."""
         assert self._envs is not None
-        policies = [self.policies.get(agent) for agent in self._envs.roster.agents]
+        policies = [self.policies.get(agent) for agent in self._envs.env_spec.agents]
         return {"seed": self.seed, "policies": policies, "custom_data": copied(self.custom_data)}
 
     @classmethod
     def from_state(cls, state: State, env_index: int, mapper: Mapper, envs: EnvBatch) -> "Episode":
         """The episode that `get_state` described."""
         episode = cls(state["seed"], env_index, mapper, envs)
-        mapped = zip(envs.roster.agents, state["policies"], strict=True)
+        mapped = zip(envs.env_spec.agents, state["policies"], strict=True)
         episode.policies = {agent: policy for agent, policy in mapped if policy is not None}
         episode.custom_data = copied(state["custom_data"])
         return episode

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from rondo.config.settings import Settings
 from rondo.errors import EnvError, logger
-from rondo.workers.serving import Failure
+from rondo.workers.worker_loop import Failure
 
 
 @dataclass

@@ -8,12 +8,12 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from rondo.callbacks import Hooks
 from rondo.envs.making import require_same_agents
-from rondo.envs.roster import Roster
 from rondo.envs.spaces import Space
+from rondo.envs.spec import EnvSpec
 from rondo.maths.trees import State
-from rondo.sampling.lane import HeldRole, Role
 from rondo.sampling.mapping import PolicyMapping
 from rondo.sampling.messages import Fragment, Update
+from rondo.sampling.policy_collector import CollectorSettings, CollectorSpec
 from rondo.sampling.runner import Runner
 from rondo.sampling.spec import RunnerSpec
 from rondo.workers.inline import finished
@@ -25,15 +25,15 @@ R = TypeVar("R")
 class RunnerGroup(ABC):
     """A run's env runners. It keeps all that it has told them, so that any can be made again."""
 
-    roster: Roster
+    env_spec: EnvSpec
     envs_per_runner: int
 
     def __init__(self, spec: RunnerSpec) -> None:
         self.spec, self.size = spec, max(1, spec.num_processes)
-        self._roles: Mapping[str, Role] = {}
+        self._collector_specs: Mapping[str, CollectorSpec] = {}
         self._installed: dict[str, int] = {}  # The policies' versions at the last `install`.
         self._mapping: PolicyMapping | None = None
-        self._visited: dict[Any, Any] | None = None
+        self._temporary_env_config: dict[Any, Any] | None = None
         self.forget_versions()
 
     @abstractmethod
@@ -85,9 +85,9 @@ class RunnerGroup(ABC):
 
     def meet_envs(self) -> None:
         """Wait until every runner has made its envs, and learn who plays in them."""
-        (self.roster, self.envs_per_runner), *others = self._on_all(Runner.describe)
-        for roster, envs in others:
-            require_same_agents(self.roster, roster)
+        (self.env_spec, self.envs_per_runner), *others = self._on_all(Runner.describe)
+        for env_spec, envs in others:
+            require_same_agents(self.env_spec, env_spec)
             self.envs_per_runner = max(self.envs_per_runner, envs)
 
     def state_space(self) -> Space | None:
@@ -98,28 +98,31 @@ class RunnerGroup(ABC):
         """`function(env)` for every env of every runner."""
         return [answer for answers in self.call("foreach_env", function) for answer in answers]
 
-    def install(self, roles: Mapping[str, Role], mapping: PolicyMapping) -> None:
+    def install(self, collector_specs: Mapping[str, CollectorSpec], mapping: PolicyMapping) -> None:
         """Have the runners act with these policies. Those that they hold are not copied again."""
         sent = {
-            policy_id: HeldRole(role.explores, role.recording)
-            if self._is_held(policy_id, role)
-            else role
-            for policy_id, role in roles.items()
+            policy_id: CollectorSettings(collector_spec.explores, collector_spec.data_spec)
+            if self._is_held(policy_id, collector_spec)
+            else collector_spec
+            for policy_id, collector_spec in collector_specs.items()
         }
         self._installed = {}  # After an error, nothing is known of what the runners hold.
         self._on_all(Runner.install, sent, mapping)
         self.drop_streamed()
-        self._roles, self._mapping = roles, mapping
-        self._installed = {policy_id: role.policy.version for policy_id, role in roles.items()}
+        self._collector_specs, self._mapping = collector_specs, mapping
+        self._installed = {
+            policy_id: collector_spec.policy.version
+            for policy_id, collector_spec in collector_specs.items()
+        }
         self.forget_versions()
 
-    def _is_held(self, policy_id: str, role: Role) -> bool:
-        """Whether every runner has a copy of this very policy, at its present version. A digester
-        is built around its policy, so it gets a new copy."""
-        if policy_id not in self._installed or role.make_digester is not None:
+    def _is_held(self, policy_id: str, collector_spec: CollectorSpec) -> bool:
+        """Whether every runner has a copy of this very policy, at its present version. A
+        postprocessor is built around its policy, so it gets a new copy."""
+        if policy_id not in self._installed or collector_spec.make_postprocessor is not None:
             return False
-        installed, policy = self._installed[policy_id], role.policy
-        return self._roles[policy_id].policy is policy and all(
+        installed, policy = self._installed[policy_id], collector_spec.policy
+        return self._collector_specs[policy_id].policy is policy and all(
             known.get(policy_id, installed) == policy.version for known in self._versions
         )
 
@@ -129,30 +132,30 @@ class RunnerGroup(ABC):
         self._on_all(Runner.set_hooks, episode_hooks)
         self.spec = dataclasses.replace(self.spec, hooks=episode_hooks)
 
-    def offer_envs(self, env_config: dict[Any, Any]) -> bool:
+    def prepare_envs(self, env_config: dict[Any, Any]) -> bool:
         """Make envs with a new config beside the present ones, and say whether they can take over
-        one by one in every runner. Follow it with `accept_envs` or `drop_offered_envs`."""
-        return all(self._on_all(Runner.offer_envs, env_config))
+        one by one in every runner. Follow it with `commit_envs` or `drop_prepared_envs`."""
+        return all(self._on_all(Runner.prepare_envs, env_config))
 
-    def drop_offered_envs(self) -> None:
-        """Close the envs that `offer_envs` made."""
-        self._on_all(Runner.drop_offered_envs)
+    def drop_prepared_envs(self) -> None:
+        """Close the envs that `prepare_envs` made."""
+        self._on_all(Runner.drop_prepared_envs)
 
-    def accept_envs(self, env_config: dict[Any, Any]) -> None:
+    def commit_envs(self, env_config: dict[Any, Any]) -> None:
         """Have each offered env take over when the episode in its place ends."""
         self.spec = dataclasses.replace(self.spec, env_config=env_config)
-        self._on_all(Runner.accept_envs, env_config)
+        self._on_all(Runner.commit_envs, env_config)
 
-    def visit(self, env_config: dict[Any, Any]) -> Roster:
-        """Play on temporary envs until `return_from_visit`, and return their agents."""
-        roster = self._on_all(Runner.visit, env_config)[0]
-        self._visited = env_config
-        return roster
+    def use_temporary_envs(self, env_config: dict[Any, Any]) -> EnvSpec:
+        """Play on temporary envs until `close_temporary_envs`, and return their agents."""
+        env_spec = self._on_all(Runner.use_temporary_envs, env_config)[0]
+        self._temporary_env_config = env_config
+        return env_spec
 
-    def return_from_visit(self) -> None:
+    def close_temporary_envs(self) -> None:
         """Close the temporary envs, and play on the usual ones again."""
-        self._visited = None
-        self._on_all(Runner.return_from_visit)
+        self._temporary_env_config = None
+        self._on_all(Runner.close_temporary_envs)
 
     def get_states(self, with_episodes: bool = True) -> list[State]:
         """Each runner's state, with or without its unfinished episodes."""
@@ -177,14 +180,14 @@ class RunnerGroup(ABC):
     def _updates_for(self, index: int) -> list[Any]:
         """For each policy that has changed since this runner was last sent it."""
         known, updates = self._versions[index], []
-        for policy_id, role in self._roles.items():
-            if known.get(policy_id) != role.policy.version:
-                known[policy_id] = role.policy.version
+        for policy_id, collector_spec in self._collector_specs.items():
+            if known.get(policy_id) != collector_spec.policy.version:
+                known[policy_id] = collector_spec.policy.version
                 updates.append(self._update_of(policy_id))
         return updates
 
     def _update_of(self, policy_id: str) -> Any:
-        policy = self._roles[policy_id].policy
+        policy = self._collector_specs[policy_id].policy
         return Update(policy_id, policy.version, policy.snapshot())
 
 

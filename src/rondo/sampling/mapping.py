@@ -9,7 +9,7 @@ from typing import Any
 
 from rondo.config.policy_spec import DEFAULT_POLICY
 from rondo.config.settings import Settings
-from rondo.envs.roster import AgentId, Roster
+from rondo.envs.spec import AgentId, EnvSpec
 from rondo.errors import ConfigError, RondoError, describe_with_place, logger, suggest
 from rondo.sampling.episodes import Episode
 from rondo.signatures import signature
@@ -21,7 +21,7 @@ _TRIALS = 200
 class PolicyMapping:
     """The map from agents to policies: a fixed `table`, or a `function` asked in each episode."""
 
-    roster: Roster
+    env_spec: EnvSpec
     policy_ids: list[str]
     table: dict[AgentId, str] | None = None
     function: Callable[..., str] | None = None
@@ -44,11 +44,11 @@ class PolicyMapping:
         return str(policy_id)
 
     def candidates(self, policy_id: str) -> list[int]:
-        """The places in the roster of the agents that the policy may come to drive."""
-        roster = self.roster
-        group = roster.groups[roster.group_of[self.examples[policy_id]]]
+        """The places in the env spec of the agents that the policy may come to drive."""
+        env_spec = self.env_spec
+        group = env_spec.groups[env_spec.group_of[self.examples[policy_id]]]
         driven = [a for a in group if self.table is None or self.table[a] == policy_id]
-        return [roster.agents.index(agent) for agent in driven or [self.examples[policy_id]]]
+        return [env_spec.agents.index(agent) for agent in driven or [self.examples[policy_id]]]
 
     def admit(self, agent: AgentId, policy_id: object) -> None:
         """Raise unless the policy exists and has the agent's spaces."""
@@ -57,17 +57,17 @@ class PolicyMapping:
                 f"Agent {agent!r} is mapped to {policy_id!r}, which is not one of the policies. "
                 + suggest(policy_id, self.policy_ids)
             )
-        other, roster = self.examples.setdefault(str(policy_id), agent), self.roster
-        if roster.group_of[other] != roster.group_of[agent]:
+        other, env_spec = self.examples.setdefault(str(policy_id), agent), self.env_spec
+        if env_spec.group_of[other] != env_spec.group_of[agent]:
             raise ConfigError(
                 f"Agents {other!r} and {agent!r} cannot share policy {policy_id!r}: their "
-                f"observation and action spaces are {roster.spaces[other]} and "
-                f"{roster.spaces[agent]}. Map them to different policies."
+                f"observation and action spaces are {env_spec.spaces[other]} and "
+                f"{env_spec.spaces[agent]}. Map them to different policies."
             )
 
 
 def resolve_mapping(
-    settings: Settings, roster: Roster, known: Mapping[str, AgentId] | None = None
+    settings: Settings, env_spec: EnvSpec, known: Mapping[str, AgentId] | None = None
 ) -> PolicyMapping:
     """The mapping that the settings describe, with an example agent for every policy. `known`
     has those of the policies that exist already."""
@@ -75,24 +75,24 @@ def resolve_mapping(
     if (function := settings.policy_mapping_fn) is not None:
         if declared is None:
             raise ConfigError("policy_mapping_fn needs `policies`: the ids that it may return.")
-        mapping = PolicyMapping(roster, declared, function=_with_two_arguments(function))
+        mapping = PolicyMapping(env_spec, declared, function=_with_two_arguments(function))
     else:
         if settings.policy_mapping is not None:
-            table = _match(settings.policy_mapping, roster, declared)
+            table = _match(settings.policy_mapping, env_spec, declared)
         else:
-            table = _default_table(roster, declared)
-        mapping = PolicyMapping(roster, declared or list(dict.fromkeys(table.values())), table)
+            table = _default_table(env_spec, declared)
+        mapping = PolicyMapping(env_spec, declared or list(dict.fromkeys(table.values())), table)
     mapping.examples = {
         p: agent
         for p, agent in (known or {}).items()
-        if p in mapping.policy_ids and agent in roster.spaces
+        if p in mapping.policy_ids and agent in env_spec.spaces
     }
     for policy_id, spec in (settings.policies or {}).items():
         if spec.spaces_of is not None:
-            if spec.spaces_of not in roster.spaces:
+            if spec.spaces_of not in env_spec.spaces:
                 raise ConfigError(
                     f"Policy {policy_id!r} takes its spaces from {spec.spaces_of!r}, which is no "
-                    f"agent. {suggest(spec.spaces_of, roster.agents)}"
+                    f"agent. {suggest(spec.spaces_of, env_spec.agents)}"
                 )
             mapping.admit(spec.spaces_of, policy_id)
     for agent, policy_id in (mapping.table or {}).items():
@@ -101,11 +101,11 @@ def resolve_mapping(
     return mapping
 
 
-def drives_any_agent(settings: Settings, roster: Roster, policy_id: str) -> bool:
+def drives_any_agent(settings: Settings, env_spec: EnvSpec, policy_id: str) -> bool:
     """Whether any agent is mapped to the policy; for a function, as far as trial episodes show."""
     if settings.policy_mapping is not None:
         return policy_id in settings.policy_mapping.values()
-    trials = _trial_episodes(resolve_mapping(settings, roster))
+    trials = _trial_episodes(resolve_mapping(settings, env_spec))
     return any(policy_id in episode.policies.values() for episode in trials)
 
 
@@ -113,7 +113,7 @@ def _trial_episodes(mapping: PolicyMapping) -> Iterator[Episode]:
     """Made-up episodes with every agent mapped. Their ids lie above those of real ones."""
     for number in range(_TRIALS):
         episode = Episode(2**31 + number, 0, mapping, None)
-        for agent in mapping.roster.agents:
+        for agent in mapping.env_spec.agents:
             episode.module_for(agent)
         yield episode
 
@@ -140,7 +140,7 @@ def _with_two_arguments(function: Callable[..., str]) -> Callable[..., str]:
 
 
 def _match(
-    rules: Mapping[Any, str], roster: Roster, declared: list[str] | None
+    rules: Mapping[Any, str], env_spec: EnvSpec, declared: list[str] | None
 ) -> dict[AgentId, str]:
     table: dict[AgentId, str] = {}
     for pattern, policy_id in rules.items():
@@ -149,31 +149,31 @@ def _match(
                 f"policy_mapping sends {pattern!r} to {policy_id!r}, which is not one of the "
                 f"policies. {suggest(policy_id, declared)}"
             )
-        matched = [agent for agent in roster.agents if matches(pattern, agent)]
+        matched = [agent for agent in env_spec.agents if matches(pattern, agent)]
         if not matched:
-            hint = suggest(pattern, roster.agents)
+            hint = suggest(pattern, env_spec.agents)
             logger.warning("policy_mapping's %r matches no agent. %s", pattern, hint)
         table = dict.fromkeys(matched, policy_id) | table
-    if unmatched := [agent for agent in roster.agents if agent not in table]:
+    if unmatched := [agent for agent in env_spec.agents if agent not in table]:
         raise ConfigError(
             f"No entry of policy_mapping matches the agents {unmatched}. Add their ids, or a "
             "pattern such as '*'."
         )
-    return {agent: table[agent] for agent in roster.agents}
+    return {agent: table[agent] for agent in env_spec.agents}
 
 
-def _default_table(roster: Roster, declared: Collection[str] | None) -> dict[AgentId, str]:
+def _default_table(env_spec: EnvSpec, declared: Collection[str] | None) -> dict[AgentId, str]:
     if declared is None:
-        names = _group_names(roster.groups)
-        return {agent: names[roster.group_of[agent]] for agent in roster.agents}
+        names = _group_names(env_spec.groups)
+        return {agent: names[env_spec.group_of[agent]] for agent in env_spec.agents}
     if len(declared) == 1:
-        return dict.fromkeys(roster.agents, next(iter(declared)))
-    if unnamed := [agent for agent in roster.agents if str(agent) not in declared]:
+        return dict.fromkeys(env_spec.agents, next(iter(declared)))
+    if unnamed := [agent for agent in env_spec.agents if str(agent) not in declared]:
         raise ConfigError(
             f"There are several policies, and none is named after the agents {unnamed}. Say who "
             "drives them with policy_mapping or policy_mapping_fn."
         )
-    return {agent: str(agent) for agent in roster.agents}
+    return {agent: str(agent) for agent in env_spec.agents}
 
 
 def _group_names(groups: list[list[AgentId]]) -> list[str]:
@@ -188,15 +188,15 @@ def _group_names(groups: list[list[AgentId]]) -> list[str]:
 
 
 def _find_examples(mapping: PolicyMapping) -> None:
-    roster = mapping.roster
-    if mapping.function is not None and len(roster.groups) > 1:
+    env_spec = mapping.env_spec
+    if mapping.function is not None and len(env_spec.groups) > 1:
         for _ in _trial_episodes(mapping):  # Only the function knows who gets which spaces.
             if len(mapping.examples) == len(mapping.policy_ids):
                 break
     for policy_id in mapping.policy_ids:
-        if policy_id not in mapping.examples and len(roster.groups) > 1:
+        if policy_id not in mapping.examples and len(env_spec.groups) > 1:
             raise ConfigError(
                 f"No agent is mapped to policy {policy_id!r}, so its spaces are unknown. Map an "
                 "agent to it, or give it PolicySpec(spaces_of=agent_id)."
             )
-        mapping.examples.setdefault(policy_id, roster.agents[0])
+        mapping.examples.setdefault(policy_id, env_spec.agents[0])

@@ -17,7 +17,9 @@ class Fragment:
     logged: LoggedValues
     runner: int = 0
     next_episode: int = 0
-    digests: dict[str, Any] = field(default_factory=dict)  # In place of some policies' tables.
+    runner_outputs: dict[str, Any] = field(
+        default_factory=dict
+    )  # In place of some policies' tables.
     deltas: dict[str, Any] = field(default_factory=dict)  # Of connectors' statistics, by policy.
     timers: dict[str, float] = field(default_factory=dict)
     masked: list[str] = field(default_factory=list)  # The policies that were given action masks.

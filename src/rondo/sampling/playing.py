@@ -21,10 +21,10 @@ def play_episodes(stepper: EnvStepper, seeds: Sequence[int], explore: Collection
     """
     width, summaries = stepper.envs.num_envs, []
     for start in range(0, len(seeds), width):
-        for policy_id, lane in stepper.lanes.items():
-            lane.explores = policy_id in explore
-            lane.generator = generator(seeds[start], "evaluation", policy_id)
-            lane.expect(64)
+        for policy_id, collector in stepper.collectors.items():
+            collector.explores = policy_id in explore
+            collector.generator = generator(seeds[start], "evaluation", policy_id)
+            collector.begin_fragment(64)
         summaries += yield from _play_together(stepper, seeds[start : start + width])
     steps = sum(summary.length for summary in summaries)
     return Fragment(steps, {}, summaries, stepper.logger.take())
@@ -37,8 +37,8 @@ def _play_together(
     finished: dict[int, EpisodeSummary] = {}
     steps, warn_at = 0, LONG_EPISODE
     while True:
-        outcome = stepper.step()
-        for env in outcome.finished:
+        step_result = stepper.step()
+        for env in step_result.finished:
             if env < len(seeds) and env not in finished:
                 finished[env] = stepper.finish(env, 0)
         if len(finished) == len(seeds):
@@ -47,9 +47,9 @@ def _play_together(
             env = min(set(range(len(seeds))) - finished.keys())
             _warn_if_endless(stepper.envs, env, seeds[env], steps)
             warn_at *= 4
-        for env in outcome.finished:
+        for env in step_result.finished:
             stepper.envs.reset(env, seeds[0])
-        stepper.observe(outcome.finished)
+        stepper.observe(step_result.finished)
         yield
 
 
@@ -60,7 +60,7 @@ def _warn_if_endless(envs: EnvBatch, env: int, seed: int, steps: int) -> None:
             "The episode of %s with seed %d has not ended after %d steps, and is played on until "
             "it does. A policy, above all a greedy one, can loop for ever: give the env a time "
             "limit (gymnasium.wrappers.TimeLimit, or return truncated=True).",
-            envs.roster.env_name,
+            envs.env_spec.env_name,
             seed,
             steps,
         )

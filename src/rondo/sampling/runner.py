@@ -4,18 +4,18 @@ from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from typing import Any
 
 from rondo.callbacks import Hooks
-from rondo.envs.roster import Roster
 from rondo.envs.spaces import Space
+from rondo.envs.spec import EnvSpec
 from rondo.maths.trees import State
 from rondo.sampling.collector import Collector, Stepping
 from rondo.sampling.env_collector import EnvCollector
-from rondo.sampling.lane import HeldRole, Role
+from rondo.sampling.env_manager import EnvManager
 from rondo.sampling.mapping import PolicyMapping
 from rondo.sampling.messages import Update
 from rondo.sampling.playing import play_episodes
+from rondo.sampling.policy_collector import CollectorSettings, CollectorSpec
 from rondo.sampling.spec import RunnerSpec
 from rondo.sampling.stepper import EnvStepper
-from rondo.sampling.supply import EnvSupply
 
 
 class Runner:
@@ -26,20 +26,24 @@ class Runner:
 
     def __init__(self, spec: RunnerSpec, index: int) -> None:
         self.worker_index = spec.worker_index(index)
-        self._supply = EnvSupply(spec, index)
-        self._stepper = EnvStepper(self._supply, env_runner=self)
+        self._env_manager = EnvManager(spec, index)
+        self._stepper = EnvStepper(self._env_manager, env_runner=self)
         self._collector: Collector = EnvCollector(self._stepper)
         self._collector.set_hooks(spec.hooks)
 
     # Collecting
 
-    def describe(self) -> tuple[Roster, int]:
+    def describe(self) -> tuple[EnvSpec, int]:
         """The agents with their spaces, and the number of envs."""
         return self._collector.describe()
 
-    def install(self, roles: Mapping[str, Role | HeldRole], mapping: PolicyMapping) -> None:
+    def install(
+        self,
+        collector_specs: Mapping[str, CollectorSpec | CollectorSettings],
+        mapping: PolicyMapping,
+    ) -> None:
         """Act with copies of these policies, in place of the present ones."""
-        self._collector.install(roles, mapping)
+        self._collector.install(collector_specs, mapping)
 
     def set_hooks(self, hooks: Hooks) -> None:
         """Call these episode hooks from now on."""
@@ -81,18 +85,18 @@ class Runner:
         self._stepper.load(updates)
         return play_episodes(self._stepper, seeds, explore)
 
-    def visit(self, env_config: dict[Any, Any]) -> Roster:
-        """Play on temporary envs until `return_from_visit`, and return their agents."""
+    def use_temporary_envs(self, env_config: dict[Any, Any]) -> EnvSpec:
+        """Play on temporary envs until `close_temporary_envs`, and return their agents."""
         try:
-            self._supply.visit(env_config)
+            self._env_manager.use_temporary_envs(env_config)
         finally:
             self._stepper.follow_supply()
-        return self._supply.active.roster
+        return self._env_manager.active.env_spec
 
-    def return_from_visit(self) -> None:
+    def close_temporary_envs(self) -> None:
         """Close the temporary envs, and play on the usual ones again."""
         try:
-            self._supply.end_visit()
+            self._env_manager.close_temporary_envs()
         finally:
             self._stepper.follow_supply()
 
@@ -101,25 +105,25 @@ class Runner:
     def foreach_env(self, function: Callable[[Any], Any]) -> Generator[None, None, list[Any]]:
         """`function(env)` for each env. It yields between them, to show that it has not hung."""
         results = []
-        for env in self._supply.active.envs:
+        for env in self._env_manager.active.envs:
             results.append(function(env))
             yield
         return results
 
     def state_space(self) -> Space | None:
         """The space of the env's `state()`, if it has one."""
-        return self._supply.state_space()
+        return self._env_manager.state_space()
 
-    def offer_envs(self, env_config: dict[Any, Any]) -> bool:
+    def prepare_envs(self, env_config: dict[Any, Any]) -> bool:
         """Make envs with a new config, and say whether they can take over one by one."""
-        return self._supply.offer(env_config)
+        return self._env_manager.prepare(env_config)
 
-    def drop_offered_envs(self) -> None:
-        """Close the envs that `offer_envs` made."""
-        self._supply.drop_offer()
+    def drop_prepared_envs(self) -> None:
+        """Close the envs that `prepare_envs` made."""
+        self._env_manager.drop_prepared()
 
-    def accept_envs(self, env_config: dict[Any, Any]) -> None:
+    def commit_envs(self, env_config: dict[Any, Any]) -> None:
         """Have each offered env take over when the episode in its place ends."""
-        self._supply.accept(env_config)
+        self._env_manager.commit(env_config)
         if not self._collector.get_state(with_episodes=False)["in_play"]:
-            self._supply.renew(*range(self._supply.active.num_envs))
+            self._env_manager.renew(*range(self._env_manager.active.num_envs))

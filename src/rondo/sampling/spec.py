@@ -13,7 +13,7 @@ from rondo.envs.batch import EnvBatch
 from rondo.envs.global_random import GlobalRandomWatch
 from rondo.envs.making import make_batch
 from rondo.envs.sources import EnvSource, resolve
-from rondo.sampling.datasets import dataset_source
+from rondo.sampling.minari_dataset import dataset_source
 from rondo.workers.pool import Request
 
 

@@ -1,9 +1,9 @@
 """Choosing and starting the kind of runner group that a spec asks for."""
 
+from rondo.sampling.fault_tolerant import FaultTolerantRunnerGroup
 from rondo.sampling.faults import Supervisor
 from rondo.sampling.groups import LocalGroup, RunnerGroup
 from rondo.sampling.spec import RunnerSpec
-from rondo.sampling.supervised import SupervisedGroup
 from rondo.workers.inline import InlineWorkers
 from rondo.workers.starting import workers_for
 
@@ -14,10 +14,10 @@ def start_runners(
     """A group whose envs are made. On any error, nothing is left running."""
     group: RunnerGroup
     if spec.num_processes:
-        previous = replacing.workers if isinstance(replacing, SupervisedGroup) else None
-        group = SupervisedGroup(spec, workers_for(spec.request, previous), supervisor)
+        previous = replacing.workers if isinstance(replacing, FaultTolerantRunnerGroup) else None
+        group = FaultTolerantRunnerGroup(spec, workers_for(spec.request, previous), supervisor)
     elif spec.outlives_errors:
-        group = SupervisedGroup(spec, InlineWorkers(), supervisor)
+        group = FaultTolerantRunnerGroup(spec, InlineWorkers(), supervisor)
     else:
         group = LocalGroup(spec)
     try:

@@ -5,110 +5,132 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from rondo.callbacks import HOOK_ARGUMENTS, Hooks
-from rondo.envs.batch import Moves, Observations, Outcome
+from rondo.envs.batch import Moves, Observations, StepResult
 from rondo.maths.seeds import generator
 from rondo.reporting.metrics import EpisodeSummary, MetricsLogger
+from rondo.sampling.action_log import ActionLog
+from rondo.sampling.env_manager import EnvManager
 from rondo.sampling.episodes import Episode
-from rondo.sampling.joint import JointWriter, Presence
-from rondo.sampling.lane import Lane, Role
 from rondo.sampling.mapping import PolicyMapping
 from rondo.sampling.messages import Update
-from rondo.sampling.rewind import ActionLog
-from rondo.sampling.supply import EnvSupply
+from rondo.sampling.policy_collector import CollectorSpec, PolicyCollector
+from rondo.sampling.team_rows import JointWriter, Presence
 
 
 class EnvStepper:
-    """The envs, their current episodes, and a lane for each policy. Training, evaluation and
+    """The envs, their current episodes, and a collector for each policy. Training, evaluation and
     recording all act through it.
 
     After `start`, a round goes: `step`; `finish` and `reset` for each finished env; `observe`.
     `env_runner` is what episode hooks get under that name.
     """
 
-    def __init__(self, supply: EnvSupply, env_runner: object, lane_type: type[Lane] = Lane) -> None:
-        self.supply, self._env_runner, self._lane_type = supply, env_runner, lane_type
-        self.lanes: dict[str, Lane] = {}
+    def __init__(
+        self,
+        env_manager: EnvManager,
+        env_runner: object,
+        lane_type: type[PolicyCollector] = PolicyCollector,
+    ) -> None:
+        self.env_manager, self._env_runner, self._lane_type = env_manager, env_runner, lane_type
+        self.collectors: dict[str, PolicyCollector] = {}
         self.teams: dict[str, JointWriter] = {}  # By the first of their policies.
         self.logger = MetricsLogger()
-        self._sole_lane: Lane | None = None
+        self._sole_collector: PolicyCollector | None = None
         self._tracks_presence = False
         self.set_hooks(Hooks([], {}))
         self.follow_supply()
 
     def follow_supply(self) -> None:
-        """Step the supply's active envs from now on. Their episodes have yet to `start`."""
-        self.envs = envs = self.supply.active
+        """Step the manager's active envs from now on. Their episodes have yet to `start`."""
+        self.envs = envs = self.env_manager.active
         self.log, self.presence = ActionLog(envs), Presence(envs, self._policy_of)
         self.episodes: list[Episode] = []
-        for lane in self.lanes.values():
-            lane.move_to(envs, self.presence)
+        for collector in self.collectors.values():
+            collector.move_to(envs, self.presence)
 
     def set_hooks(self, hooks: Hooks) -> None:
         """Call these episode hooks from now on."""
         self._hooks, self._hooked = hooks, {hook for hook in HOOK_ARGUMENTS if hook in hooks}
 
-    def install(self, roles: Mapping[str, Role], mapping: PolicyMapping) -> bool:
+    def install(self, collector_specs: Mapping[str, CollectorSpec], mapping: PolicyMapping) -> bool:
         """Act with these very policies, and return whether the episodes can go on.
 
         Agents keep their policies until their episodes end. The episodes must restart only if such
         a policy goes, or is recorded otherwise.
         """
         in_use = {p for episode in self.mapped_episodes() for p in episode.policies.values()}
-        old, self.lanes, self.mapping = self.lanes, {}, mapping
+        old, self.collectors, self.mapping = self.collectors, {}, mapping
         teams, self.teams, can_go_on = self.teams, {}, True
-        for policy_id, role in roles.items():
-            lane, recording = old.get(policy_id), role.recording
-            if lane and lane.recording == recording and lane.policy.lineage == role.policy.lineage:
-                lane.cast(role)
+        for policy_id, collector_spec in collector_specs.items():
+            collector, data_spec = old.get(policy_id), collector_spec.data_spec
+            if (
+                collector
+                and collector.data_spec == data_spec
+                and collector.policy.uid == collector_spec.policy.uid
+            ):
+                collector.set_policy(collector_spec)
                 in_use.discard(policy_id)
             else:
-                randomness = lane.generator if lane else self.new_generator(policy_id)
-                lane = self._lane_type(role, randomness, self.envs, self.presence)
+                randomness = collector.generator if collector else self.new_generator(policy_id)
+                collector = self._lane_type(collector_spec, randomness, self.envs, self.presence)
                 teams.pop(policy_id, None)
-                if recording is not None and recording.central is not None:
+                if data_spec is not None and data_spec.central is not None:
                     can_go_on = False  # Joint rows need everyone followed from the start.
-            self.lanes[policy_id] = lane
-            if recording is not None and recording.shared and recording.ours[0] == policy_id:
+            self.collectors[policy_id] = collector
+            if data_spec is not None and data_spec.shared and data_spec.policy_ids[0] == policy_id:
                 self.teams[policy_id] = teams.get(policy_id) or JointWriter(
-                    self.envs, recording, self.presence
+                    self.envs, data_spec, self.presence
                 )
         for episode in self.episodes:
             episode.mapper = mapping
-        recordings = [role.recording for role in roles.values() if role.recording is not None]
-        self._tracks_presence = any(recording.central is not None for recording in recordings)
-        alone = len(roles) == 1 and mapping.table is not None and self.envs.num_agents == 1
-        self._sole_lane = (
-            self.lanes[next(iter(roles))] if alone and not self._tracks_presence else None
+        recordings = [
+            collector_spec.data_spec
+            for collector_spec in collector_specs.values()
+            if collector_spec.data_spec is not None
+        ]
+        self._tracks_presence = any(data_spec.central is not None for data_spec in recordings)
+        alone = (
+            len(collector_specs) == 1 and mapping.table is not None and self.envs.num_agents == 1
+        )
+        self._sole_collector = (
+            self.collectors[next(iter(collector_specs))]
+            if alone and not self._tracks_presence
+            else None
         )
         return can_go_on and not in_use
 
     def new_generator(self, policy_id: str, *keys: int) -> np.random.Generator:
         """A generator of one policy's exploration in this runner."""
-        return generator(self.supply.spec.seed, "actions", policy_id, self.supply.index, *keys)
+        return generator(
+            self.env_manager.spec.seed, "actions", policy_id, self.env_manager.index, *keys
+        )
 
     def load(self, updates: Sequence[Update]) -> None:
         """Bring the policies up to these versions."""
         for policy_id, version, snapshot in updates:
-            policy = self.lanes[policy_id].policy
+            policy = self.collectors[policy_id].policy
             policy.load_snapshot(snapshot)
             policy.version = version
 
     def mapped_episodes(self) -> list[Episode]:
         """The episodes, with the mapping noted that the path for a sole policy never asks for."""
-        if self._sole_lane is not None:
+        if self._sole_collector is not None:
             for episode in self.episodes:
-                episode.module_for(self.envs.roster.agents[0])
+                episode.module_for(self.envs.env_spec.agents[0])
         return self.episodes
 
     def start(self, seeds: Sequence[int]) -> None:
         """Drop all rows, and begin an episode for each seed. Any further envs play spare ones."""
         envs = self.envs
-        parts: list[Lane | JointWriter] = [*self.lanes.values(), *self.teams.values()]
+        parts: list[PolicyCollector | JointWriter] = [
+            *self.collectors.values(),
+            *self.teams.values(),
+        ]
         for part in parts:
             part.clear()
         self.presence.clear()
         self.log.steps.clear()
-        self.supply.renew(*range(envs.num_envs))
+        self.env_manager.renew(*range(envs.num_envs))
         envs.reset_all([*seeds, *[seeds[0]] * (envs.num_envs - len(seeds))])
         self.episodes = [
             Episode(seeds[env], env, self.mapping, envs)
@@ -120,29 +142,37 @@ class EnvStepper:
             self._call("on_episode_start", episode)
         self.observe([])
 
-    def step(self) -> Outcome:
+    def step(self) -> StepResult:
         """Have every waiting agent act, step the envs, and close the rows of those who ended."""
         envs = self.envs
-        moves = {p: lane.decide() for p, lane in self.lanes.items() if lane.pending is not None}
+        moves = {
+            p: collector.act()
+            for p, collector in self.collectors.items()
+            if collector.pending is not None
+        }
         played: Moves = list(moves.values())
         self.log.steps.append(played)
-        outcome = envs.step(envs.by_slot(played))
-        truncated = envs.last_seen(np.array(outcome.truncated)) if outcome.truncated else []
+        step_result = envs.step(envs.by_slot(played))
+        truncated = (
+            envs.final_observations(np.array(step_result.truncated))
+            if step_result.truncated
+            else []
+        )
         if self._tracks_presence:
-            self.presence.after_step(outcome)
+            self.presence.after_step(step_result)
             for team in self.teams.values():
-                team.decide(moves)
-                team.settle(outcome, truncated)
-        for slot in outcome.terminated:
+                team.write_actions(moves)
+                team.settle(step_result, truncated)
+        for slot in step_result.terminated:
             self._lane_of(slot).terminate(slot, envs.rewards[slot])
         if truncated:
-            for lane, seen in self._route(truncated):
-                lane.truncate(seen)
+            for collector, observations in self._route(truncated):
+                collector.truncate(observations)
         if "on_episode_step" in self._hooked:
             for episode in self.episodes:
                 if not episode.is_done and len(episode):
                     self._call("on_episode_step", episode)
-        return outcome
+        return step_result
 
     def finish(self, env: int, finished_at: int) -> EpisodeSummary:
         """End the episode of a finished env, and return its scores."""
@@ -153,41 +183,44 @@ class EnvStepper:
 
     def reset(self, env: int, seed: int) -> None:
         """Begin the next episode in a finished env."""
-        if self.supply.waiting:
-            self.supply.renew(env)
+        if self.env_manager.waiting:
+            self.env_manager.renew(env)
         self.envs.reset(env, seed)
         self.episodes[env] = Episode(seed, env, self.mapping, self.envs)
         if self._hooked:
             self._call("on_episode_start", self.episodes[env])
 
     def observe(self, finished: list[int]) -> None:
-        """Hand the waiting agents' observations to their lanes, once `finished` envs are reset."""
-        waiting = self.envs.waiting()
-        if self._sole_lane is not None:
-            for seen in waiting:
-                self._sole_lane.observe(seen)
+        """Hand the pending observations to their collectors, once `finished` envs are reset."""
+        waiting = self.envs.pending_observations()
+        if self._sole_collector is not None:
+            for observations in waiting:
+                self._sole_collector.observe(observations)
             return
         if self._tracks_presence:
             self.presence.after_resets(finished, waiting)
             for team in self.teams.values():
                 team.observe(waiting)
-        for lane, seen in self._route(waiting):
-            lane.observe(seen)
+        for collector, observations in self._route(waiting):
+            collector.observe(observations)
 
-    def _route(self, groups: list[Observations]) -> Iterator[tuple[Lane, Observations]]:
-        for seen in groups:
-            by_lane: dict[Lane, list[int]] = {}
-            for row, slot in enumerate(seen.slots.tolist()):
+    def _route(self, groups: list[Observations]) -> Iterator[tuple[PolicyCollector, Observations]]:
+        for observations in groups:
+            by_lane: dict[PolicyCollector, list[int]] = {}
+            for row, slot in enumerate(observations.slots.tolist()):
                 by_lane.setdefault(self._lane_of(slot), []).append(row)
-            for lane, rows in by_lane.items():
-                yield lane, seen if len(by_lane) == 1 else seen.subset(np.array(rows))
+            for collector, rows in by_lane.items():
+                yield (
+                    collector,
+                    observations if len(by_lane) == 1 else observations.subset(np.array(rows)),
+                )
 
     def _policy_of(self, slot: int) -> str:
         env, agent = divmod(slot, self.envs.num_agents)
-        return self.episodes[env].module_for(self.envs.roster.agents[agent])
+        return self.episodes[env].module_for(self.envs.env_spec.agents[agent])
 
-    def _lane_of(self, slot: int) -> Lane:
-        return self._sole_lane or self.lanes[self._policy_of(slot)]
+    def _lane_of(self, slot: int) -> PolicyCollector:
+        return self._sole_collector or self.collectors[self._policy_of(slot)]
 
     def _call(self, hook: str, episode: Episode) -> None:
         if hook in self._hooked:
@@ -198,5 +231,7 @@ class EnvStepper:
                 env=self.envs.env_at(episode.env_index),
                 env_index=episode.env_index,
                 env_runner=self._env_runner,
-                rl_module={policy_id: lane.policy for policy_id, lane in self.lanes.items()},
+                rl_module={
+                    policy_id: collector.policy for policy_id, collector in self.collectors.items()
+                },
             )

@@ -11,12 +11,12 @@ from rondo.envs.batch import Observations
 from rondo.envs.spaces import split
 from rondo.maths.seeds import derive_seed
 from rondo.policy.policy import Policy
-from rondo.sampling.joint import Move
-from rondo.sampling.lane import Lane, Role
+from rondo.sampling.env_manager import EnvManager
 from rondo.sampling.mapping import PolicyMapping
 from rondo.sampling.playing import play_episodes
+from rondo.sampling.policy_collector import CollectorSpec, PolicyCollector
 from rondo.sampling.stepper import EnvStepper
-from rondo.sampling.supply import EnvSupply
+from rondo.sampling.team_rows import Move
 from rondo.workers.inline import finished
 
 
@@ -32,26 +32,30 @@ class Trajectory:
 
 
 class TrajectoryRecorder:
-    """A player of single episodes in the supply's one env. No episode hooks are called."""
+    """A player of single episodes in the manager's one env. No episode hooks are called."""
 
     def __init__(
-        self, supply: EnvSupply, policies: Mapping[str, Policy], mapping: PolicyMapping
+        self, env_manager: EnvManager, policies: Mapping[str, Policy], mapping: PolicyMapping
     ) -> None:
-        self._stepper = EnvStepper(supply, None, _TrajectoryLane)
-        roles = {policy_id: Role(policy, False, None) for policy_id, policy in policies.items()}
-        self._stepper.install(roles, mapping)
+        self._stepper = EnvStepper(env_manager, None, _TrajectoryCollector)
+        collector_specs = {
+            policy_id: CollectorSpec(policy, False, None) for policy_id, policy in policies.items()
+        }
+        self._stepper.install(collector_specs, mapping)
 
     def play(self, seed: int, explore: Collection[str]) -> dict[str, list[Trajectory]]:
         """One episode's trajectories by policy, in the order in which they ended."""
-        lanes = {p: x for p, x in self._stepper.lanes.items() if isinstance(x, _TrajectoryLane)}
-        for lane in lanes.values():
-            lane.seed = seed
+        collectors = {
+            p: x for p, x in self._stepper.collectors.items() if isinstance(x, _TrajectoryCollector)
+        }
+        for collector in collectors.values():
+            collector.seed = seed
         finished(play_episodes(self._stepper, [seed], explore))
-        return {policy_id: lane.ended for policy_id, lane in lanes.items()}
+        return {policy_id: collector.ended for policy_id, collector in collectors.items()}
 
 
-class _TrajectoryLane(Lane):
-    """A lane that writes trajectories. Each agent explores with a generator of its own."""
+class _TrajectoryCollector(PolicyCollector):
+    """A collector that writes trajectories. Each agent explores with a generator of its own."""
 
     seed = 0
 
@@ -61,38 +65,40 @@ class _TrajectoryLane(Lane):
         self._open: dict[int, Trajectory] = {}
         self._generators: dict[int, np.random.Generator] = {}
 
-    def _see(self, seen: Observations) -> None:
-        roster, slots = self._envs.roster, seen.slots.tolist()
-        space = roster.spaces[roster.agents[slots[0]]][0]
-        for row, (slot, obs) in enumerate(zip(slots, split(space, seen.obs), strict=True)):
+    def _see(self, observations: Observations) -> None:
+        env_spec, slots = self._envs.env_spec, observations.slots.tolist()
+        space = env_spec.spaces[env_spec.agents[slots[0]]][0]
+        for row, (slot, obs) in enumerate(zip(slots, split(space, observations.obs), strict=True)):
             if slot not in self._open:
                 self._open[slot] = Trajectory()
                 seed = derive_seed(self.seed, "recording", slot)
                 self._generators[slot] = np.random.default_rng(seed)
             trajectory = self._open[slot]
             trajectory.observations.append(copy.deepcopy(obs))
-            trajectory.masks.append(None if seen.masks is None else seen.masks[row].copy())
+            trajectory.masks.append(
+                None if observations.masks is None else observations.masks[row].copy()
+            )
             if trajectory.actions:
-                trajectory.rewards.append(float(seen.rewards[row]))
+                trajectory.rewards.append(float(observations.rewards[row]))
 
-    def observe(self, seen: Observations) -> None:
-        self._see(seen)
-        super().observe(seen)
+    def observe(self, observations: Observations) -> None:
+        self._see(observations)
+        super().observe(observations)
 
-    def decide(self) -> Move:
+    def act(self) -> Move:
         assert self.pending is not None
         observed, self.pending, policy = self.pending, None, self.policy
         slots = observed["slots"].tolist()
         noise = [policy.noise(self._generators[s] if self.explores else None, 1) for s in slots]
-        _, actions = policy.decide(observed, np.concatenate(noise), self._memory)
+        _, actions = policy.select_actions(observed, np.concatenate(noise), self._memory)
         for slot, action in zip(slots, split(policy.action_space, actions), strict=True):
             self._open[slot].actions.append(copy.deepcopy(action))
         return observed["slots"], actions, None
 
     def terminate(self, slot: int, reward: float) -> None:
-        self.truncate(*self._envs.last_seen(np.array([slot])))
+        self.truncate(*self._envs.final_observations(np.array([slot])))
         self.ended[-1].terminated = True
 
-    def truncate(self, seen: Observations) -> None:
-        self._see(seen)
-        self.ended += [self._open.pop(slot) for slot in seen.slots.tolist()]
+    def truncate(self, observations: Observations) -> None:
+        self._see(observations)
+        self.ended += [self._open.pop(slot) for slot in observations.slots.tolist()]

@@ -14,11 +14,11 @@ from rondo.checkpoint.locating import PathLike, as_path, open_checkpoint, return
 from rondo.checkpoint.paths import Url
 from rondo.checkpoint.store import Checkpoint
 from rondo.config.builder import AlgorithmConfig
-from rondo.config.changes import Changes, describe_changes
+from rondo.config.diff import Changes, describe_changes
 from rondo.config.fields import checked, flag, whole
-from rondo.config.plain import to_plain
 from rondo.config.policy_spec import PolicySpec, as_spec
-from rondo.envs.roster import AgentId
+from rondo.config.serialisation import to_plain
+from rondo.envs.spec import AgentId
 from rondo.errors import ConfigError, RondoError, logger
 from rondo.interrupts import StopRequests, plain_interrupts
 from rondo.learning.devices import is_present
@@ -27,14 +27,14 @@ from rondo.policy.policy import Policy
 from rondo.reporting.metrics import EpisodeMetrics, MetricsLogger, Result
 from rondo.reporting.progress import open_progress
 from rondo.reporting.run_folder import local_path
-from rondo.training.claiming import Lineage, claim
-from rondo.training.demonstrations import record
+from rondo.training.checkpoint_manager import CheckpointManager
+from rondo.training.dataset_recorder import record
 from rondo.training.engine import Engine
-from rondo.training.fitting import Limits
-from rondo.training.keeping import RunKeeper
 from rondo.training.overrides import refuse_uncalled_overrides, require_takes
 from rondo.training.policy_changes import Function, Rules, with_mapping, with_policy, without_policy
+from rondo.training.run_folder import Lineage, claim
 from rondo.training.saving import restore_run, save_run
+from rondo.training.stopping import StopCriteria
 from rondo.training.threads import one_thread
 
 
@@ -163,7 +163,7 @@ class Algorithm:
         that this algorithm was restored from. With it, Ctrl-C and SIGTERM take effect once the
         iteration has ended and been saved.
         """
-        engine, limits = self._running, Limits(episode_return, env_steps, iterations, seconds)
+        engine, limits = self._running, StopCriteria(episode_return, env_steps, iterations, seconds)
         if episode_return is not None and self.config.settings.dataset:
             raise ConfigError(
                 "An offline run plays no training episodes, so episode_return would never be met. "
@@ -171,33 +171,37 @@ class Algorithm:
             )
         with ExitStack() as resources:
             requests = resources.enter_context(StopRequests(defer=out is not None))
-            keeper = None if out is None else self._keeper(out, resources)
-            title = f"{self.config.algorithm} on {engine.runners.roster.env_name}"
+            checkpoints = None if out is None else self._keeper(out, resources)
+            title = f"{self.config.algorithm} on {engine.runners.env_spec.env_name}"
             title += "" if limits else ", until Ctrl-C"
             display = resources.enter_context(closing(open_progress(title))) if progress else None
-            result = self._last_result or self._result(0.0, engine.loop.standing())
+            result = self._last_result or self._result(0.0, engine.loop.summary())
             reason = limits.met(result)
             while reason is None and not requests:
-                with keeper.saving_on_fault(lambda: self._last_result) if keeper else nullcontext():
+                with (
+                    checkpoints.saving_on_fault(lambda: self._last_result)
+                    if checkpoints
+                    else nullcontext()
+                ):
                     result = self.train()
                 self._require_result("train", result, "training_iteration", "env_runners")
-                if keeper is not None:
-                    keeper.record(result)
+                if checkpoints is not None:
+                    checkpoints.record(result)
                 if display is not None:
                     display.show(result, limits.fraction(result))
                 reason = limits.met(result) or ("done" if result.get("done") else None)
-            if keeper is not None:
-                keeper.save()
+            if checkpoints is not None:
+                checkpoints.save()
         return {**result, "stop_reason": reason}
 
-    def _keeper(self, out: PathLike | Url, resources: ExitStack) -> RunKeeper:
+    def _keeper(self, out: PathLike | Url, resources: ExitStack) -> CheckpointManager:
         require_takes(self.save, "save(path, replay)", out, True)
         lineage = self._lineage
         lineage.iteration = min(lineage.iteration, self.iteration)  # set_state can go back.
         folder = resources.enter_context(claim(as_path(out), lineage))
-        keeper = RunKeeper(folder, self._engine, lineage, self.save, self._unreported)
-        keeper.log(self._last_result)  # An interrupt may have kept it out.
-        return keeper
+        checkpoints = CheckpointManager(folder, self._engine, lineage, self.save, self._unreported)
+        checkpoints.log(self._last_result)  # An interrupt may have kept it out.
+        return checkpoints
 
     def evaluate(
         self,
@@ -355,45 +359,47 @@ class Algorithm:
     @property
     def agents(self) -> list[AgentId]:
         """Every agent that may appear in the env."""
-        return list(self._engine.runners.roster.agents)
+        return list(self._engine.runners.env_spec.agents)
 
     @property
     def policy_specs(self) -> dict[str, PolicySpec]:
         """Each policy's spec, by id."""
-        return dict(self._engine.lineup.specs)
+        return dict(self._engine.policy_manager.specs)
 
     @property
     def trained_policies(self) -> list[str]:
         """The ids of the policies that learn."""
-        return list(self._engine.lineup.trained)
+        return list(self._engine.policy_manager.trained)
 
     def get_policy(self, policy_id: str | None = None) -> Policy:
         """A copy of a policy as it is now, to act with, edit or save. With one, no id is needed."""
-        return self._engine.lineup.policies[
+        return self._engine.policy_manager.policies[
             self._one_policy(policy_id, "get_policy")
         ].portable_copy()
 
     def _one_policy(self, policy_id: str | None, asker: str) -> str:
-        lineup = self._engine.lineup
-        if policy_id is None and len(lineup.policies) > 1:
-            raise ConfigError(f"{asker} needs one of the policy ids {list(lineup.policies)}.")
-        policy_id = next(iter(lineup.policies)) if policy_id is None else policy_id
-        lineup.require(policy_id, asker)
+        policy_manager = self._engine.policy_manager
+        if policy_id is None and len(policy_manager.policies) > 1:
+            raise ConfigError(
+                f"{asker} needs one of the policy ids {list(policy_manager.policies)}."
+            )
+        policy_id = next(iter(policy_manager.policies)) if policy_id is None else policy_id
+        policy_manager.require(policy_id, asker)
         return policy_id
 
     def get_weights(self, policies: Iterable[str] | None = None) -> dict[str, dict[str, Array]]:
         """Copies of the weights of the given policies, or of all, by policy id and name."""
-        lineup = self._engine.lineup
-        chosen = lineup.policies if policies is None else policies
+        policy_manager = self._engine.policy_manager
+        chosen = policy_manager.policies if policies is None else policies
         chosen = [chosen] if isinstance(chosen, str) else list(chosen)
         for policy_id in chosen:
-            lineup.require(policy_id, "get_weights")
-        return {policy_id: lineup.policies[policy_id].get_weights() for policy_id in chosen}
+            policy_manager.require(policy_id, "get_weights")
+        return {policy_id: policy_manager.policies[policy_id].get_weights() for policy_id in chosen}
 
     def set_weights(self, weights: Mapping[str, Mapping[str, Array]]) -> None:
         """Take what `get_weights` gave, for some policies or all. The weights reach the runners and
         the target networks; if any do not fit, nothing changes."""
-        self._engine.lineup.set_weights(weights)
+        self._engine.policy_manager.set_weights(weights)
 
     def add_policy(
         self,
@@ -409,7 +415,7 @@ class Algorithm:
         engine, spec = self._running, as_spec(policy_id, spec)
         train = spec.act is None if train is None else checked("train", train, flag)
         change = policy_id, spec, train, policy_mapping, policy_mapping_fn
-        engine.apply(with_policy(engine.config, engine.lineup, *change))
+        engine.apply(with_policy(engine.config, engine.policy_manager, *change))
         return self.get_policy(policy_id)
 
     def remove_policy(
@@ -418,14 +424,16 @@ class Algorithm:
         """Remove a policy that the mapping, or the new one given here, no longer uses. A runner in
         which it is still playing starts its episodes afresh."""
         engine, change = self._running, (policy_id, policy_mapping, policy_mapping_fn)
-        engine.apply(without_policy(engine.config, engine.lineup, *change))
+        engine.apply(without_policy(engine.config, engine.policy_manager, *change))
 
     def set_policy_mapping(
         self, policy_mapping: Rules = None, *, policy_mapping_fn: Function = None
     ) -> None:
         """Replace the mapping. Agents keep their policies until their episodes end."""
         engine = self._running
-        engine.apply(with_mapping(engine.config, engine.lineup, policy_mapping, policy_mapping_fn))
+        engine.apply(
+            with_mapping(engine.config, engine.policy_manager, policy_mapping, policy_mapping_fn)
+        )
 
     def stop(self) -> None:
         """Close the envs and end the runner processes. Policies and weights can still be read."""

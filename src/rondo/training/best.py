@@ -10,12 +10,12 @@ from typing import Any
 from rondo.checkpoint.paths import Location
 from rondo.checkpoint.store import Checkpoint
 from rondo.config.builder import AlgorithmConfig
-from rondo.config.changes import Changes, changed, differences
-from rondo.config.plain import from_plain, to_plain, without_code
+from rondo.config.diff import Changes, changed, differences
+from rondo.config.serialisation import from_plain, to_plain, without_code
 from rondo.errors import CheckpointError, ConfigError
 from rondo.reporting.metrics import Result
 from rondo.reporting.run_folder import BEST
-from rondo.training.claiming import RunFolder
+from rondo.training.run_folder import RunFolder
 
 _ENV_KEYS = "env", "env_config"
 _DECIDING_KEYS = (*_ENV_KEYS, "evaluation_config", "evaluation_interval")

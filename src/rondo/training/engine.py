@@ -7,8 +7,9 @@ from typing import Any
 
 from rondo.callbacks import HOOK_ARGUMENTS, Callback, Hooks
 from rondo.config.builder import AlgorithmConfig
-from rondo.config.changes import Changes, differences
+from rondo.config.diff import Changes, differences
 from rondo.config.settings import Settings
+from rondo.distributed.learner_group import LearnerGroup
 from rondo.errors import ConfigError, describe, logger
 from rondo.experience.lending import lending
 from rondo.maths.trees import State
@@ -16,10 +17,9 @@ from rondo.sampling.faults import Supervisor
 from rondo.sampling.groups import RunnerGroup
 from rondo.sampling.spec import RunnerSpec
 from rondo.sampling.starting import start_runners
-from rondo.training.colleagues import Colleagues
 from rondo.training.evaluation import Evaluator
-from rondo.training.lineup import Lineup
 from rondo.training.loop import TrainingLoop
+from rondo.training.policy_manager import PolicyManager
 from rondo.training.threads import one_thread
 
 _NEEDS_NEW_RUNNERS = {
@@ -48,14 +48,18 @@ class Engine:
             on_failure.callback(self.runners.close)
             self.config = config.copy(frozen=True)
             with one_thread():
-                self.lineup = Lineup(self.config, self.runners)
-            self.colleagues = Colleagues(config.settings)
-            on_failure.callback(self.colleagues.close)
-            self.colleagues.start()
-            self.lineup.take_over(self.colleagues)
-            self.runners.install(self.lineup.roles(recording=True), self.lineup.mapping)
-            self.loop = TrainingLoop(config.settings, self.lineup, self.runners)
-            self.evaluator = Evaluator(self.config, self.hooks, self.lineup, self.supervisor)
+                self.policy_manager = PolicyManager(self.config, self.runners)
+            self.learner_group = LearnerGroup(config.settings)
+            on_failure.callback(self.learner_group.close)
+            self.learner_group.start()
+            self.policy_manager.commit(self.learner_group)
+            self.runners.install(
+                self.policy_manager.collector_specs(data_spec=True), self.policy_manager.mapping
+            )
+            self.loop = TrainingLoop(config.settings, self.policy_manager, self.runners)
+            self.evaluator = Evaluator(
+                self.config, self.hooks, self.policy_manager, self.supervisor
+            )
             on_failure.pop_all()
 
     def _start_runners(
@@ -84,42 +88,47 @@ class Engine:
             # A runner that is down may be past making under the old env_config.
             renew |= "env_config" in touched and runners.num_healthy < runners.spec.num_processes
             if "env_config" in touched and not renew:
-                on_failure.callback(self.runners.drop_offered_envs)
-                renew = not self.runners.offer_envs(config.settings.env_config)
+                on_failure.callback(self.runners.drop_prepared_envs)
+                renew = not self.runners.prepare_envs(config.settings.env_config)
             if renew:
                 runners = self._start_runners(config, hooks, self.runners)
                 on_failure.callback(runners.close)
             config = config.copy(frozen=True)
             with one_thread(), lending():  # A new learner copies straight from the old ring.
-                lineup = Lineup(config, runners, self.lineup)
-            colleagues = self.colleagues
-            if not colleagues.suit(config.settings):
-                colleagues = Colleagues(config.settings, self.colleagues)
-                on_failure.callback(colleagues.close)
-                colleagues.start()
-            evaluator = Evaluator(config, hooks, lineup, self.supervisor, self.evaluator)
+                policy_manager = PolicyManager(config, runners, self.policy_manager)
+            learner_group = self.learner_group
+            if not learner_group.suit(config.settings):
+                learner_group = LearnerGroup(config.settings, self.learner_group)
+                on_failure.callback(learner_group.close)
+                learner_group.start()
+            evaluator = Evaluator(config, hooks, policy_manager, self.supervisor, self.evaluator)
             on_failure.callback(evaluator.close)
             if any(name.startswith("callbacks_") for name in touched):
                 runners.set_hooks(hooks)
                 on_failure.callback(self.runners.set_hooks, self.hooks)
             states = self.runners.get_states(with_episodes=False) if renew else []
-            runners.install(lineup.roles(recording=True), lineup.mapping)
+            runners.install(policy_manager.collector_specs(data_spec=True), policy_manager.mapping)
             on_failure.pop_all()
 
-        if colleagues is not self.colleagues:
-            self.colleagues.close()
-            self.colleagues = colleagues
-        colleagues.wait_for_room(config.settings.placement_timeout_s)
-        lineup.take_over(colleagues)
-        evaluator.take_over()
+        if learner_group is not self.learner_group:
+            self.learner_group.close()
+            self.learner_group = learner_group
+        learner_group.wait_for_placement(config.settings.placement_timeout_s)
+        policy_manager.commit(learner_group)
+        evaluator.commit()
         retired, self.runners = self.runners, runners
-        self.config, self.hooks, self.lineup, self.evaluator = config, hooks, lineup, evaluator
-        self.loop.attach(config.settings, lineup, runners)
+        self.config, self.hooks, self.policy_manager, self.evaluator = (
+            config,
+            hooks,
+            policy_manager,
+            evaluator,
+        )
+        self.loop.attach(config.settings, policy_manager, runners)
         if renew:
             retired.close()
             self._resume_runners(states, "the runners were replaced", "seed" in touched)
         elif "env_config" in touched:
-            runners.accept_envs(config.settings.env_config)
+            runners.commit_envs(config.settings.env_config)
         return changes
 
     def get_state(self, replay: bool = True) -> State:
@@ -129,7 +138,7 @@ class Engine:
             "seconds": self.seconds,
             "restarts": self.supervisor.restarts,
             "loop": self.loop.get_state(),
-            **self.lineup.get_state(replay),
+            **self.policy_manager.get_state(replay),
             "runners": self.runners.get_states(),
             "evaluator": self.evaluator.get_state(),
             "callbacks": [
@@ -141,7 +150,7 @@ class Engine:
     def set_state(self, state: State, restart: str | None = None, reseed: bool = False) -> None:
         """Each part takes what applies to it under the present config. `restart` is a reason to
         drop the unfinished episodes, and `reseed` drops the generators."""
-        self.lineup.set_state(state, reseed)
+        self.policy_manager.set_state(state, reseed)
         self.iteration, self.seconds = state["iteration"], state["seconds"]
         self.supervisor.restarts = state.get("restarts", 0)
         self.loop.set_state(state["loop"])
@@ -176,7 +185,7 @@ class Engine:
     def close(self) -> None:
         """Stop every worker and close every env."""
         with ExitStack() as parts:
-            for part in self.runners, self.colleagues, self.evaluator:
+            for part in self.runners, self.learner_group, self.evaluator:
                 parts.callback(part.close)
 
 

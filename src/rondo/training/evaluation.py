@@ -6,11 +6,11 @@ from typing import Any
 
 from rondo.callbacks import Hooks
 from rondo.config.builder import AlgorithmConfig
-from rondo.config.changes import differences
+from rondo.config.diff import differences
 from rondo.config.fields import checked, flag
 from rondo.config.resources import requests_of
-from rondo.envs.roster import Roster
 from rondo.envs.spaces import same_form
+from rondo.envs.spec import EnvSpec
 from rondo.errors import ConfigError, suggest
 from rondo.maths.seeds import derive_seed, episode_seed
 from rondo.maths.trees import State
@@ -21,7 +21,7 @@ from rondo.sampling.mapping import PolicyMapping
 from rondo.sampling.messages import Fragment
 from rondo.sampling.spec import RunnerSpec
 from rondo.sampling.starting import start_runners
-from rondo.training.lineup import Lineup
+from rondo.training.policy_manager import PolicyManager
 
 _FIRST_EPISODE = 2**30  # Training numbers its episodes from 0, so the two share no seed.
 _ENV_KEYS = ("env", "env_config", "num_envs_per_env_runner")
@@ -31,14 +31,14 @@ _KEYS = (*_ENV_KEYS, "policy_mapping", "policy_mapping_fn", "explore", "seed")
 class Evaluator:
     """A run's evaluation: its config, its runners, and the count of episodes drawn so far.
 
-    At `take_over` it inherits a `previous` evaluator's runners, if their envs still apply.
+    At `commit` it inherits a `previous` evaluator's runners, if their envs still apply.
     """
 
     def __init__(
         self,
         config: AlgorithmConfig,
         hooks: Hooks,
-        lineup: Lineup,
+        policy_manager: PolicyManager,
         supervisor: Supervisor,
         previous: "Evaluator | None" = None,
     ) -> None:
@@ -50,10 +50,10 @@ class Evaluator:
         # With one env a runner, an episode plays out the same whatever the number of runners.
         defaults: dict[str, Any] = {"num_envs_per_env_runner": 1}
         if any(key.startswith("policy_mapping") for key in changes):
-            defaults |= {"policies": lineup.specs}
+            defaults |= {"policies": policy_manager.specs}
         self._config = config.copy().update_from_dict(defaults).update_from_dict(changes)
         self._fixed_seed = self._config.seed if "seed" in changes else None
-        self._hooks, self._lineup, self._previous = hooks, lineup, previous
+        self._hooks, self._policy_manager, self._previous = hooks, policy_manager, previous
         self._supervisor = supervisor
         self._episodes_drawn: int = previous._episodes_drawn if previous else 0
         self._runners: RunnerGroup | None = None
@@ -63,7 +63,7 @@ class Evaluator:
             and not differences(previous._envs(), self._envs())
         )
         if self._inherits and previous is not None and previous._runners is not None:
-            self._mapping_for(previous._runners.roster)
+            self._mapping_for(previous._runners.env_spec)
         elif (
             changes
             or (config.settings.dataset and (config.env or config.evaluation_interval))
@@ -77,13 +77,13 @@ class Evaluator:
         envs = {key: getattr(self._config, key) for key in _ENV_KEYS}
         return envs | {"runners": request.count, "place": place}
 
-    def take_over(self) -> None:
+    def commit(self) -> None:
         """Replace the previous evaluator, which is closed."""
         previous, self._previous = self._previous, None
         if previous is not None and self._inherits:
             self._runners, previous._runners = previous._runners, None
             self.runners.set_hooks(self._hooks)
-            self._install(self.runners, self.runners.roster)
+            self._install(self.runners, self.runners.env_spec)
         if previous is not None:
             previous.close()
 
@@ -96,36 +96,38 @@ class Evaluator:
                 replacing = self._previous._runners if self._previous else None
                 runners = start_runners(spec, self._supervisor, replacing)
                 on_failure.callback(runners.close)
-                self._install(runners, runners.roster)
+                self._install(runners, runners.env_spec)
                 on_failure.pop_all()
             self._runners = runners
         return self._runners
 
-    def _mapping_for(self, roster: Roster) -> PolicyMapping:
+    def _mapping_for(self, env_spec: EnvSpec) -> PolicyMapping:
         if dataset := self._config.settings.dataset:
-            (recorded,) = self._lineup.mapping.roster.spaces.values()
-            for observations, actions in roster.spaces.values():
+            (recorded,) = self._policy_manager.mapping.env_spec.spaces.values()
+            for observations, actions in env_spec.spaces.values():
                 if not same_form(observations, recorded[0]) or actions != recorded[1]:
                     raise ConfigError(
                         f"The dataset {dataset} has the observation and action spaces {recorded}, "
-                        f"but {roster.env_name} has {(observations, actions)}."
+                        f"but {env_spec.env_name} has {(observations, actions)}."
                     )
-        return self._lineup.mapping_for(self._config.settings, roster)
+        return self._policy_manager.mapping_for(self._config.settings, env_spec)
 
-    def _install(self, runners: RunnerGroup, roster: Roster) -> None:
-        runners.install(self._lineup.roles(recording=False), self._mapping_for(roster))
+    def _install(self, runners: RunnerGroup, env_spec: EnvSpec) -> None:
+        runners.install(
+            self._policy_manager.collector_specs(data_spec=False), self._mapping_for(env_spec)
+        )
 
     @contextmanager
-    def _visiting(self, env_config: Mapping[Any, Any]) -> Iterator[None]:
+    def _temporary_envs(self, env_config: Mapping[Any, Any]) -> Iterator[None]:
         """The same runners, on envs made for this one call."""
         runners = self.runners
         merged = self._config.copy().environment(env_config=env_config).settings.env_config
         with ExitStack() as afterwards:
-            afterwards.callback(runners.return_from_visit)
-            roster = runners.visit(merged)
-            if roster != runners.roster:
-                afterwards.callback(self._install, runners, runners.roster)
-                self._install(runners, roster)
+            afterwards.callback(runners.close_temporary_envs)
+            env_spec = runners.use_temporary_envs(merged)
+            if env_spec != runners.env_spec:
+                afterwards.callback(self._install, runners, runners.env_spec)
+                self._install(runners, env_spec)
             yield
 
     def evaluate(
@@ -143,8 +145,8 @@ class Evaluator:
             self._episodes_drawn += episodes
         else:
             seeds = list(range(seed, seed + episodes))
-        exploring = self._lineup.exploring(self._explores if explore is None else explore)
-        with self._visiting(env_config) if env_config is not None else ExitStack():
+        exploring = self._policy_manager.exploring(self._explores if explore is None else explore)
+        with self._temporary_envs(env_config) if env_config is not None else ExitStack():
             return {"env_runners": _scores(self.runners.play(seeds, exploring))}
 
     def get_state(self) -> State:

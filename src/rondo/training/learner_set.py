@@ -3,9 +3,10 @@
 from typing import Any
 
 from rondo.config.builder import AlgorithmConfig
-from rondo.config.changes import same
+from rondo.config.diff import same
 from rondo.config.per_policy import team_settings
 from rondo.config.policy_spec import about_policy
+from rondo.distributed.learner_group import require_shareable
 from rondo.errors import ConfigError, logger
 from rondo.fused.gate import fused_loss_of
 from rondo.learning.learner import Learner
@@ -13,7 +14,6 @@ from rondo.learning.memory_budget import MemoryBudget
 from rondo.learning.spec import LearnerSpec
 from rondo.learning.state import can_reuse, load_state, state_of
 from rondo.sampling.groups import RunnerGroup
-from rondo.training.colleagues import require_shareable
 from rondo.training.policy_set import PolicySet
 
 
@@ -102,7 +102,7 @@ class LearnerSet:
         first_asynchronous = next((one for one in self.learners if one.asynchronous), None)
         for learner in self.learners:
             name, algorithm = repr(learner.policy_id), self._algorithm_of(learner)
-            if learner.recording.imitates != (run.settings.dataset is not None):
+            if learner.data_spec.uses_dataset_actions != (run.settings.dataset is not None):
                 raise ConfigError(
                     f"Policy {name} is {algorithm}'s, in a run of {run.algorithm}: "
                     "offline and online learners cannot mix. Freeze it, or train it apart."

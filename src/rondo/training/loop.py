@@ -11,35 +11,39 @@ from rondo.maths.trees import State
 from rondo.reporting.metrics import EpisodeMetrics, Result, add_to
 from rondo.sampling.groups import RunnerGroup
 from rondo.sampling.messages import Fragment
-from rondo.training.lineup import Lineup
+from rondo.training.policy_manager import PolicyManager
 from rondo.training.threads import is_large, threads_for
 
 
 class TrainingLoop:
-    def __init__(self, settings: Settings, lineup: Lineup, runners: RunnerGroup) -> None:
+    def __init__(
+        self, settings: Settings, policy_manager: PolicyManager, runners: RunnerGroup
+    ) -> None:
         self._episodes = EpisodeMetrics(settings.metrics_num_episodes_for_smoothing)
         self.steps_sampled = self.steps_trained = 0
         # By learner, the env steps whose rows still lie in the runners. They stay there
         # until it is due, so a learner with short fragments cuts no one else's.
-        self._undelivered: dict[str, int] = {}
+        self._buffered_steps: dict[str, int] = {}
         self._interrupted = False
-        self.attach(settings, lineup, runners)
+        self.attach(settings, policy_manager, runners)
 
-    def attach(self, settings: Settings, lineup: Lineup, runners: RunnerGroup) -> None:
-        self._settings, self._lineup, self._runners = settings, lineup, runners
+    def attach(
+        self, settings: Settings, policy_manager: PolicyManager, runners: RunnerGroup
+    ) -> None:
+        self._settings, self._policy_manager, self._runners = settings, policy_manager, runners
         self._episodes.resize(settings.metrics_num_episodes_for_smoothing)
-        self._undelivered = {
-            key: self._undelivered.get(key, 0)
-            for key in (learner.policy_id for learner in lineup.learners)
+        self._buffered_steps = {
+            key: self._buffered_steps.get(key, 0)
+            for key in (learner.policy_id for learner in policy_manager.learners)
         }
-        for learner in lineup.learners:
+        for learner in policy_manager.learners:
             learner.follow_schedules(self.steps_sampled)
 
     def forget_undelivered(self) -> None:
-        self._undelivered = dict.fromkeys(self._undelivered, 0)
+        self._buffered_steps = dict.fromkeys(self._buffered_steps, 0)
 
     def iterate(self, threads: int) -> Result:
-        learners, runners = self._lineup.learners, self._runners
+        learners, runners = self._policy_manager.learners, self._runners
         if self._interrupted:
             runners.abandon_episodes()
             runners.forget_versions()
@@ -57,14 +61,14 @@ class TrainingLoop:
         while self.steps_sampled < start + length:
             began = time.perf_counter()
             fragments, due = self._sample_any() if streams else self._sample_all(length)
-            steps = self._take_in(fragments, timers)
+            steps = self._merge_fragments(fragments, timers)
             sampled = time.perf_counter()
             for learner in learners:
                 learner.follow_schedules(self.steps_sampled)
-                self._undelivered[learner.policy_id] += steps
+                self._buffered_steps[learner.policy_id] += steps
                 if learner in due:
-                    delivered, self._undelivered[learner.policy_id] = (
-                        self._undelivered[learner.policy_id],
+                    delivered, self._buffered_steps[learner.policy_id] = (
+                        self._buffered_steps[learner.policy_id],
                         0,
                     )
                     with threads_for(learner, threads) if learner in large else nullcontext():
@@ -81,14 +85,14 @@ class TrainingLoop:
             "env_runner_sampling_timer": sampling_time,
             "learner_update_timer": learning_time,
         }
-        return {**self.standing(self.steps_sampled - start), "timers": timers}
+        return {**self.summary(self.steps_sampled - start), "timers": timers}
 
     def _sample_all(self, longest: int) -> tuple[list[Fragment], list[Learner[Any]]]:
         """The shortest fragment that any learner needs, from every runner; and who is then due."""
         runners = self._runners
         wanted = {
-            each: each.feed.steps_wanted() - self._undelivered[each.policy_id]
-            for each in self._lineup.learners
+            each: each.feed.steps_wanted() - self._buffered_steps[each.policy_id]
+            for each in self._policy_manager.learners
         }
         vector_steps = max(1, math.ceil(min(wanted.values(), default=longest) / runners.num_envs))
         due = [each for each, steps in wanted.items() if steps <= vector_steps * runners.num_envs]
@@ -97,17 +101,17 @@ class TrainingLoop:
 
     def _sample_any(self) -> tuple[list[Fragment], list[Learner[Any]]]:
         """Whichever fragment comes first, while the other runners sample on."""
-        learners = self._lineup.learners
+        learners = self._policy_manager.learners
         steps = min(learner.feed.steps_per_fragment() for learner in learners)
         # Applying a runner's gradient takes no time, so it is better off waiting for the result.
-        eager = not self._lineup.learns_on_runners
+        eager = not self._policy_manager.learns_on_runners
         return self._runners.stream(
-            steps, self._lineup.trained, self.steps_sampled, eager
+            steps, self._policy_manager.trained, self.steps_sampled, eager
         ), learners
 
-    def _take_in(self, fragments: list[Fragment], timers: dict[str, float]) -> int:
+    def _merge_fragments(self, fragments: list[Fragment], timers: dict[str, float]) -> int:
         """Count and merge all that fragments hold besides tables, and return their env steps."""
-        policies = self._lineup.policies
+        policies = self._policy_manager.policies
         episodes = [episode for fragment in fragments for episode in fragment.episodes]
         # A dataset's returns say nothing about the policy.
         self._episodes.add(
@@ -123,8 +127,8 @@ class TrainingLoop:
         self.steps_sampled += steps
         return steps
 
-    def standing(self, new_steps: int = 0) -> Result:
-        learners = self._lineup.learners
+    def summary(self, new_steps: int = 0) -> Result:
+        learners = self._policy_manager.learners
         return {
             "num_env_steps_sampled_lifetime": self.steps_sampled,
             "num_env_steps_trained_lifetime": self.steps_trained,
@@ -141,15 +145,17 @@ class TrainingLoop:
         return {
             "steps_sampled": self.steps_sampled,
             "steps_trained": self.steps_trained,
-            "undelivered": dict(self._undelivered),
+            "undelivered": dict(self._buffered_steps),
             "interrupted": self._interrupted,
             "episodes": self._episodes.get_state(),
         }
 
     def set_state(self, state: State) -> None:
         self.steps_sampled, self.steps_trained = state["steps_sampled"], state["steps_trained"]
-        self._undelivered = {key: state["undelivered"].get(key, 0) for key in self._undelivered}
+        self._buffered_steps = {
+            key: state["undelivered"].get(key, 0) for key in self._buffered_steps
+        }
         self._interrupted = state["interrupted"]
         self._episodes.set_state(state["episodes"])
-        for learner in self._lineup.learners:
+        for learner in self._policy_manager.learners:
             learner.follow_schedules(self.steps_sampled)

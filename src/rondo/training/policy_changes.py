@@ -8,7 +8,7 @@ from rondo.config.builder import AlgorithmConfig
 from rondo.config.policy_spec import PolicySpec
 from rondo.errors import ConfigError
 from rondo.sampling.mapping import drives_any_agent
-from rondo.training.lineup import Lineup
+from rondo.training.policy_manager import PolicyManager
 
 Rules = Mapping[Any, str] | None
 Function = Callable[..., str] | None
@@ -16,7 +16,7 @@ Function = Callable[..., str] | None
 
 def with_policy(
     config: AlgorithmConfig,
-    lineup: Lineup,
+    policy_manager: PolicyManager,
     policy_id: str,
     spec: PolicySpec,
     train: bool,
@@ -24,38 +24,51 @@ def with_policy(
     function: Function,
 ) -> AlgorithmConfig:
     """The run's config with one more policy, and perhaps a new mapping."""
-    if policy_id in lineup.specs:
+    if policy_id in policy_manager.specs:
         raise ConfigError(f"Policy {policy_id!r} exists. Choose another id, or use set_weights.")
-    trained = [*lineup.trained, policy_id] if train else lineup.trained
-    return _changed(config, lineup, {**lineup.specs, policy_id: spec}, trained, rules, function)
+    trained = [*policy_manager.trained, policy_id] if train else policy_manager.trained
+    return _changed(
+        config, policy_manager, {**policy_manager.specs, policy_id: spec}, trained, rules, function
+    )
 
 
 def with_frozen_policies(
-    config: AlgorithmConfig, lineup: Lineup, specs: Mapping[str, PolicySpec]
+    config: AlgorithmConfig, policy_manager: PolicyManager, specs: Mapping[str, PolicySpec]
 ) -> AlgorithmConfig:
     """The run's config with several more policies, none of which learns."""
-    return _changed(config, lineup, {**lineup.specs, **specs}, lineup.trained, None, None)
+    return _changed(
+        config,
+        policy_manager,
+        {**policy_manager.specs, **specs},
+        policy_manager.trained,
+        None,
+        None,
+    )
 
 
 def without_policy(
-    config: AlgorithmConfig, lineup: Lineup, policy_id: str, rules: Rules, function: Function
+    config: AlgorithmConfig,
+    policy_manager: PolicyManager,
+    policy_id: str,
+    rules: Rules,
+    function: Function,
 ) -> AlgorithmConfig:
     """The run's config without a policy, which the mapping must no longer use."""
-    lineup.require(policy_id, "remove_policy")
-    specs = {other: spec for other, spec in lineup.specs.items() if other != policy_id}
-    trained = [other for other in lineup.trained if other != policy_id]
-    remapped = _changed(config, lineup, lineup.specs, trained, rules, function)
-    if not specs or drives_any_agent(remapped.settings, lineup.mapping.roster, policy_id):
+    policy_manager.require(policy_id, "remove_policy")
+    specs = {other: spec for other, spec in policy_manager.specs.items() if other != policy_id}
+    trained = [other for other in policy_manager.trained if other != policy_id]
+    remapped = _changed(config, policy_manager, policy_manager.specs, trained, rules, function)
+    if not specs or drives_any_agent(remapped.settings, policy_manager.mapping.env_spec, policy_id):
         raise ConfigError(
             f"Policy {policy_id!r} is still mapped to agents, so it was not removed. Pass a "
             "policy_mapping or policy_mapping_fn that does without it."
         )
-    return _changed(config, lineup, specs, trained, rules, function)
+    return _changed(config, policy_manager, specs, trained, rules, function)
 
 
 def _changed(
     config: AlgorithmConfig,
-    lineup: Lineup,
+    policy_manager: PolicyManager,
     specs: Mapping[str, PolicySpec],
     trained: list[str],
     rules: Rules,
@@ -64,11 +77,11 @@ def _changed(
     """Defaults that depend on which policies exist are written out, so that they do not shift."""
     if rules is None and function is None:
         function = config.policy_mapping_fn
-        rules = config.policy_mapping or lineup.mapping.table
+        rules = config.policy_mapping or policy_manager.mapping.table
     if sorted(listed := config.settings.policies_to_train or []) == sorted(trained):
         trained = listed  # In the user's order, or it would count as a change.
-    if len(lineup.mapping.roster.groups) > 1:
-        examples = lineup.mapping.examples
+    if len(policy_manager.mapping.env_spec.groups) > 1:
+        examples = policy_manager.mapping.examples
         specs = {
             policy_id: dataclasses.replace(spec, spaces_of=examples.get(policy_id, spec.spaces_of))
             for policy_id, spec in specs.items()
@@ -79,12 +92,16 @@ def _changed(
 
 
 def with_mapping(
-    config: AlgorithmConfig, lineup: Lineup, rules: Rules, function: Function
+    config: AlgorithmConfig, policy_manager: PolicyManager, rules: Rules, function: Function
 ) -> AlgorithmConfig:
     """The run's config with a new mapping."""
     if rules is None and function is None:
         raise ConfigError("Give policy_mapping or policy_mapping_fn.")
-    changed = _changed(config, lineup, lineup.specs, lineup.trained, rules, function)
+    changed = _changed(
+        config, policy_manager, policy_manager.specs, policy_manager.trained, rules, function
+    )
     if function is not None:
-        drives_any_agent(changed.settings, lineup.mapping.roster, "")  # Its trials may refuse it.
+        drives_any_agent(
+            changed.settings, policy_manager.mapping.env_spec, ""
+        )  # Its trials may refuse it.
     return changed

@@ -5,8 +5,8 @@ from typing import NoReturn
 
 from rondo.config.policy_spec import PolicySpec
 from rondo.config.settings import Settings
-from rondo.envs.roster import AgentId, Roster
 from rondo.envs.spaces import Space, same_form
+from rondo.envs.spec import AgentId, EnvSpec
 from rondo.errors import ConfigError, IncompatibleError, logger, suggest
 from rondo.policy.policy import Policy
 from rondo.sampling.mapping import PolicyMapping, resolve_mapping
@@ -16,8 +16,8 @@ class PolicyPlan:
     """A run's `mapping`, its policies' `specs`, and the ids of those that are `trained`.
     `known` has an example agent for each policy that exists already."""
 
-    def __init__(self, settings: Settings, roster: Roster, known: Mapping[str, AgentId]) -> None:
-        self.mapping: PolicyMapping = resolve_mapping(settings, roster, known)
+    def __init__(self, settings: Settings, env_spec: EnvSpec, known: Mapping[str, AgentId]) -> None:
+        self.mapping: PolicyMapping = resolve_mapping(settings, env_spec, known)
         blank = dict.fromkeys(self.mapping.policy_ids, PolicySpec())
         self.specs: dict[str, PolicySpec] = settings.policies or blank
         chosen, table = settings.policies_to_train, self.mapping.table
@@ -47,10 +47,10 @@ class PolicyPlan:
     ) -> tuple[Space, Space]:
         """A policy's observation and action spaces, in this env or in that of another mapping."""
         mapping = mapping or self.mapping
-        roster, agent = mapping.roster, mapping.examples[policy_id]
-        observations, actions = roster.spaces[agent]
-        if self.specs[policy_id].act is not None and roster.raw_spaces is not None:
-            return roster.raw_spaces[agent], actions
+        env_spec, agent = mapping.env_spec, mapping.examples[policy_id]
+        observations, actions = env_spec.spaces[agent]
+        if self.specs[policy_id].act is not None and env_spec.raw_spaces is not None:
+            return env_spec.raw_spaces[agent], actions
         return observations, actions
 
 

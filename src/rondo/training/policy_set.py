@@ -3,15 +3,15 @@
 import copy
 
 from rondo.config.builder import AlgorithmConfig
-from rondo.config.changes import differences, same
+from rondo.config.diff import differences, same
 from rondo.config.per_policy import as_seen_by, fixed_settings
 from rondo.config.policy_spec import about_policy
 from rondo.errors import logger
 from rondo.maths.seeds import derive_seed
 from rondo.networks.user_code import sharing
 from rondo.networks.weights import clone
-from rondo.policy.adopting import adopt_policy, config_for_adopted
 from rondo.policy.building import build_policy, uses_kernels, warm_up
+from rondo.policy.from_checkpoint import adopt_policy, config_for_adopted
 from rondo.policy.neural import NeuralPolicy
 from rondo.policy.policy import Policy
 from rondo.policy.scripted import RandomPolicy, ScriptedPolicy
@@ -52,8 +52,8 @@ class PolicySet:
             config.settings.check()
             policy = kept or self._build(config, policy_id)
         else:
-            roster, agent = plan.mapping.roster, plan.mapping.examples[policy_id]
-            policy = kept or adopt_policy(spec, run, roster, agent)
+            env_spec, agent = plan.mapping.env_spec, plan.mapping.examples[policy_id]
+            policy = kept or adopt_policy(spec, run, env_spec, agent)
             config = config_for_adopted(policy, spec, run, trains)
             config.settings.check()
         if previous is not None and kept is not None:
@@ -80,7 +80,7 @@ class PolicySet:
         self.new.append(policy_id)
         with sharing(shared if policy_id in self.plan.trained else clone(shared)):
             seed = derive_seed(config.seed, "weights", policy_id)
-            return build_policy(config, mapping.roster, mapping.examples[policy_id], seed)
+            return build_policy(config, mapping.env_spec, mapping.examples[policy_id], seed)
 
     def _rebuild(self, config: AlgorithmConfig, policy_id: str, old: NeuralPolicy) -> NeuralPolicy:
         """The same policy with its own copies of the shared modules, or with the shared ones."""

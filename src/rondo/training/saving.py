@@ -11,9 +11,9 @@ from rondo.checkpoint.paths import Location
 from rondo.checkpoint.states import as_part, read_state, unpack
 from rondo.checkpoint.store import Checkpoint, reading, write_checkpoint
 from rondo.config.builder import AlgorithmConfig
-from rondo.config.changes import Changes, differences
+from rondo.config.diff import Changes, differences
 from rondo.config.per_policy import fixed_settings, policy_settings
-from rondo.config.plain import find_unsaved, from_plain, to_plain, without_code
+from rondo.config.serialisation import find_unsaved, from_plain, to_plain, without_code
 from rondo.envs.spaces import same_form
 from rondo.errors import CheckpointError, ConfigError, IncompatibleError, logger
 from rondo.experience.lending import lending, postponing
@@ -23,8 +23,8 @@ from rondo.policy.neural import NeuralPolicy
 from rondo.policy.saving import PLACES, describe_policy, policies_part, require_same_shapes
 from rondo.reporting.metrics import Result
 from rondo.training.engine import Engine
-from rondo.training.plausibility import require_plausible
 from rondo.training.policy_plan import refuse_change
+from rondo.training.validate_state import require_plausible
 
 
 def save_run(engine: Engine, folder: Location, replay: bool, latest: Result | None) -> None:
@@ -35,7 +35,7 @@ def save_run(engine: Engine, folder: Location, replay: bool, latest: Result | No
     replays = [learner.pop("replay", None) for learner in state["learners"]]
     parts = {
         "config": (to_plain(engine.config.to_dict()), {}),
-        "policies": policies_part(engine.lineup.policies),
+        "policies": policies_part(engine.policy_manager.policies),
         "training": as_part(state),
     }
     if any(replay is not None for replay in replays):
@@ -45,12 +45,12 @@ def save_run(engine: Engine, folder: Location, replay: bool, latest: Result | No
     summary = {
         "rondo": rondo.__version__,
         "algorithm": engine.config.algorithm,
-        "env": engine.runners.roster.env_name,
+        "env": engine.runners.env_spec.env_name,
         "training_iteration": engine.iteration,
         "num_env_steps_sampled_lifetime": engine.loop.steps_sampled,
         "episode_return_mean": scores.get("episode_return_mean"),
         "evaluation_return_mean": evaluation.get("episode_return_mean"),
-        "policies": list(engine.lineup.policies),
+        "policies": list(engine.policy_manager.policies),
     }
     write_checkpoint(folder, "run", to_plain(summary), parts)
 
@@ -69,7 +69,7 @@ def restore_run(engine: Engine, checkpoint: Checkpoint, restore_envs: str, repla
             config, live = engine.config, engine.get_state()
         if replay and "replay" in checkpoint:
             _add_replays(state["learners"], checkpoint, live["learners"])
-        require_plausible(state, live, engine.lineup.learners)
+        require_plausible(state, live, engine.policy_manager.learners)
         reseeds = engine.seed_was_drawn and config.seed != saved_config["seed"]
         try:
             with postponing() as replay_loads:
@@ -151,15 +151,15 @@ def _policy_states(
 ) -> tuple[State, bool]:
     """The states of the policies that the run still has, and whether any was replaced."""
     entries = {entry["id"]: entry for entry in checkpoint.data("policies")}
-    lineup, arrays = engine.lineup, checkpoint.arrays("policies")
-    if not entries.keys() & lineup.policies.keys():
+    policy_manager, arrays = engine.policy_manager, checkpoint.arrays("policies")
+    if not entries.keys() & policy_manager.policies.keys():
         raise IncompatibleError(
             f"{checkpoint.folder} has the policies {list(entries)}, and this run has "
-            f"{list(lineup.policies)}. To rename one, see PolicySpec(checkpoint=...)."
+            f"{list(policy_manager.policies)}. To rename one, see PolicySpec(checkpoint=...)."
         )
     states, swapped, notes = {}, False, []
-    for policy_id, policy in lineup.policies.items():
-        entry, origin = entries.get(policy_id), lineup.specs[policy_id].origin
+    for policy_id, policy in policy_manager.policies.items():
+        entry, origin = entries.get(policy_id), policy_manager.specs[policy_id].origin
         if entry is None:
             notes.append(
                 f"Policy {policy_id!r} is not in the checkpoint, and stays as it was built."
@@ -175,7 +175,7 @@ def _policy_states(
     notes += [
         f"The checkpoint's policy {p!r} is not in this config, and is left out."
         for p in entries
-        if p not in lineup.policies
+        if p not in policy_manager.policies
     ]
     for note in notes:
         logger.warning("%s", note)

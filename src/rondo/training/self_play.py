@@ -102,7 +102,7 @@ class SelfPlay(Callback):
         pool = [self._name(place) for place in range(self.pool_size)]
         if missing := {name: frozen for name in pool if name not in specs}:
             engine = algorithm._engine  # One change for them all, as each change rebuilds much.
-            engine.apply(with_frozen_policies(engine.config, engine.lineup, missing))
+            engine.apply(with_frozen_policies(engine.config, engine.policy_manager, missing))
         algorithm.set_weights({pool[0]: algorithm.get_weights([self._learner])[self._learner]})
         self._remap()
 

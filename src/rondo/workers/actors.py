@@ -12,9 +12,9 @@ import ray
 
 from rondo.errors import ConfigError, EnvError, logger
 from rondo.workers.closing import CLOSE_SECONDS, await_closing
-from rondo.workers.cluster import Connection, Room, bundle_of, describe_shortage, unplaced
+from rondo.workers.cluster import Connection, Placement, bundle_of, describe_shortage, unplaced
 from rondo.workers.pool import Lost, Request, Workers, pack, thread_limits
-from rondo.workers.serving import Server
+from rondo.workers.worker_loop import Server
 
 
 class RondoWorker:
@@ -25,9 +25,9 @@ class RondoWorker:
         sys.path += [folder for folder in path if folder not in sys.path]
         self._server = Server()
 
-    def answer(self, message: bytes, has_parcels: bool, *parcels: bytes) -> bytes:
+    def answer(self, message: bytes, has_parcels: bool, *shared_refs: bytes) -> bytes:
         """The pickled result of one message."""
-        return self._server.answer(message, parcels if has_parcels else None)
+        return self._server.answer(message, shared_refs if has_parcels else None)
 
     def ping(self) -> None:
         """Return as soon as the actor is free."""
@@ -48,10 +48,10 @@ class RayWorkers(Workers):
         self._bundle = bundle_of(cpus, request.gpus)
         self._actors: dict[int, Any] = {}
         self._calls: dict[int, Any] = {}
-        self._rooms: dict[int, Room] = {}
+        self._placements: dict[int, Placement] = {}
         # This also runs when the pool is collected, and at exit, before Ray's own shutdown.
         self._shut_down = weakref.finalize(
-            self, _shut_down, self._connection, self._actors, self._rooms, request.role
+            self, _shut_down, self._connection, self._actors, self._placements, request.role
         )
         atexit.register(self._shut_down)
         if (
@@ -59,9 +59,9 @@ class RayWorkers(Workers):
             and previous._connection.is_open
             and previous._bundle == self._bundle == {"CPU": cpus}
         ):
-            for index, room in previous._rooms.items():
-                if index < request.count and room.is_placed:
-                    self._rooms[index] = room.shared()
+            for index, placement in previous._placements.items():
+                if index < request.count and placement.is_placed:
+                    self._placements[index] = placement.shared()
 
     def share(self, value: object) -> Any:
         """A reference to `value` in Ray's object store."""
@@ -72,29 +72,29 @@ class RayWorkers(Workers):
         self._connection.require_open()
         replacing, self._has_launched = self._has_launched, True
         if replacing:
-            _dismiss(self._actors, self._rooms, indices, self.request.role, self.close_timeout)
+            _dismiss(self._actors, self._placements, indices, self.request.role, self.close_timeout)
         if self._bundle:
-            self._reserve([index for index in indices if index not in self._rooms], replacing)
+            self._reserve([index for index in indices if index not in self._placements], replacing)
         threads = max(1, int(self.request.cpus or 1))
         path = [os.path.abspath(folder) for folder in sys.path]
         actor_class: Any = ray.remote(RondoWorker)
         for index in indices:
-            room = self._rooms.get(index)
+            placement = self._placements.get(index)
             self._actors[index] = actor_class.options(
                 num_cpus=0,
                 num_gpus=self.request.gpus,
-                scheduling_strategy=room.strategy() if room else "DEFAULT",
+                scheduling_strategy=placement.strategy() if placement else "DEFAULT",
             ).remote(threads, path)
 
     def _reserve(self, indices: Sequence[int], replacing: bool) -> None:
         request = self.request
-        wanted = {index: Room(self._bundle, request.first_bundle + index) for index in indices}
-        self._rooms |= wanted
+        wanted = {index: Placement(self._bundle, request.first_bundle + index) for index in indices}
+        self._placements |= wanted
         if not (lacking := unplaced(list(wanted.values()), request, not self._is_local)):
             return
         shortage = describe_shortage(lacking, request)
         for index in [index for index in wanted if wanted[index] in lacking]:
-            self._rooms.pop(index).leave()
+            self._placements.pop(index).leave()
         if request.gpus or not replacing:
             # After a fault it is an EnvError, so that `fit` saves the run.
             raise (EnvError if replacing else ConfigError)(
@@ -103,10 +103,10 @@ class RayWorkers(Workers):
             )
         logger.warning("%s They go on with no CPU reserved.", shortage)
 
-    def _send(self, index: int, message: bytes, parcels: Sequence[Any] | None) -> None:
+    def _send(self, index: int, message: bytes, shared_refs: Sequence[Any] | None) -> None:
         self._connection.require_open()
         answer = self._actors[index].answer
-        self._calls[index] = answer.remote(message, parcels is not None, *(parcels or ()))
+        self._calls[index] = answer.remote(message, shared_refs is not None, *(shared_refs or ()))
 
     def _ready(self, indices: Sequence[int], pause: float) -> Collection[int]:
         self._connection.require_open()
@@ -131,14 +131,14 @@ class RayWorkers(Workers):
         try:
             if self._connection.is_open:
                 everyone, role = self._actors.keys(), self.request.role
-                _dismiss(self._actors, self._rooms, set(everyone), role, self.close_timeout)
+                _dismiss(self._actors, self._placements, set(everyone), role, self.close_timeout)
         finally:
             self._shut_down()
 
 
 def _dismiss(
     actors: dict[int, Any],
-    rooms: dict[int, Room],
+    placements: dict[int, Placement],
     indices: Collection[int],
     role: str,
     timeout: float | None,
@@ -155,8 +155,8 @@ def _dismiss(
     finally:
         for actor in leaving.values():
             ray.kill(actor)
-    for index in rooms.keys() & indices:
-        rooms.pop(index).leave()
+    for index in placements.keys() & indices:
+        placements.pop(index).leave()
 
 
 def _has_ended(call: Any, seconds: float) -> bool:
@@ -164,10 +164,10 @@ def _has_ended(call: Any, seconds: float) -> bool:
 
 
 def _shut_down(
-    connection: Connection, actors: dict[int, Any], rooms: dict[int, Room], role: str
+    connection: Connection, actors: dict[int, Any], placements: dict[int, Placement], role: str
 ) -> None:
     try:
         if connection.is_open:
-            _dismiss(actors, rooms, actors.keys() | rooms.keys(), role, CLOSE_SECONDS)
+            _dismiss(actors, placements, actors.keys() | placements.keys(), role, CLOSE_SECONDS)
     finally:
         connection.release()

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from rondo.workers.serving import Server
+from rondo.workers.worker_loop import Server
 
 
 class _Dismissed(SystemExit):

@@ -96,7 +96,7 @@ def bundle_of(cpus: float, gpus: float) -> dict[str, float]:
     return {name: amount for name, amount in (("CPU", cpus), ("GPU", gpus)) if amount}
 
 
-class Room:
+class Placement:
     """What is reserved for one worker. The room holds the CPUs and the actor holds none, so that a
     successor can start in it before its predecessor stops."""
 
@@ -131,7 +131,7 @@ class Room:
         """The scheduling strategy that starts an actor here."""
         return PlacementGroupSchedulingStrategy(self._group, self._index)
 
-    def shared(self) -> "Room":
+    def shared(self) -> "Placement":
         """This reservation, with one more holder."""
         self._tenants += 1
         return self
@@ -150,29 +150,29 @@ def _is_placed(group: Any) -> bool:
     return bool(ray.util.placement_group_table(group)["state"] == "CREATED")
 
 
-def unplaced(rooms: Sequence[Room], request: Request, can_grow: bool) -> list[Room]:
+def unplaced(placements: Sequence[Placement], request: Request, can_grow: bool) -> list[Placement]:
     """The rooms for which the cluster has no space, after waiting as long as the request allows."""
-    pending = {room.ready(): room for room in rooms}
+    pending = {placement.ready(): placement for placement in placements}
     limit = request.placement_timeout if can_grow else _QUIET_WAIT
 
-    def wait(seconds: float) -> list[Room]:
+    def wait(seconds: float) -> list[Placement]:
         left = ray.wait(list(pending), num_returns=len(pending), timeout=seconds)[1]
         return [pending[promise] for promise in left]
 
-    waiting = wait(min(limit, _QUIET_WAIT)) if rooms else []
+    waiting = wait(min(limit, _QUIET_WAIT)) if placements else []
     if waiting and limit > _QUIET_WAIT:
         logger.warning("%s Waiting up to %g s.", describe_shortage(waiting, request), limit)
         return wait(limit - _QUIET_WAIT)
     return waiting
 
 
-def describe_shortage(rooms: Sequence[Room], request: Request) -> str:
+def describe_shortage(placements: Sequence[Placement], request: Request) -> str:
     """A sentence on what these reservations need, and what the cluster has."""
     total, free = ray.cluster_resources(), ray.available_resources()
-    names = rooms[0].bundle
+    names = placements[0].bundle
     needs = " and ".join(f"{amount:g} {name}" for name, amount in names.items())
     has = " and ".join(f"{free.get(n, 0):g} of {total.get(n, 0):g} {n}" for n in names)
     return (
-        f"Ray cannot place {len(rooms)} of {request.count} {request.role}s, which each need "
+        f"Ray cannot place {len(placements)} of {request.count} {request.role}s, which each need "
         f"{needs} on one node: the cluster has {has} free."
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from rondo.workers.serving import Failure
+from rondo.workers.worker_loop import Failure
 
 
 def finished(result: Any) -> Any:
@@ -46,11 +46,11 @@ class InlineWorkers:
         index: int,
         method: str,
         arguments: Sequence[Any],
-        parcels: Sequence[Any] | None = None,
-        patience: float | None = None,
+        shared_refs: Sequence[Any] | None = None,
+        timeout: float | None = None,
     ) -> None:
         """Call a method now, and keep its answer for `poll`."""
-        arguments = arguments if parcels is None else [parcels, *arguments]
+        arguments = arguments if shared_refs is None else [shared_refs, *arguments]
         self._answers[index] = _tried(getattr(self._objects[index], method), arguments)
 
     def share(self, value: object) -> Any:

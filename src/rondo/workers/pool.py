@@ -17,7 +17,7 @@ import cloudpickle
 from rondo.errors import ConfigError, describe
 from rondo.interrupts import uninterrupted
 from rondo.workers.closing import CLOSE_SECONDS
-from rondo.workers.serving import GO_ON, SLICE, Failure, Unfinished
+from rondo.workers.worker_loop import GO_ON, SLICE, Failure, Unfinished
 
 _LONGEST_PAUSE = 1.0  # Seconds between looks at who is alive and who is overdue.
 _TIME_TO_REPORT = 2.0  # For a worker to say where it hangs, before it is given up in silence.
@@ -69,7 +69,7 @@ class Workers(ABC):
             self._allowances[index] = _allowance(timeout), f"did not start within {timeout} s"
             self._dispatch(index, message, None)
 
-    def wait_for_room(self, seconds: float) -> None:
+    def wait_for_placement(self, seconds: float) -> None:
         """Change how long later starts wait to be placed."""
         self.request = replace(self.request, placement_timeout=seconds)
 
@@ -78,18 +78,18 @@ class Workers(ABC):
         index: int,
         method: str,
         arguments: Sequence[Any],
-        parcels: Sequence[Any] | None = None,
-        patience: float | None = None,
+        shared_refs: Sequence[Any] | None = None,
+        timeout: float | None = None,
         send_timeout: float | None = None,
     ) -> None:
-        """Have an idle worker call a method. The values of `parcels`, from `share`, come first
+        """Have an idle worker call a method. The values of `shared_refs`, from `share`, come first
         among its arguments, as a list. The method must return, or yield if it is a generator,
-        within `patience` seconds, or it counts as hung. Without `patience`, `send_timeout` bounds
+        within `timeout` seconds, or it counts as hung. Without `timeout`, `send_timeout` bounds
         the time that the worker may take to accept the call."""
-        limit = patience or send_timeout
+        limit = timeout or send_timeout
         self._allowances[index] = _allowance(limit), f"hung for more than {limit} s"
-        self._dispatch(index, pack((method, arguments, patience)), parcels)
-        if not patience and self._deadlines[index] > -math.inf:
+        self._dispatch(index, pack((method, arguments, timeout)), shared_refs)
+        if not timeout and self._deadlines[index] > -math.inf:
             self._deadlines[index] = math.inf
 
     def share(self, value: object) -> Any:
@@ -116,10 +116,10 @@ class Workers(ABC):
                 break
         return answers
 
-    def _dispatch(self, index: int, message: bytes, parcels: Sequence[Any] | None) -> None:
+    def _dispatch(self, index: int, message: bytes, shared_refs: Sequence[Any] | None) -> None:
         with uninterrupted():
             try:
-                self._send(index, message, parcels)
+                self._send(index, message, shared_refs)
                 self._deadlines[index] = time.monotonic() + self._allowances[index][0]
             except TimeoutError:
                 self._deadlines[index] = -math.inf
@@ -137,7 +137,7 @@ class Workers(ABC):
     def _launch(self, indices: Collection[int]) -> None: ...
 
     @abstractmethod
-    def _send(self, index: int, message: bytes, parcels: Sequence[Any] | None) -> None:
+    def _send(self, index: int, message: bytes, shared_refs: Sequence[Any] | None) -> None:
         """Raises TimeoutError if the worker does not take the message within its allowance."""
 
     @abstractmethod
@@ -152,8 +152,8 @@ class Workers(ABC):
         """Let every worker close its object, and end it."""
 
 
-def _allowance(patience: float | None) -> float:
-    return patience * (1 + SLICE) + _TIME_TO_REPORT if patience else math.inf
+def _allowance(timeout: float | None) -> float:
+    return timeout * (1 + SLICE) + _TIME_TO_REPORT if timeout else math.inf
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -94,11 +94,11 @@ class ProcessWorkers(Workers):
         for index in indices:
             self._children[index] = _Child()
 
-    def _send(self, index: int, message: bytes, parcels: Sequence[Any] | None) -> None:
+    def _send(self, index: int, message: bytes, shared_refs: Sequence[Any] | None) -> None:
         child = self._children[index]
         try:
             child.limit_transfers(self._allowances[index][0])
-            child.pipe.send_bytes(pickle.dumps((message, parcels)))
+            child.pipe.send_bytes(pickle.dumps((message, shared_refs)))
         except BlockingIOError:
             raise TimeoutError from None
         except OSError:

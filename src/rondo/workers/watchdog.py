@@ -22,7 +22,7 @@ class Watchdog:
 
     def __init__(self) -> None:
         self.idle_ticks = 0
-        self._patience: float | None = None
+        self._timeout: float | None = None
         if (
             hasattr(signal, "pthread_kill")
             and threading.current_thread() is threading.main_thread()
@@ -31,17 +31,17 @@ class Watchdog:
             threading.Thread(target=self._watch, args=[threading.get_ident()], daemon=True).start()
 
     @contextmanager
-    def watching(self, patience: float | None) -> Iterator[None]:
-        """Allow the block `patience` seconds, anew each time that `idle_ticks` is set to 0."""
-        self.idle_ticks, self._patience = 0, patience
+    def watching(self, timeout: float | None) -> Iterator[None]:
+        """Allow the block `timeout` seconds, anew each time that `idle_ticks` is set to 0."""
+        self.idle_ticks, self._timeout = 0, timeout
         try:
             yield
         finally:
-            self._patience = None
+            self._timeout = None
 
     def _is_overdue(self) -> bool:
-        patience = self._patience
-        return patience is not None and (self.idle_ticks - 1) * _TICK >= patience
+        timeout = self._timeout
+        return timeout is not None and (self.idle_ticks - 1) * _TICK >= timeout
 
     def _watch(self, thread: int) -> None:
         while True:
@@ -52,5 +52,5 @@ class Watchdog:
 
     def _break_out(self, *_: object) -> None:
         if self._is_overdue():
-            self._patience = None
+            self._timeout = None
             raise Hung

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from rondo.envs.roster import AgentId
 from rondo.envs.spaces import same_form
+from rondo.envs.spec import AgentId
 from rondo.errors import ConfigError, IncompatibleError, suggest
 from rondo.interop.importing.modules import Module
 from rondo.interop.importing.pickles import Stub

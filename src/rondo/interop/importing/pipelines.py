@@ -17,8 +17,8 @@ from rondo.connectors import (
     PerAgentMeanStdFilter,
     UnsquashActions,
 )
-from rondo.envs.roster import SOLE_AGENT, AgentId
 from rondo.envs.spaces import Space, space_from_tree, space_tree
+from rondo.envs.spec import SOLE_AGENT, AgentId
 from rondo.errors import IncompatibleError
 from rondo.interop.importing.folder import CONSTRUCTOR, RETRAIN, opened
 from rondo.interop.importing.pickles import Stub, name_of, unpack_statistic

@@ -9,7 +9,7 @@ from rondo.checkpoint.store import reading, write_checkpoint
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.fields import value_at
 from rondo.connectors import MeanStdFilter, PerAgentMeanStdFilter
-from rondo.envs.roster import AgentId, Roster
+from rondo.envs.spec import AgentId, EnvSpec
 from rondo.errors import CheckpointError, ConfigError, IncompatibleError, logger, suggest
 from rondo.interop.importing.casting import agents_option, players_of, returns_its_argument
 from rondo.interop.importing.folder import CONSTRUCTOR, RLlibFolder
@@ -94,7 +94,9 @@ def _convert(
     module = read_module(folder.modules / policy_id, folder.algorithm)
     players = players_of(policy_id, module, pipelines, named)
     player = next(iter(players.values()))
-    filters = {a: found for a, own in players.items() if (found := pipelines.filter_of(a, own))}
+    filters = {
+        a: found for a, player in players.items() if (found := pipelines.filter_of(a, player))
+    }
     if needs_filter(player) and not filters:
         raise IncompatibleError(
             "Its MeanStdFilter has seen fewer than two observations, so it has no scale to import. "
@@ -111,16 +113,16 @@ def _convert(
     with reading(folder.modules / policy_id / CONSTRUCTOR):
         if "epsilon" in settings:
             settings["epsilon"] = _rest_of(settings["epsilon"], folder.env_steps())
-        roster = Roster("the env", dict.fromkeys(agents, (player.observations, player.actions)))
-        policy = build_policy(AlgorithmConfig.from_dict(settings), roster, agents[0], seed=0)
+        env_spec = EnvSpec("the env", dict.fromkeys(agents, (player.observations, player.actions)))
+        policy = build_policy(AlgorithmConfig.from_dict(settings), env_spec, agents[0], seed=0)
     policy.policy_id = policy_id
     policy.network.set_state(module.weights)
     policy.explore_at(value_at(settings.get("epsilon", 0.0), 0))
     for connector in policy.env_to_module:
         if isinstance(connector, MeanStdFilter | PerAgentMeanStdFilter):
-            own = [connector] if isinstance(connector, MeanStdFilter) else connector.filters
-            for ours, theirs in zip(own, filters.values(), strict=True):
-                ours.set_state(theirs.moments)
+            targets = [connector] if isinstance(connector, MeanStdFilter) else connector.filters
+            for target, source in zip(targets, filters.values(), strict=True):
+                target.set_state(source.moments)
     return policy
 
 

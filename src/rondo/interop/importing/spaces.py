@@ -46,7 +46,7 @@ def space_of(pickled: Any) -> Space:
             case "Tuple":
                 return spaces.Tuple(map(make, part.state["spaces"]))
             case "Dict" if all(isinstance(key, str) for key in part.state["spaces"]):
-                return spaces.Dict([(k, make(own)) for k, own in part.state["spaces"].items()])
+                return spaces.Dict([(k, make(entry)) for k, entry in part.state["spaces"].items()])
         raise IncompatibleError(
             f"Its space holds a {name_of(part)}. Only Box, Discrete, MultiDiscrete and MultiBinary "
             "are imported, with Tuples of them, and Dicts whose keys are strings."

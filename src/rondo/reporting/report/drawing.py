@@ -14,8 +14,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullFormatter
 
 from rondo.reporting.report.charts import Chart, Line, Mark
+from rondo.reporting.report.fonts import Fonts
 from rondo.reporting.report.groups import shortened
-from rondo.reporting.report.lettering import Lettering
 
 _COLOURS = "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #6f4c9b #7f7f7f #8c510a #999933".split()  # noqa: SIM905
 _DASHES = "-", "--", ":", "-."
@@ -53,7 +53,7 @@ def texts_of(chart: Chart) -> list[str]:
     return parts + [line.label for line in chart.lines] + [mark.text for mark in chart.marks]
 
 
-def draw(chart: Chart, lettering: Lettering) -> bytes:
+def draw(chart: Chart, lettering: Fonts) -> bytes:
     """The chart as a PNG."""
     spell = lettering.spell
     labels = [textwrap.fill(spell(line.label), _LEGEND_LETTERS - 8) for line in chart.lines]
@@ -103,7 +103,7 @@ def _draw_line(axes: Axes, chart: Chart, place: int) -> Line2D:
     return axes.plot(x, np.where(complete, mean, np.nan), **style)[0]
 
 
-def _scale_x(axes: Axes, chart: Chart, lettering: Lettering) -> None:
+def _scale_x(axes: Axes, chart: Chart, lettering: Fonts) -> None:
     if chart.ticks is not None:
         names = [shortened(lettering.spell(name), 28) for name in chart.ticks]
         crowded = max(map(len, names)) * len(names) > 60
@@ -137,7 +137,7 @@ def _number(value: float, position: object) -> str:
     return f"{value:,.7g}".replace("-", "\N{MINUS SIGN}")
 
 
-def _draw_marks(axes: Axes, marks: Sequence[Mark], lettering: Lettering) -> None:
+def _draw_marks(axes: Axes, marks: Sequence[Mark], lettering: Fonts) -> None:
     colours = [_FAINT if mark.colour is None else colour_of(mark.colour) for mark in marks]
     across = axes.get_xaxis_transform()
     if len(marks) > _MOST_RULES:

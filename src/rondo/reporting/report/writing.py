@@ -8,8 +8,8 @@ from pathlib import Path
 from rondo.errors import ConfigError, logger
 from rondo.reporting.report.charts import Chart, TrainingCharts
 from rondo.reporting.report.drawing import draw, texts_of
+from rondo.reporting.report.fonts import Fonts
 from rondo.reporting.report.groups import group_runs
-from rondo.reporting.report.lettering import Lettering
 from rondo.reporting.report.page import Picture, pictures_in, render_page
 from rondo.reporting.report.runs import read_runs
 from rondo.reporting.report.sweep_charts import sweep_charts
@@ -32,7 +32,7 @@ def write_report(paths: Sequence[str | Path], out: Path) -> tuple[Path, list[Pat
         folder.mkdir(parents=True, exist_ok=True)
     for warning in (warning for run in runs for warning in run.warnings):
         logger.warning("%s", warning)
-    lettering, pictures = Lettering(text for chart in charts for text in texts_of(chart)), []
+    lettering, pictures = Fonts(text for chart in charts for text in texts_of(chart)), []
     for chart, name in zip(charts, names, strict=True):
         spelt = {text: lettering.spell(text) for text in texts_of(chart)}
         respelt = {text: spelling for text, spelling in spelt.items() if spelling != text}

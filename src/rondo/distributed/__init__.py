@@ -1,0 +1,1 @@
+"""Several learners that share the updates of one policy."""

@@ -1,0 +1,52 @@
+"""Who plays in an env, and in which spaces."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+from rondo.envs.spaces import Space, check_supported, with_stand_ins
+
+AgentId: TypeAlias = Hashable
+SOLE_AGENT = "default_agent"
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """Every agent that may ever appear, with its observation space and action space."""
+
+    env_name: str
+    spaces: dict[AgentId, tuple[Space, Space]]
+    turn_based: bool = False
+    raw_spaces: dict[AgentId, Space] | None = None  # Of observations before joint connectors.
+
+    def __post_init__(self) -> None:
+        for agent, (observations, actions) in self.spaces.items():
+            owner = self.env_name if agent == SOLE_AGENT else f"{agent!r} in {self.env_name}"
+            observations = with_stand_ins(observations)
+            self.spaces[agent] = observations, actions
+            check_supported(observations, f"The observation space of {owner}")
+            check_supported(actions, f"The action space of {owner}")
+
+    @cached_property
+    def agents(self) -> list[AgentId]:
+        """The agents' ids, in the env's order."""
+        return list(self.spaces)
+
+    @cached_property
+    def groups(self) -> list[list[AgentId]]:
+        """The agents, split into those with equal spaces."""
+        groups: list[list[AgentId]] = []
+        for agent, spaces in self.spaces.items():
+            for group in groups:
+                if self.spaces[group[0]] == spaces:
+                    group.append(agent)
+                    break
+            else:
+                groups.append([agent])
+        return groups
+
+    @cached_property
+    def group_of(self) -> dict[AgentId, int]:
+        """Each agent's place in `groups`."""
+        return {agent: index for index, group in enumerate(self.groups) for agent in group}

@@ -1,0 +1,238 @@
+"""One policy's acting and recording within a runner."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rondo.connectors.memory import Memory
+from rondo.envs.batch import EnvBatch, Observations
+from rondo.envs.spaces import stack
+from rondo.experience.table import Table
+from rondo.experience.writer import OutcomeWriter, TableWriter
+from rondo.maths.trees import Columns, State, Tree, tree_from_state, tree_to_state
+from rondo.policy.building import warm_up
+from rondo.policy.neural import NeuralPolicy
+from rondo.policy.policy import Policy
+from rondo.sampling.data_spec import DataSpec, MakePostprocessor, RunnerPostprocessor
+from rondo.sampling.infos import InfoReader
+from rondo.sampling.team_rows import JointLog, Move, Presence
+
+_MOST_NOISE = 2**16  # Numbers drawn at once.
+
+
+@dataclass(frozen=True)
+class CollectorSpec:
+    """A policy as runners use it. It has a `data_spec` if it has a learner."""
+
+    policy: Policy
+    explores: bool
+    data_spec: DataSpec | None
+    make_postprocessor: MakePostprocessor | None = None
+
+    def copied(self) -> "CollectorSpec":
+        """This spec, with a copy of the policy that is ready to act."""
+        policy = copy.deepcopy(self.policy)
+        if isinstance(policy, NeuralPolicy):
+            warm_up(policy)  # Now, so that compiling is never taken for a hang.
+        return CollectorSpec(policy, self.explores, self.data_spec, self.make_postprocessor)
+
+
+class CollectorSettings(NamedTuple):
+    """A `CollectorSpec` without its policy, for a runner that holds that policy already."""
+
+    explores: bool
+    data_spec: DataSpec | None
+
+
+class PolicyCollector:
+    """One policy in one runner: the observations that await its decision, and its rows so far."""
+
+    def __init__(
+        self,
+        collector_spec: CollectorSpec,
+        generator: np.random.Generator,
+        envs: EnvBatch,
+        presence: Presence,
+    ) -> None:
+        self.generator = generator
+        self.saw_mask = False
+        self.postprocessor: RunnerPostprocessor | None = None
+        self.set_policy(collector_spec)
+        self.move_to(envs, presence)
+        self.begin_fragment(0)
+
+    def set_policy(self, collector_spec: CollectorSpec) -> None:
+        """Act with this spec's policy from now on. Memories and rows are kept."""
+        self.policy = collector_spec.policy
+        self.explores, self.data_spec = collector_spec.explores, collector_spec.data_spec
+        before, self.postprocessor = (
+            self.postprocessor,
+            collector_spec.make_postprocessor(self.policy)
+            if collector_spec.make_postprocessor
+            else None,
+        )
+        if before is not None and self.postprocessor is not None:
+            self.postprocessor.set_state(before.get_state())
+        self._uses_dataset_actions = (
+            collector_spec.data_spec is not None and collector_spec.data_spec.uses_dataset_actions
+        )
+        self._trains = collector_spec.data_spec is not None
+        self._split = collector_spec.data_spec.split if collector_spec.data_spec else None
+
+    def move_to(self, envs: EnvBatch, presence: Presence) -> None:
+        """Act in other envs from now on."""
+        self._envs, self._presence = envs, presence
+        known = {agent: place for place, agent in enumerate(self.policy.agent_ids)}
+        self._agents = np.tile(
+            [known.get(agent, -1) for agent in envs.env_spec.agents], envs.num_envs
+        )
+        self.clear()
+
+    def clear(self) -> None:
+        """Drop all memories and rows, as when the episodes restart."""
+        self.pending: Columns | None = None
+        self._memory = Memory(self._envs.num_slots, self._agents)
+        self._writer: TableWriter | None = None
+        self._outcomes: OutcomeWriter | None = None  # The writer again, if it is one of these.
+        self._infos: InfoReader | None = None
+        self._joint: JointLog | None = None
+        if (data_spec := self.data_spec) is not None and not data_spec.shared:
+            if data_spec.next_obs or data_spec.info_keys:
+                self._outcomes = OutcomeWriter(data_spec.next_obs)
+            if data_spec.info_keys:
+                self._infos = InfoReader(self._envs, data_spec.info_keys)
+            self._writer = self._outcomes or TableWriter()
+            if data_spec.central is not None:
+                self._joint = JointLog(self._envs, data_spec, self._presence)
+
+    def begin_fragment(self, rows: int) -> None:
+        """Begin a fragment. Noise is drawn for many steps at once, and what is left is dropped,
+        so that the generator is the only state between fragments."""
+        self._noise_rows = min(rows, _MOST_NOISE // self.policy.layout.width)
+        self._noise_left = 0
+
+    def _look(self, observations: Observations, ending: bool) -> tuple[Columns, Columns]:
+        """What the policy decides on, and what is written down of it."""
+        observed = self.policy.preprocess(observations, self._memory, self._trains, self._split)
+        if observations.masks is not None:
+            self.saw_mask = True
+        if self._joint is not None:
+            observed["joint_row"] = self._joint.note(observations.slots, ending)
+        if self._split is not None:
+            stored = observed.pop("stored")
+            return observed, {**observed, "obs": stored}
+        if "context" in observed:
+            return observed, {name: observed[name] for name in observed if name != "context"}
+        return observed, observed
+
+    def observe(self, observations: Observations) -> None:
+        """Take the observations that the next `act` acts on."""
+        self.pending, written = self._look(observations, ending=False)
+        if self._writer is not None:
+            self._writer.write_observations(written, observations.rewards)
+            if self._infos is not None:
+                self._note_infos(observations)
+
+    def _note_infos(self, observations: Observations) -> None:
+        assert self._outcomes is not None and self._infos is not None
+        if len(
+            rows := np.flatnonzero(~observations.first)
+        ):  # No action led to a first observation.
+            self._outcomes.note_infos(rows, self._infos.read(observations.slots[rows].tolist()))
+
+    def act(self) -> Move:
+        """Choose and record the actions for the pending observations."""
+        observed, self.pending = self.pending, None
+        assert observed is not None
+        slots = observed["slots"]
+        if self._uses_dataset_actions:
+            recorded = [self._envs.env_at(slot).recorded_action() for slot in slots.tolist()]
+            observed = observed | {"imposed": stack(self.policy.action_space, recorded)}
+        if self._noise_left < len(slots):
+            self._noise_left = max(self._noise_rows, len(slots))
+            generator = self.generator if self.explores else None
+            self._noise = self.policy.noise(generator, self._noise_left)
+        rows = slice(self._noise_left - len(slots), self._noise_left)
+        self._noise_left = rows.start
+        decided, actions = self.policy.select_actions(
+            observed, self._noise[rows], self._memory, self._trains
+        )
+        if self._writer is not None:
+            self._writer.write_decisions(
+                decided if self._split is None else {"actions": decided["actions"]}
+            )
+        return slots, actions, decided.get("actions")
+
+    def terminate(self, slot: int, reward: float) -> None:
+        """End one agent's episode, with nothing to bootstrap from."""
+        if self._writer is not None:
+            self._writer.terminate(slot, reward)
+            if self._outcomes is not None:
+                infos = None if self._infos is None else self._infos.read([slot])
+                self._outcomes.note_final(self._final_obs(slot), infos)
+
+    def _final_obs(self, slot: int) -> Tree | None:
+        assert self.data_spec is not None
+        if not self.data_spec.next_obs or slot in self._envs.unobserved_ends:
+            return None
+        (observations,) = self._envs.final_observations(np.array([slot]))
+        # Not as training, so that no statistics count it. The slot's memory is reset next.
+        observed = self.policy.preprocess(observations, self._memory, False, self._split)
+        return observed["obs" if self._split is None else "stored"]
+
+    def truncate(self, observations: Observations) -> None:
+        """End these agents' episodes, with last observations to bootstrap from."""
+        if self._writer is not None:
+            self._writer.truncate(self._look(observations, ending=True)[1], observations.rewards)
+            if self._infos is not None:
+                self._note_infos(observations)
+
+    def cut(self) -> Table | None:
+        """Take the closed rows out, if there are any."""
+        if self._writer is None:
+            return None
+        table = self._writer.cut(self.policy.updates)
+        if table is not None and self._joint is not None:
+            self._joint.attach(table, self._writer.held("joint_row"))
+        return table
+
+    def schema(self) -> list[Any]:
+        """A description of the recorded columns, which a saved state must match to be loaded."""
+        if (data_spec := self.data_spec) is None:
+            return []
+        members = list(data_spec.central.members) if data_spec.central else None
+        schema = [
+            data_spec.split,
+            members,
+            list(data_spec.policy_ids),
+            data_spec.state_space is None,
+        ]
+        if data_spec.next_obs or data_spec.info_keys:
+            return [*schema, data_spec.next_obs, list(data_spec.info_keys)]
+        return schema
+
+    def get_state(self) -> State:
+        """The agents' memories, the pending observations, and the rows not yet handed over."""
+        return {
+            "form": self.schema(),
+            "digester": None
+            if self.postprocessor is None
+            else copy.deepcopy(self.postprocessor.get_state()),
+            "memory": self._memory.get_state(),
+            "pending": None if self.pending is None else tree_to_state(self.pending),
+            "writer": None if self._writer is None else self._writer.get_state(),
+            "joint": None if self._joint is None else self._joint.get_state(),
+        }
+
+    def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave."""
+        if self.postprocessor is not None:
+            self.postprocessor.set_state(state["digester"])
+        self._memory.set_state(state["memory"])
+        self.pending = None if state["pending"] is None else tree_from_state(state["pending"])
+        if self._writer is not None:
+            self._writer.set_state(state["writer"])
+        if self._joint is not None:
+            self._joint.set_state(state["joint"])

@@ -1,0 +1,157 @@
+"""A run's policies and learners, as the rest of the engine uses them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rondo import registry
+from rondo.config.builder import AlgorithmConfig
+from rondo.config.settings import Settings
+from rondo.distributed.learner_group import LearnerGroup
+from rondo.envs.spec import EnvSpec
+from rondo.errors import ConfigError
+from rondo.learning.learner import Learner
+from rondo.learning.on_policy import OnPolicyLearner
+from rondo.learning.state import load_state, state_of
+from rondo.maths.trees import Array, State
+from rondo.networks.user_code import require_keys_read, watching_keys
+from rondo.sampling.groups import RunnerGroup
+from rondo.sampling.mapping import PolicyMapping, resolve_mapping
+from rondo.sampling.policy_collector import CollectorSpec
+from rondo.training.learner_set import LearnerSet
+from rondo.training.policy_plan import PolicyPlan, require_spaces
+from rondo.training.policy_set import PolicySet
+
+
+class PolicyManager:
+    """The policies of one config, the agents that they drive, and the learners behind them.
+
+    Given a `previous` one, it keeps the policies and learners that still apply. They are left
+    untouched until `commit`, so a change that is refused changes nothing.
+    """
+
+    def __init__(
+        self, config: AlgorithmConfig, runners: RunnerGroup, previous: "PolicyManager | None" = None
+    ) -> None:
+        self._config = config
+        plan = PolicyPlan(
+            config.settings, runners.env_spec, previous.mapping.examples if previous else {}
+        )
+        with watching_keys() as read:
+            self._policies: PolicySet = PolicySet(
+                config, plan, previous._policies if previous else None
+            )
+            self._learners: LearnerSet = LearnerSet(
+                config, self._policies, runners, previous._learners if previous else None
+            )
+        self.mapping: PolicyMapping = plan.mapping
+        self.specs, self.trained, self.require = plan.specs, plan.trained, plan.require
+        self.policies, self.configs = self._policies.policies, self._policies.configs
+        self.learners, self.learner_of = self._learners.learners, self._learners.learner_of
+        for policy_id in self._policies.new:
+            settings = self.configs[policy_id].settings
+            # Only a learner makes the critic, which may be what reads a key.
+            if policy_id in self.trained or getattr(settings, "critic", None) is None:
+                require_keys_read(settings, self.configs[policy_id].given(), read)
+        for one in config, *self.configs.values():
+            if one.algorithm not in registry.ALGORITHMS:  # So that its checkpoints open.
+                registry.register_algorithm(type(one))
+        self._postprocessors = {
+            policy_id: learner.postprocessor(self.configs[policy_id])
+            for learner in self.learners
+            for policy_id in learner.policies
+        }
+
+    @property
+    def learns_on_runners(self) -> bool:
+        """Whether runners compute all the gradients, as they do for A3C."""
+        return all(self._postprocessors.values())
+
+    def commit(self, learner_group: LearnerGroup) -> None:
+        """Put the new settings in force in the policies and learners that were kept."""
+        for policy_id, policy in self._policies.neural.items():
+            policy.config = self.configs[policy_id]
+        for learner, spec in self._learners.pending:
+            learner.reconfigure(spec)
+        self._learners.pending.clear()
+        for learner in self.learners:
+            if isinstance(learner, OnPolicyLearner):
+                learner.group_update = (
+                    learner_group.update if self._config.num_learners > 1 else None
+                )
+
+    def mapping_for(self, settings: Settings, env_spec: EnvSpec) -> PolicyMapping:
+        """These policies, mapped to the agents of another env."""
+        mapping, plan = (
+            resolve_mapping(settings, env_spec, self.mapping.examples),
+            self._policies.plan,
+        )
+        for policy_id in mapping.examples:
+            self.require(policy_id, f"The mapping for {env_spec.env_name}")
+            require_spaces(policy_id, self.policies[policy_id], plan.spaces_of(policy_id, mapping))
+        return mapping
+
+    def collector_specs(self, *, data_spec: bool) -> dict[str, CollectorSpec]:
+        """How runners use each policy: in training if `data_spec`, and otherwise in evaluation."""
+        exploring = set(self.exploring(bool(self.trained)))
+        collector_specs = {
+            p: CollectorSpec(policy, p in exploring, None) for p, policy in self.policies.items()
+        }
+        if data_spec:
+            for learner in self.learners:
+                for p, policy in learner.policies.items():
+                    collector_specs[p] = CollectorSpec(
+                        policy, True, learner.data_spec, self._postprocessors[p]
+                    )
+        return collector_specs
+
+    def exploring(self, explore: bool) -> list[str]:
+        """The policies that sample their actions. `explore` decides for those that learn, or for
+        all if none does. The frozen ones follow their specs."""
+        asked = (self.trained or self.specs) if explore else ()
+        return [
+            policy_id
+            for policy_id, spec in self.specs.items()
+            if policy_id in asked
+            or self.policies[policy_id].always_explores
+            or (spec.explore and policy_id not in self.trained)
+        ]
+
+    def set_weights(self, weights: Mapping[str, Mapping[str, Array]]) -> None:
+        """Give some policies new weights. If any do not fit, nothing changes."""
+        if not isinstance(weights, Mapping):
+            raise ConfigError("set_weights takes {policy_id: {name: array}}, as get_weights gives.")
+        for policy_id, arrays in weights.items():
+            self.require(policy_id, "set_weights")
+            self.policies[policy_id].check_weights(arrays, f"policy {policy_id!r}")
+        for policy_id, arrays in weights.items():
+            self.policies[policy_id].set_weights(arrays)
+            self._weights_replaced(policy_id)
+
+    def _weights_replaced(self, policy_id: str) -> None:
+        learner: Learner[Any] | None = self.learner_of(policy_id)
+        if learner is not None:
+            learner.runtime.upload()
+            learner.runtime.targets.catch_up(learner.runtime.networks[policy_id])
+            for policy in learner.spec.sharers:
+                policy.version += 1
+
+    def get_state(self, replay: bool = True) -> State:
+        """The state of every policy and learner."""
+        return {
+            "policies": {policy_id: p.get_state() for policy_id, p in self.policies.items()},
+            "learners": [state_of(learner, replay) for learner in self.learners],
+        }
+
+    def set_state(self, state: State, reseed: bool = False) -> None:
+        """Give each policy and learner its part of a state, if that has one."""
+        restored = [policy_id for policy_id in self.policies if policy_id in state["policies"]]
+        for policy_id in restored:
+            self.policies[policy_id].set_state(state["policies"][policy_id])
+            self._weights_replaced(policy_id)
+        for learner in self.learners:
+            for saved in state["learners"]:
+                if (
+                    learner.policy_id in restored
+                    and learner.policy_id in saved["subject"]["policies"]
+                ):
+                    load_state(learner, saved, reseed)
