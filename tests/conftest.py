@@ -1,11 +1,13 @@
 import os
 import re
 from contextlib import ExitStack
+from functools import cache
 
 import pytest
 from hypothesis import settings
 
 from benchmarks.ray_guard import is_isolated, require_isolation
+from tests.algorithms.task import OFFLINE, Task, demonstrate, tiny
 from tests.support import ALGORITHMS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -68,6 +70,26 @@ def start():
     """`start(recipe, env, **flat_settings)` gives a tiny run of one algorithm, likewise."""
     with ExitStack() as running:
         yield lambda recipe, env, **own: running.enter_context(recipe.config(env, **own).build())
+
+
+@pytest.fixture(scope="session")
+def random_play(tmp_path_factory):
+    """From a kind of Task to the folder of a dataset of it, which must not be changed."""
+    return cache(lambda kind: demonstrate(tmp_path_factory.mktemp(kind), kind=kind))
+
+
+@pytest.fixture
+def run(random_play):
+    """`run(name, kind, **flat_settings)` gives a tiny run on Task, stopped after the test."""
+
+    def run(name, kind="discrete", env=Task, **settings):
+        if name in OFFLINE and "input_" not in settings:
+            settings["input_"] = random_play(kind)
+        config = tiny(name, env, kind if env is Task else None, **settings)
+        return running.enter_context(config.build())
+
+    with ExitStack() as running:
+        yield run
 
 
 @pytest.fixture(scope="session")

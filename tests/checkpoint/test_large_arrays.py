@@ -9,7 +9,7 @@ from rondo import Algorithm, AlgorithmConfig, ConfigError
 from rondo.config import plain
 from rondo.config.serialisation import from_plain, to_plain
 from rondo.connectors import Connector
-from tests.checkpoints.helpers import Dial
+from tests.checkpoint.helpers import Dial
 from tests.support import PPO
 
 PRICES = np.random.default_rng(0).random((70_000, 10))  # More than a config file's 4 MiB.

@@ -14,7 +14,7 @@ from rondo.checkpoint.store import Checkpoint
 from rondo.checkpoint.tensors import decode_lazily, encode
 from rondo.errors import CheckpointError
 from rondo.maths.lazy import LazyArray
-from tests.checkpoints.helpers import Dial, future
+from tests.checkpoint.helpers import Dial, future
 from tests.support import DQN, learner_of
 
 PRIORITIZED = {"type": "prioritized", "capacity": 50}

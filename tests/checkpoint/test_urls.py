@@ -21,7 +21,7 @@ from rondo.checkpoint.store import (
     write_checkpoint,
 )
 from rondo.errors import CheckpointError
-from tests.checkpoints.helpers import Dial, future
+from tests.checkpoint.helpers import Dial, future
 from tests.s3 import s3, s3_server  # noqa: F401
 from tests.support import DQN
 

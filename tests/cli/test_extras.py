@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from rondo import ConfigError
-from tests.checkpoints.helpers import saved_run
+from tests.checkpoint.helpers import saved_run
 
 ABSENT = "ale_py", "Box2D", "magent2", "minari", "mpe2", "mujoco", "onnx", "ray"
 

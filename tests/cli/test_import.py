@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from rondo import Policy
-from tests.importing.helpers import FIXTURES
+from tests.interop.importing.helpers import FIXTURES
 
 
 @pytest.fixture(autouse=True)

@@ -17,7 +17,7 @@ from rondo.reporting.report.groups import group_runs
 from rondo.reporting.report.runs import read_runs
 from rondo.reporting.report.sweep_charts import sweep_charts
 from rondo.reporting.sweeps import SweepRow, append_sweep
-from tests.checkpoints.helpers import Dial, contents
+from tests.checkpoint.helpers import Dial, contents
 from tests.support import PPO
 
 pytestmark = pytest.mark.usefixtures("run")

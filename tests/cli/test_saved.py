@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from rondo import Policy
-from tests.checkpoints.helpers import Dial, Trio, contents, edit, file_of, saved_run
-from tests.checkpoints.test_runs import kept, log_of
+from tests.checkpoint.helpers import Dial, Trio, contents, edit, file_of, saved_run
+from tests.training.test_runs import kept, log_of
 from tests.support import PPO
 
 

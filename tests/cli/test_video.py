@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from rondo import Callback
-from tests.checkpoints.helpers import Dial, contents, saved_run
+from tests.checkpoint.helpers import Dial, contents, saved_run
 from tests.support import PPO
 
 imageio_ffmpeg = pytest.importorskip("imageio_ffmpeg")

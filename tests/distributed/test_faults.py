@@ -12,7 +12,7 @@ from rondo.connectors import MeanStdFilter
 from rondo.sampling import starting
 from rondo.workers.inline import InlineWorkers
 from tests.distributed.helpers import BACKENDS, Fragile, fragile, pids, plant, restarts, survivors
-from tests.family.helpers import tiny
+from tests.algorithms.task import tiny
 from tests.support import train
 
 on_both = pytest.mark.parametrize("backend", BACKENDS, indirect=True)

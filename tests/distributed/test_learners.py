@@ -11,7 +11,7 @@ from torch import nn
 from rondo import ConfigError, PolicySpec, RondoError
 from rondo.algorithms import PPOLearner, process_group
 from tests.distributed.helpers import assert_close
-from tests.family.helpers import OFFLINE, demonstrate, tiny
+from tests.algorithms.task import OFFLINE, demonstrate, tiny
 from tests.support import train
 
 # Three rows in the last minibatch, and in the recurrent one chunks of unequal lengths.

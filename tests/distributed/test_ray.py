@@ -13,7 +13,7 @@ from rondo.connectors import MeanStdFilter
 from rondo.workers.pool import Request
 from rondo.workers.starting import workers_for
 from tests.distributed.helpers import fragile, restarts
-from tests.family.helpers import tiny
+from tests.algorithms.task import tiny
 from tests.support import train
 
 pytestmark = pytest.mark.ray

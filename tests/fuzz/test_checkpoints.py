@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import rondo
 from rondo import Algorithm, AlgorithmConfig, Policy, RondoError
 from rondo.cli.saved import inspect
-from tests.checkpoints.helpers import MANIFEST, file_of, reseal
+from tests.checkpoint.helpers import MANIFEST, file_of, reseal
 from tests.fixtures.make_format_1 import ENV, FOLDER, NEURAL, make_env
 from tests.fuzz.mutating import examples, mutated, trees
 

@@ -6,7 +6,7 @@ import pytest
 from rondo import Algorithm
 from rondo.reporting.report.groups import group_runs
 from rondo.reporting.report.runs import read_runs
-from tests.checkpoints.helpers import Dial
+from tests.checkpoint.helpers import Dial
 from tests.support import PPO
 from tests.training.folders import best_iteration, fit
 

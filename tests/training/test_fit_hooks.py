@@ -4,7 +4,7 @@ import pytest
 
 import rondo
 from rondo import ConfigError, EnvError
-from tests.checkpoints.helpers import Dial
+from tests.checkpoint.helpers import Dial
 from tests.support import PPO
 from tests.training.folders import fit, kept, logged
 

@@ -8,7 +8,7 @@ import pytest
 
 from rondo import Algorithm, ConfigError
 from rondo.cli import app
-from tests.checkpoints.helpers import ROOT, Dial, contents
+from tests.checkpoint.helpers import ROOT, Dial, contents
 from tests.support import PPO
 from tests.training.folders import best_iteration, fit, kept, logged
 

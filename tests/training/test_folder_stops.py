@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from rondo import Algorithm, CheckpointError, ConfigError, RondoError
-from tests.checkpoints.helpers import MANIFEST, Dial
+from tests.checkpoint.helpers import MANIFEST, Dial
 from tests.support import PPO
 from tests.training.folders import fit, kept, logged
 

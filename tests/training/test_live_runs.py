@@ -13,7 +13,7 @@ from rondo.checkpoint.run_lock import locked
 from rondo.checkpoint.store import delete_checkpoint
 from rondo.cli import app
 from rondo.cli.opening import opened
-from tests.checkpoints.helpers import Dial, contents
+from tests.checkpoint.helpers import Dial, contents
 from tests.support import DQN, PPO
 from tests.training.folders import fit, kept, logged
 

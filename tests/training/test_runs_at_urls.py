@@ -12,7 +12,7 @@ from rondo.checkpoint import run_lock
 from rondo.checkpoint.paths import as_location
 from rondo.cli import app
 from rondo.reporting.report.runs import read_runs
-from tests.checkpoints.helpers import Dial
+from tests.checkpoint.helpers import Dial
 from tests.s3 import s3, s3_server  # noqa: F401
 from tests.support import PPO
 from tests.training.folders import best_iteration, fit, kept, logged

@@ -5,7 +5,7 @@ import pytest
 
 from rondo import Algorithm, PolicySpec, SelfPlay
 from rondo.training.engine import Engine
-from tests.agents.test_self_play import contest
+from tests.training.test_self_play import contest
 from tests.training.helpers import small
 
 

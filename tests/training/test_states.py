@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rondo import PolicySpec
-from tests.agents.test_mixing import CAST
+from tests.training.test_mixed_algorithms import CAST
 from tests.algorithms.test_mappo import with_state
 from tests.envs.test_probes import Masked
 from tests.support import DQN, MADDPG, PPO, train

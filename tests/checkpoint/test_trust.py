@@ -8,12 +8,12 @@ import pytest
 import rondo
 from rondo import Algorithm, AlgorithmConfig, CheckpointError, Policy, PolicySpec, RondoError
 from rondo.connectors import ObservationLambda
-from tests.checkpoints.helpers import Dial, edit, plays, points, saved_run
+from tests.checkpoint.helpers import Dial, edit, plays, points, saved_run
 from tests.support import PPO
 
 CANARY = """
 import gymnasium
-from tests.checkpoints.helpers import Dial
+from tests.checkpoint.helpers import Dial
 
 gymnasium.register("Canary-v0", Dial)
 

@@ -7,7 +7,7 @@ import pytest
 
 from rondo import ConfigError, PolicySpec
 from rondo.connectors import MeanStdFilter
-from tests.checkpoints.helpers import Dial, Trio, future, scrambled
+from tests.checkpoint.helpers import Dial, Trio, future, scrambled
 from tests.support import PPO, gathered
 
 

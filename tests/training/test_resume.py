@@ -8,14 +8,14 @@ import pytest
 
 from rondo import Algorithm, Callback, CheckpointError, PolicySpec
 from rondo.connectors import FrameStacking, MeanStdFilter, ScaleRewards
-from tests.checkpoints.helpers import ROOT, Dial, Trio, future
+from tests.checkpoint.helpers import ROOT, Dial, Trio, future
 from tests.support import ALGORITHMS, DQN, PPO, changed_policies, learner_of, train
 from tests.toy_envs import Counter, Life, ParallelGame, TurnGame, vector_of
 from tests.training.test_states import BUSY
 
 MEMORY = {"env_to_module": [MeanStdFilter(), FrameStacking(2)]}
 GO_ON = """
-import sys, rondo, tests.checkpoints.test_resume
+import sys, rondo, tests.training.test_resume
 with rondo.Algorithm.from_checkpoint(sys.argv[1]) as algo:
     algo.fit(iterations=4, progress=False)
     algo.save(sys.argv[2])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rondo import Algorithm, AlgorithmConfig, CheckpointError, ConfigError, Policy
-from tests.checkpoints.helpers import MANIFEST, Dial, contents, file_of
+from tests.checkpoint.helpers import MANIFEST, Dial, contents, file_of
 from tests.support import PPO
 from tests.training.helpers import untimed
 

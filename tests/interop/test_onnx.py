@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 from rondo import ConfigError, Policy, PolicySpec
 from rondo import connectors as built_in
-from tests.checkpoints.helpers import ROOT, Dial, Trio, scrambled
+from tests.checkpoint.helpers import ROOT, Dial, Trio, scrambled
 from tests.connectors.test_joint import SumOfOthers
 from tests.envs.test_probes import Masked
 from tests.support import PPO

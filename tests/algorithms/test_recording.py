@@ -11,7 +11,7 @@ from gymnasium import spaces
 from rondo import ConfigError, RondoError
 from rondo.cli import main
 from rondo.connectors import FrameStacking, MeanStdFilter
-from tests.family.helpers import Task, demonstrate, scripted, tiny
+from tests.algorithms.task import Task, demonstrate, scripted, tiny
 from tests.support import gathered
 from tests.toy_envs import GAMES, AnySpaces, Life, TurnGame
 
@@ -135,7 +135,7 @@ def test_the_commands_record_and_then_clone(run, tmp_path, monkeypatch, capsys):
     assert rondo("train", tmp_path / "bc.yaml", "--stop-steps", 32, "--out", tmp_path / "bc") == 0
     assert rondo("evaluate", tmp_path / "bc") == 2
     assert "env" in capsys.readouterr().err
-    assert rondo("evaluate", tmp_path / "bc", "--set", "env=tests.family.helpers:Task") == 0
+    assert rondo("evaluate", tmp_path / "bc", "--set", "env=tests.algorithms.task:Task") == 0
     flags = "--algorithm", "BC", "--set", "input_=mine-v0", "--out", tmp_path / "other"
     assert rondo("train", "CartPole-v1", *flags, "--stop-steps", 1) == 2
     assert "The dataset mine-v0 has" in capsys.readouterr().err

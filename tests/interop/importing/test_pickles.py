@@ -18,7 +18,7 @@ from rondo.errors import CheckpointError, RondoError
 from rondo.interop.importing import import_rllib
 from rondo.interop.importing.pickles import Stub, as_array, unpickle
 from rondo.interop.importing.spaces import space_of
-from tests.importing.helpers import (
+from tests.interop.importing.helpers import (
     CONSTRUCTOR,
     FILTER,
     FIXTURES,

@@ -7,7 +7,7 @@ import pytest
 
 import rondo
 from rondo import Algorithm, Policy
-from tests.checkpoints.helpers import plays
+from tests.checkpoint.helpers import plays
 from tests.fixtures.make_format_1 import ENV, FOLDER, NEURAL, make_env
 from tests.support import changed_policies, learner_of
 

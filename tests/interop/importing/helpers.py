@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rondo.interop.importing.pickles import Stub, unpickle
 
-FIXTURES = Path(__file__).parents[1] / "fixtures" / "rllib"
+FIXTURES = Path(__file__).parents[2] / "fixtures" / "rllib"
 CONSTRUCTOR = "class_and_ctor_args.pkl"
 MODULES = "learner_group/learner/rl_module"
 MODULE = f"{MODULES}/default_policy/{CONSTRUCTOR}"

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 from rondo import Algorithm, CheckpointError, Policy
-from tests.checkpoints.helpers import MANIFEST, Dial, contents, edit, file_of, reseal, saved_run
+from tests.checkpoint.helpers import MANIFEST, Dial, contents, edit, file_of, reseal, saved_run
 from tests.support import DQN
 
 FILE_CALLS = {"open", "write", "flush", "fsync", "replace", "rename", "unlink", "mkdir", "rmdir"}

@@ -7,7 +7,7 @@ import pytest
 
 from rondo import UNSET, Algorithm, AlgorithmConfig, ConfigError, PolicySpec
 from rondo.connectors import MeanStdFilter
-from tests.checkpoints.helpers import Dial, Trio, future, saved_run
+from tests.checkpoint.helpers import Dial, Trio, future, saved_run
 from tests.support import DQN, PPO, changed_policies, gathered, learner_of, record_rows, train
 
 

@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as arrays
 
 from rondo import Algorithm, AlgorithmConfig, CheckpointError
 from rondo.config.serialisation import from_plain, to_plain
-from tests.checkpoints.helpers import Dial, saved_run
+from tests.checkpoint.helpers import Dial, saved_run
 from tests.support import ALGORITHMS
 
 SHAPES = arrays.array_shapes(min_dims=0, max_dims=3, max_side=3)

@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 
 from rondo import AlgorithmConfig, ConfigError, PolicySpec
-from tests.family.helpers import OFFLINE, Task, best, demonstrate, score, tiny
+from tests.algorithms.task import OFFLINE, Task, best, demonstrate, score, tiny
 from tests.support import changed_policies, train
 from tests.toy_envs import AnySpaces, Riddles
 

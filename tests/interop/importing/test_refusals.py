@@ -9,7 +9,7 @@ from gymnasium import spaces
 from rondo.errors import RondoError
 from rondo.interop.importing import import_rllib
 from rondo.interop.importing.pickles import Stub
-from tests.importing.helpers import (
+from tests.interop.importing.helpers import (
     AFTER,
     BEFORE,
     CONSTRUCTOR,

@@ -15,7 +15,7 @@ from rondo.errors import ConfigError
 from rondo.interop.importing import import_rllib
 from rondo.interop.policy_module import PolicyGraph
 from rondo.maths.trees import leaves
-from tests.importing.helpers import (
+from tests.interop.importing.helpers import (
     AFTER,
     FILTER,
     FIXTURES,

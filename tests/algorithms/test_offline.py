@@ -14,7 +14,7 @@ from minari.data_collector import EpisodeBuffer
 from rondo import ConfigError, Policy, PolicySpec
 from rondo.connectors import ActionLambda, FrameStacking, MeanStdFilter
 from rondo.sampling import datasets
-from tests.family.helpers import Task, best, demonstrate, score, tiny
+from tests.algorithms.task import Task, best, demonstrate, score, tiny
 from tests.support import (
     Row,
     bytes_held,

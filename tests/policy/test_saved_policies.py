@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from rondo import Algorithm, AlgorithmConfig, CheckpointError, ConfigError, Policy, PolicySpec
 from rondo.connectors import ActionLambda, FrameStacking, MeanStdFilter, ObservationLambda
-from tests.checkpoints.helpers import Dial, Trio, future, plays, points, saved_run, scrambled
+from tests.checkpoint.helpers import Dial, Trio, future, plays, points, saved_run, scrambled
 from tests.connectors.test_joint import SumOfOthers
 from tests.support import DQN, PPO, changed_policies, gathered, train
 from tests.toy_envs import AnySpaces, box

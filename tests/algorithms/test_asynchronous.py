@@ -9,7 +9,7 @@ import pytest
 
 from rondo import Algorithm, APPOConfig, PolicySpec
 from rondo.algorithms.a3c import A3CLearner
-from tests.family.helpers import LAG, score, tiny
+from tests.algorithms.task import LAG, score, tiny
 from tests.support import changed_policies, learner_of, train
 from tests.toy_envs import Riddles
 
