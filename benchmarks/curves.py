@@ -5,12 +5,10 @@ The points are kept in a JSON file beside the picture, so that a run of some nam
 
 import argparse
 import json
-from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.learning import markdown, run
 from benchmarks.references import REFERENCES
-from benchmarks.scores import Score
 from rondo import Algorithm
 from rondo.reporting.metrics import Result
 
@@ -24,19 +22,20 @@ Curve = list[tuple[int, float]]
 
 
 def measure(name: str, seeds: list[int]) -> list[Curve]:
-    """At each of the reference's checks, the training mean; offline, that of 10 greedy episodes."""
+    """At 30 points of the budget, the training mean; offline, that of 10 greedy episodes."""
     reference, curves, outcomes = REFERENCES[name], list[Curve](), []
 
-    def watch(algo: Algorithm, result: Result, last: bool) -> Score | None:
-        scores = algo.evaluate(10, seed=0) if algo.config.settings.dataset else result
-        if (mean := scores["env_runners"]["episode_return_mean"]) is not None:
-            curves[-1].append((result["num_env_steps_sampled_lifetime"], round(mean, 1)))
-        return reference.scorer(algo, result, last)
+    def watch(algo: Algorithm, result: Result) -> None:
+        steps = result["num_env_steps_sampled_lifetime"]
+        if 30 * steps > len(curves[-1]) * reference.budget:
+            scores = algo.evaluate(10, seed=0) if algo.config.settings.dataset else result
+            if (mean := scores["env_runners"]["episode_return_mean"]) is not None:
+                curves[-1].append((steps, round(mean, 1)))
 
     for seed in seeds:
         curves.append([])
-        outcomes.append(run(replace(reference, scorer=watch), seed))
-        print(f"{name}, seed {seed}: {outcomes[-1]}", flush=True)
+        outcomes.append(run(reference, seed, watch))
+        print(f"{name}, seed {seed}: {outcomes[-1].score.text}", flush=True)
     print(markdown({name: outcomes}), flush=True)
     return curves
 

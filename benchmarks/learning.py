@@ -1,70 +1,57 @@
-"""Train each learning reference until it reaches its mark, and print the steps that it took."""
+"""Train each learning reference for its budget, and score the policy that it ends with."""
 
 import argparse
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from benchmarks.references import REFERENCES, Reference
-from benchmarks.scores import Score, training_mean
-from rondo import RondoError
+from benchmarks.scores import Score
+from rondo import Algorithm, RondoError
+from rondo.reporting.metrics import Result
 
 
 @dataclass(frozen=True)
 class Outcome:
-    steps: int | None  # None if the mark was not reached.
-    best: Score | None
-    seconds: float
-
-    def __str__(self) -> str:
-        if self.steps is not None:
-            return f"{self.steps / 1000:,.0f}k"
-        return f"missed (best {self.best.text})" if self.best else "missed"
+    score: Score
+    seconds: float  # Of this process, for the training alone.
 
 
-def run(reference: Reference, seed: int, verbose: bool = False) -> Outcome:
-    began, best = time.perf_counter(), None
-    steps, next_check, last = 0, reference.interval, False
+def run(
+    reference: Reference, seed: int, watch: Callable[[Algorithm, Result], None] | None = None
+) -> Outcome:
+    """Train for as many whole iterations as fit in the budget. `watch` is given each one."""
+    began, steps, iteration_steps = time.process_time(), 0, 0
     with reference.config(seed).build() as algo:
-        while not last:
-            result, before = algo.train(), steps
-            steps = result["num_env_steps_sampled_lifetime"]
-            last = steps + (steps - before) > reference.within  # No room for another iteration.
-            if steps < next_check and not last:
-                continue
-            next_check += reference.interval
-            score = reference.scorer(algo, result, last)
-            if verbose and (mean := training_mean(algo, result, last)):
-                scored = f", score {score.text}" if score else ""
-                _say(f"  {steps:,} steps: training mean {mean.text}{scored}")
-            if score and score.value >= reference.mark and steps <= reference.within:
-                return Outcome(steps, score, time.perf_counter() - began)
-            if score and (best is None or score.value > best.value):
-                best = score
-    return Outcome(None, best, time.perf_counter() - began)
+        while steps + iteration_steps <= reference.budget:
+            result = algo.train()
+            iteration_steps = result["num_env_steps_sampled_lifetime"] - steps
+            steps += iteration_steps
+            if watch is not None:
+                watch(algo, result)
+        seconds = time.process_time() - began
+        return Outcome(reference.scorer(algo, steps), seconds)
 
 
 def is_met(reference: Reference, outcomes: Sequence[Outcome]) -> bool:
-    reached = [outcome.steps for outcome in outcomes if outcome.steps is not None]
-    if reference.mean_within is not None:
-        return len(reached) == len(outcomes) and fmean(reached) <= reference.mean_within
-    return len(reached) * reference.seeds >= len(outcomes) * (reference.seeds - 1)
+    """Whether 4 of 5 seeds reach the mark, or 2 of 3 for a slow reference."""
+    reached = sum(outcome.score.value >= reference.mark for outcome in outcomes)
+    return reached * reference.seeds >= len(outcomes) * (reference.seeds - 1)
 
 
 def markdown(rows: Mapping[str, Sequence[Outcome]]) -> str:
-    header = ["Reference", "Mark", "Within", "Steps to the mark, by seed", "Seconds a seed", "Met"]
+    header = ["Reference", "Budget", "Mark", "Scores, by seed", "CPU seconds a seed", "Met"]
     lines = [header, ["---"] * len(header)]
     for name, outcomes in rows.items():
         reference = REFERENCES[name]
-        mean = reference.mean_within
         lines.append(
             [
-                name,
+                f"`{name}`",
+                f"{reference.budget / 1000:,g}k",
                 reference.mark_text or f"{reference.mark:,}",
-                f"{mean / 1000:g}k on average" if mean else f"{reference.within / 1000:,g}k",
-                ", ".join(map(str, outcomes)),
+                "; ".join(outcome.score.text for outcome in outcomes),
                 f"{fmean(outcome.seconds for outcome in outcomes):.0f}",
                 "yes" if is_met(reference, outcomes) else "no",
             ]
@@ -72,12 +59,20 @@ def markdown(rows: Mapping[str, Sequence[Outcome]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def _tell(algo: Algorithm, result: Result) -> None:
+    steps, mean = (
+        result["num_env_steps_sampled_lifetime"],
+        result["env_runners"]["episode_return_mean"],
+    )
+    _say(f"  {steps:,} steps: training mean {mean}")
+
+
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.learning", description=__doc__)
     known = ", ".join(REFERENCES)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{known} (default: all)")
     parser.add_argument("--seeds", nargs="+", type=int, help="default: 0 to 4; 0 to 2 if slow")
-    parser.add_argument("--verbose", action="store_true", help="report every check")
+    parser.add_argument("--verbose", action="store_true", help="report every iteration")
     args = parser.parse_args(argv)
     if unknown := [name for name in args.names if name not in REFERENCES]:
         parser.error(f"unknown reference {unknown[0]!r} (choose from {known})")
@@ -94,9 +89,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         reference, outcomes = REFERENCES[name], []
         try:
             for seed in args.seeds or range(reference.seeds):
-                outcomes.append(outcome := run(reference, seed, args.verbose))
-                score = f", score {outcome.best.text}" if outcome.steps and outcome.best else ""
-                _say(f"{name}, seed {seed}: {outcome}{score}, {outcome.seconds:.0f} s")
+                outcomes.append(outcome := run(reference, seed, _tell if args.verbose else None))
+                _say(f"{name}, seed {seed}: {outcome.score.text}, {outcome.seconds:.0f} s")
         except RondoError as error:  # Such as an env that is not installed: the others still run.
             _say(f"{name} failed: {error}")
         else:

@@ -10,7 +10,6 @@ import numpy as np
 
 from benchmarks.scores import Score
 from rondo import Algorithm, BCConfig, PolicySpec, PPOConfig
-from rondo.reporting.metrics import Result
 
 
 @cache
@@ -30,11 +29,11 @@ def recorded(good_share: float, episodes: int) -> str:
         return algo.record(parent / "cartpole", episodes)
 
 
-def lead_over_cloning(algo: Algorithm, result: Result, last: bool) -> Score:
+def lead_over_cloning(algo: Algorithm, steps: int) -> Score:
     """How far the greedy mean of 100 episodes is above BC's, on the same data and row count."""
     config = BCConfig().environment(algo.config.env).offline_data(input_=algo.config.input_)
     with config.debugging(seed=algo.config.seed).build() as cloning:
-        cloning.fit(env_steps=result["num_env_steps_sampled_lifetime"], progress=False)
+        cloning.fit(env_steps=steps, progress=False)
         own, theirs = (
             run.evaluate(100, seed=0)["env_runners"]["episode_return_mean"]
             for run in (algo, cloning)

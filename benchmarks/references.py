@@ -1,25 +1,28 @@
-"""The learning references: what each algorithm must score, and within how many env steps."""
+"""The learning references: what each algorithm must score, and after how many env steps."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+from benchmarks.inventory import Inventory
 from benchmarks.recorded_cartpole import lead_over_cloning, recorded
-from benchmarks.scores import GreedyMean, Scorer, training_mean
+from benchmarks.scores import GreedyMean, Scorer, share_of_base_stock
 from benchmarks.tictactoe import LossMargin
+from benchmarks.units import LARGE, SMALL
 from rondo import AlgorithmConfig
 
 CONFIGS = Path(__file__).parent.parent / "examples" / "configs"
+_GREEDY_MEAN = GreedyMean()
 
 
 @dataclass(frozen=True)
 class Reference:
-    source: str | tuple[str, str]  # A file in CONFIGS, or an algorithm and an env for the defaults.
+    source: str | tuple[str, Any]  # A file in CONFIGS, or an algorithm and an env for the defaults.
     mark: float
-    within: int
-    scorer: Scorer = training_mean
-    interval: int = 1  # Env steps between checks, which wait for an iteration to end.
+    budget: int
+    scorer: Scorer = _GREEDY_MEAN
     seeds: int = 5  # Three, where a run takes minutes. All but one must reach the mark.
-    mean_within: int | None = None  # If set, all must, and this bounds the mean of their steps.
     mark_text: str | None = None
     runners: int = 0  # Runner processes to add to the defaults.
     dataset: tuple[float, int] | None = None  # For offline rows, the arguments of `recorded`.
@@ -33,64 +36,69 @@ class Reference:
         return config.offline_data(input_=recorded(*self.dataset)) if self.dataset else config
 
 
-def _cartpole(algorithm: str, within: int, runners: int = 0) -> Reference:
-    source = algorithm, "CartPole-v1"
-    return Reference(source, 450, within, GreedyMean(450), 10_000, runners=runners)
+def _in_three_units(name: str, algorithm: str, env: str, mark: float, budget: int) -> dict:
+    rows = {name: Reference((algorithm, env), mark, budget)}
+    for suffix, units in {"large": LARGE, "small": SMALL}.items():
+        source, scorer = (algorithm, partial(units.make, env)), GreedyMean(unit=units.reward_factor)
+        rows[f"{name}-{suffix}-units"] = Reference(source, mark, budget, scorer)
+    return rows
 
 
-def _from_an_expert(algorithm: str) -> Reference:
-    source = algorithm, "CartPole-v1"
-    return Reference(source, 450, 1_000_000, GreedyMean(450), 20_000, dataset=(1.0, 20))
+def _cartpole(algorithm: str, budget: int, **options: Any) -> Reference:
+    return Reference((algorithm, "CartPole-v1"), 450, budget, **options)
+
+
+def _inventory(algorithm: str, percent: int, budget: int) -> Reference:
+    text = f"{percent}% of base-stock"
+    return Reference((algorithm, Inventory), percent, budget, share_of_base_stock, mark_text=text)
 
 
 REFERENCES = {
-    "ppo-cartpole": Reference(("PPO", "CartPole-v1"), 450, 200_000),
-    "ppo-acrobot": Reference(("PPO", "Acrobot-v1"), -100, 500_000),
-    "ppo-small-2x1": Reference("ppo_cartpole_small.yaml", 450, 500_000, mean_within=157_600),
-    "ppo-pendulum": Reference("ppo_pendulum.yaml", -200, 200_000, GreedyMean(-230), 10_000),
-    "ppo-lunar-lander": Reference(
-        ("PPO", "LunarLander-v3"), 200, 1_000_000, GreedyMean(200), 40_000
-    ),
-    "ppo-half-cheetah": Reference(
-        "ppo_half_cheetah.yaml", 4000, 1_000_000, GreedyMean(4100, 3), 40_000, seeds=3
-    ),
-    "ppo-lstm": Reference(
-        "ppo_lstm_stateless_cartpole.yaml", 350, 1_000_000, GreedyMean(400, 5), 10_000
-    ),
+    **_in_three_units("ppo-cartpole", "PPO", "CartPole-v1", 475, 100_000),
+    "ppo-inventory": _inventory("PPO", 97, 200_000),
+    "ppo-pendulum": Reference(("PPO", "Pendulum-v1"), -200, 200_000),
+    "ppo-acrobot": Reference(("PPO", "Acrobot-v1"), -100, 150_000),
+    "ppo-lunar-lander": Reference(("PPO", "LunarLander-v3"), 240, 600_000),
+    "ppo-hopper": Reference(("PPO", "Hopper-v5"), 2400, 500_000),
+    "ppo-half-cheetah": Reference(("PPO", "HalfCheetah-v5"), 3000, 1_000_000),
+    "ppo-small-2x1": Reference("ppo_cartpole_small.yaml", 450, 157_600),
+    "ppo-pendulum-tuned": Reference("ppo_pendulum.yaml", -200, 100_000),
+    "ppo-half-cheetah-tuned": Reference("ppo_half_cheetah.yaml", 4000, 400_000),
+    "ppo-lstm": Reference("ppo_lstm_stateless_cartpole.yaml", 350, 100_000),
     "ppo-self-play": Reference(
         "ppo_tictactoe.yaml",
         0,
-        1_000_000,
+        60_000,
         LossMargin(first=0.02, second=0.05),
-        20_000,
         mark_text="loses at most 2% / 5%",
     ),
-    "dqn-cartpole": Reference(("DQN", "CartPole-v1"), 450, 200_000, GreedyMean(450), 5_000),
-    "dqn-acrobot": Reference("dqn_acrobot.yaml", -100, 100_000, GreedyMean(-100), 5_000),
-    "dqn-battle": Reference("dqn_battle.yaml", 15, 300_000, GreedyMean(15, policy="red"), 10_000),
+    **_in_three_units("dqn-cartpole", "DQN", "CartPole-v1", 450, 100_000),
+    "dqn-acrobot": Reference("dqn_acrobot.yaml", -100, 50_000),
+    "dqn-battle": Reference("dqn_battle.yaml", 15, 40_000, GreedyMean(policy="red")),
     "maddpg-speaker-listener": Reference(
-        "maddpg_speaker_listener.yaml", -12, 500_000, GreedyMean(-13, 20, agents=2), 10_000
+        "maddpg_speaker_listener.yaml", -12, 100_000, GreedyMean(unit=2)
     ),
     "mappo-spread": Reference(
-        "mappo_simple_spread.yaml", -17, 2_000_000, GreedyMean(-17.5, 20, agents=3), 20_000, seeds=3
+        "mappo_simple_spread.yaml", -17, 300_000, GreedyMean(unit=3), seeds=3
     ),
-    "sac-pendulum": Reference(("SAC", "Pendulum-v1"), -200, 20_000, GreedyMean(-230), 1_000),
-    "td3-pendulum": Reference(("TD3", "Pendulum-v1"), -200, 20_000, GreedyMean(-230), 1_000),
-    "a2c-cartpole": _cartpole("A2C", 1_000_000),
-    "a3c-cartpole": _cartpole("A3C", 1_000_000),
-    "a3c-2-runners": _cartpole("A3C", 1_000_000, runners=2),
-    "impala-cartpole": _cartpole("IMPALA", 2_000_000),
-    "impala-2-runners": _cartpole("IMPALA", 2_000_000, runners=2),
-    "appo-cartpole": _cartpole("APPO", 2_000_000),
-    "appo-2-runners": _cartpole("APPO", 2_000_000, runners=2),
-    "bc-cartpole": _from_an_expert("BC"),
-    "marwil-cartpole": _from_an_expert("MARWIL"),
+    **_in_three_units("sac-pendulum", "SAC", "Pendulum-v1", -200, 8_000),
+    "sac-inventory": _inventory("SAC", 90, 15_000),
+    "sac-half-cheetah": Reference(("SAC", "HalfCheetah-v5"), 5500, 100_000, seeds=3),
+    **_in_three_units("td3-pendulum", "TD3", "Pendulum-v1", -200, 8_000),
+    "a2c-cartpole": _cartpole("A2C", 300_000),
+    "a3c-cartpole": _cartpole("A3C", 300_000),
+    "a3c-2-runners": _cartpole("A3C", 300_000, runners=2),
+    "impala-cartpole": _cartpole("IMPALA", 300_000),
+    "impala-2-runners": _cartpole("IMPALA", 300_000, runners=2),
+    "appo-cartpole": _cartpole("APPO", 200_000),
+    "appo-2-runners": _cartpole("APPO", 200_000, runners=2),
+    "bc-cartpole": _cartpole("BC", 150_000, dataset=(1.0, 20)),
+    "marwil-cartpole": _cartpole("MARWIL", 150_000, dataset=(1.0, 20)),
     "marwil-bad-data": Reference(
         ("MARWIL", "CartPole-v1"),
         1,
         100_000,
         lead_over_cloning,
-        50_000,
         mark_text="beats BC",
         dataset=(0.4, 500),
     ),

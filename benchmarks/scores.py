@@ -1,11 +1,12 @@
-"""The ways in which a learning reference is scored. Higher is better in all of them."""
+"""The ways in which a run is scored at the end of its budget. Higher is better in all of them."""
 
-import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
-from rondo import Algorithm
-from rondo.reporting.metrics import Result
+from benchmarks.inventory import Inventory, base_stock
+from rondo import Algorithm, PolicySpec, PPOConfig
+
+EPISODES = 100
 
 
 @dataclass(frozen=True)
@@ -14,38 +15,30 @@ class Score:
     text: str
 
 
-class Scorer(Protocol):
-    def __call__(self, algo: Algorithm, result: Result, last: bool) -> Score | None:
-        """None means that the run is not yet worth scoring. The `last` check always is."""
-
-
-def training_mean(algo: Algorithm, result: Result, last: bool) -> Score | None:
-    """The mean return of the last 100 training episodes."""
-    mean = result["env_runners"]["episode_return_mean"]
-    return None if mean is None else Score(mean, f"{mean:,.1f}")
+Scorer = Callable[[Algorithm, int], Score]  # From a run, and the env steps that it has taken.
 
 
 @dataclass(frozen=True)
 class GreedyMean:
-    """The mean return of 100 new episodes without exploration.
+    """The mean return of 100 new episodes without exploration."""
 
-    They can cost more than the training between two checks, so they are played only once a few
-    other episodes, which do not count, average `near` or better.
-    """
-
-    near: float = -math.inf
-    trial_episodes: int = 10
     policy: str | None = None  # Whose return counts; None for everyone's.
-    agents: int = 1  # What the return is divided by, where the mark is for each agent.
+    unit: float = 1  # What the return is divided by: the agents, or a factor on the rewards.
 
-    def __call__(self, algo: Algorithm, result: Result, last: bool) -> Score | None:
-        if not last and self._mean(algo, self.trial_episodes) < self.near:
-            return None
-        mean = self._mean(algo, 100)
-        return Score(mean, f"{mean:,.1f}")
+    def __call__(self, algo: Algorithm, steps: int) -> Score:
+        scores = algo.evaluate(EPISODES)["env_runners"]
+        by_policy = scores["module_episode_returns_mean"]
+        mean = scores["episode_return_mean"] if self.policy is None else by_policy[self.policy]
+        mean /= self.unit
+        return Score(mean, f"{mean:,.1f}" if abs(mean) < 100 else f"{mean:,.0f}")
 
-    def _mean(self, algo: Algorithm, episodes: int) -> float:
-        scores = algo.evaluate(episodes)["env_runners"]
-        if self.policy is None:
-            return scores["episode_return_mean"] / self.agents
-        return scores["module_episode_returns_mean"][self.policy] / self.agents
+
+def share_of_base_stock(algo: Algorithm, steps: int) -> Score:
+    """The greedy profit, in percent of what the base-stock rule earns on the same 100 episodes."""
+    config = PPOConfig().environment(Inventory)
+    with config.multi_agent(policies={"rule": PolicySpec(act=base_stock)}).build() as rule:
+        learnt, classic = (
+            run.evaluate(EPISODES, seed=10_000)["env_runners"]["episode_return_mean"]
+            for run in (algo, rule)
+        )
+    return Score(100 * learnt / classic, f"{learnt / classic:.1%}")

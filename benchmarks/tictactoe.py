@@ -12,7 +12,6 @@ import pettingzoo
 
 from benchmarks.scores import Score
 from rondo import Algorithm, Policy
-from rondo.reporting.metrics import Result
 
 
 def chance_of_losing(policy: Policy, seat: int) -> float:
@@ -44,7 +43,7 @@ class LossMargin:
     first: float
     second: float
 
-    def __call__(self, algo: Algorithm, result: Result, last: bool) -> Score:
+    def __call__(self, algo: Algorithm, steps: int) -> Score:
         policy = algo.get_policy(algo.trained_policies[0])
         first, second = chance_of_losing(policy, 0), chance_of_losing(policy, 1)
         return Score(min(self.first - first, self.second - second), f"{first:.1%} / {second:.1%}")

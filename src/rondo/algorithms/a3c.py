@@ -35,6 +35,7 @@ class Gradient:
 
     values: list[Array]  # For each optimiser.
     buffers: list[Array]  # Of a custom network, such as batch-norm statistics.
+    normalisers: State  # As they are once they have counted the table.
     loss: float
     metrics: dict[str, float]
     weights_version: int
@@ -56,7 +57,14 @@ class RunnerGradients:
         (means := learner.metrics[learner.policy_id]).add(metrics)
         buffers = [buffer.detach().numpy().copy() for buffer in learner.network.buffers()]
         values = [one.get_gradient().numpy().copy() for one in learner.runtime.optimisers]
-        return Gradient(values, buffers, loss, means.take(), table.weights_version)
+        return Gradient(
+            values,
+            buffers,
+            learner.policy.normaliser_state(),
+            loss,
+            means.take(),
+            table.weights_version,
+        )
 
     def take_timers(self) -> dict[str, float]:
         """The seconds spent in each learner connector since the last call."""
@@ -68,12 +76,15 @@ class RunnerGradients:
         return {
             "connectors": learner.pipeline.get_state(),
             "generator": learner.generator.bit_generator.state,
+            **learner.feed.get_state(),
         }
 
     def set_state(self, state: State) -> None:
         """Take back what `get_state` gave."""
         self._learner.pipeline.set_state(state["connectors"])
         self._learner.generator.bit_generator.state = state["generator"]
+        if "returns" in state:
+            self._learner.feed.set_state(state)
 
 
 class FragmentFeed(BatchFeed):
@@ -130,6 +141,7 @@ class A3CLearner(A2CLearner[A3CSettings]):
             copy_tensors(
                 map(torch.detach, self.network.buffers()), map(torch.tensor, gradient.buffers)
             )
+            self.policy.set_normaliser_state(gradient.normalisers)
             metrics = {**gradient.metrics, "total_loss": gradient.loss, "grad_norm": norm}
             self.metrics[self.policy_id].add(metrics)
             self.runtime.publish()

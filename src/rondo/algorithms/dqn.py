@@ -79,10 +79,11 @@ class DQNLearner(ReplayLearner[DQNSettings]):
             )
             targets = batch["rewards"] + batch["discounts"] * next_q.gather(1, best).squeeze(1)
         q = self.network(batch["obs"]).gather(1, batch["actions"].unsqueeze(1)).squeeze(1)
+        errors = (q - targets) / self.reward_scale
         if self.settings.td_error_loss_fn == "huber":
-            losses = torch.nn.functional.huber_loss(q, targets, reduction="none")
+            losses = torch.nn.functional.huber_loss(errors, torch.zeros_like(q), reduction="none")
         else:
-            losses = 0.5 * (q - targets).square()
+            losses = 0.5 * errors.square()
         return (batch["weights"] * losses).mean(), {"qf_mean": q.mean(), "td_error": q - targets}
 
     def current_values(self) -> dict[str, Any]:

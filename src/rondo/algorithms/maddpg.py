@@ -11,15 +11,17 @@ from torch import Tensor, nn
 from rondo.algorithms.twin_critics import require_bounds
 from rondo.config.fields import NonNegative, Positive, Schedule, setting, value_at
 from rondo.config.typed import MADDPGBuilder
+from rondo.experience.samplers import Transitions
 from rondo.learning.central_critic import CentralCriticSettings, team_of
 from rondo.learning.joint_batches import JointBatches
 from rondo.learning.off_policy import ReplayLearner, ReplayLearnerSettings
 from rondo.learning.spec import LearnerSpec
 from rondo.maths.seeds import derive_seed
-from rondo.maths.trees import Array, Columns
+from rondo.maths.trees import Array, Columns, State
 from rondo.networks.actions import ActionLayout
 from rondo.networks.central_critics import TeamQ
 from rondo.networks.deterministic import RelaxedActor
+from rondo.networks.normalisers import ObservationNormaliser
 from rondo.networks.q_critics import actor_objective
 from rondo.networks.tensors import seeded
 from rondo.policy.building import default_flattening
@@ -74,6 +76,18 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
         layouts, batches = [actor.layout for actor in self.actors], self._batches
         with seeded(derive_seed(spec.seed, "critic", *self.policies)):
             self.critic = TeamQ(batches.sources, layouts, batches.action_widths, self.settings)
+        self.critic.reward_normalisers = [actor.reward_normaliser for actor in self.actors]
+        # For each of the critic's sources: a policy's normaliser, or one for other agents.
+        self._normalisers = [actor.obs_normaliser for actor in self.actors] + [
+            ObservationNormaliser(space)
+            if space is not None and self.network.obs_normaliser
+            else None
+            for space in batches.sources[len(self.actors) :]
+        ]
+        for normaliser, embedder in zip(self._normalisers, self.critic.embedders, strict=True):
+            if normaliser is not None:
+                normaliser.attach(embedder)
+                self.runtime.targets.kept[id(normaliser)] = normaliser
         self.target_actors = [self.target_of(actor) for actor in self.actors]
         self.target_critic = self.target_of(self.critic)
 
@@ -94,6 +108,16 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
         """The critic, and each actor."""
         actors = {f"policy {name}": actor for name, actor in self.runtime.networks.items()}
         return {"critic": self.critic, **actors}
+
+    def count_statistics(self, batch: Columns, sampled: Transitions) -> None:
+        """Have each normaliser count its own agents' observations or rewards."""
+        seen, rewards = batch["now"]["seen"], self.feed.rewards_of(sampled).ravel()
+        for normaliser, source in zip(self._normalisers, seen, strict=True):
+            if normaliser is not None and source is not None:
+                normaliser.update(source[1])
+        for actor, source in zip(self.actors, seen, strict=False):
+            if source is not None:
+                actor.reward_normaliser.update(rewards[source[0]])
 
     def _sample_actions(self, actor: RelaxedActor, outputs: Tensor, mask: Tensor) -> Tensor:
         gumbel = self.tensors(self.generator.gumbel(size=mask.shape).astype(np.float32))
@@ -134,14 +158,14 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
             places, obs = now["seen"][p]
             embedding, context = embeddings[places], contexts[places]
             q = self.critic(p, embedding, context, played[places])
-            error = q - targets[places]
-            critic_loss = (batch["weights"][places // members] * error.square()).mean()
+            error, scale = q - targets[places], actor.reward_normaliser.scale
+            critic_loss = (batch["weights"][places // members] * (error / scale).square()).mean()
             errors.scatter_reduce_(0, places // members, error.detach().abs(), "amax")
 
             outputs = actor(obs)
             chosen = self._sample_actions(actor, outputs, now["masks"][p])
             judge = partial(self.critic, p, embedding.detach(), context.detach())
-            actor_loss = -actor_objective(chosen, judge)
+            actor_loss = -actor_objective(chosen, judge) / scale
             penalty = self.settings.policy_regularization * outputs.square().mean()
             total = total + critic_loss + actor_loss + penalty
             metrics[policy_id] = {
@@ -169,6 +193,18 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
     def current_values(self) -> dict[str, Any]:
         """The base's, and the critic's rate."""
         return {**super().current_values(), "critic_lr": self.learning_rate("critic")}
+
+    def get_state(self) -> State:
+        """The base's, and the statistics of the other agents' observations."""
+        others = self._normalisers[len(self.actors) :]
+        return {**super().get_state(), "others": [one and one.get_state() for one in others]}
+
+    def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave."""
+        super().set_state(state)
+        for place, normaliser in enumerate(self._normalisers[len(self.actors) :]):
+            if normaliser is not None:
+                normaliser.set_state((state["others"][place] if "others" in state else None) or {})
 
 
 class MADDPGConfig(MADDPGBuilder):

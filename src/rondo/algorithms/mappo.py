@@ -81,6 +81,8 @@ class MAPPOLearner(PPOLearner):
         with seeded(derive_seed(spec.seed, "critic", self.policy_id)):
             inputs = self.policy.env_to_module.output_space
             self.critic = TeamValue(inputs, size, self._num_agents, settings)
+        if self.network.obs_normaliser is not None:
+            self.network.obs_normaliser.attach(self.critic)
 
     def parameter_groups(self) -> dict[str, nn.Module]:
         """The actor and the critic."""
@@ -120,7 +122,9 @@ class MAPPOLearner(PPOLearner):
     def critic_values(self, batch: Columns) -> Tensor:
         """The central critic's estimate for each row."""
         joint, agents = self._joint[batch["joint_row"]], batch["slots"] % self._num_agents
-        values: Tensor = self.critic(batch["obs"], joint, agents)
+        values: Tensor = self.network.reward_normaliser.to_values(
+            self.critic(batch["obs"], joint, agents)
+        )
         return values
 
     def get_state(self) -> State:

@@ -90,19 +90,20 @@ class SACLearner(TwinCriticLearner[SACSettings]):
     def soft_value(self, critics: nn.Module, obs: Tree, mask: Tensor) -> tuple[Tensor, Tensor]:
         """E[min Q - alpha log pi] and the entropy, by row. Gradients reach the actor alone;
         where one is needed for a Box, every row holds the mean of Q."""
+        alpha = self.alpha * self.reward_scale
         if self.network.layout.is_one_choice:
             (log_probs,) = self.network(obs, mask).log_probs
             with torch.no_grad():
                 q = critics(obs).amin(0)
             entropy = -(log_probs.exp() * log_probs).sum(1)
-            return (log_probs.exp() * q).sum(1) + self.alpha * entropy, entropy
+            return (log_probs.exp() * q).sum(1) + alpha * entropy, entropy
         gaussian = self.network(obs)
         actions, logp = squashed_sample(gaussian.mean, gaussian.log_std, self.normal(gaussian.mean))
         if actions.requires_grad:
             q = actor_objective(actions, lambda probe: critics(obs, probe).amin(0))
         else:
             q = critics(obs, actions).amin(0)
-        return q - self.alpha * logp, -logp
+        return q - alpha * logp, -logp
 
     @torch.no_grad()
     def next_values(self, batch: Columns) -> Tensor:
@@ -113,6 +114,7 @@ class SACLearner(TwinCriticLearner[SACSettings]):
         """The critics', the actor's and the temperature's losses, each of which moves its own."""
         critic_loss, metrics = self.critic_loss(batch)
         value, entropy = self.soft_value(self.critics, batch["obs"], batch["action_mask"])
+        value = value / self.reward_scale
         surplus = (entropy.detach() - self._target_entropy(batch["action_mask"])).mean()
         alpha_loss = self.temperature.log_scale * surplus
         metrics |= {

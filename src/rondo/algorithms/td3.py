@@ -91,6 +91,7 @@ class TD3Learner(TwinCriticLearner[TD3Settings]):
         if self.is_actors_turn:
             obs = batch["obs"]
             objective = actor_objective(self.network(obs).tanh(), lambda a: self.critics(obs, a)[0])
+            objective = objective / self.reward_scale
             loss, metrics["policy_loss"] = loss - objective, -objective
         return loss, metrics
 

@@ -15,7 +15,7 @@ from rondo.learning.spec import LearnerSpec
 from rondo.maths.seeds import derive_seed
 from rondo.maths.trees import Columns
 from rondo.networks.actions import ActionLayout
-from rondo.networks.q_critics import CustomCritics, QCritics
+from rondo.networks.q_critics import Critics, CustomCritics, QCritics
 from rondo.networks.tensors import seeded
 from rondo.networks.user_code import sharing
 
@@ -70,13 +70,14 @@ class TwinCriticLearner(ReplayLearner[S]):
             settings,
             settings.twin_q,
         )
-        self.critics: nn.Module
+        self.critics: Critics
         with seeded(derive_seed(spec.seed, "critic", self.policy_id)):
             if settings.critic is None:
                 self.critics = QCritics(*arguments)
             else:
                 with sharing(self.runtime.shared_modules):
                     self.critics = CustomCritics(settings.critic, *arguments)
+        self.critics.normalise_like(self.network)
         self.target_critics = self.target_of(self.critics)
 
     def parameter_groups(self) -> dict[str, nn.Module]:
@@ -102,7 +103,7 @@ class TwinCriticLearner(ReplayLearner[S]):
         else:
             q = self.critics(batch["obs"], batch["actions"].clamp(-1, 1))  # As the env got them.
         errors = q - targets
-        loss = (batch["weights"] * errors.square()).mean(1).sum()
+        loss = (batch["weights"] * (errors / self.reward_scale).square()).mean(1).sum()
         return loss, {"qf_loss": loss, "qf_mean": q.mean(), "td_error": errors.abs().mean(0)}
 
     def normal(self, like: Tensor) -> Tensor:

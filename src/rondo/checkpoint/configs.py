@@ -10,6 +10,7 @@ from rondo.checkpoint.trust import decode_settings, no_imports, register_saved_a
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.diff import changed
 from rondo.config.serialisation import find_unsaved
+from rondo.config.upgrading import upgraded
 from rondo.errors import IncompatibleError
 
 
@@ -21,7 +22,7 @@ def read_config(
 ) -> AlgorithmConfig:
     """The saved config with `overrides` applied. Only if `trusted` may it import code."""
     with reading(checkpoint.path_of("config")):
-        plain = checkpoint.data("config")
+        plain = upgraded(checkpoint.data("config"))
         register_saved_algorithms(checkpoint.data("policies"), trusted)
         saved = decode_settings(plain, trusted)
         runners, policies = checkpoint.data("training")["runners"], checkpoint.data("policies")

@@ -15,6 +15,7 @@ from rondo.config.diff import changed
 from rondo.config.per_policy import Config, as_seen_by
 from rondo.config.policy_spec import about_policy
 from rondo.config.serialisation import from_plain, to_plain
+from rondo.config.upgrading import upgraded
 from rondo.config.yaml_coercion import settle
 from rondo.config.yaml_syntax import (
     MOST_BYTES,
@@ -43,7 +44,7 @@ class SettingsFile:
                     document.lines[()],
                     "the file must hold settings, one a line, such as `env: CartPole-v1`.",
                 )
-            self._lines = document.lines
+            self._lines, self._is_older = document.lines, document.is_older
             self._require_distinct(document.plain)
         except Fault as fault:
             raise ConfigError(self._at(fault.line, fault)) from None
@@ -59,7 +60,8 @@ class SettingsFile:
     ) -> AnyConfig:
         """The config that the file and `overrides` describe. A mistake in the file has its line."""
         try:
-            config = from_dict(changed(changed({}, from_plain(self.plain)), overrides))
+            plain = upgraded(self.plain) if self._is_older else self.plain
+            config = from_dict(changed(changed({}, from_plain(plain)), overrides))
             # A policy's own settings would otherwise be checked only as the run is built.
             for policy_id, spec in (config.settings.policies or {}).items():
                 with about_key("policies", policy_id), about_policy(policy_id):

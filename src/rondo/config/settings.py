@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
+import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator
 
 from rondo import registry
@@ -37,6 +38,15 @@ def _env(value: Any) -> Any:
         "it must be an id, 'package.module:name', a class or a factory. Rondo makes several "
         "copies of an env, so give it the means to make one, such as `lambda: MyEnv()`"
     )
+
+
+def _switch(value: Any) -> Any:
+    if not isinstance(value, bool | np.bool_) and (value == "auto") is not True:
+        raise ValueError("it must be 'auto', true or false")
+    return value if isinstance(value, str) else bool(value)
+
+
+Switch = Annotated[bool | Literal["auto"], PlainValidator(_switch)]
 
 
 def _fragment_length(value: Any) -> Any:
@@ -188,6 +198,20 @@ class Settings(Declared):
     grad_clip: Cap = setting(None, "training", "Largest global norm of a gradient; null for none.")
     adam_epsilon: Positive = setting(1e-8, "training", "The term that steadies Adam's division.")
 
+    normalize_observations: Switch = setting(
+        "auto",
+        "training",
+        "Whether the network standardises its inputs by running statistics; auto does unless you "
+        "have a filter, an encoder, a module or a critic of your own.",
+        fixed=True,
+    )
+    normalize_rewards: Switch = setting(
+        "auto",
+        "training",
+        "Whether critics learn in units of the rewards' running size; auto does unless you have "
+        "ScaleRewards, a module or a critic of your own.",
+        fixed=True,
+    )
     weight_decay: NonNegative = setting(
         0.0, "training", "Decoupled weight decay, as in AdamW: weights shrink by lr times this."
     )

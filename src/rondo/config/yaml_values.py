@@ -24,7 +24,8 @@ MOST_DIGITS = 1000
 WORDS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
 
 # Heads what Rondo writes. Before there was one, Rondo wrote the text "no" without quotes.
-HEADER = "# Rondo settings, format 2\n"
+# Before format 3, it had no normalisers.
+HEADER = "# Rondo settings, format 3\n"
 _ALWAYS_WRITTEN = {
     "add_default_connectors_to_learner_pipeline",
     "algorithm",
@@ -62,12 +63,13 @@ class Document:
     """`plain` is a text's value, and `lines` has the line of each entry, at any depth."""
 
     def __init__(self, text: str) -> None:
-        self._is_json, self._has_header = is_json(text), HEADER.strip() in text
+        self._is_json, header = is_json(text), re.search(r"# Rondo settings, format (\d)", text)
         # JSON has tabs only between its tokens, where YAML may refuse them.
         root, self._constructor = compose(text.replace("\t", " ") if self._is_json else text)
         pairs = root.value if isinstance(root, MappingNode) else ()
         names = {key.value for key, _ in pairs if isinstance(key, ScalarNode)}
-        self.is_format_1 = not self._has_header and names >= _ALWAYS_WRITTEN
+        self.is_format_1 = not header and names >= _ALWAYS_WRITTEN
+        self.is_older = self.is_format_1 or (header is not None and header[1] == "2")
         self.lines: dict[KeyPath, int] = {(): line_of(root) if root else 1}
         self.plain = None if root is None else self._value(root, ())
 

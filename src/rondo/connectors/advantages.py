@@ -41,6 +41,8 @@ class GeneralAdvantageEstimation(Connector):
         )
 
         observed = concatenate([{name: batch[name] for name in table.tail}, table.tail])
+        if context.count_returns is not None:
+            context.count_returns(batch)
         values = context.critic(observed)
         with np.errstate(over="ignore", invalid="ignore"):  # The loss reports what is not finite.
             targets, advantages = self.estimate(batch, context, values, gamma, lambda_)

@@ -53,6 +53,8 @@ class LearnerContext:
     policy_id: str
     critic: Callable[[Columns], Array] | None = None  # Values observation columns, if on-policy.
     log_probs: Callable[[Columns], Array] | None = None  # Of rows' actions, by today's weights.
+    # Sets the critic's scale from the batch's rewards. GAE calls it once, before the critic.
+    count_returns: Callable[[Columns], None] | None = None
 
 
 class Connector:

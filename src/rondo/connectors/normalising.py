@@ -1,16 +1,17 @@
 """Keeping observations in a range that networks like."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from rondo.config.fields import checked, number
+from rondo.config.fields import checked, number, whole
 from rondo.connectors.base import Connector, Context, map_features
 from rondo.envs.spaces import Space, space_from_tree, space_tree
-from rondo.errors import ConfigError
+from rondo.errors import ConfigError, suggest
 from rondo.maths.moments import Moments
-from rondo.maths.trees import Array, State, Tree, leaves
+from rondo.maths.trees import Array, State, Tree, leaves, map_tree
 
 _EPSILON = 1e-6
 _MOST_HELD = 2**20  # Numbers held back before they are counted.
@@ -20,7 +21,10 @@ class _Standardiser:
     """One leaf's statistics. New rows are held back until they are a twentieth of all seen, so
     that the first observations count at once, and later ones cost next to nothing."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], shared_axes: Sequence[int]) -> None:
+        # A Box with no further axis, such as a vector beside the sets, keeps its entries apart.
+        self._shared = list(shared_axes) if len(shape) > max(shared_axes, default=-1) + 1 else []
+        shape = tuple(1 if axis in self._shared else size for axis, size in enumerate(shape))
         self.total, self.delta = Moments(shape), Moments(shape)
         self._held: list[Array] = []
         self._rows_held = 0
@@ -30,6 +34,9 @@ class _Standardiser:
         self.mean, self.scale = self.total.mean, 1 / (self.total.deviation + _EPSILON)
 
     def see(self, rows: Array) -> None:
+        if self._shared:
+            rows = np.moveaxis(rows, [1 + axis for axis in self._shared], range(len(self._shared)))
+            rows = rows.reshape(-1, *self.mean.shape)
         self._held.append(rows)
         self._rows_held += len(rows)
         if 20 * self._rows_held > self.total.count or self._rows_held * self.mean.size > _MOST_HELD:
@@ -47,7 +54,13 @@ class _Standardiser:
 
 class MeanStdFilter(Connector):
     """(x - mean) / (deviation + 1e-6) for each Box, from the running moments of all runners, and
-    clipped to `clip_by_value`."""
+    clipped to `clip_by_value`.
+
+    Args:
+        exclude: keys of a Dict observation to leave as they are, such as a padding mask.
+        shared_axes: axes, counted without the row axis, whose entries share their statistics. With
+            [0], the members of a set of shape (members, features) are all scaled alike.
+    """
 
     places = ("env_to_module",)
 
@@ -56,7 +69,13 @@ class MeanStdFilter(Connector):
         de_mean_to_zero: bool = True,
         de_std_to_one: bool = True,
         clip_by_value: float | None = 10.0,
+        *,
+        exclude: Sequence[str] | str = (),
+        shared_axes: Sequence[int] | int = (),
     ) -> None:
+        self.exclude = [exclude] if isinstance(exclude, str) else list(exclude)
+        axes = shared_axes if isinstance(shared_axes, Sequence) else [shared_axes]
+        self.shared_axes = sorted({checked("shared_axes", axis, whole, least=0) for axis in axes})
         self.de_mean_to_zero, self.de_std_to_one = de_mean_to_zero, de_std_to_one
         limit = np.inf if clip_by_value is None else checked("clip_by_value", clip_by_value, number)
         if limit <= 0:
@@ -66,15 +85,28 @@ class MeanStdFilter(Connector):
 
     def output_space(self, space: Space) -> Space:
         def standardiser(leaf: Space) -> _Standardiser | None:
-            return _Standardiser(leaf.shape) if isinstance(leaf, spaces.Box) else None
+            return (
+                _Standardiser(leaf.shape, self.shared_axes)
+                if isinstance(leaf, spaces.Box)
+                else None
+            )
 
         def filtered(leaf: Space, part: _Standardiser | None) -> Space:
             return leaf if part is None else spaces.Box(-self.limit, self.limit, leaf.shape)
 
         self.tree = map_features(standardiser, space_tree(space))
+        for key in self.exclude:
+            keys = list(self.tree) if isinstance(self.tree, dict) else []
+            if key not in keys:
+                raise ValueError(
+                    f"it has no key {key!r} to exclude. {suggest(key, keys).rstrip('.')}"
+                )
+            self.tree[key] = map_tree(lambda _: None, self.tree[key])
         self._parts = [part for part in leaves(self.tree) if isinstance(part, _Standardiser)]
         if not self._parts:
             raise ValueError("there is no Box to filter; put OneHot() first, or leave it out")
+        if self.shared_axes and not any(part._shared for part in self._parts):
+            raise ValueError(f"no Box has an axis after the shared_axes {self.shared_axes}")
         return space_from_tree(map_features(filtered, space_tree(space), self.tree))
 
     def __call__(self, batch: Tree, context: Context) -> Tree:

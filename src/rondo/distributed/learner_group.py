@@ -145,6 +145,7 @@ class LearnerGroup:
             "lifetime_steps": learner.lifetime_steps,
             "generator": learner.generator.bit_generator.state,
             "learner": learner.get_state(),
+            "normalisers": learner.policy.normaliser_state(),
         }
         # Other learners move shared modules, and each copy's buffers follow its own rows.
         drifts = bool(runtime.shared_modules) or any(list(m.buffers()) for m in runtime.trained)
@@ -225,6 +226,7 @@ class LearnerWorker:
                     learner.runtime.set_state(state["runtime"])
                 learner.generator.bit_generator.state = state["generator"]
                 learner.set_state(state["learner"])
+                learner.policy.set_normaliser_state(state["normalisers"])
                 learner.follow_schedules(state["lifetime_steps"])
                 with learner.runtime.checking_at_the_end():
                     _update_together(learner, self._process_group, batch)

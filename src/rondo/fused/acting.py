@@ -6,8 +6,10 @@ from rondo.fused.flat_parameters import flat_weights
 from rondo.fused.kernels.acting import act
 from rondo.fused.kernels.dense import INPUTS, predict
 from rondo.fused.kernels.recurrent import recur
-from rondo.fused.mlp import layer_table
+from rondo.fused.mlp import layer_table, transform_of
+from rondo.maths.scaling import standardise
 from rondo.maths.trees import Array, Columns
+from rondo.networks.normalisers import NO_TRANSFORM
 from rondo.networks.policy_network import PolicyNetwork
 from rondo.networks.recurrent import RecurrentEncoder
 
@@ -31,6 +33,7 @@ class FusedActor:
 
     def __init__(self, network: PolicyNetwork) -> None:
         self.weights, self._layout = flat_weights(network), network.layout
+        self._transform = transform_of(network)
         self._squashes_mean = network.squashes_mean
         self._squashes_sample = network.squashes_sample and network.layout.num_values > 0
         parts = [part for part in network.modules() if isinstance(part, RecurrentEncoder)]
@@ -45,12 +48,15 @@ class FusedActor:
     def sample_actions(self, observed: Columns, noise: Array) -> Columns:
         """The columns that `PolicyNetwork.sample_actions` gives."""
         obs, layers = np.ascontiguousarray(observed["obs"], _FLOAT32), self._layers
+        transform = self._transform
         if self._recurrences:
+            obs, transform = standardise(obs, transform), NO_TRANSFORM
             states = [step(obs, observed["state_in"]) for step in self._recurrences]
             obs = np.ascontiguousarray(states[0][:, : layers[0, INPUTS]])
         actions, logp, parameters = act(
             self.weights,
             layers,
+            transform,
             self._log_std,
             self._squashes_mean,
             self._layout.choice_sizes,

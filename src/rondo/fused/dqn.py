@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from rondo.fused.flat_parameters import flat_weights
 from rondo.fused.kernels.dense import INPUTS, workspace
 from rondo.fused.kernels.dqn import dqn_gradient
@@ -28,8 +26,7 @@ class FusedDQN(FusedLoss):
             "next_action_mask": self._layout.num_logits,
         }
 
-    def backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
-        """What `Learner.backward` does, for a batch of arrays."""
+    def _backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
         require_in_bounds(batch, self._widths, self._layout)
         settings = self.learner.settings
         loss, mean_q, mean_error, errors = dqn_gradient(
@@ -41,8 +38,8 @@ class FusedDQN(FusedLoss):
             workspace(self._layers, len(batch["actions"])),
             settings.double_q,
             settings.td_error_loss_fn == "huber",
-            np.ascontiguousarray(batch["obs"], np.float32),
-            np.ascontiguousarray(batch["next_obs"], np.float32),
+            batch["obs"],
+            batch["next_obs"],
             batch["next_action_mask"],
             batch["actions"],
             batch["rewards"],

@@ -14,6 +14,7 @@ from rondo.networks.actor_critic import ActorCritic, StochasticActor
 from rondo.networks.default_modules import ActorCriticModule, ActorModule, QModule
 from rondo.networks.dense import Dense, DenseStack
 from rondo.networks.deterministic import DeterministicActor, RelaxedActor
+from rondo.networks.normalisers import ObservationNormaliser
 from rondo.networks.q_network import QNetwork
 from rondo.networks.recurrent import RecurrentEncoder
 from rondo.networks.squashed import SquashedActor
@@ -41,8 +42,11 @@ _NEVER_BYPASSED = {
 def _is_made_of(module: nn.Module, classes: set[Any]) -> bool:
     return all(
         type(part) in classes
-        and not (part._forward_hooks or part._forward_pre_hooks or part._backward_hooks)
-        and not any(callable(value) for value in vars(part).values())
+        and not (part._forward_hooks or part._backward_hooks)
+        and all(type(hook) is ObservationNormaliser for hook in part._forward_pre_hooks.values())
+        and not any(
+            callable(v) and type(v) is not ObservationNormaliser for v in vars(part).values()
+        )
         for part in module.modules()
     )
 

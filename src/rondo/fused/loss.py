@@ -10,6 +10,8 @@ from torch import nn
 from rondo.errors import ConfigError
 from rondo.fused.flat_parameters import flat_weights
 from rondo.fused.kernels.adam import adam_step, norm_of
+from rondo.fused.mlp import transform_of
+from rondo.maths.scaling import standardise
 from rondo.maths.trees import Array, Columns
 from rondo.networks.actions import ActionLayout
 
@@ -43,6 +45,10 @@ class FusedLoss:
 
     def __init__(self, learner: Any) -> None:
         self.learner, runtime = learner, learner.runtime
+        self._transform, self._rewards = (
+            transform_of(learner.network),
+            learner.network.reward_normaliser,
+        )
         for optimiser in runtime.optimisers:
             optimiser.kernel = FusedAdam(optimiser)
         self.gradient_of: dict[str, Array] = {
@@ -52,6 +58,27 @@ class FusedLoss:
             (torch.from_numpy(flat_weights(online)), torch.from_numpy(flat_weights(target)))
             for online, target in runtime.targets.pairs
         ]
+
+    def _inputs(self, obs: Array) -> Array:
+        """Observations as the first layer reads them."""
+        return standardise(
+            np.ascontiguousarray(obs, np.float32).reshape(len(obs), -1), self._transform
+        )
+
+    def backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
+        """What a replay learner's `backward` does, for a batch of arrays."""
+        scale = self._rewards.scale
+        scaled = {name: self._inputs(batch[name]) for name in ("obs", "next_obs")}
+        loss, metrics, errors = self._backward(
+            {**batch, **scaled, "rewards": batch["rewards"] / scale}
+        )
+        metrics["qf_mean"] *= scale
+        metrics["td_error_mean"] *= scale
+        return loss, metrics, errors * scale
+
+    def _backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
+        """The same, with observations and rewards at the scale of the layers."""
+        raise NotImplementedError
 
     @staticmethod
     def suits(learner: Any) -> bool:

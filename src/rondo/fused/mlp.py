@@ -1,6 +1,7 @@
 """Stacks of dense layers, described for the kernels and run through them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from torch import nn
@@ -9,6 +10,7 @@ from rondo.fused.flat_parameters import flat_weights, offset_of
 from rondo.fused.kernels import activations, dense
 from rondo.maths.trees import Array
 from rondo.networks.dense import Dense
+from rondo.networks.normalisers import NO_TRANSFORM
 
 _NO_GRADIENT = np.zeros(0, np.float32)
 Path = Sequence[nn.Module]  # The modules from the observation to one output, in order.
@@ -38,6 +40,12 @@ def layer_table(weights: Array, *paths: Path) -> tuple[Array, list[int]]:
             source = row_of[layer]
         ends.append(source)
     return np.array(rows), ends
+
+
+def transform_of(network: Any) -> Array:
+    """The argument of `standardise` for a dense network's inputs. It changes in place."""
+    normaliser = network.obs_normaliser
+    return NO_TRANSFORM if normaliser is None else normaliser.transforms[0]
 
 
 class DensePass:

@@ -37,8 +37,8 @@ class FusedPPO(FusedLoss):
 
     def values(self, obs: Array) -> Array:
         """The critic's estimates."""
-        inputs = _matrix(obs).reshape(len(obs), self._layers[0, INPUTS])
-        return predict(self._weights, self._value_layers, inputs)[:, 0]
+        inputs = self._inputs(obs).reshape(len(obs), self._layers[0, INPUTS])
+        return predict(self._weights, self._value_layers, inputs)[:, 0] * self._rewards.scale
 
     def gradients(self, batch: Columns) -> "FusedPPO":
         """Take the batch from which `compute` will draw its rows."""
@@ -49,15 +49,20 @@ class FusedPPO(FusedLoss):
             "action_dist_inputs": layout.width + layout.num_values,
         }
         require_in_bounds(batch, widths | dict.fromkeys(_TARGETS, 1), layout)
-        settings = learner.settings
-        coefficients = [learner.clip, settings.vf_clip_param or math.inf, settings.vf_loss_coeff]
+        settings, scale = learner.settings, self._rewards.scale
+        batch = batch | {"value_targets": batch["value_targets"] / scale}
+        coefficients = [
+            learner.clip,
+            (settings.vf_clip_param or math.inf) / scale**2,
+            settings.vf_loss_coeff,
+        ]
         self._totals, self._count, self._most_rows = np.zeros(len(METRICS)), 0, 0
         self._network = (
             *(self._weights, self.gradient_of["policy"], self._layers, self._head),
             *(self._log_std_at, layout.choice_sizes),
         )
         self._batch = (
-            _matrix(batch["obs"]),
+            self._inputs(batch["obs"]),
             _matrix(batch["actions"]),
             log_softmax(_matrix(batch["action_dist_inputs"]), layout.choice_sizes),
             _matrix(np.stack([batch[name] for name in _TARGETS], axis=1)),
@@ -77,4 +82,9 @@ class FusedPPO(FusedLoss):
         """The means since the last call."""
         means = dict(zip(METRICS, (self._totals / self._count).tolist(), strict=True))
         self._totals[:] = self._count = 0
+        # The critic's error is reported in the env's units.
+        growth = self._rewards.scale**2 - 1
+        means["total_loss"] += self.learner.settings.vf_loss_coeff * growth * means["vf_loss"]
+        for name in "vf_loss", "vf_loss_unclipped":
+            means[name] += growth * means[name]
         return means

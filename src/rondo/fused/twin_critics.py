@@ -63,8 +63,7 @@ class _FusedTwinCritics(FusedLoss):
 class FusedSAC(_FusedTwinCritics):
     """The gradients of `SACLearner.loss`."""
 
-    def backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
-        """What `Learner.backward` does, for a batch of arrays."""
+    def _backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
         learner, (rows, width) = self.learner, batch["actions"].shape
         alpha, noises = (
             learner.alpha,
@@ -104,8 +103,7 @@ class FusedTD3(_FusedTwinCritics):
         super().__init__(learner)
         self._target_actor = _actor_pass(learner.target_actor)
 
-    def backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
-        """What `Learner.backward` does, for a batch of arrays."""
+    def _backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
         learner, (rows, width) = self.learner, batch["actions"].shape
         scale, limit = learner.settings.target_noise, learner.settings.target_noise_clip
         noise = scale * learner.generator.standard_normal((rows, width), np.float32)

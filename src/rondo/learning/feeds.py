@@ -5,10 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from rondo.connectors.learner_pipeline import LearnerPipeline
 from rondo.experience.table import Table
 from rondo.learning.spec import LearnerSpec
-from rondo.maths.trees import State
+from rondo.maths.scaling import discounted_sums
+from rondo.maths.trees import Array, Columns, State
 from rondo.sampling.messages import Fragment
 
 
@@ -73,6 +76,7 @@ class BatchFeed(Feed):
     def __init__(self, spec: LearnerSpec) -> None:
         super().__init__(spec)
         self._tables: list[Table] = []
+        self._returns = np.zeros(0)  # By slot, where the last batch ended.
         self._steps_held = 0
 
     @property
@@ -104,11 +108,25 @@ class BatchFeed(Feed):
         batch, self._tables, self._steps_held = (self._tables, self._steps_held), [], 0
         return batch
 
+    def returns_so_far(self, batch: Columns) -> Array:
+        """For each row, the discounted sum of its episode's rewards up to it."""
+        missing = max(0, batch["slots"].max() + 1 - len(self._returns))
+        self._returns = np.append(self._returns, np.zeros(missing))
+        columns = batch["rewards"], batch["slots"], batch["first"]
+        return discounted_sums(*columns, self._returns, self.settings.gamma)
+
     def get_state(self) -> State:
         """The part of a batch that it holds."""
-        return {"tables": [t.get_state() for t in self._tables], "steps_held": self._steps_held}
+        return {
+            "tables": [t.get_state() for t in self._tables],
+            "steps_held": self._steps_held,
+            "returns": self._returns.copy(),
+        }
 
     def set_state(self, state: State) -> None:
         """Take back what `get_state` gave."""
         self._tables = [Table.from_state(table) for table in state["tables"]]
-        self._steps_held = state["steps_held"]
+        self._steps_held, self._returns = (
+            state["steps_held"],
+            np.array(state.get("returns", ()), float),
+        )

@@ -10,6 +10,7 @@ from torch import nn
 from rondo.config.fields import Count, Fraction, NonNegative, Positive, Size, setting
 from rondo.config.settings import Declared, Settings
 from rondo.errors import ConfigError, logger
+from rondo.experience.samplers import Transitions
 from rondo.learning.learner import Learner
 from rondo.learning.replay_feed import BatchTransform, ReplayFeed
 from rondo.learning.spec import LearnerSpec
@@ -17,6 +18,9 @@ from rondo.learning.transitions import TransitionBatches
 from rondo.maths.trees import Array, Columns, State
 from rondo.sampling.data_spec import DataSpec
 from rondo.sampling.messages import Fragment
+
+# The normalisers count each of the first batches, and then one in so many.
+_SETTLING_UPDATES, _COUNTED_UPDATE = 100, 16
 
 
 def _replay_type(value: Any) -> Any:
@@ -140,18 +144,34 @@ class ReplayLearner(Learner[S]):
                 self._steps_since_targets += period
             if (sampled := feed.sample(self.generator)) is None:
                 break
-            errors = self.update(feed.batch_of(sampled))
+            batch = feed.batch_of(sampled)
+            if self.num_updates < _SETTLING_UPDATES or self.num_updates % _COUNTED_UPDATE == 0:
+                self.count_statistics(batch, sampled)
+            errors = self.update(batch)
             if feed.replay.priorities is not None:
                 if errors is None or errors.shape != sampled.rows.shape:
                     raise ConfigError(
                         "Prioritized replay needs `td_error` among the loss's metrics, with an "
                         "entry for each row."
                     )
-                feed.replay.priorities.update(sampled.rows, torch.as_tensor(errors).cpu().numpy())
+                feed.replay.priorities.update(
+                    sampled.rows, torch.as_tensor(errors).cpu().numpy() / self.reward_scale
+                )
             if self.targets_are_due():
                 self.runtime.targets.move(self.settings.tau)
                 self._steps_since_targets %= max(1, period)
                 self._num_target_updates += 1
+
+    def count_statistics(self, batch: Columns, sampled: Transitions) -> None:
+        """Have the normalisers count a batch's observations, and the rewards of its single steps."""
+        if (normaliser := self.network.obs_normaliser) is not None:
+            normaliser.update(batch["obs"])
+        self.network.reward_normaliser.update(self.feed.rewards_of(sampled))
+
+    @property
+    def reward_scale(self) -> float:
+        """The size of a typical reward. A loss divides its TD errors by it."""
+        return float(self.network.reward_normaliser.scale)
 
     def update(self, batch: Columns) -> Array | None:
         """Take one gradient step on a batch of arrays. Returns the rows' errors, for priorities."""

@@ -132,9 +132,11 @@ class OnPolicyLearner(Learner[S]):
         if self.asynchronous:
             for table in tables:
                 self.note_lag(table.weights_version)
+        statistics = self.policy.normaliser_state()
         with self.runtime.computing():
             batch = self.prepare(Table.join(tables))
             if not len(batch["loss_mask"]):
+                self.policy.set_normaliser_state(statistics)
                 return 0
             before = self.snapshot()
             try:
@@ -145,13 +147,18 @@ class OnPolicyLearner(Learner[S]):
             except BaseException:
                 # Half an update is of no use: the steps before a non-finite one led up to it.
                 self.roll_back(before)
+                self.policy.set_normaliser_state(statistics)
                 raise
         self.runtime.publish()
         return steps
 
     def prepare(self, table: Table) -> Columns:
         """Run the learner pipeline, and drop the rows or sequences in which nothing counts."""
-        context = LearnerContext(table, self.settings, self.policy_id, self.values, self.log_probs)
+        if (normaliser := self.network.obs_normaliser) is not None:
+            normaliser.update(table.columns["obs"])
+        context = LearnerContext(
+            table, self.settings, self.policy_id, self.values, self.log_probs, self._count_returns
+        )
         batch = self.pipeline({**table.columns, "loss_mask": np.ones(len(table), bool)}, context)
         needed = {"seq_lens": "CutSequences"} if self.network.state_size else {}
         if (source := self.advantage_connector()) and self.settings.learner_class is None:
@@ -169,6 +176,10 @@ class OnPolicyLearner(Learner[S]):
             means.add({"vf_explained_var": explained})
         counts = mask.reshape(len(mask), -1).any(axis=1)
         return batch if counts.all() else dict(take(batch, np.flatnonzero(counts)))
+
+    def _count_returns(self, batch: Columns) -> None:
+        if self.network.reward_normaliser.is_on:
+            self.network.reward_normaliser.update(self.feed.returns_so_far(batch))
 
     def update(self, batch: Columns) -> None:
         """The gradient steps on one batch of arrays: epochs of minibatches if the settings have

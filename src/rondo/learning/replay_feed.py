@@ -12,7 +12,7 @@ from rondo.experience.replay import Replay
 from rondo.experience.samplers import StepSampler, Transitions
 from rondo.learning.feeds import Feed
 from rondo.learning.spec import LearnerSpec
-from rondo.maths.trees import Columns, State, take
+from rondo.maths.trees import Array, Columns, State, take
 from rondo.sampling.messages import Fragment
 
 _DEFAULT_CAPACITY = 1_000_000
@@ -122,6 +122,11 @@ class ReplayFeed(Feed):
                 )
             batch[name] = take(columns[name], sampled.rows)
         return batch
+
+    def rewards_of(self, sampled: Transitions) -> Array:
+        """The rewards of the entries' own steps, as the loss would get them."""
+        rewards: Array = self.replay.columns["rewards"][sampled.rows]
+        return rewards if self.pipeline.at_sampling is None else self.pipeline.at_sampling(rewards)
 
     def report(self) -> dict[str, Any]:
         """The replay's size."""

@@ -53,12 +53,18 @@ class Runtime:
         self._name = next(iter(spec.policies))
         networks = {policy_id: policy.network for policy_id, policy in spec.policies.items()}
         at_home = networks, spec.shared_modules
-        self.networks, self.shared_modules = at_home if device == CPU else clone(at_home)
+        # Copies of a network, on a GPU or as targets, go on using its very normalisers.
+        kept = {
+            id(one): one for network in networks.values() for one in network.normalisers.values()
+        }
+        self.networks, self.shared_modules = (
+            at_home if device == CPU else clone(at_home, dict(kept))
+        )
         self._copies: list[tuple[nn.Module, nn.Module]] = []
         if device != CPU:
             self._copies += [(networks[key], copy) for key, copy in self.networks.items()]
             self._copies += [(at_home[1][key], copy) for key, copy in self.shared_modules.items()]
-        self.targets = Targets()
+        self.targets = Targets(kept)
         self.modules: dict[str, nn.Module] = {}  # Those besides the networks and the targets.
         self.optimisers: list[Optimiser] = []
         self.num_updates = 0

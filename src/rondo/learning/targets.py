@@ -1,7 +1,7 @@
 """Target networks: copies of modules that trail them."""
 
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
@@ -14,13 +14,14 @@ M = TypeVar("M", bound=nn.Module)
 class Targets:
     """A learner's target networks, each paired with the module that it trails."""
 
-    def __init__(self) -> None:
+    def __init__(self, kept: dict[int, Any]) -> None:
+        self.kept = kept  # The objects that a target shares with its module, by id.
         self.pairs: list[tuple[nn.Module, nn.Module]] = []
         self.buffers: list[tuple[Tensor, Tensor]] | None = None  # Each pair's, if they are flat.
 
     def add(self, module: M) -> M:
         """A new copy of `module`, which takes no gradient."""
-        target = clone(put_to_rest(module)).requires_grad_(False)
+        target = clone(put_to_rest(module), dict(self.kept)).requires_grad_(False)
         self.pairs.append((module, target))
         return target
 

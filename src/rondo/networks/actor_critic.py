@@ -31,7 +31,9 @@ class ActorCritic(PolicyNetwork):
     def forward(self, batch: Columns) -> tuple[Any, Any]:
         """The action distribution and the value of each row that `unpad` keeps."""
         outputs, mask = self.outputs(batch), unpad(batch, ("action_mask",)).get("action_mask")
-        return self.distribution(self.policy_of(outputs), mask), outputs.get("value")
+        values = outputs.get("value")
+        values = None if values is None else self.reward_normaliser.to_values(values)
+        return self.distribution(self.policy_of(outputs), mask), values
 
     def policy(self, batch: Columns) -> Any:
         """The distribution alone, for a batch of rows."""
@@ -40,8 +42,7 @@ class ActorCritic(PolicyNetwork):
 
     def values(self, batch: Columns) -> Tensor:
         """The values alone, for a batch of rows."""
-        values: Tensor = self.outputs(batch, "forward_value")["value"]
-        return values
+        return self.reward_normaliser.to_values(self.outputs(batch, "forward_value")["value"])
 
 
 class StochasticActor(ActorCritic):

@@ -11,6 +11,7 @@ from rondo.maths.trees import Tree
 from rondo.networks.actions import ActionLayout
 from rondo.networks.dense import ACTIVATIONS, DenseStack
 from rondo.networks.encoders import build_encoder, default_encoder
+from rondo.networks.normalisers import RewardNormaliser
 from rondo.networks.user_code import model_config_of
 
 
@@ -76,6 +77,7 @@ class TeamQ(nn.Module):
         width, *deeper = model.fcnet_hiddens or [64]
         members, self.width = len(action_widths), width
         self.layouts = list(own_layouts)
+        self.reward_normalisers = [RewardNormaliser(is_on=False) for _ in own_layouts]
         self.activation = model.fcnet_activation
         self.embedders = nn.ModuleList(
             nn.Identity()
@@ -119,4 +121,5 @@ class TeamQ(nn.Module):
         )
         hidden = self.own_paths[policy](torch.cat([embeddings, values], 1))
         scores: Tensor = self.heads[policy](ACTIVATIONS[self.activation](hidden + contexts))
-        return scores[:, 0] + (scores[:, 1:] * choices).sum(1)
+        q = scores[:, 0] + (scores[:, 1:] * choices).sum(1)
+        return q * self.reward_normalisers[policy].scale

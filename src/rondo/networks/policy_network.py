@@ -19,6 +19,8 @@ from rondo.networks.custom_distributions import CustomDistribution, JoinedDistri
 from rondo.networks.default_modules import EncoderModule
 from rondo.networks.distributions import ActionDistribution
 from rondo.networks.module import Module, Outputs, method_of
+from rondo.networks.normalisers import ObservationNormaliser, RewardNormaliser
+from rondo.networks.recurrent import RecurrentEncoder
 from rondo.networks.state_layout import StateLayout
 from rondo.networks.tensors import seeded, to_tensors
 from rondo.networks.user_code import blaming, make_user_module, model_config_of, name_of
@@ -48,6 +50,23 @@ class PolicyNetwork(nn.Module):
         self.is_custom = not type(self.module).__module__.startswith("rondo.")
         self.state_layout = StateLayout(self.module)
         self.state_size = self.state_layout.size
+        self.obs_normaliser: ObservationNormaliser | None = None
+        self.reward_normaliser = RewardNormaliser(is_on=False)
+
+    def normalise_observations(self, space: Space) -> None:
+        """Standardise the module's inputs from now on."""
+        self.obs_normaliser = ObservationNormaliser(space)
+        if not self.is_custom:  # In the encoders, since a loss may call those directly.
+            for encoder in self.encoder, getattr(self.module, "value_encoder", None):
+                if encoder is not None:
+                    is_recurrent = isinstance(encoder, RecurrentEncoder)
+                    self.obs_normaliser.attach(encoder.encoder if is_recurrent else encoder)
+
+    @property
+    def normalisers(self) -> dict[str, Any]:
+        """Its normalisers, by the name under which each is saved."""
+        named = {"observations": self.obs_normaliser, "rewards": self.reward_normaliser}
+        return {name: one for name, one in named.items() if one is not None}
 
     @staticmethod
     def make_module(
@@ -119,6 +138,8 @@ class PolicyNetwork(nn.Module):
     def _call(self, method: str | None, rows: int, *arguments: Any) -> Outputs:
         module = self.module
         function = module if method is None else method_of(module, method)
+        if self.is_custom and self.obs_normaliser is not None:
+            arguments = self.obs_normaliser.standardise(arguments[0]), *arguments[1:]
         if not self.is_custom or torch.compiler.is_compiling():
             return function(*arguments)
         owner = f"{type(module).__name__}.{method if method == 'unroll' else 'forward'}"

@@ -13,6 +13,8 @@ from rondo.networks.actions import ActionLayout
 from rondo.networks.checks import check_outputs
 from rondo.networks.dense import DenseStack
 from rondo.networks.encoders import build_encoder, default_encoder
+from rondo.networks.normalisers import RewardNormaliser
+from rondo.networks.policy_network import PolicyNetwork
 from rondo.networks.user_code import (
     blaming,
     example_observations,
@@ -21,7 +23,19 @@ from rondo.networks.user_code import (
 )
 
 
-class QCritics(nn.Module):
+class Critics(nn.Module):
+    """Q critics that read observations and give values as a policy's network does."""
+
+    _rewards = RewardNormaliser(is_on=False)
+
+    def normalise_like(self, network: PolicyNetwork) -> None:
+        """Use that network's normalisers."""
+        self._rewards = network.reward_normaliser
+        if network.obs_normaliser is not None:
+            network.obs_normaliser.attach(self)
+
+
+class QCritics(Critics):
     """One Q-function or two independent ones, along the first axis of the output. For a Box they
     take the action, and give (critics, rows); for Discrete they give (critics, rows, options)."""
 
@@ -51,10 +65,10 @@ class QCritics(nn.Module):
             else head(torch.cat([encoder(obs), actions], 1))[:, 0]
             for encoder, head in zip(self.encoders, self.heads, strict=True)
         ]
-        return torch.stack(values)
+        return torch.stack(values) * self._rewards.scale
 
 
-class CustomCritics(nn.ModuleList):
+class CustomCritics(Critics, nn.ModuleList):
     """One or two instances of a user's `critic`, called as `QCritics` are."""
 
     def __init__(
@@ -84,7 +98,7 @@ class CustomCritics(nn.ModuleList):
                 q = output["q_values"] if isinstance(output, Mapping) else output
             check_outputs(owner, {"q_values": q}, {"q_values": [shape, [*shape, 1]]}, False)
             values.append(q.reshape(shape))
-        return torch.stack(values)
+        return torch.stack(values) * self._rewards.scale
 
 
 def actor_objective(actions: Tensor, critic: Callable[[Tensor], Tensor]) -> Tensor:

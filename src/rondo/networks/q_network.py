@@ -27,7 +27,7 @@ class QNetwork(PolicyNetwork):
     def forward(self, obs: Tree) -> Tensor:
         """The Q-values, of shape (rows, actions)."""
         q: Tensor = self.outputs({"obs": obs})["q_values"]
-        return q
+        return q * self.reward_normaliser.scale
 
     def noise(self, generator: np.random.Generator, rows: int) -> Array:
         """Epsilon-greedy: in some rows, noise that drowns the Q-values picks any legal action."""

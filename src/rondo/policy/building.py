@@ -14,12 +14,13 @@ from rondo.connectors.flatten import FlattenObservations, SinglePrecision
 from rondo.connectors.history import PrevActionsPrevRewards
 from rondo.connectors.joint import JointPipeline
 from rondo.connectors.lambdas import ActionLambda
+from rondo.connectors.rewards import ScaleRewards
 from rondo.envs.spaces import Space, allocate, same_form
 from rondo.envs.spec import AgentId, EnvSpec
 from rondo.errors import ConfigError
 from rondo.fused import gate
 from rondo.networks.actions import ActionLayout
-from rondo.networks.modes import put_to_rest
+from rondo.networks.modes import is_built_in, put_to_rest
 from rondo.networks.policy_network import PolicyNetwork
 from rondo.networks.probing import probe
 from rondo.networks.tensors import seeded
@@ -111,6 +112,7 @@ def assemble(
         network = put_to_rest(_build_network(config, inputs, layout))
         if network.is_custom:
             probe(network, inputs, config.algorithm)
+    _add_normalisers(network, settings, env_to_module)
     network.named_tensors()  # What cannot be saved is refused now.
     if settings.network.is_recurrent and not network.state_size:
         raise ConfigError(
@@ -131,6 +133,19 @@ def _build_network(config: AlgorithmConfig, inputs: Space, layout: ActionLayout)
     else:
         network = learner.build_network(inputs, layout, settings)
     return network
+
+
+def _add_normalisers(network: PolicyNetwork, settings: Settings, pipeline: ActingPipeline) -> None:
+    """The setting "auto" stands aside where the user's own code deals with the same scale."""
+    observations, rewards = settings.normalize_observations, settings.normalize_rewards
+    is_plain = is_built_in(network) and not set(settings.custom_networks()) - {settings.encoder}
+    if observations == "auto":
+        observations = is_plain and settings.encoder is None and not pipeline.has_statistics
+    if rewards == "auto":
+        rewards = is_plain and not any(isinstance(c, ScaleRewards) for c in settings.learner)
+    if observations:
+        network.normalise_observations(pipeline.output_space)
+    network.reward_normaliser.is_on = bool(rewards)
 
 
 def warm_up(policy: NeuralPolicy) -> None:

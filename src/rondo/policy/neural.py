@@ -2,7 +2,7 @@
 
 import copy
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ from rondo.networks.weights import tensors_of
 from rondo.policy.policy import Policy
 from rondo.policy.tracing import Trace, trace
 
+NORMALISERS = "normalisers."  # How the names of their statistics begin, among the weights.
 CONTEXT_COLUMNS = ("agents", "rewards", "previous_actions")
 
 
@@ -113,6 +114,16 @@ class NeuralPolicy(Policy):
         if isinstance(backend, FusedActor):
             return [backend.weights]
         return [tensor.numpy() for tensor in tensors_of(backend)]
+
+    def normaliser_state(self) -> State:
+        """The statistics of the normalisers that are on."""
+        return {name: s for name, one in self.network.normalisers.items() if (s := one.get_state())}
+
+    def set_normaliser_state(self, state: State) -> None:
+        """Take back what `normaliser_state` gave. A normaliser that has no state there is turned
+        off, since the weights that come with it were trained without one."""
+        for name, normaliser in self.network.normalisers.items():
+            normaliser.set_state(state.get(name, {}))
 
     def portable_copy(self) -> "NeuralPolicy":
         """It acts with torch, as a loaded policy does, so that the two agree bit for bit."""
@@ -234,10 +245,26 @@ class NeuralPolicy(Policy):
         numbers = {
             name: np.array(holder[key]) for name, holder, key in _numbers_in(self._statistics())
         }
+        for name, holder, key in _numbers_in(self.normaliser_state(), NORMALISERS):
+            numbers[name] = holder[key]
         return self.network.get_state() | numbers
+
+    def expected_weights(self, given: Collection[str]) -> dict[str, Array]:
+        """The weights that `given` names must match. Those of a policy that was trained without
+        normalisers have none of their statistics, and turn them off here."""
+        weights = {k: v for k, v in self.get_weights().items() if not k.startswith(NORMALISERS)}
+        for owner, normaliser in self.network.normalisers.items():
+            if any(name.startswith(f"{NORMALISERS}{owner}.") for name in map(str, given)):
+                weights |= {f"{NORMALISERS}{owner}.{k}": v for k, v in normaliser.moments().items()}
+        return weights
 
     def _load_weights(self, weights: Mapping[str, Array]) -> None:
         self.network.set_state(weights)
+        normalisers = State()
+        for name in (name for name in weights if name.startswith(NORMALISERS)):
+            _, owner, key = name.split(".")
+            normalisers.setdefault(owner, {})[key] = np.array(weights[name], np.float64)
+        self.set_normaliser_state(normalisers)
         statistics = copy.deepcopy(self._statistics())
         for name, holder, key in _numbers_in(statistics):
             old, new = holder[key], np.array(weights[name])
@@ -255,12 +282,21 @@ class NeuralPolicy(Policy):
         self.version += 1
 
     def snapshot(self) -> Any:
-        return self._arrays(), self.network.exploration, self.updates, self._statistics()
+        normalisers = [one.snapshot() for one in self.network.normalisers.values()]
+        return (
+            self._arrays(),
+            normalisers,
+            self.network.exploration,
+            self.updates,
+            self._statistics(),
+        )
 
     def load_snapshot(self, snapshot: Any) -> None:
-        arrays, vars(self.network)["exploration"], self.updates, statistics = snapshot
+        arrays, normalisers, vars(self.network)["exploration"], self.updates, statistics = snapshot
         for target, source in zip(self._arrays(), arrays, strict=True):
             target[...] = source
+        for normaliser, source in zip(self.network.normalisers.values(), normalisers, strict=True):
+            normaliser.load_snapshot(source)
         if statistics:
             self._set_statistics(statistics)
 
@@ -269,6 +305,7 @@ class NeuralPolicy(Policy):
             "network": self.network.get_state(),
             "exploration": self.network.exploration,
             "masked": self.masked,
+            "normalisers": self.normaliser_state(),
             "statistics": copy.deepcopy(self._statistics()),
         }
 
@@ -276,6 +313,7 @@ class NeuralPolicy(Policy):
         self.network.set_state(state["network"])
         self.network.exploration, self.masked = state["exploration"], state["masked"]
         self._set_statistics(state["statistics"])
+        self.set_normaliser_state(state.get("normalisers", {}))
         self.version += 1
 
 

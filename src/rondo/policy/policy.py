@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -111,10 +111,14 @@ class Policy(ABC):
         """Copies of the network's parameters and the connectors' statistics, by name."""
         return {}
 
+    def expected_weights(self, given: Collection[str]) -> dict[str, Array]:
+        """The weights that those with the `given` names must match in name and shape."""
+        return self.get_weights()
+
     def check_weights(self, weights: object, owner: str) -> None:
-        current = self.get_weights()
         if not isinstance(weights, Mapping):
             raise ConfigError(f"The weights of {owner} must be a dict of arrays by name.")
+        current = self.expected_weights(weights)
         if weights.keys() != current.keys():
             missing = [name for name in current if name not in weights]
             extra = [name for name in weights if name not in current]

@@ -20,6 +20,7 @@ from rondo.config.builder import AlgorithmConfig
 from rondo.config.diff import changed
 from rondo.config.per_policy import is_for_policy, policy_settings
 from rondo.config.serialisation import find_unsaved, from_plain, to_plain
+from rondo.config.upgrading import upgraded
 from rondo.connectors.base import Connector
 from rondo.connectors.env_pipeline import ActingPipeline
 from rondo.connectors.joint import JointPipeline
@@ -133,6 +134,8 @@ def load_policy(
             state["statistics"][pipeline.place] = {
                 new: saved[old] for (new, _), (old, _) in pairs if old in saved
             }
+        if "observations" in state.get("normalisers", ()) and policy.network.obs_normaliser is None:
+            policy.network.normalise_observations(before.output_space)  # Its pipeline was edited.
         policy.set_state(state)
     policy.policy_id, policy.missing_settings = entry["id"], missing_settings
     return policy
@@ -160,7 +163,7 @@ def _config_of(
 ) -> tuple[AlgorithmConfig, dict[str, Any]]:
     """The policy's config, and the learning settings that could not be loaded. Acting needs none
     of those, so they matter only if it trains again."""
-    values = changed(decode_settings(entry["settings"], trusted), overrides)
+    values = changed(decode_settings(upgraded(entry["settings"]), trusted), overrides)
     missing_settings = {
         k: values.pop(k)
         for k in ("learner", "learner_class", "critic")

@@ -14,6 +14,7 @@ from rondo.config.builder import AlgorithmConfig
 from rondo.config.diff import Changes, differences
 from rondo.config.per_policy import fixed_settings, policy_settings
 from rondo.config.serialisation import find_unsaved, from_plain, to_plain, without_code
+from rondo.config.upgrading import FORMER_BEHAVIOUR, upgraded
 from rondo.envs.spaces import same_form
 from rondo.errors import CheckpointError, ConfigError, IncompatibleError, logger
 from rondo.experience.lending import lending, postponing
@@ -128,10 +129,10 @@ def _lazy_like(saved: Any, live: Any) -> Any:
 
 
 def _with_later_settings(saved: dict[str, Any]) -> dict[str, Any]:
-    """Settings that were added to Rondo after a checkpoint was written count as their defaults."""
+    """Settings that were added to Rondo after a checkpoint was written count as what it then did."""
     defaults = to_plain(AlgorithmConfig.from_dict({"algorithm": saved["algorithm"]}).to_dict())
     groups = {k: v | saved.get(k, {}) for k, v in defaults.items() if v and isinstance(v, dict)}
-    complete: dict[str, Any] = defaults | saved | groups
+    complete: dict[str, Any] = defaults | upgraded(saved) | groups
     for spec in (complete["policies"] or {}).values():
         if isinstance(spec, dict) and "algorithm" in spec.get("config", {}):
             full = _with_later_settings(spec["config"])
@@ -143,7 +144,16 @@ def _with_later_settings(saved: dict[str, Any]) -> dict[str, Any]:
 def _changes(saved_config: dict[str, Any], engine: Engine) -> Changes:
     """Code is compared by name, as far as it has one: it may have moved between programs."""
     old, new = without_code(saved_config), without_code(to_plain(engine.config.to_dict()))
-    return differences(from_plain(old, load=None), from_plain(new, load=None))
+    return _differences(from_plain(old, load=None), from_plain(new, load=None))
+
+
+def _differences(saved: dict[str, Any], now: dict[str, Any]) -> Changes:
+    """Under "auto", a policy that was trained without a normaliser goes on without it."""
+    return {
+        key: (old, new)
+        for key, (old, new) in differences(saved, now).items()
+        if not (key.rpartition(".")[2] in FORMER_BEHAVIOUR and old is False and new == "auto")
+    }
 
 
 def _policy_states(
@@ -171,6 +181,11 @@ def _policy_states(
         else:
             states[policy_id] = unpack(entry["state"], arrays)
             _require_same_policy(policy_id, policy, entry)
+            if states[policy_id].get("normalisers", {}).keys() - policy.network.normalisers.keys():
+                raise IncompatibleError(
+                    f"Policy {policy_id!r} was trained with normalised observations, which 'auto' "
+                    "leaves out beside your own critic. Keep the critic that it was trained with."
+                )
             require_same_shapes(policy_id, policy, states[policy_id]["network"])
     notes += [
         f"The checkpoint's policy {p!r} is not in this config, and is left out."
@@ -201,5 +216,5 @@ def _require_same_policy(policy_id: str, policy: NeuralPolicy, saved: dict[str, 
         # Decoded, since an array may be saved as a list and now be written as bytes.
         return dict(from_plain(without_code(settings | pipelines, keep_names=False), load=None))
 
-    for key, (old, new) in differences(shape(saved), shape(now)).items():
+    for key, (old, new) in _differences(shape(saved), shape(now)).items():
         refuse_change(policy_id, key, old, new)

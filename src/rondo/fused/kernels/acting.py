@@ -10,6 +10,7 @@ from rondo.fused.kernels.activations import exp
 from rondo.fused.kernels.dense import predict
 from rondo.maths.compiling import helper, kernel
 from rondo.maths.constants import HALF_LOG_2PI, LOG_STD_LIMIT, MASKED_LOGIT
+from rondo.maths.scaling import standardise
 
 
 @helper
@@ -55,6 +56,7 @@ def log_softmax(parameters: NDArray[Any], choice_sizes: NDArray[Any]) -> NDArray
 def act(
     weights: NDArray[Any],
     layers: NDArray[Any],
+    transform: NDArray[Any],
     free_log_std: NDArray[Any],
     squash_mean: bool,
     choice_sizes: NDArray[Any],
@@ -66,7 +68,7 @@ def act(
 
     An empty `mask` allows everything. With an empty `free_log_std` the head gives the deviations.
     """
-    outputs = predict(weights, layers, obs)
+    outputs = predict(weights, layers, standardise(obs, transform))
     rows, width = outputs.shape
     choices, logits = len(choice_sizes), 0
     for size in choice_sizes:

@@ -8,6 +8,7 @@ from rondo.checkpoint.paths import Location, Url
 from rondo.checkpoint.store import reading, write_checkpoint
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.fields import value_at
+from rondo.config.upgrading import FORMER_BEHAVIOUR
 from rondo.connectors import MeanStdFilter, PerAgentMeanStdFilter
 from rondo.envs.spec import AgentId, EnvSpec
 from rondo.errors import CheckpointError, ConfigError, IncompatibleError, logger, suggest
@@ -104,6 +105,7 @@ def _convert(
         )
 
     settings: dict[str, Any] = module.settings | {
+        **FORMER_BEHAVIOUR,  # RLlib trained it without normalisers.
         "compute": "torch",
         "normalize_actions": pipelines.normalizes,
         "env_to_module": env_to_module(player, list(filters.values())),

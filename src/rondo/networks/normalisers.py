@@ -1,0 +1,192 @@
+"""The statistics that make learning independent of the env's units.
+
+They sit inside a network: it takes raw observations and gives values in the env's units, while its
+layers see and predict numbers of about 1.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from rondo.envs.spaces import Space, channel_axis, is_image, space_tree
+from rondo.maths.scaling import COUNT, LIMIT, MEAN, NON_BINARY, SQUARES, add_rows
+from rondo.maths.trees import Array, State, Tree, from_leaves, leaves
+
+CLIP = 10.0
+NO_TRANSFORM = np.zeros((0, 0), np.float32)
+
+
+class _Leaf:
+    """One Box of floats. An image has statistics for each channel, any other for each entry."""
+
+    def __init__(self, box: spaces.Box) -> None:
+        self.shape = list(box.shape)
+        self._channels = channel_axis(box.shape) if is_image(box) else None
+        if self._channels is not None:
+            self.shape = [n if axis == self._channels else 1 for axis, n in enumerate(box.shape)]
+        self.moments = np.zeros((4, math.prod(self.shape)))
+        self.transform = np.zeros((3, math.prod(self.shape)), np.float32)
+
+    def add(self, rows: Array) -> None:
+        if self._channels is not None:
+            rows = np.moveaxis(rows, 1 + self._channels, -1)
+        add_rows(
+            self.moments, np.ascontiguousarray(rows, np.float32).reshape(-1, self.moments.shape[1])
+        )
+
+    def refresh(self, is_on: bool) -> None:
+        mean, moments = self.moments[MEAN], self.moments
+        deviation = np.sqrt(moments[SQUARES].clip(0) / np.maximum(moments[COUNT], 1))
+        # A feature that has not varied beyond float32's rounding tells nothing yet.
+        factor = np.divide(
+            1, deviation, np.zeros_like(mean), where=deviation > 1e-6 * abs(mean) + 1e-30
+        )
+        # Flags, masks and one-hot choices are well scaled as they are, however rare.
+        scaled = (moments[NON_BINARY] > 0) & is_on
+        self.transform[:LIMIT] = np.where(scaled, mean, 0), np.where(scaled, factor, 1)
+        self.transform[LIMIT] = CLIP if is_on else np.finfo(np.float32).max
+
+
+class ObservationNormaliser:
+    """(x - mean) / deviation for each float of an observation, clipped to 10, by the moments of all
+    that has been learnt from. It is a forward pre-hook of the layers that read observations."""
+
+    def __init__(self, space: Space) -> None:
+        parts = leaves(space_tree(space))
+        self._leaves = {
+            index: _Leaf(part)
+            for index, part in enumerate(parts)
+            if isinstance(part, spaces.Box) and part.dtype.kind == "f"
+        }
+        self.is_on = True  # False in a policy that was trained without one.
+        self._refresh()
+
+    def _refresh(self) -> None:
+        self._tensors: dict[torch.device, dict[int, Tensor]] = {}
+        for leaf in self._leaves.values():
+            leaf.refresh(self.is_on)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_tensors": {}}
+
+    @property
+    def transforms(self) -> list[Array]:
+        """The arrays that it applies, which change in place."""
+        return [leaf.transform for leaf in self._leaves.values()]
+
+    def update(self, obs: Tree) -> None:
+        """Count a batch of observations."""
+        if self.is_on and len((parts := leaves(obs))[0]):
+            for index, leaf in self._leaves.items():
+                leaf.add(parts[index])
+            self._refresh()
+
+    def attach(self, module: nn.Module) -> None:
+        """Have a module's first argument standardised."""
+        if not any(
+            isinstance(hook, ObservationNormaliser) for hook in module._forward_pre_hooks.values()
+        ):
+            module.register_forward_pre_hook(self)
+
+    def __call__(self, module: nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        return self.standardise(arguments[0]), *arguments[1:]
+
+    def standardise(self, obs: Tree) -> Tree:
+        """A tree of tensors as the layers read it."""
+        parts = leaves(obs)
+        device = parts[0].device
+        if (tensors := self._tensors.get(device)) is None:
+            tensors = {
+                index: torch.from_numpy(leaf.transform.reshape(3, *leaf.shape)).to(device)
+                for index, leaf in self._leaves.items()
+            }
+            if not torch.compiler.is_compiling():
+                self._tensors[device] = tensors
+        for index, (shift, factor, limit) in tensors.items():
+            parts[index] = ((parts[index] - shift) * factor).clamp(-limit, limit)
+        return from_leaves(obs, parts)
+
+    def snapshot(self) -> Any:
+        """What brings a runner's copy up to date, as views."""
+        return self.is_on, [(leaf.moments, leaf.transform) for leaf in self._leaves.values()]
+
+    def load_snapshot(self, snapshot: Any) -> None:
+        """Take what `snapshot` gave."""
+        self.is_on, arrays = snapshot
+        for leaf, (moments, transform) in zip(self._leaves.values(), arrays, strict=True):
+            leaf.moments[:], leaf.transform[:] = moments, transform
+
+    def moments(self) -> State:
+        """The moments of each Box: rows of the count, the mean, the summed squared deviations,
+        and the count of values other than 0 and 1."""
+        return {str(at): leaf.moments.copy() for at, leaf in self._leaves.items()}
+
+    def get_state(self) -> State:
+        """Its `moments`, or nothing while it is off."""
+        return self.moments() if self.is_on else {}
+
+    def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave. An empty state turns it off."""
+        self.is_on = bool(state)
+        for index, leaf in self._leaves.items():
+            leaf.moments[:] = state[str(index)] if state else 0
+        self._refresh()
+
+
+class RewardNormaliser:
+    """`scale`, the size of one unit of a critic's output in the env's units: the root mean square
+    of all the rewards, or returns, that it has been given and that were not 0."""
+
+    def __init__(self, is_on: bool) -> None:
+        self.is_on, self._count, self._squares, self.scale = is_on, 0, 0.0, 1.0
+
+    def update(self, values: Array) -> None:
+        """Count a vector of rewards or returns."""
+        if self.is_on:
+            values = values.astype(np.float64, copy=False)
+            self._count += np.count_nonzero(values)
+            self._squares += float(values @ values)
+            self._refresh()
+
+    def _refresh(self) -> None:
+        self.scale = (
+            math.sqrt(self._squares / self._count) if self._squares > 0 < self._count else 1.0
+        )
+
+    def to_values(self, outputs: Tensor) -> Tensor:
+        """A state-value head's outputs in the env's units.
+
+        The gradient is divided by the scale in place of being multiplied. So a squared error in
+        the env's units, in any loss, weighs against the policy's loss as the scaled error would.
+        """
+        if self.scale == 1:
+            return outputs
+        fixed = outputs.detach()
+        return fixed * self.scale + (outputs - fixed) / self.scale
+
+    def snapshot(self) -> Any:
+        """What brings a runner's copy up to date."""
+        return self.is_on, self._count, self._squares, self.scale
+
+    def load_snapshot(self, snapshot: Any) -> None:
+        """Take what `snapshot` gave."""
+        self.is_on, self._count, self._squares, self.scale = snapshot
+
+    def moments(self) -> State:
+        """The count and the sum of squares."""
+        return {"moments": np.array([self._count, self._squares], np.float64)}
+
+    def get_state(self) -> State:
+        """Its `moments`, or nothing while it is off."""
+        return self.moments() if self.is_on else {}
+
+    def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave. An empty state turns it off."""
+        self.is_on = bool(state)
+        count, squares = state["moments"] if state else (0, 0.0)
+        self._count, self._squares = int(count), float(squares)
+        self._refresh()
