@@ -10,8 +10,8 @@ import pytest
 
 from rondo import Policy
 from tests.checkpoint.helpers import Dial, Trio, contents, edit, file_of, saved_run
-from tests.training.test_runs import kept, log_of
 from tests.support import PPO
+from tests.training.test_runs import kept, log_of
 
 
 @pytest.fixture(autouse=True)

@@ -9,9 +9,9 @@ from torch import nn
 
 from rondo import Algorithm, ConfigError, Policy
 from rondo.registry import ALGORITHMS
+from tests.algorithms.task import OFFLINE, demonstrate, tiny
 from tests.distributed.helpers import assert_close
 from tests.distributed.pretend_gpu import PretendGPU
-from tests.algorithms.task import OFFLINE, demonstrate, tiny
 from tests.support import train
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")

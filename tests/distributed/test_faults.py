@@ -11,8 +11,8 @@ from rondo import Algorithm, AlgorithmConfig, EnvError, RondoError
 from rondo.connectors import MeanStdFilter
 from rondo.sampling import starting
 from rondo.workers.inline import InlineWorkers
-from tests.distributed.helpers import BACKENDS, Fragile, fragile, pids, plant, restarts, survivors
 from tests.algorithms.task import tiny
+from tests.distributed.helpers import BACKENDS, Fragile, fragile, pids, plant, restarts, survivors
 from tests.support import train
 
 on_both = pytest.mark.parametrize("backend", BACKENDS, indirect=True)

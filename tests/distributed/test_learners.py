@@ -10,8 +10,8 @@ from torch import nn
 
 from rondo import ConfigError, PolicySpec, RondoError
 from rondo.algorithms import PPOLearner, process_group
-from tests.distributed.helpers import assert_close
 from tests.algorithms.task import OFFLINE, demonstrate, tiny
+from tests.distributed.helpers import assert_close
 from tests.support import train
 
 # Three rows in the last minibatch, and in the recurrent one chunks of unequal lengths.

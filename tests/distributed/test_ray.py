@@ -12,8 +12,8 @@ from rondo import ConfigError, EnvError, RondoError
 from rondo.connectors import MeanStdFilter
 from rondo.workers.pool import Request
 from rondo.workers.starting import workers_for
-from tests.distributed.helpers import fragile, restarts
 from tests.algorithms.task import tiny
+from tests.distributed.helpers import fragile, restarts
 from tests.support import train
 
 pytestmark = pytest.mark.ray

@@ -5,8 +5,8 @@ import pytest
 
 from rondo import Algorithm, PolicySpec, SelfPlay
 from rondo.training.engine import Engine
-from tests.training.test_self_play import contest
 from tests.training.helpers import small
+from tests.training.test_self_play import contest
 
 
 def league(pool_size=2):

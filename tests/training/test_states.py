@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from rondo import PolicySpec
-from tests.training.test_mixed_algorithms import CAST
 from tests.algorithms.test_mappo import with_state
 from tests.envs.test_probes import Masked
 from tests.support import DQN, MADDPG, PPO, train
 from tests.toy_envs import GAMES, Counter, Life, ParallelGame
 from tests.training.helpers import untimed
+from tests.training.test_mixed_algorithms import CAST
 from tests.training.test_repeatability import through_json
 
 LIVES = {"a": Life(0, 5, True), "b": Life(0, 2), "c": Life(3, 7, True)}

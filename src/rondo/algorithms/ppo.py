@@ -34,14 +34,14 @@ _LOSS_COLUMNS = "actions", "action_logp", "action_dist_inputs", "advantages", "v
 class PPOSettings(ActorCriticSettings, MinibatchSettings):
     """The settings of PPO."""
 
-    # Chosen by the seconds that CartPole, Acrobot and LunarLander take to solve.
     defaults = {
-        "lr": 2e-3,
+        "lr": 1e-3,
         "grad_clip": 0.5,
-        "lambda_": 0.98,
         "train_batch_size": 4096,
         "minibatch_size": 128,
         "num_envs_per_env_runner": 16,
+        # With a deviation of 1, a third of the noise falls outside a Box's bounds.
+        "model_config": {"initial_std": 0.4},
     }
 
     clip_param: Schedule = setting(0.2, "training", "How far from 1 a probability ratio may gain.")

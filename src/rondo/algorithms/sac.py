@@ -53,11 +53,12 @@ class SACSettings(TwinCriticSettings):
         require_bounds("SAC", layout, self)
 
     def check(self) -> None:
-        """Refuse a deviation that is a parameter."""
+        """Refuse a deviation that is a parameter, or that is set."""
         super().check()
-        if self.network.free_log_std:
+        if self.network.free_log_std or self.network.initial_std != 1:
             raise ConfigError(
-                "SAC's deviation depends on the state: unset model_config.free_log_std."
+                "SAC's deviation depends on the state: unset model_config.free_log_std and "
+                "model_config.initial_std."
             )
 
 

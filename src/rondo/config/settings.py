@@ -103,7 +103,7 @@ class ModelSettings(Declared):
     free_log_std: Flag = setting(
         True, "model", "Whether a Box action's deviation is a parameter, not a network output."
     )
-    initial_std: Positive = setting(1.0, "model", "Where that parameter starts; actions span 2.")
+    initial_std: Positive = setting(1.0, "model", "Where the deviation starts; actions span 2.")
     conv_filters: Annotated[list[list[Any]], PlainValidator(_filters)] | None = setting(
         None,
         "model",
@@ -386,8 +386,6 @@ class Settings(Declared):
         model = self.network
         if model.use_lstm and model.use_gru:
             raise ConfigError("Set model_config.use_lstm or model_config.use_gru, not both.")
-        if model.initial_std != 1 and not model.free_log_std:
-            raise ConfigError("model_config.initial_std needs free_log_std.")
         if model.custom_model_config and not self.custom_networks():
             raise ConfigError(
                 "model_config.custom_model_config is for .rl_module(module=...) or (encoder=...)."

@@ -32,7 +32,7 @@ class ModelSettingsKeys(TypedDict, total=False):
     free_log_std: Flag
     """Whether a Box action's deviation is a parameter, not a network output."""
     initial_std: Number
-    """Where that parameter starts; actions span 2."""
+    """Where the deviation starts; actions span 2."""
     conv_filters: Any
     """[channels, kernel, stride] and perhaps 'valid', for each convolution; null picks them by the image's size, and [] flattens images."""
     conv_activation: Literal["tanh", "relu", "elu", "silu", "swish", "linear"]
@@ -339,6 +339,10 @@ class TrainingKeys(RLlibKeys, total=False):
     """Largest global norm of a gradient; null for none."""
     adam_epsilon: Number
     """The term that steadies Adam's division."""
+    normalize_observations: Any
+    """Whether the network standardises its inputs by running statistics; auto does unless you have a filter, an encoder, a module or a critic of your own."""
+    normalize_rewards: Any
+    """Whether critics learn in units of the rewards' running size; auto does unless you have ScaleRewards, a module or a critic of your own."""
     weight_decay: Number
     """Decoupled weight decay, as in AdamW: weights shrink by lr times this."""
     add_default_connectors_to_learner_pipeline: Flag
@@ -480,6 +484,10 @@ class SharedBuilder(AlgorithmConfig):
     """Largest global norm of a gradient; null for none."""
     adam_epsilon: float
     """The term that steadies Adam's division."""
+    normalize_observations: bool | Literal["auto"]
+    """Whether the network standardises its inputs by running statistics; auto does unless you have a filter, an encoder, a module or a critic of your own."""
+    normalize_rewards: bool | Literal["auto"]
+    """Whether critics learn in units of the rewards' running size; auto does unless you have ScaleRewards, a module or a critic of your own."""
     weight_decay: float
     """Decoupled weight decay, as in AdamW: weights shrink by lr times this."""
     model_config: dict[str, Any]

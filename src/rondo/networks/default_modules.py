@@ -1,5 +1,6 @@
 """The built-in modules: an encoder, perhaps an LSTM or a GRU, and a head for each output."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -111,6 +112,9 @@ class ActorCriticModule(EncoderModule):
         self.log_std: Tensor | None = None
         if model.free_log_std and layout.num_values:
             self.log_std = nn.Parameter(torch.full((layout.num_values,), model.initial_std).log())
+        elif deviations:
+            with torch.no_grad():
+                self.policy_head[-1].bias[-deviations:] = math.log(model.initial_std)
 
     def initial_state(self) -> Tensor | None:
         """Zeros, if it has an LSTM or a GRU."""
