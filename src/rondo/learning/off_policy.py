@@ -163,7 +163,7 @@ class ReplayLearner(Learner[S]):
                 self._num_target_updates += 1
 
     def count_statistics(self, batch: Columns, sampled: Transitions) -> None:
-        """Have the normalisers count a batch's observations, and the rewards of its single steps."""
+        """Have the normalisers count the observations and one-step rewards of a batch."""
         if (normaliser := self.network.obs_normaliser) is not None:
             normaliser.update(batch["obs"])
         self.network.reward_normaliser.update(self.feed.rewards_of(sampled))

@@ -129,7 +129,7 @@ def _lazy_like(saved: Any, live: Any) -> Any:
 
 
 def _with_later_settings(saved: dict[str, Any]) -> dict[str, Any]:
-    """Settings that were added to Rondo after a checkpoint was written count as what it then did."""
+    """Settings that are newer than a checkpoint count as what Rondo did without them."""
     defaults = to_plain(AlgorithmConfig.from_dict({"algorithm": saved["algorithm"]}).to_dict())
     groups = {k: v | saved.get(k, {}) for k, v in defaults.items() if v and isinstance(v, dict)}
     complete: dict[str, Any] = defaults | upgraded(saved) | groups
