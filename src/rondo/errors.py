@@ -101,6 +101,8 @@ def _is_close(given: str, option: str) -> bool:
     words, option_words = re.findall(r"[^\W_]+", given), re.findall(r"[^\W_]+", option)
     if words and set(words) <= set(option_words) and (words[1:] or words[0] == option_words[0]):
         return True
+    if len(given) >= 8 and option.startswith(given) and len(option) - len(given) <= 3:
+        return True  # An ending such as "ing" is missing.
     matcher = difflib.SequenceMatcher(None, "".join(words), "".join(option_words))
     edits = sum(
         max(i2 - i1, j2 - j1) for tag, i1, i2, j1, j2 in matcher.get_opcodes() if tag != "equal"

@@ -68,6 +68,7 @@ class Document:
         root, self._constructor = compose(text.replace("\t", " ") if self._is_json else text)
         pairs = root.value if isinstance(root, MappingNode) else ()
         names = {key.value for key, _ in pairs if isinstance(key, ScalarNode)}
+        self._has_header = header is not None
         self.is_format_1 = not header and names >= _ALWAYS_WRITTEN
         self.is_older = self.is_format_1 or (header is not None and header[1] == "2")
         self.lines: dict[KeyPath, int] = {(): line_of(root) if root else 1}

@@ -38,7 +38,8 @@ class FusedPPO(FusedLoss):
     def values(self, obs: Array) -> Array:
         """The critic's estimates."""
         inputs = self._inputs(obs).reshape(len(obs), self._layers[0, INPUTS])
-        return predict(self._weights, self._value_layers, inputs)[:, 0] * self._rewards.scale
+        outputs: Array = predict(self._weights, self._value_layers, inputs)
+        return outputs[:, 0] * self._rewards.scale
 
     def gradients(self, batch: Columns) -> "FusedPPO":
         """Take the batch from which `compute` will draw its rows."""

@@ -148,7 +148,7 @@ class RewardNormaliser:
         """Count a vector of rewards or returns."""
         if self.is_on:
             values = values.astype(np.float64, copy=False)
-            self._count += np.count_nonzero(values)
+            self._count += int(np.count_nonzero(values))
             self._squares += float(values @ values)
             self._refresh()
 
