@@ -16,6 +16,7 @@ from rondo.errors import (
     RondoError,
 )
 from rondo.registry import register_algorithm, register_env
+from rondo.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from rondo.algorithms import (
@@ -42,7 +43,6 @@ if TYPE_CHECKING:
     from rondo.training.algorithm import Algorithm
     from rondo.training.self_play import OpponentDraw, SelfPlay
 
-__version__ = "0.1.0"
 __all__ = [
     "APPO",
     "BC",

@@ -76,7 +76,8 @@ class Trial(tune.Trainable):  # type: ignore[misc]
                 AlgorithmConfig if cls.kind is None else registry.algorithm_config_class(cls.kind)
             )
             return base.from_dict(values)
-        return read_config(open_checkpoint(cls.start, thorough=False), values, cls.trusted)
+        checkpoint = open_checkpoint(cls.start, thorough=False)
+        return read_config(checkpoint, values, cls.trusted, AlgorithmConfig.from_dict)
 
     @staticmethod
     def from_checkpoint(*arguments: Any, **options: Any) -> Algorithm:

@@ -67,6 +67,8 @@ def test_the_param_space_wins_over_the_checkpoint_that_trials_start_from(tune, t
             [{"CPU": 1}, *[{"CPU": 1, "GPU": 0.5}] * 2],
         ),
         ({"num_learners": 2, "device": "cuda"}, [{"CPU": 2, "GPU": 2}]),
+        ({"num_gpus_per_learner": 0.25}, [{"CPU": 1, "GPU": 0.25}]),
+        ({"num_gpus": 0}, [{"CPU": 1}]),
     ],
 )
 def test_a_trial_reserves_what_its_workers_need(tune, settings, bundles):

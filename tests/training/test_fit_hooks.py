@@ -60,7 +60,6 @@ def test_rondos_own_methods_are_called(tmp_path):
         ("cleanup", "Override `stop`"),
         ("save_checkpoint", "Override `save`"),
         ("load_checkpoint", "Override `restore`"),
-        ("get_state", "Callback"),
         ("log_result", "on_train_result"),
     ],
 )
@@ -68,6 +67,16 @@ def test_a_method_that_would_never_be_called_is_refused(name, advice):
     mixin = type("Mixin", (), {name: lambda self: None})
     with pytest.raises(ConfigError, match=f"Mine.{name}.*{advice}"):
         type("Mine", (mixin, rondo.PPO), {})(PPO.config(Dial))
+
+
+def test_get_state_may_be_overridden_but_checkpoints_do_not_call_it(caplog):
+    class Mine(rondo.PPO):
+        def get_state(self):
+            return {**super().get_state(), "mine": 1}
+
+    with Mine(PPO.config(Dial)) as algo:
+        assert algo.get_state()["mine"] == 1
+    assert "Checkpoints do not call Mine.get_state" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,14 @@
 """The config that a run's checkpoint holds."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rondo.checkpoint.bounds import check_counts, check_settings
 from rondo.checkpoint.store import Checkpoint, reading
 from rondo.checkpoint.trust import decode_settings, no_imports, register_saved_algorithms
-from rondo.config.builder import AlgorithmConfig
 from rondo.config.diff import changed
+from rondo.config.per_policy import AnyConfig
 from rondo.config.serialisation import find_unsaved
 from rondo.config.upgrading import upgraded
 from rondo.errors import IncompatibleError
@@ -18,8 +18,8 @@ def read_config(
     checkpoint: Checkpoint,
     overrides: Mapping[str, Any] | None,
     trusted: bool,
-    kind: type[AlgorithmConfig] = AlgorithmConfig,
-) -> AlgorithmConfig:
+    from_dict: Callable[[Mapping[str, Any]], AnyConfig],
+) -> AnyConfig:
     """The saved config with `overrides` applied. Only if `trusted` may it import code."""
     with reading(checkpoint.path_of("config")):
         plain = upgraded(checkpoint.data("config"))
@@ -38,7 +38,7 @@ def read_config(
             "To reuse a policy in another run, see PolicySpec(checkpoint=...)."
         )
     with no_imports(trusted, overrides):
-        config = kind.from_dict(values)
+        config = from_dict(values)
     check_counts(config.to_dict(), changed({}, overrides or {}))
     # Policies that once came from other checkpoints are whole in this one.
     specs = dict(config.settings.policies or {})
@@ -48,7 +48,7 @@ def read_config(
             specs[policy_id] = dataclasses.replace(
                 spec, saved_copy=copy, trusted=trusted or spec.trusted
             )
-    return config.multi_agent(policies=specs) if specs else config
+    return config.update_from_dict({"policies": specs}) if specs else config
 
 
 def origin_in(plain: Mapping[str, Any], policy_id: str) -> tuple[str | None, str | None]:

@@ -32,6 +32,7 @@ def opened(
 ) -> Iterator["Algorithm"]:
     """The saved run, ready to play but with as little as possible of what training needs."""
     from rondo.checkpoint.configs import read_config
+    from rondo.config.builder import AlgorithmConfig
 
     changes = _ON_ANY_MACHINE | dict(overrides)
     if checkpoint.kind == "policy":
@@ -39,7 +40,7 @@ def opened(
         with (config if adapt is None else adapt(config)).build() as algo:
             yield algo
         return
-    config = read_config(checkpoint, changes, trusted)
+    config = read_config(checkpoint, changes, trusted, AlgorithmConfig.from_dict)
     with (config if adapt is None else adapt(config)).build() as algo:
         level = logger.level
         logger.setLevel(logging.ERROR)  # Its notes are about training, which does not follow.

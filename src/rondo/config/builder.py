@@ -180,10 +180,10 @@ class AlgorithmConfig:
         trusted: bool = False,
     ) -> "AlgorithmConfig":
         """The config of a saved run, to change and build; then call `algo.restore(path)`."""
-        from rondo.checkpoint.configs import read_config
+        from rondo.checkpoint.configs import read_config  # A new run's config needs neither.
         from rondo.checkpoint.locating import open_checkpoint
 
-        return read_config(open_checkpoint(path, thorough=False), overrides, trusted, cls)
+        return read_config(open_checkpoint(path, thorough=False), overrides, trusted, cls.from_dict)
 
     def update_from_dict(self, changes: Mapping[str, Any]) -> Self:
         """Change settings. A dotted key sets one entry, and a dict is merged one level deep."""

@@ -9,7 +9,7 @@ from rondo.errors import ConfigError, Problem, about_key, logger
 _POLICY_SECTIONS = ("training", "rl_module", "connectors", "learners")
 _RUN_ONLY = ("joint", "num_learners")  # In those sections, yet the run's.
 # The run's, unless a policy gives them.
-_INHERITED = ("compute", "device", "normalize_actions", "num_gpus_per_learner", "shared_modules")
+_INHERITED = ("compute", "device", "normalize_actions", "gpu_share", "shared_modules")
 
 
 class Config(Protocol):

@@ -263,8 +263,8 @@ class Settings(Declared):
         1, "learners", "Processes that share each minibatch, this one among them; 0 is as 1."
     )
 
-    num_gpus_per_learner: Fraction | None = setting(
-        None, "learners", "The share of a GPU that Ray reserves for each; null for 1 on cuda."
+    gpu_share: Fraction = setting(
+        1.0, "learners", "How much of a GPU Ray reserves for each on cuda."
     )
 
     policies: Annotated[dict[str, PolicySpec], PlainValidator(as_policies)] | None = setting(
@@ -342,9 +342,7 @@ class Settings(Declared):
     @property
     def gpus_per_learner(self) -> float:
         """The share of a GPU to reserve for each learner."""
-        if self.num_gpus_per_learner is not None and self.device != "cpu":
-            return self.num_gpus_per_learner
-        return float(self.device.startswith("cuda"))
+        return self.gpu_share if self.device.startswith("cuda") else 0.0
 
     def custom_networks(self) -> list[Any]:
         """The user's classes that are made with `model_config`."""

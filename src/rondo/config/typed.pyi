@@ -124,9 +124,11 @@ class RLlibKeys(TypedDict, total=False):
     clip_rewards: Any
     """RLlib's. `.connectors(learner=[ClipRewards(-1, 1)])`, or `ClipRewards(sign=True)` for `True`."""
     num_gpus: Any
-    """RLlib's. `.learners(device="cuda", num_learners=...)`, for a GPU each."""
+    """RLlib's. `.learners(device="cuda", gpu_share=..., num_learners=...)`, for up to a GPU each."""
+    num_gpus_per_learner: Any
+    """RLlib's. `.learners(device="cuda", gpu_share=..., num_learners=...)`, for up to a GPU each."""
     num_gpus_per_learner_worker: Any
-    """RLlib's. `.learners(device="cuda", num_learners=...)`, for a GPU each."""
+    """RLlib's. `.learners(device="cuda", gpu_share=..., num_learners=...)`, for up to a GPU each."""
     hiddens: Any
     """RLlib's. `.rl_module(model_config={"head_fcnet_hiddens": [...]})`."""
     framework: Any
@@ -379,8 +381,8 @@ class LearnersKeys(RLlibKeys, total=False):
     """Where learners compute: cpu, cuda, cuda:N or mps; auto takes a GPU for large updates."""
     num_learners: Whole
     """Processes that share each minibatch, this one among them; 0 is as 1."""
-    num_gpus_per_learner: Number | None
-    """The share of a GPU that Ray reserves for each; null for 1 on cuda."""
+    gpu_share: Number
+    """How much of a GPU Ray reserves for each on cuda."""
 
 class MultiAgentKeys(RLlibKeys, total=False):
     policies: Iterable[str] | Mapping[str, PolicySpec | Mapping[str, Any] | None] | None
@@ -516,8 +518,8 @@ class SharedBuilder(AlgorithmConfig):
     """Where learners compute: cpu, cuda, cuda:N or mps; auto takes a GPU for large updates."""
     num_learners: int
     """Processes that share each minibatch, this one among them; 0 is as 1."""
-    num_gpus_per_learner: float | None
-    """The share of a GPU that Ray reserves for each; null for 1 on cuda."""
+    gpu_share: float
+    """How much of a GPU Ray reserves for each on cuda."""
     policies: dict[str, PolicySpec] | None
     """Policy ids, or a PolicySpec for each id."""
     policy_mapping: dict[Any, str] | None

@@ -36,7 +36,7 @@ PLACES = ("joint", "env_to_module", "module_to_env")
 
 def describe_policy(policy: NeuralPolicy) -> dict[str, Any]:
     """Plain data: everything but what was learnt."""
-    left_out = (*PLACES, "compute", "device", "num_gpus_per_learner")
+    left_out = (*PLACES, "compute", "device", "gpu_share")
     settings = {k: v for k, v in policy_settings(policy.config).items() if k not in left_out}
     if policy.config.module is None:
         settings.pop("shared_modules", None)

@@ -292,7 +292,7 @@ class Algorithm:
             config = config.copy().update_from_dict(overrides or {})
         else:
             overrides = {**config, **(overrides or {})} if config else overrides
-            config = read_config(checkpoint, overrides, trusted)
+            config = read_config(checkpoint, overrides, trusted, AlgorithmConfig.from_dict)
             if "device" not in (overrides or {}) and not is_present(config.device):
                 config.learners(device="auto")  # It was saved on a machine with another GPU.
         with ExitStack() as on_failure:

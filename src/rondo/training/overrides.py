@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from rondo.errors import ConfigError
+from rondo.errors import ConfigError, logger
 from rondo.signatures import signature
 
 _STATE = "Keep extra state in a Callback that has `get_state` and `set_state`"
@@ -17,7 +17,7 @@ _ADVICE = {
     "cleanup": "Override `stop`",
     "save_checkpoint save_to_path": f"Override `save`. {_STATE}",
     "load_checkpoint restore_from_path": f"Override `restore`. {_STATE}",
-    "get_state set_state __getstate__ __setstate__ get_checkpointable_components": _STATE,
+    "__getstate__ __setstate__ get_checkpointable_components": _STATE,
     "log_result get_auto_filled_metrics": "Use a Callback's `on_train_result`",
     "reset_config": "Override `reconfigure`",
     "default_resource_request resource_help": "`rondo.tune.trainable()` reserves what is needed",
@@ -37,6 +37,9 @@ def refuse_uncalled_overrides(cls: type, base: type) -> None:
                 complaints.append(f"Rondo would never call {cls.__name__}.{name}. {advice}.")
     if complaints:
         raise ConfigError(" ".join(complaints))
+    for name in "get_state", "set_state":  # They are public, so a program may call them itself.
+        if getattr(cls, name) is not getattr(base, name):
+            logger.warning("Checkpoints do not call %s.%s. %s.", cls.__name__, name, _STATE)
 
 
 def require_takes(method: Callable[..., Any], usage: str, *arguments: Any, **keywords: Any) -> None:

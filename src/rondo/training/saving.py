@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-import rondo
 from rondo.checkpoint.configs import origin_in
 from rondo.checkpoint.paths import Location
 from rondo.checkpoint.states import as_part, read_state, unpack
@@ -26,6 +25,7 @@ from rondo.reporting.metrics import Result
 from rondo.training.engine import Engine
 from rondo.training.policy_plan import refuse_change
 from rondo.training.validate_state import require_plausible
+from rondo.version import __version__
 
 
 def save_run(engine: Engine, folder: Location, replay: bool, latest: Result | None) -> None:
@@ -44,7 +44,7 @@ def save_run(engine: Engine, folder: Location, replay: bool, latest: Result | No
     scores = {} if latest is None else latest["env_runners"]
     evaluation = (latest or {}).get("evaluation", {}).get("env_runners", {})
     summary = {
-        "rondo": rondo.__version__,
+        "rondo": __version__,
         "algorithm": engine.config.algorithm,
         "env": engine.runners.env_spec.env_name,
         "training_iteration": engine.iteration,

@@ -34,7 +34,9 @@ def _connectors(place: str) -> Entry:
 
 
 def _gpus(count: Any) -> Any:
-    return {"device": "cuda" if count else "cpu"} if 0 <= count <= 1 else None
+    if count == 0:
+        return {"device": "cpu"}
+    return {"device": "cuda", "gpu_share": count} if 0 < count <= 1 else None
 
 
 def _schedule(name: str) -> Entry:
@@ -71,7 +73,7 @@ SETTINGS = [
     _connectors("learner"),
     converted("observation_filter", "`.connectors(env_to_module=[MeanStdFilter()])`", _FILTERS.get, "as `'MeanStdFilter'` or `'NoFilter'`"),
     only("clip_rewards", [None, False], "`.connectors(learner=[ClipRewards(-1, 1)])`, or `ClipRewards(sign=True)` for `True`"),
-    converted("num_gpus num_gpus_per_learner num_gpus_per_learner_worker", '`.learners(device="cuda", num_learners=...)`, for a GPU each', _gpus, "up to 1"),
+    converted("num_gpus num_gpus_per_learner num_gpus_per_learner_worker", '`.learners(device="cuda", gpu_share=..., num_learners=...)`, for up to a GPU each', _gpus, "up to 1"),
     converted("hiddens", '`.rl_module(model_config={"head_fcnet_hiddens": [...]})`', lambda widths: {"model_config.head_fcnet_hiddens": widths}),
     only("framework", ["torch"], 'Rondo runs on PyTorch alone, and not on TensorFlow or JAX. Remove the call, or write `.framework("torch")`'),
     only("enable_rl_module_and_learner enable_env_runner_and_connector_v2", [True, False], "Rondo has one stack, which takes the place of both"),
