@@ -13,14 +13,24 @@ _INHERITED = ("compute", "device", "normalize_actions", "gpu_share", "shared_mod
 
 
 class Config(Protocol):
-    """The members of `AlgorithmConfig` that these functions use. They are documented there."""
+    """The members of `AlgorithmConfig` that these functions use."""
 
     @property
-    def settings(self) -> Any: ...
-    def given(self) -> dict[str, Any]: ...
-    def to_dict(self) -> dict[str, Any]: ...
-    def copy(self, *, frozen: bool = False) -> Self: ...
-    def update_from_dict(self, changes: Mapping[str, Any]) -> Self: ...
+    def settings(self) -> Any:
+        """The validated settings."""
+
+    def given(self) -> dict[str, Any]:
+        """The settings that were set."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every setting, by name."""
+
+    def copy(self, *, frozen: bool = False) -> Self:
+        """An independent copy."""
+
+    def update_from_dict(self, changes: Mapping[str, Any]) -> Self:
+        """Change settings."""
+
     def _section_of(self, name: str) -> str: ...
     def _adopt(self, given: dict[str, Any]) -> Self: ...
 
@@ -29,7 +39,8 @@ class Spec(Protocol):
     """What they need of a `PolicySpec`."""
 
     @property
-    def config(self) -> Any: ...
+    def config(self) -> Any:
+        """The policy's own config, its overrides, or None."""
 
 
 AnyConfig = TypeVar("AnyConfig", bound=Config)

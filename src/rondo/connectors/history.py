@@ -93,9 +93,11 @@ class _Appender(Connector):
     widens_bytes = True
 
     def extra_size(self) -> int:
+        """The length of the vector that is added."""
         raise NotImplementedError
 
     def extra(self, context: Context) -> Array:
+        """That vector, for each row."""
         raise NotImplementedError
 
     def output_space(self, space: Space) -> Space:

@@ -24,10 +24,13 @@ class Memory:
         return array.take(slots, axis=0)
 
     def write(self, name: str, slots: Array, rows: Array) -> None:
+        """Replace the slots' rows of an array that has been read."""
         self._arrays[name][slots] = rows
 
     def get_state(self) -> State:
+        """Copies of the arrays, by name."""
         return {name: array.copy() for name, array in self._arrays.items()}
 
     def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave."""
         self._arrays = {name: np.array(array) for name, array in state.items()}

@@ -166,6 +166,7 @@ class ClipObservations(Connector):
         return space_from_tree(map_features(clipped, space_tree(space)))
 
     def clip(self, values: Array) -> Array:
+        """An array within the bounds. One that is not of floats stays as it is."""
         return values.clip(self.low, self.high) if values.dtype.kind == "f" else values
 
     def __call__(self, batch: Tree, context: Any) -> Tree:

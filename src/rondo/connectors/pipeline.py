@@ -15,8 +15,11 @@ Key = int | str | type[Connector] | Connector
 
 
 class Pipeline:
-    """A connector is found by position, name, class or identity. An edit that is refused changes
-    nothing."""
+    """An editable sequence of connectors.
+
+    A `key` finds a connector by position, name, class or identity. An edit that is refused changes
+    nothing.
+    """
 
     def __init__(self, place: str, connectors: Iterable[Connector]) -> None:
         self.place = place
@@ -38,6 +41,7 @@ class Pipeline:
         return self._connectors[key if isinstance(key, slice) else self.index(key)]
 
     def index(self, key: Key) -> int:
+        """The position of the first connector that `key` finds. Raises ConfigError if none."""
         if isinstance(key, int):
             if not -len(self) <= key < len(self):
                 raise _NoSuchPosition(f"{self.place} has {len(self)} connectors: none is at {key}.")
@@ -54,18 +58,23 @@ class Pipeline:
         raise ConfigError(f"{self.place} has no connector {name}. {suggest(name, labels)}")
 
     def prepend(self, connector: Connector) -> Self:
+        """Add a connector at the start, and return the pipeline."""
         return self._splice(0, 0, connector)
 
     def append(self, connector: Connector) -> Self:
+        """Add a connector at the end, and return the pipeline."""
         return self._splice(len(self), 0, connector)
 
     def insert_before(self, key: Key, connector: Connector) -> Self:
+        """Add a connector before the one that `key` finds, and return the pipeline."""
         return self._splice(self.index(key), 0, connector)
 
     def insert_after(self, key: Key, connector: Connector) -> Self:
+        """Add a connector after the one that `key` finds, and return the pipeline."""
         return self._splice(self.index(key) + 1, 0, connector)
 
     def remove(self, key: Key) -> Self:
+        """Remove the connector that `key` finds, and return the pipeline."""
         return self._splice(self.index(key), 1)
 
     def _splice(self, position: int, drop: int, *added: Connector) -> Self:
@@ -100,6 +109,7 @@ class Pipeline:
         return list(zip(labels_of([connector.name for connector in self]), self, strict=True))
 
     def call(self, position: int, batch: Any, context: Any) -> Any:
+        """One connector's output. Its time is counted, and its errors become ConnectorErrors."""
         began = time.perf_counter()
         try:
             output = self._connectors[position](batch, context)
@@ -111,9 +121,11 @@ class Pipeline:
         return output
 
     def blame(self, position: int, batch: Any, deed: str) -> ConnectorError:
+        """An error that says which connector got what batch, and what it then did."""
         return ConnectorError(f"{self.where(position)} got {shapes(batch)} and {deed}.")
 
     def where(self, position: int) -> str:
+        """A connector's name and place, for a message."""
         return f"{self._connectors[position].name}, at position {position} of {self.place},"
 
     def take_timers(self) -> dict[str, float]:
@@ -124,22 +136,27 @@ class Pipeline:
         return {f"{self.place}/{labels[position][0]}": spent for position, spent in seconds.items()}
 
     def get_state(self) -> State:
+        """The connectors' statistics, by label."""
         return {label: connector.get_state() for label, connector in self._stateful}
 
     def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave."""
         for label, connector in self._stateful:
             if label in state:
                 connector.set_state(copy.deepcopy(state[label]))
 
     def take_deltas(self) -> dict[str, Any]:
+        """What each connector has counted since the last call, by label."""
         return {label: connector.take_delta() for label, connector in self._stateful}
 
     def merge_deltas(self, deltas: list[dict[str, Any]]) -> None:
+        """Add what `take_deltas` gave on each runner to the statistics."""
         for label, connector in self._stateful:
             connector.merge_deltas(copy.deepcopy([runner[label] for runner in deltas]))
 
     @property
     def has_statistics(self) -> bool:
+        """Whether any connector keeps statistics."""
         return bool(self._stateful)
 
     def __repr__(self) -> str:

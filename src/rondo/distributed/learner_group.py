@@ -63,10 +63,12 @@ class LearnerGroup:
         )
 
     def wait_for_placement(self, seconds: float) -> None:
+        """Wait until the cluster has room for the further learners."""
         if self._workers is not None:
             self._workers.wait_for_placement(seconds)
 
     def start(self) -> None:
+        """Start the further learners, or restart them, and connect them to this process."""
         if (workers := self._workers) is None:
             return
         backend, size = self._request.backend, self._request.count + 1
@@ -180,6 +182,7 @@ class LearnerGroup:
         return list(answers.values())
 
     def close(self) -> None:
+        """End the further learners."""
         if self._process_group is not None:
             self._process_group.close()
         if self._workers is not None:
@@ -194,14 +197,17 @@ class LearnerWorker:
         self._learners: dict[str, OnPolicyLearner[Any]] = {}
 
     def join(self, host: str, port: int) -> None:
+        """Reach the first learner's rendezvous store."""
         self._store = connect_to_store(host, port, self._size)
 
     def connect(self) -> None:
+        """Form the process group with the other learners."""
         self._process_group = ProcessGroup(
             self._store, self._rank, self._size, _own_address(self._backend)
         )
 
     def gpu(self) -> str:
+        """What identifies the GPU that this learner would use."""
         return _gpu_in_use()
 
     def setup(self, policy: Any, shared: dict[str, Any], seed: int, on_gpu: bool) -> None:
@@ -235,6 +241,7 @@ class LearnerWorker:
             raise
 
     def close(self) -> None:
+        """Drop its learners."""
         self._learners.clear()
 
 

@@ -14,10 +14,12 @@ class Moments:
         self.mean, self.squares = np.zeros(shape), np.zeros(shape)
 
     def add(self, rows: Array) -> None:
+        """Count a batch of rows."""
         mean = rows.mean(axis=0, dtype=np.float64)
         self.merge(len(rows), mean, np.square(rows - mean).sum(axis=0))
 
     def merge(self, count: int, mean: Array, squares: Array) -> None:
+        """Count rows that are given by their own moments."""
         if count:
             total, gap = self.count + count, mean - self.mean
             self.mean = self.mean + gap * (count / total)
@@ -32,6 +34,7 @@ class Moments:
         return np.asarray(np.sqrt(self.squares / (self.count - 1)))
 
     def get_state(self) -> State:
+        """Copies of the count, the mean and the squares."""
         return {
             "count": np.array(self.count),
             "mean": np.array(self.mean),
@@ -39,5 +42,6 @@ class Moments:
         }
 
     def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave."""
         self.count = int(state["count"])
         self.mean, self.squares = np.array(state["mean"], float), np.array(state["squares"], float)

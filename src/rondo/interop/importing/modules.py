@@ -42,6 +42,8 @@ Layer = tuple[Array, Array]
 
 @dataclass
 class Module:
+    """One of RLlib's default RLModules, in Rondo's terms."""
+
     observations: spaces.Box  # As the connectors leave them.
     actions: Space
     settings: dict[str, Any]  # Rondo's.

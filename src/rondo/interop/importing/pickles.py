@@ -34,6 +34,7 @@ class Stub:
     state: Any = None
 
     def is_from(self, package: str, *names: str) -> bool:
+        """Whether it stands for one of the named classes of a package."""
         return f"{self.module}.".startswith(f"{package}.") and self.name in names
 
 

@@ -56,11 +56,15 @@ class Player:
 
 @dataclass
 class Filter:
+    """The arguments and statistics of a saved MeanStdFilter."""
+
     options: dict[str, Any]
     moments: State
 
 
 class Pipelines:
+    """The connector pipelines of a saved RLlib env runner."""
+
     def __init__(self, runner: Path) -> None:
         self._folder = runner / "env_to_module_connector"
         with opened(self._folder / CONSTRUCTOR) as saved:
@@ -94,9 +98,11 @@ class Pipelines:
 
     @property
     def agents(self) -> list[AgentId]:
+        """The ids of the agents whose spaces were saved."""
         return list(self._spaces)
 
     def player(self, agent: AgentId) -> Player:
+        """One agent's spaces, and the connectors that its observations go through."""
         with reading(self._folder / CONSTRUCTOR):
             observations, actions = map(space_of, self._spaces[agent])
         if "action_mask" in getattr(observations, "spaces", ()):
