@@ -3,7 +3,7 @@
 import math
 import sys
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from statistics import fmean
@@ -25,6 +25,7 @@ _BUILT_IN = (
     *("episode_return_mean", "episode_return_min", "episode_return_max", "episode_len_mean"),
     *("module_episode_returns_mean", "agent_episode_returns_mean"),
     *("episode_returns", "episode_lengths", "module_episode_returns"),
+    *("num_episodes_running", "running_episode_return_mean", "running_episode_len_mean"),
 )
 
 
@@ -36,6 +37,26 @@ class EpisodeSummary:
     length: int
     by_policy: dict[str, float]
     by_agent: Mapping[Any, float]
+
+
+class RunningEpisodes(NamedTuple):
+    """A runner's unfinished episodes: their number, and their summed returns and lengths so far."""
+
+    number: int = 0
+    returns: float = 0.0
+    lengths: int = 0
+
+
+def report_running(by_runner: Collection[RunningEpisodes]) -> Result:
+    """The entries of a result that describe the unfinished episodes of all runners."""
+    number = sum(each.number for each in by_runner)
+    returns = math.fsum(each.returns for each in by_runner)
+    lengths = sum(each.lengths for each in by_runner)
+    return {
+        "num_episodes_running": number,
+        "running_episode_return_mean": returns / number if number else None,
+        "running_episode_len_mean": lengths / number if number else None,
+    }
 
 
 class Series(NamedTuple):

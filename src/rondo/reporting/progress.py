@@ -1,7 +1,9 @@
 """Progress while training: a live panel on a terminal, and plain lines elsewhere."""
 
+import math
 import sys
 import time
+from datetime import timedelta
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -16,13 +18,14 @@ _BLOCKS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 48
 _SECONDS_BETWEEN_LINES = 1.0
 _MOST_POLICIES = 8
+_MOST_SECONDS = 10**12  # A timedelta holds no more than a billion days.
 
 
 def _figure(value: float | None) -> str:
     return "-" if value is None else f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
 
 
-def _facts(result: Result) -> dict[str, str]:
+def _facts(result: Result, seconds_left: float | None) -> dict[str, str]:
     runners = result["env_runners"]
     speed = runners["num_env_steps_sampled"] / result["time_this_iter_s"]
     facts = {
@@ -33,9 +36,19 @@ def _facts(result: Result) -> dict[str, str]:
         "steps/s": f"{speed:,.0f}",
         "time": f"{result['time_total_s']:.1f}s",
     }
+    if seconds_left:
+        facts["left"] = str(timedelta(seconds=math.ceil(min(seconds_left, _MOST_SECONDS))))
     if len(by_policy := runners["module_episode_returns_mean"]) > 1:
         for policy_id in list(by_policy)[:_MOST_POLICIES]:
             facts[f"return of {policy_id}"] = _figure(by_policy[policy_id])
+    if count := runners.get("num_episodes_running"):
+        facts["running"] = (
+            f"{count:,} episode{'s' * (count > 1)}, "
+            f"so far with return {_figure(runners['running_episode_return_mean'])} "
+            f"and length {_figure(runners['running_episode_len_mean'])}"
+        )
+        if runners["episode_return_mean"] is None:
+            facts["running"] += "; none has ended yet"
     return facts
 
 
@@ -45,11 +58,11 @@ class PlainProgress:
     def __init__(self, title: str) -> None:
         _print(title)
         self._next_line_at = 0.0
-        self._unprinted: Result | None = None
+        self._unprinted: tuple[Result, float | None] | None = None
 
-    def show(self, result: Result, fraction: float | None) -> None:
-        """Report a result, and how near the run is to its limit."""
-        self._unprinted = result
+    def show(self, result: Result, fraction: float | None, seconds_left: float | None) -> None:
+        """Report a result, how near the run is to its limit, and the time until then."""
+        self._unprinted = result, seconds_left
         if time.monotonic() >= self._next_line_at:
             self._next_line_at = time.monotonic() + _SECONDS_BETWEEN_LINES
             self.close()
@@ -57,7 +70,7 @@ class PlainProgress:
     def close(self) -> None:
         """Leave the latest result on show."""
         if self._unprinted is not None:
-            facts = _facts(self._unprinted)
+            facts = _facts(*self._unprinted)
             self._unprinted = None
             _print("  ".join(f"{name} {value}" for name, value in facts.items()))
 
@@ -73,13 +86,13 @@ class LiveProgress:
     def __init__(self, title: str) -> None:
         self._title = Text(title, style="bold")
         self._returns: list[float] = []
-        self._latest: tuple[Result, float | None] | None = None
+        self._latest: tuple[Result, float | None, float | None] | None = None
         self._live = Live(console=Console(), get_renderable=self._panel, refresh_per_second=4)
         self._live.start(refresh=True)
 
-    def show(self, result: Result, fraction: float | None) -> None:
-        """Report a result, and how near the run is to its limit."""
-        self._latest = result, fraction
+    def show(self, result: Result, fraction: float | None, seconds_left: float | None) -> None:
+        """Report a result, how near the run is to its limit, and the time until then."""
+        self._latest = result, fraction, seconds_left
         if (mean := result["env_runners"]["episode_return_mean"]) is not None:
             self._returns.append(mean)
 
@@ -90,14 +103,19 @@ class LiveProgress:
     def _panel(self) -> RenderableType:
         if self._latest is None:
             return self._title
-        result, fraction = self._latest
+        result, fraction, seconds_left = self._latest
         grid = Table.grid(padding=(0, 2))
-        for name, value in _facts(result).items():
+        facts = _facts(result, seconds_left)
+        if (finished := result["env_runners"]["episode_return_mean"]) is not None:
+            facts["return"] = f"{_figure(finished)} in the latest finished episodes"
+        for name, value in facts.items():
             grid.add_row(Text(name, style="dim"), Text(value))
         if self._returns and self._live.console.encoding.startswith("utf"):
             grid.add_row(Text("curve", style="dim"), Text(self._curve(), style="green"))
         if fraction is not None:
             grid.add_row(Text("done", style="dim"), ProgressBar(1, fraction, _CURVE_WIDTH))
+        for found in result.get("diagnostics", ()):
+            grid.add_row(Text(found["code"], style="yellow"), Text(found["message"]))
         return Group(self._title, grid)
 
     def _curve(self) -> str:

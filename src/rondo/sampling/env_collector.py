@@ -6,7 +6,7 @@ from rondo.callbacks import Hooks
 from rondo.envs.spec import EnvSpec
 from rondo.maths.seeds import derive_seed, episode_seed
 from rondo.maths.trees import State
-from rondo.reporting.metrics import EpisodeSummary, add_to
+from rondo.reporting.metrics import EpisodeSummary, RunningEpisodes, add_to
 from rondo.sampling.collector import Stepping, blank_state
 from rondo.sampling.episode_state import restore_episodes, save_episodes
 from rondo.sampling.mapping import PolicyMapping
@@ -98,7 +98,10 @@ class EnvCollector:
         tables = {policy_id: table for policy_id, table in cuts.items() if table is not None}
         fragment = Fragment(steps, tables, summaries, stepper.logger.take(), self._index)
         fragment.next_episode = self._next_episode
-        if joint := getattr(stepper.envs, "joint", None):
+        envs = stepper.envs
+        lengths = envs.steps * envs.num_envs - sum(envs.started_at)
+        fragment.running = RunningEpisodes(envs.num_envs, sum(envs.returns), lengths)
+        if joint := getattr(envs, "joint", None):
             fragment.timers = joint.take_timers()
         for policy_id, collector in collectors.items():
             deltas, timers = collector.policy.pop_stats()

@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rondo.experience.table import Table
-from rondo.reporting.metrics import EpisodeSummary, LoggedValues
+from rondo.reporting.metrics import EpisodeSummary, LoggedValues, RunningEpisodes
+
+_NONE_RUNNING = RunningEpisodes()
 
 
 @dataclass(slots=True)
@@ -23,6 +25,7 @@ class Fragment:
     deltas: dict[str, Any] = field(default_factory=dict)  # Of connectors' statistics, by policy.
     timers: dict[str, float] = field(default_factory=dict)
     masked: list[str] = field(default_factory=list)  # The policies that were given action masks.
+    running: RunningEpisodes = _NONE_RUNNING  # As they were when it was cut.
 
 
 class Update(NamedTuple):

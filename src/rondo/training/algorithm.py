@@ -176,7 +176,7 @@ class Algorithm:
             title += "" if limits else ", until Ctrl-C"
             display = resources.enter_context(closing(open_progress(title))) if progress else None
             result = self._last_result or self._result(0.0, engine.loop.summary())
-            reason = limits.met(result)
+            reason, first = limits.met(result), None
             while reason is None and not requests:
                 with (
                     checkpoints.saving_on_fault(lambda: self._last_result)
@@ -188,7 +188,9 @@ class Algorithm:
                 if checkpoints is not None:
                     checkpoints.record(result)
                 if display is not None:
-                    display.show(result, limits.fraction(result))
+                    first = first or result  # The pace leaves out an iteration that compiles.
+                    left = limits.seconds_left(result, first)
+                    display.show(result, limits.fraction(result), left)
                 reason = limits.met(result) or ("done" if result.get("done") else None)
             if checkpoints is not None:
                 checkpoints.save()

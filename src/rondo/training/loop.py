@@ -8,7 +8,7 @@ from typing import Any
 from rondo.config.settings import Settings
 from rondo.learning.learner import Learner
 from rondo.maths.trees import State
-from rondo.reporting.metrics import EpisodeMetrics, Result, add_to
+from rondo.reporting.metrics import EpisodeMetrics, Result, RunningEpisodes, add_to, report_running
 from rondo.sampling.groups import RunnerGroup
 from rondo.sampling.messages import Fragment
 from rondo.training.policy_manager import PolicyManager
@@ -16,6 +16,8 @@ from rondo.training.threads import is_large, threads_for
 
 
 class TrainingLoop:
+    """The cadence of sampling and learning, and the run's counts of steps and episodes."""
+
     def __init__(
         self, settings: Settings, policy_manager: PolicyManager, runners: RunnerGroup
     ) -> None:
@@ -25,11 +27,16 @@ class TrainingLoop:
         # until it is due, so a learner with short fragments cuts no one else's.
         self._buffered_steps: dict[str, int] = {}
         self._interrupted = False
+        self._running: dict[int, RunningEpisodes] = {}  # By runner, from its latest fragment.
+        self._runners = runners
         self.attach(settings, policy_manager, runners)
 
     def attach(
         self, settings: Settings, policy_manager: PolicyManager, runners: RunnerGroup
     ) -> None:
+        """Go on with these settings, learners and runners."""
+        if runners is not self._runners:
+            self._running.clear()
         self._settings, self._policy_manager, self._runners = settings, policy_manager, runners
         self._episodes.resize(settings.metrics_num_episodes_for_smoothing)
         self._buffered_steps = {
@@ -40,9 +47,11 @@ class TrainingLoop:
             learner.follow_schedules(self.steps_sampled)
 
     def forget_undelivered(self) -> None:
+        """Stop counting on the rows that lay in the runners, since their episodes restart."""
         self._buffered_steps = dict.fromkeys(self._buffered_steps, 0)
 
     def iterate(self, threads: int) -> Result:
+        """Run one iteration and return its result. A large update may use `threads` threads."""
         learners, runners = self._policy_manager.learners, self._runners
         if self._interrupted:
             runners.abandon_episodes()
@@ -121,6 +130,7 @@ class TrainingLoop:
             policies[policy_id].merge_deltas([fragment.deltas[policy_id] for fragment in fragments])
         for fragment in fragments:
             add_to(timers, fragment.timers)
+            self._running[fragment.runner] = fragment.running
             for policy_id in fragment.masked:
                 policies[policy_id].masked = True
         steps = sum(fragment.env_steps for fragment in fragments)
@@ -128,12 +138,14 @@ class TrainingLoop:
         return steps
 
     def summary(self, new_steps: int = 0) -> Result:
+        """The result of the iteration that has just sampled `new_steps`, but for its timers."""
         learners = self._policy_manager.learners
         return {
             "num_env_steps_sampled_lifetime": self.steps_sampled,
             "num_env_steps_trained_lifetime": self.steps_trained,
             "env_runners": {
                 **self._episodes.report(),
+                **report_running(() if self._settings.dataset else self._running.values()),
                 "num_env_steps_sampled": new_steps,
                 "num_env_steps_sampled_lifetime": self.steps_sampled,
             },
@@ -142,6 +154,7 @@ class TrainingLoop:
         }
 
     def get_state(self) -> State:
+        """The counters and the latest episodes."""
         return {
             "steps_sampled": self.steps_sampled,
             "steps_trained": self.steps_trained,
@@ -151,6 +164,8 @@ class TrainingLoop:
         }
 
     def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave."""
+        self._running.clear()
         self.steps_sampled, self.steps_trained = state["steps_sampled"], state["steps_trained"]
         self._buffered_steps = {
             key: state["undelivered"].get(key, 0) for key in self._buffered_steps

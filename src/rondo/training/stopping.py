@@ -44,6 +44,18 @@ class StopCriteria:
         ]
         return min(1.0, max(0.0, *shares)) if shares else None
 
+    def seconds_left(self, result: Result, earlier: Result) -> float | None:
+        """The time until the nearest limit on steps, iterations or seconds, at the pace kept since
+        an `earlier` result. It is None if there is no such limit, or no pace yet."""
+        now, before = _reached(result), _reached(earlier)
+        seconds = now["seconds"] - before["seconds"]
+        estimates = [
+            (limit - now[name]) * seconds / (now[name] - before[name])
+            for name, limit in self._given().items()
+            if name != "episode_return" and now[name] > before[name]
+        ]
+        return max(0.0, min(estimates)) if estimates else None
+
 
 def _reached(result: Result) -> dict[str, Any]:
     return {
