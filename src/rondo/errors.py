@@ -111,6 +111,11 @@ def _is_close(given: str, option: str) -> bool:
     return edits <= 2 and matcher.ratio() >= (0.6 if is_one_slip else 0.75)
 
 
+def printable(text: str) -> str:
+    """The text with its control codes spelt out, so that a terminal shows it as it is."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
 def describe(error: BaseException) -> str:
     """An exception's type and message."""
     return f"{type(error).__name__}: {error}"

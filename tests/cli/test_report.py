@@ -10,11 +10,14 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from rondo.reporting.report.charts import TrainingCharts
-from rondo.reporting.report.drawing import draw, texts_of
+from rondo.reporting.report.charts import Chart, Line, TrainingCharts
+from rondo.reporting.report.curves import band_over
+from rondo.reporting.report.drawing import _scale_x, _scale_y, draw, texts_of
 from rondo.reporting.report.fonts import Fonts
 from rondo.reporting.report.groups import group_runs
-from rondo.reporting.report.runs import read_runs
+from rondo.reporting.report.ranking import rank
+from rondo.reporting.report.runs import RETURN, read_runs
+from rondo.reporting.report.score_charts import score_charts
 from rondo.reporting.report.sweep_charts import sweep_charts
 from rondo.reporting.sweeps import SweepRow, append_sweep
 from tests.checkpoint.helpers import Dial, contents
@@ -204,6 +207,90 @@ def test_a_half_written_last_line_is_no_fault_but_damage_is_told(run, caplog):
         assert "left out (1)" in told and "starting has no results" in told
 
 
+def test_tunes_trials_are_runs_with_their_custom_metrics():
+    runs = read_runs([Path(__file__).parents[1] / "fixtures/tune"])
+    groups = group_runs(runs)  # The trials' parameters hold a function's address.
+    assert [(group.label, len(group.runs)) for group in groups] == [
+        ("lr=1e-05", 2),
+        ("lr=0.001", 1),
+    ]
+    charts = list(TrainingCharts(groups))
+    (custom,) = [chart for chart in charts if chart.section == "Custom metrics"]
+    assert (custom.title, custom.lines[0].band.mean.tolist()) == ("mine", [1, 16])
+    assert charts[0].lines[0].band.x.tolist() == [256, 512]
+    assert runs[0].last(RETURN) == pytest.approx(17.526, abs=1e-3)
+
+
+def test_a_trial_that_went_back_to_a_checkpoint_counts_each_step_once():
+    write_run("trial", [1, 2, 3, 7, 8], {4: AGAIN[2], 5: AGAIN[3]})
+    Path("trial/metrics.jsonl").rename("trial/result.json")
+    Path("trial/config.yaml").rename("trial/params.json")
+    assert charts_of("trial")["Training return"].lines[0].band.mean.tolist() == [1, 7, 8]
+
+
+AGAIN = {n: {"training_iteration": n, "num_env_steps_sampled_lifetime": 10 * n} for n in (2, 3)}
+
+
+def test_a_real_runs_custom_metrics_are_charted_and_nothing_else_is_taken_for_one():
+    def at_the_end(metrics_logger):
+        metrics_logger.log_value(("stock", "left"), 3)
+
+    def after(result):
+        result["mine"] = 5
+
+    hooks = {"callbacks_on_episode_end": at_the_end, "callbacks_on_train_result": after}
+    with PPO.config(Dial, evaluation_interval=1, **hooks).build() as algo:
+        algo.fit(iterations=1, out="run", progress=False)
+    custom = [chart for chart in charts_of("run").values() if chart.section == "Custom metrics"]
+    assert {chart.title: chart.lines[0].band.mean.tolist() for chart in custom} == {
+        "env_runners/stock/left": [3],
+        "evaluation/env_runners/stock/left": [3],
+        "mine": [5],
+    }
+
+
+def test_the_page_has_the_ranking_and_each_runs_diagnostics_as_text(run):
+    found = {n: {"diagnostics": [{"code": "<i>", "message": f"<b>lr</b> {n}"}]} for n in (2, 3)}
+    write_run("a", [1, 2, 3, 4], found, algorithm="<u>")
+    write_run("b", [1, 2, 9])
+    assert run("report a b --steps 25")[0] == 0
+    page = Page()
+    words = " ".join(page.text.split())
+    assert "a <i> 20 30 <b>lr</b> 3" in words
+    assert "at 25 steps" in words and "1 PPO 1 5.5 - - 2 <u> 1 2.5 - too few seeds" in words
+    assert not page.tags & {"b", "i", "u"}
+
+
+@pytest.mark.parametrize(
+    ("y_label", "curves", "scale"),
+    [
+        ("", [[1e4, 100, 1, 1, 1]], "log"),
+        ("", [[3, 2, 1], [3e3, 2e3, 1e3]], "log"),
+        ("", [[0, 0, 0, 1], [0, 0, 0, 0]], "linear"),
+        ("", [[0, 0]], "linear"),
+        ("mean return", [[-1e5, -50, -20, -10]], "symlog"),
+        ("mean return", [[0.1, 0.2, 0.1], [10, 400, 500]], "linear"),
+    ],
+)
+def test_an_axis_is_logarithmic_where_large_values_would_hide_the_rest(y_label, curves, scale):
+    lines = [Line("", band_over(np.arange(len(y)), np.array([y], float)), 0) for y in curves]
+    _scale_y(axes := Figure().add_subplot(), Chart("", "", "", y_label, lines))
+    assert (axes.get_yscale(), "log" in axes.get_ylabel()) == (scale, scale != "linear")
+
+
+@pytest.mark.parametrize(
+    ("values", "scale"),
+    [([1e-5, 1e-4, 1e-3], "log"), ([0, 1e-3, 1e-2, 1], "symlog"), ([1, 50, 100], "linear")],
+)
+def test_the_score_is_charted_against_a_swept_number(values, scale):
+    for place, value in enumerate(values):
+        write_run(f"runs/{place}", [-place], lr=value)
+    (chart,) = score_charts(rank(group_runs(read_runs(["runs"]))))
+    _scale_x(axes := Figure().add_subplot(), chart, Fonts([]))
+    band = chart.lines[0].band
+    assert (band.x.tolist(), band.mean[:2].tolist(), axes.get_xscale()) == (values, [0, -1], scale)
+
+
 NAMES = ["<script>alert(1)</script>", r"$\nope$", "_hidden", "../up", "猫\U0010fffd", '"q&']
 
 
@@ -232,7 +319,7 @@ def test_file_names_are_safe_and_distinct_and_stale_ones_go(run):
     Path("out/mine.png").write_text("mine")
     assert run("report a b --out out")[0] == 0
     kept = {"mine.png", "report.html", "training-return.png"}
-    by_policy = {"training-return-of.png", "training-return-of-2.png"}
+    by_policy = {"training-return-of.png", "training-return-of-2.png", "return-by-lr.png"}
     assert {path.name for path in Path("out").iterdir()} == kept | by_policy
     assert run("report b --out out")[0] == 0
     assert {path.name for path in Path("out").iterdir()} == kept

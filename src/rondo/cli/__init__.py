@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 import rondo
+from rondo.cli.compare import compare
 from rondo.cli.evaluate import evaluate
 from rondo.cli.importing import import_checkpoint
 from rondo.cli.report import report
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in train, resume, evaluate, inspect, export, record, report:
+for command in train, resume, evaluate, inspect, export, record, compare, report:
     app.command()(command)
 app.command("import")(import_checkpoint)
 

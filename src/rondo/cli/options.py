@@ -8,6 +8,16 @@ import typer
 Saved = Annotated[
     str, typer.Argument(metavar="RUN_OR_CHECKPOINT", help="A checkpoint, or a run for its latest.")
 ]
+Runs = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="RUN...", help="Runs or Tune trials, or folders or URLs that hold some."
+    ),
+]
+AtSteps = Annotated[
+    float | None,
+    typer.Option(metavar="N", help="Rank at this many env steps; by default, the shortest run's."),
+]
 Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="A setting, such as env_config.g=9.8."),

@@ -5,18 +5,19 @@ from typing import Annotated
 
 import typer
 
+from rondo.cli.options import AtSteps, Runs
+
 
 def report(
-    runs: Annotated[
-        list[str], typer.Argument(metavar="RUN...", help="Runs, or folders or URLs that hold some.")
-    ],
+    runs: Runs,
     out: Annotated[
         Path,
         typer.Option(metavar="DIR", help="A folder for the page and the PNGs, or a .html file."),
     ] = Path("report"),
+    steps: AtSteps = None,
 ) -> None:
     """Chart one run or compare several, as an HTML page and PNGs."""
     from rondo.reporting.report.writing import write_report
 
-    page, figures = write_report(runs, out)
+    page, figures = write_report(runs, out, steps)
     print(f"Wrote {page}, and {len(figures)} PNGs in {figures[0].parent}")

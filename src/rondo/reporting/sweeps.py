@@ -13,6 +13,8 @@ SWEEPS_FILE = "sweeps.jsonl"
 
 
 class SweepRow(BaseModel):
+    """The scores of one checkpoint at one point of a sweep."""
+
     checkpoint: str  # Its path within the run folder.
     training_iteration: int
     seed: int
@@ -25,6 +27,7 @@ class SweepRow(BaseModel):
 
 
 def append_sweep(run: Location, rows: Iterable[SweepRow]) -> None:
+    """Add rows to a run's stored sweeps."""
     text = "".join(json.dumps(row.model_dump()) + "\n" for row in rows)
     if isinstance(path := run / SWEEPS_FILE, Url):  # Object stores cannot append.
         path.write_bytes((path.read_bytes() if path.exists() else b"") + text.encode())

@@ -8,10 +8,11 @@ import numpy as np
 
 from rondo.reporting.report.curves import Band, band_of
 from rondo.reporting.report.groups import Group, as_text, shortened
-from rondo.reporting.report.runs import LENGTH, POLICY_RETURNS, RETURN, SPEED, Key
+from rondo.reporting.report.runs import CUSTOM, LENGTH, POLICY_RETURNS, RETURN, SPEED, Key
 
 POLICIES_A_CHART = 8
 MOST_CHARTS = 12  # Of one quantity, however many policies there are.
+_MOST_CUSTOM = 48
 _DASHES = 4  # As many as can be told apart.
 _BOOKKEEPING = "num_", "replay_"
 
@@ -44,7 +45,8 @@ class Chart:
     lines: list[Line]
     marks: list[Mark] = field(default_factory=list)
     ticks: list[str] | None = None  # For an x that is no number: the names of 0, 1, 2...
-    swept: bool = False  # Whether x is a value of env_config, and not a count of steps.
+    swept: bool = False  # Whether x is a setting's value, and not a count of steps.
+    joined: bool = True  # Whether lines join the points.
     note: str = ""
 
 
@@ -75,6 +77,12 @@ class TrainingCharts:
             if len(keys) > 1:
                 yield from self._by_policy("Returns", f"{name} return", "mean return", keys, 1)
         yield self._chart("Returns", "Episode length", "mean steps", {"": LENGTH})
+        custom = self._under((CUSTOM,), 1)
+        for key in custom[:_MOST_CUSTOM]:
+            chart = self._chart("Custom metrics", "/".join(key[1:]), "", {"": key})
+            if (left_out := len(custom) - _MOST_CUSTOM) > 0 and key == custom[_MOST_CUSTOM - 1]:
+                chart.note = f"{left_out:,} more are not drawn; TensorBoard has them."
+            yield chart
         terms: dict[str, dict[str, Key]] = {}
         for key in self._under(("learners",), 2):
             if not key[2].startswith(_BOOKKEEPING):

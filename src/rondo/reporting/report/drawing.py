@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullFormatter
 
-from rondo.reporting.report.charts import Chart, Line, Mark
+from rondo.reporting.report.charts import Chart, Mark
 from rondo.reporting.report.fonts import Fonts
 from rondo.reporting.report.groups import shortened
 
@@ -22,6 +22,7 @@ _DASHES = "-", "--", ":", "-."
 _INK, _FAINT = "#1f2933", "#616e7c"
 _WIDTH, _HEIGHT, _LEGEND_ROW, _DPI = 6.4, 3.7, 0.19, 150  # In inches.
 _LEGEND_LETTERS = 88  # That fit across a figure.
+_WIDE = 100  # Values that span this factor get a log axis.
 _MOST_RULES = 12  # More changes than this become ticks, which do not hide the curves.
 _STYLE = {
     "text.parse_math": False,
@@ -67,7 +68,7 @@ def draw(chart: Chart, lettering: Fonts) -> bytes:
         axes.set_title(textwrap.fill(shortened(spell(chart.title), 110), 56), loc="left", size=12)
         axes.set(xlabel=shortened(spell(chart.x_label), 70), ylabel=chart.y_label)
         _scale_x(axes, chart, lettering)
-        _scale_y(axes, chart.lines)
+        _scale_y(axes, chart)
         _draw_marks(axes, chart.marks, lettering)
         # Labels are set afterwards, since a legend may drop one that starts with an underscore.
         legend = figure.legend(
@@ -93,8 +94,9 @@ def _draw_line(axes: Axes, chart: Chart, place: int) -> Line2D:
     }
     if chart.ticks is not None:  # Nothing lies between two names, so no line joins them.
         x = x + (place - (len(chart.lines) - 1) / 2) * min(0.1, 0.6 / len(chart.lines))
+    if apart := chart.ticks is not None or not chart.joined:
         style |= {"linestyle": "", "markersize": 6}
-    if chart.ticks is not None or len(x) == 1:
+    if apart or len(x) == 1:
         axes.vlines(x, low, high, colour, alpha=0.5, linewidth=2)
     elif (high > low).any():
         axes.fill_between(x, low, high, color=colour, alpha=0.16, linewidth=0)
@@ -112,8 +114,13 @@ def _scale_x(axes: Axes, chart: Chart, lettering: Fonts) -> None:
         axes.set_xlim(-0.5, len(names) - 0.5)
     elif chart.swept:
         x = np.unique(np.concatenate([line.band.x for line in chart.lines]))
-        if len(x) > 2 and x[0] > 0 and x[-1] >= 100 * x[0] and np.median(x) < x[-1] / 5:
-            axes.set_xscale("log")
+        positive = x[x > 0]
+        is_wide = len(positive) > 1 and x[0] >= 0 and round(x[-1] / positive[0]) >= _WIDE
+        if is_wide and np.median(positive[:-1]) < x[-1] / 5:  # Not evenly spaced.
+            if x[0] > 0:
+                axes.set_xscale("log")
+            else:
+                axes.set_xscale("symlog", linthresh=positive[0])
             axes.xaxis.set_minor_formatter(NullFormatter())
         elif (x == x.round()).all():
             axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
@@ -123,13 +130,27 @@ def _scale_x(axes: Axes, chart: Chart, lettering: Fonts) -> None:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def _scale_y(axes: Axes, lines: Sequence[Line]) -> None:
-    low = min(line.band.low.min() for line in lines)
-    means = np.concatenate([line.band.mean for line in lines])
-    if low > 0 and means.max() > 50 * np.median(means):  # A few values would flatten the rest.
-        axes.set_yscale("log")
+def _scale_y(axes: Axes, chart: Chart) -> None:
+    """Where large values would flatten the rest, the axis is logarithmic."""
+    means = np.concatenate([line.band.mean for line in chart.lines])
+    sizes = [np.abs(line.band.mean[line.band.mean != 0]) for line in chart.lines]
+    typical = [np.median(size) for size in sizes if len(size)]  # Zeros show on any axis.
+    is_one_sided = means.min() > 0 or means.max() < 0
+    if "return" in chart.y_label and means.max() > -means.min():
+        # The high returns are the ones to tell apart, however near zero the others stay.
+        is_wide = means.max() > _WIDE / 2 * max(typical)
+    else:
+        small, large = np.percentile(abs(means), [20, 80])
+        is_wide = abs(means).max() > _WIDE / 2 * min(typical, default=0)
+        is_wide |= is_one_sided and large >= _WIDE * small
+    if is_wide:
+        if min(line.band.low.min() for line in chart.lines) > 0:
+            axes.set_yscale("log")
+        else:  # Logarithmic on both sides of a linear stretch around zero.
+            least = abs(means).min() if is_one_sided else min(typical)
+            axes.set_yscale("symlog", linthresh=10 ** math.floor(math.log10(least)))
         axes.yaxis.set_minor_formatter(NullFormatter())
-        axes.set_ylabel(f"{axes.get_ylabel()} (log scale)".strip())
+        axes.set_ylabel(f"{chart.y_label} (log scale)" if chart.y_label else "log scale")
     axes.yaxis.set_major_formatter(FuncFormatter(_number))
 
 

@@ -1,6 +1,7 @@
 """Which runs are seeds of one experiment, and what to call each experiment."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from rondo.reporting.report.runs import Run
 UNSET = "unset"
 _LONGEST_VALUE, _LONGEST_LABEL = 40, 80
 _SUBJECT = "algorithm", "env"
+_TRACKER = re.compile(r"(rondo[\w.]*:)?(MLflow|Wandb)Logger\b")
 
 
 @dataclass
@@ -57,12 +59,16 @@ def _label(group: Group, groups: Sequence[Group]) -> str:
         f"{key}={shortened(group.settings.get(key, UNSET), _LONGEST_VALUE)}"
         for key in differing_keys(likes)
     ]
-    return ", ".join(parts) or subject[0]
+    return ", ".join(parts) or group.settings.get("algorithm", "all runs")
 
 
 def _history(run: Run) -> dict[str, str]:
     """`config.yaml` has only the latest values, so a setting that changed shows its first too."""
     settings = dict(_flattened(run.settings))
+    if isinstance(callbacks := run.settings.get("callbacks_class"), list):
+        # Where a run is logged, and under what name, has no bearing on what it learns.
+        others = [text for text in map(as_text, callbacks) if not _TRACKER.match(text)]
+        settings["callbacks_class"] = as_text(others)
     firsts = {change.key: change.old for change in reversed(run.changes)}
     for key, old in firsts.items():
         for entry, first in _flattened({key: old}):

@@ -10,17 +10,20 @@ from typing import NamedTuple
 from rondo.reporting.report.charts import Chart
 from rondo.reporting.report.drawing import colour_of
 from rondo.reporting.report.groups import UNSET, Group, as_text, differing_keys
-from rondo.reporting.report.runs import RETURN, SECONDS, Run
+from rondo.reporting.report.ranking import Ranking, figure
+from rondo.reporting.report.runs import EVALUATION_RETURN, RETURN, SECONDS, Run
 from rondo.reporting.report.sweep_charts import conditions_of, latest_rows
 
 _SIGNATURE = '<meta name="generator" content="rondo report">'
 _MOST_ROWS = 200
 _SECTIONS = {
+    "Ranking": "",
     "Returns": "A line is the mean over a group's runs, and its band runs from the lowest to the "
     "highest. It is pale where some have no results. A dashed rule, or a tick on the axis, marks "
     "a change of settings.",
     "Evaluation sweeps": "Over several runs, a band spans their means. For one run, it is a "
     "standard deviation of the episodes each way.",
+    "Custom metrics": "What callbacks reported, under its key in the result.",
     "Losses": "",
     "Speed": "Each iteration's steps over its seconds, learning and evaluation included.",
     "Other learner figures": "Those that never change are left out.",
@@ -66,15 +69,19 @@ def pictures_in(page: bytes) -> set[str] | None:
     return {name.decode() for name in re.findall(rb'<figure data-file="([\w-]+\.png)"', page)}
 
 
-def render_page(groups: Sequence[Group], pictures: Sequence[Picture]) -> bytes:
+def render_page(groups: Sequence[Group], ranking: Ranking, pictures: Sequence[Picture]) -> bytes:
     """The HTML of a report, with its pictures inside."""
     runs = [run for group in groups for run in group.runs]
     title = _title(runs)
-    sections = {"Runs": [_runs_table(groups)]}
+    sections = {"Ranking": _ranking(ranking)} if len(runs) > 1 and ranking.entries else {}
+    sections["Runs"] = [_runs_table(groups)]
+    if any(run.diagnostics for run in runs):
+        sections["Diagnostics"] = [_diagnostics_table(runs)]
     for name, help_text in _SECTIONS.items():
         if figures := [_figure(each) for each in pictures if each.chart.section == name]:
             intro = [_tag("p", help_text)] if help_text else []
-            sections[name] = [*intro, _tag("div", *figures, attributes='class="charts"')]
+            charts = _tag("div", *figures, attributes='class="charts"')
+            sections.setdefault(name, []).extend([*intro, charts])
     if "Evaluation sweeps" in sections:
         sections["Evaluation sweeps"].append(_folded("The figures", _sweeps_table(runs)))
     if any(run.changes for run in runs):
@@ -140,13 +147,35 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) 
 
 def _cell(value: str | float | None) -> str:
     if isinstance(value, float):
-        return f"{value:,.1f}" if 10 <= abs(value) < 1e12 else f"{value:.3g}"
+        return figure(value)
     return f"{value:,}" if isinstance(value, int) else "-" if value is None else value
 
 
 def _named(groups: Sequence[Group], number: int) -> _Markup:
     swatch = _tag("span", attributes=f'class="swatch" style="background: {colour_of(number)}"')
     return _Markup(swatch + escape(groups[number].label))
+
+
+def _ranking(ranking: Ranking) -> list[_Markup]:
+    header, *rows = ranking.table()
+    for row, entry in zip(rows, ranking.entries, strict=True):
+        row[1] = _named(ranking.groups, entry.group)
+    return [
+        _tag("p", ranking.caption),
+        _table(header, rows),
+        *(_tag("p", text) for text in ranking.notes),
+    ]
+
+
+def _diagnostics_table(runs: Sequence[Run]) -> _Markup:
+    return _table(
+        ["Run", "Code", "First at step", "Last at step", "Latest message"],
+        (
+            [run.name, code, finding.first, finding.last, finding.message]
+            for run in runs
+            for code, finding in run.diagnostics.items()
+        ),
+    )
 
 
 def _runs_table(groups: Sequence[Group]) -> _Markup:
@@ -157,7 +186,7 @@ def _runs_table(groups: Sequence[Group]) -> _Markup:
             [
                 *(run.name, _named(groups, number), as_text(run.settings.get("seed", "-"))),
                 *(run.iterations, run.steps),
-                *map(run.last, (SECONDS, RETURN, ("evaluation", *RETURN))),
+                *map(run.last, (SECONDS, RETURN, EVALUATION_RETURN)),
             ]
             for number, group in enumerate(groups)
             for run in group.runs

@@ -1,4 +1,4 @@
-"""Reading run folders. Nothing that a folder names is imported or run."""
+"""Reading run folders and Ray Tune's trials. Nothing that they name is imported or run."""
 
 import json
 import os
@@ -18,18 +18,29 @@ from rondo.checkpoint.paths import Location, Url, as_location
 from rondo.checkpoint.store import MANIFEST
 from rondo.config.files import SettingsFile
 from rondo.errors import ConfigError
+from rondo.reporting.metrics import _BUILT_IN
 from rondo.reporting.report.curves import Curve
 from rondo.reporting.run_folder import CONFIG_FILE, METRICS_FILE
 from rondo.reporting.sweeps import SWEEPS_FILE, SweepRow, read_sweeps
 
 Key = tuple[str, ...]  # A number's path in a result. Not joined, as a policy's id may have a slash.
 RETURN, LENGTH = ("env_runners", "episode_return_mean"), ("env_runners", "episode_len_mean")
+EVALUATION_RETURN = ("evaluation", *RETURN)
 POLICY_RETURNS = ("env_runners", "module_episode_returns_mean")
 SPEED, SECONDS = ("steps_per_second",), ("time_total_s",)
 
 _STEPS = "num_env_steps_sampled_lifetime"
 _SCORES = RETURN, LENGTH, POLICY_RETURNS
 _CHARTED = [*_SCORES, *(("evaluation", *key) for key in _SCORES), ("learners",), SPEED, SECONDS]
+CUSTOM = "custom"  # The first part of the key of a metric that a callback reported.
+_TUNE_RESULTS, _TUNE_PARAMS = "result.json", "params.json"
+# What Rondo and Tune put at the top of a result, besides counts and times.
+_NOT_CUSTOM = {
+    *("training_iteration", "env_runners", "evaluation", "learners", "timers", "changes"),
+    *("fault_tolerance", "diagnostics", *SPEED),
+    *("config", "perf", "pid", "timestamp", "iterations_since_restore"),
+}
+_COUNTS_AND_TIMES = re.compile(r"num_(env|agent)_steps_.*|time_(.*_s|since_restore)")
 _LARGEST = 1e300  # Beyond it, an axis's arithmetic overflows.
 _SEARCH_DEPTH = 3
 
@@ -44,17 +55,27 @@ class Change(NamedTuple):
     new: Any
 
 
+class Finding(NamedTuple):
+    """A diagnostic of a run: its latest message, and the steps of its first and last results."""
+
+    message: str
+    first: int
+    last: int
+
+
 @dataclass
 class Run:
     """What a report shows of one run folder."""
 
     name: str
+    path: str
     settings: dict[str, Any]  # The latest, as plain data.
     iterations: int = 0
     steps: int = 0
     curves: dict[Key, Curve] = field(default_factory=dict)
     changes: list[Change] = field(default_factory=list)
     sweeps: list[SweepRow] = field(default_factory=list)
+    diagnostics: dict[str, Finding] = field(default_factory=dict)  # By code.
     warnings: list[str] = field(default_factory=list)
 
     def last(self, key: Key) -> float | None:
@@ -71,7 +92,7 @@ def read_runs(paths: Sequence[str | Path]) -> list[Run]:
         raise ConfigError(f"Cannot read {error.filename or 'a run'}: {error.strerror}.") from None
     if not any(run.curves for run in runs):
         raise ConfigError(
-            f"There is nothing to chart: {METRICS_FILE} has no results in "
+            "There is nothing to chart or rank: there are no results with env steps in "
             f"{', '.join(map(str, folders.values()))}. Let a run finish an iteration first."
         )
     return runs
@@ -90,7 +111,7 @@ def _runs_at(path: Location) -> list[Location]:
         raise ConfigError(f"There is no run at {path}: that path does not exist.")
     if found := list(_search(path, _SEARCH_DEPTH)):
         return found
-    fix = "Name a folder that `rondo train` or `fit(out=...)` wrote"
+    fix = "Name a folder that `rondo train`, `fit(out=...)` or Ray Tune wrote"
     parent = (path if isinstance(path, Url) else path.absolute()).parent
     if owner := next(filter(_is_run, [parent, parent.parent]), None):
         fix = f"Name the run that it is part of, {owner}"
@@ -110,17 +131,23 @@ def _search(path: Location, depth: int) -> Iterator[Location]:
 
 
 def _is_run(path: Location) -> bool:
-    return (path / METRICS_FILE).is_file()
+    return (path / METRICS_FILE).is_file() or _is_trial(path)
+
+
+def _is_trial(path: Location) -> bool:
+    return (path / _TUNE_RESULTS).is_file() and (path / _TUNE_PARAMS).is_file()
 
 
 def _read(folder: Location, name: str) -> Run:
-    run = Run(name, _read_settings(folder / CONFIG_FILE))
+    is_trial = _is_trial(folder)
+    log, config = (_TUNE_RESULTS, _TUNE_PARAMS) if is_trial else (METRICS_FILE, CONFIG_FILE)
+    run = Run(name, str(folder), (_read_params if is_trial else _read_settings)(folder / config))
     run.sweeps, bad_sweeps = read_sweeps(folder)
-    for file, count in (METRICS_FILE, _read_log(folder, run)), (SWEEPS_FILE, bad_sweeps):
+    for file, count in (log, _read_log(folder / log, run)), (SWEEPS_FILE, bad_sweeps):
         if count:
             run.warnings.append(f"{name}: unreadable lines of {file} are left out ({count:,}).")
     if not run.settings:
-        run.warnings.append(f"{name}: {CONFIG_FILE} is missing or unreadable, so it has no group.")
+        run.warnings.append(f"{name}: {config} is missing or unreadable, so it has no group.")
     if not run.curves:
         run.warnings.append(f"{name} has no results yet.")
     return run
@@ -138,11 +165,20 @@ def _read_settings(path: Location) -> dict[str, Any]:
         return {}
 
 
-def _read_log(folder: Location, run: Run) -> int:
-    """Fill in the run's curves and changes, and return how many lines could not be read."""
+def _read_params(path: Location) -> dict[str, Any]:
+    """Tune writes an object as its repr, whose address would set every trial apart."""
+    try:
+        params = json.loads(re.sub(rb" at 0x[0-9a-fA-F]+>", b">", path.read_bytes()))
+    except ValueError:
+        return {}
+    return params if isinstance(params, dict) else {}
+
+
+def _read_log(log: Location, run: Run) -> int:
+    """Fill in the run's curves, changes and diagnostics, and count the unreadable lines."""
     points: dict[Key, array[float]] = defaultdict(lambda: array("d"))
     unreadable = 0
-    with (folder / METRICS_FILE).open("rb") as lines:
+    with log.open("rb") as lines:
         for line in lines:
             try:
                 result = json.loads(line)
@@ -153,21 +189,39 @@ def _read_log(folder: Location, run: Run) -> int:
                     Change(steps - new_steps, iteration, key, old, new)
                     for key, (old, new) in (result.get("changes") or {}).items()
                 ]
+                found = {str(d["code"]): str(d["message"]) for d in result.get("diagnostics") or ()}
                 if seconds := result.get("time_this_iter_s"):
                     result[SPEED[0]] = new_steps / seconds
             except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
                 # A live run's last line may be half written, which is no fault.
                 unreadable += line.endswith(b"\n") and not line.isspace()
                 continue
+            if iteration <= run.iterations:  # Tune went back to a checkpoint, and kept the log.
+                for flat in points.values():
+                    while flat and flat[-2] >= steps:
+                        del flat[-2:]
             run.iterations, run.steps = iteration, steps
             run.changes += changes
-            for branch in _CHARTED:
-                for key, value in _numbers(_at(result, branch), branch):
-                    points[key].extend((steps, value))
+            for code, message in found.items():
+                first = run.diagnostics[code].first if code in run.diagnostics else steps
+                run.diagnostics[code] = Finding(message, first, steps)
+            for key, value in _charted(result):
+                points[key].extend((steps, value))
     for key, flat in points.items():
-        pairs = np.array(flat).reshape(-1, 2)
-        run.curves[key] = Curve(*pairs[np.argsort(pairs[:, 0], kind="stable")].T)
+        if len(pairs := np.array(flat).reshape(-1, 2)):
+            run.curves[key] = Curve(*pairs[np.argsort(pairs[:, 0], kind="stable")].T)
     return unreadable
+
+
+def _charted(result: dict[str, Any]) -> Iterator[tuple[Key, float]]:
+    for branch in _CHARTED:
+        yield from _numbers(_at(result, branch), branch)
+    for branch in ("env_runners",), ("evaluation", "env_runners"), ():
+        known = _BUILT_IN if branch else _NOT_CUSTOM
+        entries = _at(result, branch)
+        for name, value in entries.items() if isinstance(entries, dict) else ():
+            if name not in known and not _COUNTS_AND_TIMES.fullmatch(name):
+                yield from _numbers(value, (CUSTOM, *branch, name))
 
 
 def _at(result: Any, key: Key) -> Any:

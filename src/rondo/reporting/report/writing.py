@@ -5,25 +5,30 @@ from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
-from rondo.errors import ConfigError, logger
+from rondo.errors import ConfigError, logger, printable
 from rondo.reporting.report.charts import Chart, TrainingCharts
 from rondo.reporting.report.drawing import draw, texts_of
 from rondo.reporting.report.fonts import Fonts
 from rondo.reporting.report.groups import group_runs
 from rondo.reporting.report.page import Picture, pictures_in, render_page
+from rondo.reporting.report.ranking import rank
 from rondo.reporting.report.runs import read_runs
+from rondo.reporting.report.score_charts import score_charts
 from rondo.reporting.report.sweep_charts import sweep_charts
 from rondo.reporting.run_folder import local_path, replace_file, writing_to
 
 _PAGE_FILE = "report.html"
 
 
-def write_report(paths: Sequence[str | Path], out: Path) -> tuple[Path, list[Path]]:
-    """Chart the runs at `paths`, and return where the page and the PNGs are."""
+def write_report(
+    paths: Sequence[str | Path], out: Path, steps: float | None = None
+) -> tuple[Path, list[Path]]:
+    """Chart the runs at `paths`, ranked at `steps`, and return where the page and the PNGs are."""
     page, folder = _places(local_path(out, "A report"))
     runs = read_runs(paths)
     groups = group_runs(runs)
-    charts = [*TrainingCharts(groups), *sweep_charts(groups)]
+    ranking = rank(groups, steps)
+    charts = [*TrainingCharts(groups), *sweep_charts(groups), *score_charts(ranking)]
     if not charts:
         raise ConfigError("There is nothing to chart: the logs hold no return, loss or speed.")
     names = _file_names(charts)
@@ -31,14 +36,14 @@ def write_report(paths: Sequence[str | Path], out: Path) -> tuple[Path, list[Pat
         earlier = _earlier_pictures(page, [folder / name for name in names])
         folder.mkdir(parents=True, exist_ok=True)
     for warning in (warning for run in runs for warning in run.warnings):
-        logger.warning("%s", warning)
+        logger.warning("%s", printable(warning))
     lettering, pictures = Fonts(text for chart in charts for text in texts_of(chart)), []
     for chart, name in zip(charts, names, strict=True):
         spelt = {text: lettering.spell(text) for text in texts_of(chart)}
         respelt = {text: spelling for text, spelling in spelt.items() if spelling != text}
         pictures.append(Picture(chart, name, draw(chart, lettering), respelt))
     # The page comes first: it is the record of which PNGs a later report may replace.
-    replace_file(page, render_page(groups, pictures))
+    replace_file(page, render_page(groups, ranking, pictures))
     for picture in pictures:
         replace_file(folder / picture.file_name, picture.png)
     with writing_to(folder):
