@@ -136,8 +136,8 @@ def test_every_file_flipped_cut_or_missing_is_named(folder):
 
 
 def test_a_newer_format(folder):
-    reseal(folder, lambda manifest: manifest.update(format_version=2))
-    with pytest.raises(CheckpointError, match=rf"{MANIFEST} has format version 2.*Upgrade"):
+    reseal(folder, lambda manifest: manifest.update(format_version=3))
+    with pytest.raises(CheckpointError, match=rf"{MANIFEST} has format version 3.*Upgrade"):
         Algorithm.from_checkpoint(folder)
 
 

@@ -88,7 +88,7 @@ def test_evaluate_plays_the_saved_weights(run, recipe):
 def test_inspect_needs_no_trust_and_the_others_take_it(run):
     edit("run/checkpoints/000002", "config", lambda config: config.update(env=f"{__name__}:make"))
     facts = json.loads(run("inspect run --json")[1])
-    assert (facts["training_iteration"], facts["format_version"], facts["kind"]) == (2, 1, "run")
+    assert (facts["training_iteration"], facts["format_version"], facts["kind"]) == (2, 2, "run")
     assert facts["policies"]["default_policy"]["action_space"] == "Discrete(3)"
     assert "num_env_steps_sampled_lifetime: 48" in run("inspect run")[1]
     for line in "evaluate run --episodes 1", "resume run --stop-iterations 3":

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_equal
 
-from rondo import PolicySpec
+from rondo import ConnectorError, PolicySpec
 from rondo.connectors import Connector, MeanStdFilter
 from tests.connectors.helpers import Bench, Film
 from tests.support import PPO, gathered, train
@@ -101,3 +102,25 @@ def test_each_policy_has_its_own_statistics_and_a_frozen_one_keeps_what_it_is_gi
     algo.train()
     assert statistics(algo, "a")["count"] > statistics(algo, "b")["count"] > 0
     assert_equal(algo.get_weights()["b"], given)
+
+
+def test_a_padded_set_and_its_mask_survive_the_filter():
+    space = spaces.Dict(jobs=spaces.Box(-99, 99, (3, 2)), mask=spaces.Box(0, 1, (3,)))
+    bench = Bench(space, MeanStdFilter(exclude="mask", shared_axes=0))
+    jobs = np.random.default_rng(0).normal([5, -20], [1, 8], (50, 3, 2)).astype(np.float32)
+    jobs[:, 2] += 4  # The last place tends to hold larger jobs, and still should afterwards.
+    mask = np.tile(np.float32([1, 1, 0]), (50, 1))
+    seen = bench({"jobs": jobs, "mask": mask}, training=True)
+    members = jobs.reshape(-1, 2)
+    assert_allclose(seen["jobs"], (jobs - members.mean(0)) / members.std(0, ddof=1), atol=1e-4)
+    assert_equal(seen["mask"], mask)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [({"exclude": ["masks"]}, "no key 'masks'.*'mask'"), ({"shared_axes": [1]}, "no Box has an")],
+)
+def test_filter_options_that_fit_nothing_are_refused(options, words):
+    space = spaces.Dict(jobs=spaces.Box(-9, 9, (3, 2)), mask=spaces.Box(0, 1, (3,)))
+    with pytest.raises(ConnectorError, match=words):
+        Bench(space, MeanStdFilter(**options))

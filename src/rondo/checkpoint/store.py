@@ -25,7 +25,7 @@ from rondo.checkpoint.tensors import decode_lazily, encode, size_of
 from rondo.errors import CheckpointError, RondoError, UnreadableError, describe
 from rondo.maths.lazy import PIECE_BYTES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # The latest. A checkpoint declares the earliest whose readers can act on it.
 MANIFEST = "rondo-checkpoint.json"
 _OWN_FILE = re.compile(r"[a-z]+-[0-9a-f]{16}\.(json|safetensors|tmp)")
 _LARGEST_MANIFEST = 2**24
@@ -39,7 +39,9 @@ class NewerFormat(CheckpointError):
     """A sound checkpoint from a later Rondo. It is no damage to fall back from."""
 
 
-def write_checkpoint(folder: Location, kind: str, summary: Any, parts: Mapping[str, Part]) -> None:
+def write_checkpoint(
+    folder: Location, kind: str, summary: Any, parts: Mapping[str, Part], version: int = 1
+) -> None:
     """Save `parts` as the folder's checkpoint. If that fails, any that was there stays."""
     token, written = secrets.token_hex(8), list[Any]()
 
@@ -56,7 +58,7 @@ def write_checkpoint(folder: Location, kind: str, summary: Any, parts: Mapping[s
                 os.fsync(file.fileno())
         return {"file": name, "bytes": size, "sha256": digest.hexdigest()}
 
-    manifest: dict[str, Any] = {"format_version": FORMAT_VERSION, "kind": kind, "summary": summary}
+    manifest: dict[str, Any] = {"format_version": version, "kind": kind, "summary": summary}
     try:
         _require_ours(folder)
         folder.mkdir(parents=True, exist_ok=True)

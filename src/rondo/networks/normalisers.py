@@ -78,6 +78,11 @@ class ObservationNormaliser:
         """The arrays that it applies, which change in place."""
         return [leaf.transform for leaf in self._leaves.values()]
 
+    @property
+    def has_counted(self) -> bool:
+        """Whether it has statistics of any observation."""
+        return any(leaf.moments[COUNT].any() for leaf in self._leaves.values())
+
     def update(self, obs: Tree) -> None:
         """Count a batch of observations."""
         if self.is_on and len((parts := leaves(obs))[0]):

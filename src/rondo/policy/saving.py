@@ -76,12 +76,20 @@ def policies_part(policies: Mapping[str, Policy]) -> Part:
     return entries, arrays
 
 
+def format_of(policies: Mapping[str, Policy]) -> int:
+    """The format that a reader must know. One of format 1 would leave out normalisation."""
+    neural = [policy for policy in policies.values() if isinstance(policy, NeuralPolicy)]
+    normalisers = [policy.network.obs_normaliser for policy in neural]
+    return 2 if any(one is not None and one.has_counted for one in normalisers) else 1
+
+
 def save_policy(policy: Policy, folder: Location) -> None:
     if not isinstance(policy, NeuralPolicy):
         raise CheckpointError("A scripted policy is only code, and a checkpoint holds none.")
     summary = {"algorithm": policy.config.algorithm, "policies": [policy.policy_id]}
-    parts = {"policies": policies_part({policy.policy_id: policy})}
-    write_checkpoint(folder, "policy", summary, parts)
+    policies = {policy.policy_id: policy}
+    parts = {"policies": policies_part(policies)}
+    write_checkpoint(folder, "policy", summary, parts, format_of(policies))
 
 
 def load_policy(

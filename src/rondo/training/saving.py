@@ -20,7 +20,13 @@ from rondo.experience.lending import lending, postponing
 from rondo.maths.lazy import LazyArray, map_lazy
 from rondo.maths.trees import State
 from rondo.policy.neural import NeuralPolicy
-from rondo.policy.saving import PLACES, describe_policy, policies_part, require_same_shapes
+from rondo.policy.saving import (
+    PLACES,
+    describe_policy,
+    format_of,
+    policies_part,
+    require_same_shapes,
+)
 from rondo.reporting.metrics import Result
 from rondo.training.engine import Engine
 from rondo.training.policy_plan import refuse_change
@@ -53,7 +59,9 @@ def save_run(engine: Engine, folder: Location, replay: bool, latest: Result | No
         "evaluation_return_mean": evaluation.get("episode_return_mean"),
         "policies": list(engine.policy_manager.policies),
     }
-    write_checkpoint(folder, "run", to_plain(summary), parts)
+    write_checkpoint(
+        folder, "run", to_plain(summary), parts, format_of(engine.policy_manager.policies)
+    )
 
 
 def restore_run(engine: Engine, checkpoint: Checkpoint, restore_envs: str, replay: bool) -> Changes:
