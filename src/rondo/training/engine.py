@@ -54,7 +54,7 @@ class Engine:
             self.learner_group.start()
             self.policy_manager.commit(self.learner_group)
             self.runners.install(
-                self.policy_manager.collector_specs(data_spec=True), self.policy_manager.mapping
+                self.policy_manager.collector_specs(training=True), self.policy_manager.mapping
             )
             self.loop = TrainingLoop(config.settings, self.policy_manager, self.runners)
             self.evaluator = Evaluator(
@@ -107,7 +107,7 @@ class Engine:
                 runners.set_hooks(hooks)
                 on_failure.callback(self.runners.set_hooks, self.hooks)
             states = self.runners.get_states(with_episodes=False) if renew else []
-            runners.install(policy_manager.collector_specs(data_spec=True), policy_manager.mapping)
+            runners.install(policy_manager.collector_specs(training=True), policy_manager.mapping)
             on_failure.pop_all()
 
         if learner_group is not self.learner_group:

@@ -114,7 +114,7 @@ class Evaluator:
 
     def _install(self, runners: RunnerGroup, env_spec: EnvSpec) -> None:
         runners.install(
-            self._policy_manager.collector_specs(data_spec=False), self._mapping_for(env_spec)
+            self._policy_manager.collector_specs(training=False), self._mapping_for(env_spec)
         )
 
     @contextmanager

@@ -90,13 +90,13 @@ class PolicyManager:
             require_spaces(policy_id, self.policies[policy_id], plan.spaces_of(policy_id, mapping))
         return mapping
 
-    def collector_specs(self, *, data_spec: bool) -> dict[str, CollectorSpec]:
-        """How runners use each policy: in training if `data_spec`, and otherwise in evaluation."""
+    def collector_specs(self, *, training: bool) -> dict[str, CollectorSpec]:
+        """How runners use each policy: in training, or else in evaluation."""
         exploring = set(self.exploring(bool(self.trained)))
         collector_specs = {
             p: CollectorSpec(policy, p in exploring, None) for p, policy in self.policies.items()
         }
-        if data_spec:
+        if training:
             for learner in self.learners:
                 for p, policy in learner.policies.items():
                     collector_specs[p] = CollectorSpec(
