@@ -30,6 +30,8 @@ ALGORITHMS = {
 RLLIBS_ALGORITHMS = "APPO", "BC", "DQN", "IMPALA", "MARWIL", "PPO", "SAC"
 CONNECTORS = "rondo.connectors"
 EXPORTER = "rondo.interop.onnx:export_onnx"
+POLICY_LOADER = "rondo.policy.saving:load_policy"
+POLICY_SAVER = "rondo.policy.saving:save_policy"
 TRAINER = "rondo.training.algorithm:Algorithm"
 # Modules that saved configs may name, and where their classes are now.
 _MOVED = {"rondo.connectors.recent": "rondo.connectors.history"}

@@ -1,26 +1,50 @@
 """Playing a policy by hand, one observation at a time."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from rondo.config.fields import checked, number
+from rondo.connectors.joint import JointPipeline
 from rondo.connectors.memory import Memory
 from rondo.envs.batch import Observations
-from rondo.envs.spaces import SpaceMismatch, ValueChecker, mask_rows, split, stack, without_tensors
+from rondo.envs.spaces import (
+    Space,
+    SpaceMismatch,
+    ValueChecker,
+    mask_rows,
+    split,
+    stack,
+    without_tensors,
+)
 from rondo.envs.spec import AgentId
 from rondo.errors import ConfigError, suggest
-from rondo.maths.trees import map_tree
+from rondo.maths.trees import Array, Columns, Tree, map_tree
 
-if TYPE_CHECKING:
-    from rondo.policy.policy import Policy
+
+class _Playable(Protocol):
+    """The members of `Policy` that an actor uses."""
+
+    agent_ids: tuple[AgentId, ...]
+    always_explores: bool
+    joint: JointPipeline | None
+
+    @property
+    def observation_space(self) -> Space | None: ...
+    @property
+    def action_space(self) -> Space: ...
+    def preprocess(self, observations: Observations, memory: Memory) -> Columns: ...
+    def noise(self, generator: np.random.Generator | None, rows: int) -> Array: ...
+    def select_actions(
+        self, observed: Columns, noise: Array, memory: Memory
+    ) -> tuple[Columns, Tree]: ...
 
 
 class Actor:
-    """One agent's memory for one episode. Make a new one for the next."""
+    """A policy and one agent's memory, for one episode. Call `policy.actor()` for each episode."""
 
-    def __init__(self, policy: "Policy", agent_id: AgentId | None, seed: int | None) -> None:
+    def __init__(self, policy: _Playable, agent_id: AgentId | None, seed: int | None) -> None:
         agents = policy.agent_ids
         if agent_id is not None and agents and agent_id not in agents:
             raise ConfigError(
@@ -39,8 +63,21 @@ class Actor:
         info: Mapping[str, Any] | None = None,
         explore: bool = False,
     ) -> Any:
-        """The env-ready action for a raw observation. `reward` is what the last action earned,
-        and `info` may hold an `action_mask`."""
+        """The action for the episode's next observation.
+
+        Args:
+            obs: a raw observation, as the env gives it.
+            reward: what the previous action earned.
+            info: the env's info, which may hold an `action_mask`.
+            explore: whether to sample the action, in place of taking the likeliest.
+
+        Returns:
+            An action that is ready for the env.
+
+        Raises:
+            ConfigError: `obs` does not fit the observation space, or `reward` is not a number.
+            NumericalError: a user's module gave a number that is not finite.
+        """
         policy, generator = self._policy, None
         if explore or policy.always_explores:
             generator = self._generator = self._generator or np.random.default_rng(self._seed)

@@ -22,6 +22,7 @@ from rondo.policy.saving import load_policy
 def adopt_policy(
     spec: PolicySpec, run: AlgorithmConfig, env_spec: EnvSpec, agent: AgentId
 ) -> NeuralPolicy:
+    """The saved policy that `spec` names, with the adapters that fit it to this agent."""
     from_copy = spec.saved_copy is not None and as_path(spec.saved_copy[0]).exists()
     path, policy_id = spec.saved_copy if from_copy and spec.saved_copy else spec.origin
     assert path is not None

@@ -26,7 +26,7 @@ from rondo.maths.trees import Array, Columns, State, Tree, count_rows
 from rondo.networks.policy_network import PolicyNetwork
 from rondo.networks.weights import tensors_of
 from rondo.policy.policy import Policy
-from rondo.policy.tracing import Trace, trace
+from rondo.policy.tracing import Trace
 
 NORMALISERS = "normalisers."  # How the names of their statistics begin, among the weights.
 CONTEXT_COLUMNS = ("agents", "rewards", "previous_actions")
@@ -52,9 +52,7 @@ class NeuralPolicy(Policy):
         self.config = config
         self.policy_id = DEFAULT_POLICY
         self.uid = uuid.uuid4().hex
-        self.missing_settings: dict[
-            str, Any
-        ] = {}  # Learning settings that its checkpoint could not give.
+        self.missing_settings: State = {}  # Learning settings that its checkpoint could not give.
         self.env_to_module = env_to_module
         self.network = network
         self.module_to_env = module_to_env
@@ -88,8 +86,27 @@ class NeuralPolicy(Policy):
     def trace(
         self, obs: Any, info: Mapping[str, Any] | None = None, agent_id: AgentId | None = None
     ) -> Trace:
-        """Each transform's name, input and output, for a greedy step that starts an episode."""
-        return trace(self, self.actor(agent_id), obs, info)
+        """Each transform's name, input and output, for a greedy step that starts an episode.
+
+        Args:
+            obs: a raw observation.
+            info: the env's info, which may hold an `action_mask`.
+            agent_id: the agent that observes it.
+
+        Raises:
+            ConfigError: `obs` does not fit the observation space.
+        """
+        steps, actor, network = Trace(), self.actor(agent_id), self.network
+        observations, memory = actor.as_batch(obs, 0.0, info), actor.memory
+        context = self._context_of(observations, memory, training=False)
+        seen = steps.follow(self.env_to_module, observations.obs, context, memory)
+        observed = self._network_input(seen, context.action_mask, observations, memory)
+        decided = self.backend.sample_actions(observed, self.noise(None, 1))
+        actions = self.layout.unflatten(decided["actions"])
+        name = type(network.module if network.is_custom else network).__name__
+        steps.note("network", name, seen, actions)
+        steps.follow(self.module_to_env, actions, context, memory)
+        return steps
 
     def __getstate__(self) -> dict[str, Any]:
         """The run's config may hold anything, such as hooks that cannot be pickled. A copy keeps
@@ -132,6 +149,7 @@ class NeuralPolicy(Policy):
         return policy
 
     def explore_at(self, level: float) -> None:
+        """Set epsilon, or the deviation of the noise on actions."""
         if level != self.network.exploration:
             vars(self.network)["exploration"] = level  # A module's attributes are slow to set.
             self.version += 1
@@ -145,16 +163,14 @@ class NeuralPolicy(Policy):
     ) -> Columns:
         pipeline, slots = self.env_to_module, observations.slots
         if pipeline.is_idle and self.module_to_env.is_plain and split is None:
-            return self.network_input(
-                observations.obs, observations.masks, observations, memory
-            )  # The quick common case.
-        context = self.context_of(observations, memory, training) if self._needs_context else None
+            return self._network_input(observations.obs, observations.masks, observations, memory)
+        context = self._context_of(observations, memory, training) if self._needs_context else None
         if split is None:
             obs = pipeline(observations.obs, context, memory, slots)
         else:
             stored = pipeline(observations.obs, context, memory, slots, range(split))
             obs = pipeline(stored, context, memory, slots, range(split, len(pipeline)))
-        observed = self.network_input(
+        observed = self._network_input(
             obs, context.action_mask if context else observations.masks, observations, memory
         )
         if context is not None:
@@ -163,7 +179,7 @@ class NeuralPolicy(Policy):
             observed["stored"] = stored
         return observed
 
-    def network_input(
+    def _network_input(
         self, obs: Tree, masks: Array | None, observations: Observations, memory: Memory
     ) -> Columns:
         slots = observations.slots
@@ -183,7 +199,7 @@ class NeuralPolicy(Policy):
             )
         return observed
 
-    def context_of(self, observations: Observations, memory: Memory, training: bool) -> Context:
+    def _context_of(self, observations: Observations, memory: Memory, training: bool) -> Context:
         slots, first = observations.slots, observations.first
         previous = memory.read("previous_actions", self._no_action, slots, first)
         rewards = (observations.rewards * ~first).astype(np.float32)

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,15 +20,17 @@ from rondo.maths.trees import Array, Columns, State, Tree
 from rondo.networks.actions import ActionLayout
 from rondo.policy.actor import JOINT_HINT, Actor
 
-if TYPE_CHECKING:
-    from rondo.policy.neural import NeuralPolicy
-
 
 @foreign_names.advising("policy method")
 class Policy(ABC):
     """Everything between a raw observation and an action that the env accepts.
 
-    Users call `act` and `actor`. Runners call `preprocess`, `noise` and `select_actions`.
+    Get one from `algo.get_policy()` or `Policy.from_checkpoint(path)`, and call `act` or `actor`.
+    Runners call `preprocess`, `noise` and `select_actions`.
+
+    Attributes:
+        agent_ids: the agents of the env that it was built for.
+        joint: the joint connectors that it was trained behind, or None.
     """
 
     layout: ActionLayout
@@ -43,14 +45,17 @@ class Policy(ABC):
 
     @property
     @abstractmethod
-    def observation_space(self) -> Space | None: ...
+    def observation_space(self) -> Space | None:
+        """The space of the raw observations that it takes, or None if that is not known."""
 
     @property
     @abstractmethod
-    def action_space(self) -> Space: ...
+    def action_space(self) -> Space:
+        """The space of the actions that it gives."""
 
     @property
     def has_memory(self) -> bool:
+        """Whether its network or a connector remembers earlier steps, so that it needs an actor."""
         return False
 
     @staticmethod
@@ -60,24 +65,44 @@ class Policy(ABC):
         overrides: Mapping[str, Any] | None = None,
         *,
         trusted: bool = False,
-    ) -> "NeuralPolicy":
+    ) -> "Policy":
         """One policy of a checkpoint, a run folder or a saved policy. It makes no env or learner.
 
-        `overrides` gives again what has no name, such as an `env_to_module` list with a lambda.
-        With `trusted`, the checkpoint may import and call the code that it names.
-        """
-        from rondo.policy.saving import load_policy
+        Args:
+            path: a folder or a URL.
+            policy_id: which policy, if there are several.
+            overrides: settings that give again what has no name, such as an `env_to_module` list
+                with a lambda, or a `module` class that was defined inside a function.
+            trusted: whether the checkpoint may import and call the code that it names.
 
-        policy = load_policy(open_checkpoint(path, thorough=False), policy_id, overrides, trusted)
-        if policy.joint:
-            logger.warning("Policy %r reads several agents. %s", policy.policy_id, JOINT_HINT)
+        Returns:
+            The policy, which acts on the CPU.
+
+        Raises:
+            CheckpointError: there is no checkpoint at `path`, or it is damaged.
+            ConfigError: the policy is scripted or not there, or it needs code that is neither
+                given nor trusted.
+        """
+        checkpoint = open_checkpoint(path, thorough=False)
+        loaded = registry.load(registry.POLICY_LOADER)(checkpoint, policy_id, overrides, trusted)
+        if loaded.joint:
+            logger.warning("Policy %r reads several agents. %s", loaded.policy_id, JOINT_HINT)
+        policy: Policy = loaded
         return policy
 
     def save(self, path: PathLike) -> str:
-        """Write a folder that `from_checkpoint` opens, with any edits to the pipelines."""
-        from rondo.policy.saving import save_policy
+        """Write a folder that `from_checkpoint` opens, with any edits to the pipelines.
 
-        save_policy(self, as_path(path))
+        Args:
+            path: the folder to write, or a URL.
+
+        Returns:
+            That path.
+
+        Raises:
+            CheckpointError: the policy is scripted, or the folder cannot be written.
+        """
+        registry.load(registry.POLICY_SAVER)(self, as_path(path))
         return returned_path(path)
 
     def export_onnx(self, path: PathLike, action_mask: bool | None = None) -> str:
@@ -85,21 +110,54 @@ class Policy(ABC):
 
         Inputs are `obs` (`obs.key` for each leaf of a Dict or Tuple) and `state_in_N`, which start
         as zeros; and `reward`, `agent` or `action_mask` if it reads them. Outputs are `action` and
-        `state_out_N`. By default it takes `action_mask` if its env gave one in `info`.
+        `state_out_N`.
+
+        Args:
+            path: the file to write, or a URL.
+            action_mask: whether it takes that input. By default, if its env gave masks in `info`.
+
+        Returns:
+            That path.
+
+        Raises:
+            ConfigError: a connector or the network cannot be exported, or the exported graph acts
+                differently from the policy. Nothing is written.
         """
         with written_locally(as_path(path)) as file:
             registry.load(registry.EXPORTER)(self, file, action_mask)
         return returned_path(path)
 
     def portable_copy(self) -> "Policy":
+        """A copy that shares nothing with the run."""
         return copy.deepcopy(self)
 
     def actor(self, agent_id: AgentId | None = None, seed: int | None = None) -> Actor:
-        """One agent's memory for one episode. `seed` seeds its exploration."""
+        """A new `Actor`, which plays one agent for one episode.
+
+        Args:
+            agent_id: the agent that it plays, which matters if a connector tells agents apart.
+            seed: the seed of its exploration.
+
+        Raises:
+            ConfigError: the policy knows no such agent.
+        """
         return Actor(self, agent_id, seed)
 
     def act(self, obs: Any, info: Mapping[str, Any] | None = None, explore: bool = False) -> Any:
-        """The action for one raw observation, ready for the env."""
+        """The action for one observation, from a policy without memory.
+
+        Args:
+            obs: a raw observation, as the env gives it.
+            info: the env's info, which may hold an `action_mask`.
+            explore: whether to sample the action, in place of taking the likeliest.
+
+        Returns:
+            An action that is ready for the env.
+
+        Raises:
+            ConfigError: `obs` does not fit the observation space, or the policy has memory and so
+                needs `actor`.
+        """
         if self.has_memory:
             raise ConfigError(
                 "This policy has memory, which act() would lose. For each episode make "
@@ -116,6 +174,7 @@ class Policy(ABC):
         return self.get_weights()
 
     def check_weights(self, weights: object, owner: str) -> None:
+        """Raise a ConfigError that names `owner`, unless `set_weights` could take these."""
         if not isinstance(weights, Mapping):
             raise ConfigError(f"The weights of {owner} must be a dict of arrays by name.")
         current = self.expected_weights(weights)
@@ -140,7 +199,14 @@ class Policy(ABC):
                 raise ConfigError(f"The weights of {owner}: {name!r} is not finite.")
 
     def set_weights(self, weights: Mapping[str, Array]) -> None:
-        """Take what `get_weights` gave. Weights that do not fit change nothing."""
+        """Replace the weights.
+
+        Args:
+            weights: arrays by name, as `get_weights` gives them.
+
+        Raises:
+            ConfigError: a name or a shape differs, or a number is not finite. Nothing is changed.
+        """
         self.check_weights(weights, "the policy")
         self._load_weights(weights)
         self.version += 1
@@ -174,6 +240,7 @@ class Policy(ABC):
         return None, {}
 
     def merge_deltas(self, deltas: list[Any]) -> None:
+        """Add to its connectors' statistics what each runner's `pop_stats` gave."""
         return None
 
     def snapshot(self) -> Any:
@@ -181,10 +248,13 @@ class Policy(ABC):
         return None
 
     def load_snapshot(self, snapshot: Any) -> None:
+        """On a runner: take what `snapshot` gave."""
         return None
 
     def get_state(self) -> State:
+        """All that it has learnt, as JSON values and arrays."""
         return {}
 
     def set_state(self, state: State) -> None:
+        """Take back what `get_state` gave."""
         return None

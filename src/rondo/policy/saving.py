@@ -66,6 +66,7 @@ def describe_policy(policy: NeuralPolicy) -> dict[str, Any]:
 
 
 def policies_part(policies: Mapping[str, Policy]) -> Part:
+    """The part of a checkpoint that holds these policies."""
     arrays: Arrays = {}
     entries = [
         {"id": policy_id, **describe_policy(policy), "state": pack(policy.get_state(), arrays)}
@@ -84,6 +85,7 @@ def format_of(policies: Mapping[str, Policy]) -> int:
 
 
 def save_policy(policy: Policy, folder: Location) -> None:
+    """Write a checkpoint that holds just this policy."""
     if not isinstance(policy, NeuralPolicy):
         raise CheckpointError("A scripted policy is only code, and a checkpoint holds none.")
     summary = {"algorithm": policy.config.algorithm, "policies": [policy.policy_id]}
@@ -100,6 +102,7 @@ def load_policy(
     *,
     without_adapters: bool = False,
 ) -> NeuralPolicy:
+    """One policy of a checkpoint, perhaps without the adapters that a run put around it."""
     with reading(checkpoint.path_of("policies")):
         entry = _choose(checkpoint, policy_id)
         register_saved_algorithms([entry], trusted)
@@ -210,6 +213,7 @@ def _connectors(place: str, saved: list[Any], given: Any, trusted: bool) -> list
 
 
 def require_same_shapes(policy_id: str, policy: NeuralPolicy, saved: Arrays) -> None:
+    """Refuse saved weights whose names or shapes are not those of the policy's network."""
     current = {name: tuple(array.shape) for name, array in policy.network.named_tensors().items()}
     stored = {name: array.shape for name, array in saved.items()}
     for name in {**current, **stored}:

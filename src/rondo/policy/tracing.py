@@ -1,16 +1,13 @@
 """Following one observation through a policy."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from rondo.connectors.base import Context
+from rondo.connectors.env_pipeline import ActingPipeline
+from rondo.connectors.memory import Memory
 from rondo.maths.trees import Tree, map_tree
-from rondo.policy.actor import Actor
-
-if TYPE_CHECKING:
-    from rondo.policy.neural import NeuralPolicy
 
 
 class Trace(list[dict[str, Any]]):
@@ -23,44 +20,20 @@ class Trace(list[dict[str, Any]]):
         widths = [max(len(row[column]) for row in rows) for column in range(4)]
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
-
-def trace(policy: "NeuralPolicy", actor: Actor, obs: Any, info: Mapping[str, Any] | None) -> Trace:
-    steps, memory = Trace(), actor.memory
-    observations = actor.as_batch(obs, 0.0, info)
-
-    def note(place: str, name: str, before: Tree, after: Tree) -> Tree:
+    def note(self, place: str, name: str, before: Tree, after: Tree) -> None:
+        """Add a transform, given its input and output as batches of one row."""
         one = [map_tree(lambda leaf: np.array(leaf[0]), batch) for batch in (before, after)]
-        steps.append({"place": place, "name": name, "input": one[0], "output": one[1]})
-        return after
+        self.append({"place": place, "name": name, "input": one[0], "output": one[1]})
 
-    def follow(pipeline: Any, batch: Tree, context: Context) -> Tree:
+    def follow(
+        self, pipeline: ActingPipeline, batch: Tree, context: Context, memory: Memory
+    ) -> Tree:
+        """Run a pipeline on a batch of one row, note each connector, and return the output."""
         for position, connector in enumerate(pipeline):
-            output = pipeline(
-                batch, context, memory, observations.slots, range(position, position + 1)
-            )
-            batch = note(pipeline.place, connector.name, batch, output)
+            span = range(position, position + 1)
+            before, batch = batch, pipeline(batch, context, memory, np.zeros(1, np.int64), span)
+            self.note(pipeline.place, connector.name, before, batch)
         return batch
-
-    context = policy.context_of(observations, memory, training=False)
-    observed = policy.network_input(
-        follow(policy.env_to_module, observations.obs, context),
-        context.action_mask,
-        observations,
-        memory,
-    )
-    decided = policy.backend.sample_actions(observed, policy.noise(None, 1))
-    actions = policy.layout.unflatten(decided["actions"])
-    follow(
-        policy.module_to_env,
-        note(
-            "network",
-            type(policy.network.module if policy.network.is_custom else policy.network).__name__,
-            observed["obs"],
-            actions,
-        ),
-        context,
-    )
-    return steps
 
 
 def _brief(value: Tree) -> str:
