@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from rondo.interop.importing import import_rllib
     from rondo.networks.module import Module
     from rondo.policy.policy import Policy
+    from rondo.reporting.trackers import MLflowLogger, WandbLogger
     from rondo.training.algorithm import Algorithm
     from rondo.training.self_play import OpponentDraw, SelfPlay
 
@@ -68,6 +69,7 @@ __all__ = [
     "MADDPGConfig",
     "MAPPOConfig",
     "MARWILConfig",
+    "MLflowLogger",
     "Module",
     "NumericalError",
     "OpponentDraw",
@@ -78,6 +80,7 @@ __all__ = [
     "SACConfig",
     "SelfPlay",
     "TD3Config",
+    "WandbLogger",
     "import_rllib",
     "register_algorithm",
     "register_env",
@@ -91,6 +94,8 @@ _LAZY = {
     "Policy": "rondo.policy.policy:Policy",
     "OpponentDraw": "rondo.training.self_play:OpponentDraw",
     "SelfPlay": "rondo.training.self_play:SelfPlay",
+    "MLflowLogger": "rondo.reporting.trackers:MLflowLogger",
+    "WandbLogger": "rondo.reporting.trackers:WandbLogger",
     "PolicySpec": "rondo.config.policy_spec:PolicySpec",
     "import_rllib": "rondo.interop.importing:import_rllib",
     **{name: f"rondo.compat.rllib.algorithms:{name}" for name in registry.RLLIBS_ALGORITHMS},

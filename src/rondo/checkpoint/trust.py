@@ -14,6 +14,7 @@ from typing import Any
 from rondo import registry
 from rondo.config.serialisation import Unsaved, from_plain
 from rondo.errors import ConfigError, IncompatibleError
+from rondo.reporting.trackers import Tracker
 
 _CONNECTOR = (f"{registry.CONNECTORS}:Connector",)
 _BASES = {
@@ -82,6 +83,11 @@ def decode_settings(plain: Mapping[str, Any], trusted: bool) -> dict[str, Any]:
             values[key] = from_plain(value, load=partial(load_name, setting=key, trusted=trusted))
             if _holds_code(key) and not trusted:
                 values[key] = _vetted(values[key], key)
+                for entry in (
+                    values[key] if isinstance(values[key], list | tuple) else [values[key]]
+                ):
+                    if isinstance(entry, Tracker):
+                        entry.distrust()
     return values
 
 

@@ -33,6 +33,7 @@ def opened(
     """The saved run, ready to play but with as little as possible of what training needs."""
     from rondo.checkpoint.configs import read_config
     from rondo.config.builder import AlgorithmConfig
+    from rondo.reporting.trackers import Tracker
 
     changes = _ON_ANY_MACHINE | dict(overrides)
     if checkpoint.kind == "policy":
@@ -41,6 +42,10 @@ def opened(
             yield algo
         return
     config = read_config(checkpoint, changes, trusted, AlgorithmConfig.from_dict)
+    callbacks = config.settings.callbacks_class  # Playing needs no tracker, nor its package.
+    config.callbacks(
+        [c for c in callbacks if not issubclass(c if isinstance(c, type) else type(c), Tracker)]
+    )
     with (config if adapt is None else adapt(config)).build() as algo:
         level = logger.level
         logger.setLevel(logging.ERROR)  # Its notes are about training, which does not follow.

@@ -134,7 +134,7 @@ def _fit(algo: Any, out: "Location", *limits: float | None) -> None:
             print(f"Interrupted. Go on with: rondo resume {shlex.quote(str(out))}", file=sys.stderr)
         else:
             print(f"Interrupted before the first checkpoint. {out} can be reused.", file=sys.stderr)
-        raise typer.Exit(130 if isinstance(stop, KeyboardInterrupt) else 143) from None
+        raise SystemExit(130 if isinstance(stop, KeyboardInterrupt) else 143) from None
     steps, seconds = result["num_env_steps_sampled_lifetime"], result["time_total_s"]
     print(f"{_REASONS[result['stop_reason']]} after {steps:,} steps and {seconds:.1f} seconds.")
     print(f"The run is in {out}")

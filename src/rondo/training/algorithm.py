@@ -27,6 +27,7 @@ from rondo.policy.policy import Policy
 from rondo.reporting.metrics import EpisodeMetrics, MetricsLogger, Result
 from rondo.reporting.progress import open_progress
 from rondo.reporting.run_folder import local_path
+from rondo.reporting.trackers import Tracker
 from rondo.training.checkpoint_manager import CheckpointManager
 from rondo.training.dataset_recorder import record
 from rondo.training.engine import Engine
@@ -53,6 +54,7 @@ class Algorithm:
         self._lineage = Lineage()
         self._logger, self._logged = MetricsLogger(), EpisodeMetrics(window=1)
         self._stopped = self._mid_call = False
+        self._trackers = [c for c in self._engine.hooks.callbacks if isinstance(c, Tracker)]
         # Weakly, so that an algorithm that is dropped ends its processes at once.
         announce = weakref.WeakMethod(self._announce_replaced)
         self._engine.supervisor.on_replaced = partial(_call_if_alive, announce)
@@ -100,7 +102,11 @@ class Algorithm:
 
     def train(self) -> Result:
         """Run one iteration, with its evaluation if one is due, and return its result."""
-        engine, began = self._running, time.perf_counter()
+        engine = self._running
+        for tracker in self._trackers:
+            if not tracker.is_open:
+                tracker.open(self.config.to_dict())
+        began = time.perf_counter()
         with one_thread() as available, plain_interrupts():
             progress = engine.loop.iterate(available)
         engine.iteration += 1
@@ -119,7 +125,10 @@ class Algorithm:
             self._require_result("evaluate", result["evaluation"], "env_runners")
         self._call("on_train_result", result=result)
         self._logged.add([], [self._logger.take()])
-        return self._logged.with_logged(result)
+        self._logged.with_logged(result)
+        for tracker in self._trackers:
+            tracker.log(result)
+        return result
 
     def _require_result(self, method: str, result: object, *keys: str) -> None:
         if not isinstance(result, Mapping) or not all(key in result for key in keys):
@@ -201,6 +210,8 @@ class Algorithm:
         lineage = self._lineage
         lineage.iteration = min(lineage.iteration, self.iteration)  # set_state can go back.
         folder = resources.enter_context(claim(as_path(out), lineage))
+        for tracker in self._trackers:
+            tracker.follow(str(out), folder.resumed)
         checkpoints = CheckpointManager(folder, self._engine, lineage, self.save, self._unreported)
         checkpoints.log(self._last_result)  # An interrupt may have kept it out.
         return checkpoints
@@ -441,7 +452,10 @@ class Algorithm:
         """Close the envs and end the runner processes. Policies and weights can still be read."""
         if not self._stopped:
             self._stopped = True
-            self._engine.close()
+            with ExitStack() as parts:
+                for tracker in self._trackers:
+                    parts.callback(tracker.close)
+                self._engine.close()
 
     if not TYPE_CHECKING:  # Type checkers should go on finding misspelt attributes.
 
