@@ -10,7 +10,7 @@ from functools import reduce
 from types import ModuleType
 from typing import Any, TypeVar
 
-from rondo.errors import ConfigError, IncompatibleError, describe, suggest
+from rondo.errors import ConfigError, IncompatibleError, describe, logger, suggest
 
 T = TypeVar("T")
 ALGORITHMS = {
@@ -33,6 +33,10 @@ EXPORTER = "rondo.interop.onnx:export_onnx"
 POLICY_LOADER = "rondo.policy.saving:load_policy"
 POLICY_SAVER = "rondo.policy.saving:save_policy"
 TRAINER = "rondo.training.algorithm:Algorithm"
+_ALGORITHM_PARTS = {
+    "settings_class": "rondo.config.settings:Settings",
+    "default_learner": "rondo.learning:Learner",
+}
 # Modules that saved configs may name, and where their classes are now.
 _MOVED = {"rondo.connectors.recent": "rondo.connectors.history"}
 
@@ -51,25 +55,39 @@ def register_env(name: str, factory: Callable[..., Any]) -> None:
     registered_envs[name] = factory
 
 
+def _own(path: str) -> Any:
+    module, _, name = path.partition(":")
+    return getattr(import_module(module), name)
+
+
 def register_algorithm(config_class: T) -> T:
     """Make an algorithm known by its name to YAML files, `--algorithm`, `PolicySpec` and
-    checkpoints. It returns its argument, so it can be a class decorator.
+    checkpoints.
 
     Args:
         config_class: a subclass of `AlgorithmConfig` that sets `algorithm` (the name),
             `settings_class` and `default_learner`.
 
+    Returns:
+        `config_class`, so that this can be a class decorator.
+
     Raises:
         ConfigError: it is no such class, or a built-in algorithm has its name.
     """
     cls: Any = config_class
-    if not (isinstance(cls, type) and issubclass(cls, load("rondo:AlgorithmConfig"))):
+    if not (isinstance(cls, type) and issubclass(cls, _own("rondo:AlgorithmConfig"))):
         raise ConfigError(f"register_algorithm takes a subclass of AlgorithmConfig, not {cls!r}.")
     for attribute in "algorithm", "settings_class", "default_learner":
         if not hasattr(cls, attribute):
             raise ConfigError(f"{cls.__name__} must set the class attribute `{attribute}`.")
+    for attribute, path in _ALGORITHM_PARTS.items():
+        if not (isinstance(part := getattr(cls, attribute), type) and issubclass(part, _own(path))):
+            raise ConfigError(
+                f"{cls.__name__}.{attribute} must be a subclass of {path.replace(':', '.')}, not "
+                f"{part!r}."
+            )
     name = getattr(cls, "algorithm")  # noqa: B009
-    if not isinstance(name, str) or not name.isidentifier():
+    if not isinstance(name, str) or not name or ":" in name:
         raise ConfigError(f"{cls.__name__}.algorithm must be a name such as 'MyPPO', not {name!r}.")
     if name.lower() in map(str.lower, ALGORITHMS):
         raise ConfigError(
@@ -77,6 +95,18 @@ def register_algorithm(config_class: T) -> T:
         )
     registered_algorithms[name] = cls
     return config_class
+
+
+def note_algorithm(config_class: Any) -> None:
+    """Register the algorithm of a config that a run uses, so that the run's checkpoints open."""
+    if (path := ALGORITHMS.get(config_class.algorithm)) is None:
+        register_algorithm(config_class)
+    elif any(getattr(config_class, p) is not getattr(_own(path), p) for p in _ALGORITHM_PARTS):
+        logger.warning(
+            "%s has a learner or settings of its own, but its checkpoints will open as plain %s. "
+            "Give it a name of its own, as the class attribute `algorithm`.",
+            *(config_class.__name__, config_class.algorithm),
+        )
 
 
 def algorithm_config_class(name: object) -> Any:

@@ -115,10 +115,10 @@ def test_next_obs_has_the_form_of_obs():
     assert "infos" not in stored
 
 
-def test_infos_are_copied_and_floats_are_float32():
+def test_infos_are_copied_and_are_float32():
     columns = sample(Timed, DataSpec(info_keys=("time", "pair", "cost"))).columns
     infos = columns["infos"]
-    assert [values.dtype for values in infos.values()] == [np.int64, np.float32, np.float32]
+    assert [values.dtype for values in infos.values()] == [np.float32] * 3
     np.testing.assert_array_equal(infos["pair"], columns["obs"] + [0, 1])
     np.testing.assert_array_equal(infos["cost"], np.where(infos["time"] == 4, 0.5, 0))
     assert "next_obs" not in columns
@@ -155,6 +155,7 @@ def test_rows_that_wait_in_a_runner_resume_exactly(env):
     [
         (lambda time: {"other": 1}, r"asks for info\['cost'\].*\['other'\]"),
         (lambda time: {"cost": "high"}, r"info\['cost'\] is 'high', not a number"),
+        (lambda time: {"cost": 2**24 + 1}, r"info\['cost'\] is 16777217, which float32 would"),
         (lambda time: {"cost": None}, r"info\['cost'\] is None, not a number"),
         (lambda time: {"cost": [[1], [1, 2]]}, r"info\['cost'\] is .*, not a number"),
         (lambda time: {"cost": [1] * time}, r"info\['cost'\] has the shape \(2,\), and had \(1,\)"),

@@ -51,9 +51,10 @@ class RunnerGradients:
     def __call__(self, table: Table, lifetime_steps: int) -> Gradient | None:
         learner = self._learner
         learner.follow_schedules(lifetime_steps)
-        if not len((batch := learner.prepare(table))["loss_mask"]):
-            return None
-        loss, metrics, _ = learner.backward(learner.tensors(batch))
+        with learner.reproducibly("update"):
+            if not len((batch := learner.prepare(table))["loss_mask"]):
+                return None
+            loss, metrics, _ = learner.backward(learner.tensors(batch))
         (means := learner.metrics[learner.policy_id]).add(metrics)
         buffers = [buffer.detach().numpy().copy() for buffer in learner.network.buffers()]
         values = [one.get_gradient().numpy().copy() for one in learner.runtime.optimisers]

@@ -353,6 +353,11 @@ class Settings(Declared):
 
     def build_network(self, observations: Any, layout: Any) -> Any:
         """A new network for a policy with this observation space and `ActionLayout`."""
+        if not hasattr(self, "network_class"):
+            raise ConfigError(
+                f"{type(self).__name__} must set the class attribute `network_class`, to a class "
+                "such as rondo.networks.QNetwork."
+            )
         return self.network_class(observations, layout, self)
 
     def exploration_at(self, env_steps: int) -> float | None:

@@ -89,6 +89,9 @@ class LearnerPipeline(Pipeline):
                     f"gave {shapes(columns)}. Column {name!r} must stay, keep its shape, and have "
                     f"{rows} rows; to leave rows out, set their loss_mask to False",
                 )
+        for name in "slots", "first", "joint_row":
+            if name in batch and not np.array_equal(batch[name], columns[name]):
+                raise self.blame(position, batch, f"changed {name!r}, which links the rows")
         # Float64 creeps in easily, and networks do not take it.
         for name, column in columns.items():
             like = batch.get(name, map_tree(_single_precision, column))

@@ -28,7 +28,7 @@ from rondo.learning.learner import Learner
 from rondo.learning.on_policy import OnPolicyLearner
 from rondo.learning.spec import LearnerSpec
 from rondo.maths.trees import Columns, State
-from rondo.networks.modes import has_batch_statistics
+from rondo.networks.modes import has_batch_statistics, is_built_in
 from rondo.workers.pool import Request, Workers
 from rondo.workers.starting import workers_for
 from rondo.workers.worker_loop import Failure
@@ -151,6 +151,7 @@ class LearnerGroup:
         }
         # Other learners move shared modules, and each copy's buffers follow its own rows.
         drifts = bool(runtime.shared_modules) or any(list(m.buffers()) for m in runtime.trained)
+        drifts |= not is_built_in(learner)  # A user's `prepare` runs here alone.
         if drifts or self._edits_sent.get(learner.policy_id) != runtime.edits:
             self._edits_sent[learner.policy_id] = runtime.edits
             state |= {"network": learner.network.get_state(), "runtime": runtime.get_state()}
@@ -250,7 +251,8 @@ def _update_together(
 ) -> None:
     learner.share_gradients = partial(SharedGradients, process_group, learner.runtime.optimisers)
     try:
-        learner.update(batch)
+        with learner.reproducibly("update"):
+            learner.update(batch)
     finally:
         learner.share_gradients = None
 
@@ -267,6 +269,11 @@ def require_shareable(learner: Learner[Any], algorithm: str, run: Settings) -> N
         raise ConfigError(
             f"{whose} has batch normalisation, which would see only a share of each minibatch. "
             "Use layer normalisation, or num_learners=1."
+        )
+    if learner.runtime.steps_by_hand:
+        raise ConfigError(
+            f"{whose} has an optimiser that its learner steps by itself, whose gradients would not "
+            "be shared. Return it from configure_optimizers, or use num_learners=1."
         )
     if (learner.device.type == "cuda") != (run.device == "cuda"):
         raise ConfigError(f"{whose} has a device of its own. Set device for the whole run.")

@@ -40,13 +40,13 @@ class Replay:
         """`example` has one row of every column to keep. `alpha` asks for priorities."""
         self.capacity = capacity
         self.columns: Columns = zeros_like(example, capacity)
+        self.usual_columns = frozenset(example)
         self.next, self.previous = np.zeros(capacity, np.int64), np.zeros(capacity, np.int64)
         self.priorities = None if alpha is None else Priorities(capacity, alpha)
         self._added = self._oldest = 0
         self._latest = np.zeros(0, np.int64)  # Each slot's newest entry.
 
     def clear(self) -> None:
-        """Forget every entry."""
         """Forget every entry. The rings keep their values, so a lent state stays valid."""
         cancel_postponed(self)
         self._added = self._oldest = 0
@@ -87,9 +87,16 @@ class Replay:
             rows = rows[rows >= 0]
             self.priorities.admit(rows, self.next[rows] != OPEN)
 
-    def add_columns(self, example: Columns) -> None:
-        """Keep these columns too, from now on. Earlier entries have zeros in them."""
-        self.columns = _with_missing(self.columns, example, self.capacity)
+    def keep_extras(self, example: Columns) -> list[str]:
+        """From now on keep these columns besides the usual ones, and no others.
+
+        Returns:
+            The names of those that are new, in which earlier entries have zeros.
+        """
+        usual = {name: ring for name, ring in self.columns.items() if name in self.usual_columns}
+        new: list[str] = []
+        self.columns = usual | _rings_for(example, self.columns, self.capacity, new)
+        return new
 
     def rows_at(self, offsets: Array) -> Array:
         """The rows of the entries that lie this many places after the oldest."""
@@ -126,7 +133,9 @@ class Replay:
         """Take the newest entries that fit. A state that does not suit `columns` is a ValueError,
         and changes nothing."""
         entries = _from_state(state["entries"])
-        columns = _with_missing(self.columns, entries[0], self.capacity)
+        extras = {k: v for k, v in entries[0].items() if k not in self.usual_columns}
+        columns = {k: v for k, v in self.columns.items() if k in self.usual_columns}
+        columns |= _rings_for(extras, self.columns, self.capacity, [])
         pairs: list[tuple[Array, Any]] = []
         map_tree(lambda *pair: pairs.append(pair), (columns, self.next, self.previous), entries)
         added, count, latest = state["added"], len(entries[1]), np.array(state["latest"], np.int64)
@@ -156,15 +165,28 @@ class Replay:
         now_or_later(self, load)
 
 
-def _with_missing(columns: Columns, example: Columns, capacity: int) -> Columns:
-    """`columns`, and empty rings for those of `example` that it lacks, at any depth of dicts."""
-    joined = dict(columns)
+def _rings_for(example: Columns, rings: Columns, capacity: int, new: list[str]) -> Columns:
+    """A ring for each column of `example`, at any depth of dicts: the one in `rings` if that has
+    its shape, widened if need be, or else an empty one, whose name is added to `new`."""
+
+    def shapes(tree: Tree) -> Tree:
+        return map_tree(lambda leaf: list(leaf.shape[1:]), tree)
+
+    def widened(ring: Array, values: Array) -> Array:
+        fits = np.can_cast(values.dtype, ring.dtype, "same_kind")
+        return ring if fits else ring.astype(values.dtype)
+
+    found = {}
     for name, branch in example.items():
-        if name not in columns:
-            joined[name] = zeros_like(branch, capacity)
-        elif isinstance(branch, dict):
-            joined[name] = _with_missing(columns[name], branch, capacity)
-    return joined
+        ring = rings.get(name)
+        if isinstance(branch, dict):
+            found[name] = _rings_for(branch, ring if isinstance(ring, dict) else {}, capacity, new)
+        elif ring is not None and shapes(ring) == shapes(branch):
+            found[name] = map_tree(widened, ring, branch)
+        else:
+            found[name] = zeros_like(branch, capacity)
+            new.append(name)
+    return found
 
 
 def _as_state(tree: Tree) -> Any:

@@ -87,16 +87,4 @@ def join_columns(parts: list[Columns]) -> Columns:
             else {**p, "action_mask": np.ones((len(p["slots"]), width), bool)}
             for p in parts
         ]
-    joined = {name: concatenate([part[name] for part in parts]) for name in names}
-    if "infos" in joined:
-        joined["infos"] = narrow_floats(joined["infos"])
-    return joined
-
-
-def narrow_floats(infos: Columns) -> Columns:
-    """`infos` with float32 for any float. An entry that is 0 in one step and 0.5 in the next
-    comes out of NumPy as float64."""
-    return {
-        key: values.astype(np.float32, copy=False) if values.dtype.kind == "f" else values
-        for key, values in infos.items()
-    }
+    return {name: concatenate([part[name] for part in parts]) for name in names}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rondo.experience.linking import TERMINATED, link_rows
-from rondo.experience.table import Table, join_columns, narrow_floats
+from rondo.experience.table import Table, join_columns
 from rondo.maths.trees import (
     Array,
     Columns,
@@ -177,7 +177,7 @@ class OutcomeWriter(TableWriter):
                 put(columns["next_obs"], rows, take(final_obs, places[rows]))
         if self._infos:
             places, infos = gather(self._infos)
-            columns["infos"] = narrow_floats(take(infos, places))
+            columns["infos"] = take(infos, places)
         return columns
 
     def get_state(self) -> State:

@@ -4,9 +4,9 @@ import numpy as np
 
 from rondo.fused.flat_parameters import flat_weights
 from rondo.fused.kernels.acting import act
-from rondo.fused.kernels.dense import INPUTS, predict
+from rondo.fused.kernels.dense import INPUTS, WIDTH, predict
 from rondo.fused.kernels.recurrent import recur
-from rondo.fused.mlp import layer_table, transform_of
+from rondo.fused.mlp import layer_table, require_width, transform_of
 from rondo.maths.scaling import standardise
 from rondo.maths.trees import Array, Columns
 from rondo.networks.normalisers import NO_TRANSFORM
@@ -21,9 +21,11 @@ class _RecurrentStep:
     def __init__(self, weights: Array, part: RecurrentEncoder) -> None:
         self._weights, self._layers = weights, layer_table(weights, [part.encoder])[0]
         self._span = part.span
+        self._inputs = int(self._layers[0, INPUTS]) if len(self._layers) else part.rnn.input_size
         self._cell = [parameter.detach().numpy() for parameter in part.rnn.parameters()]
 
     def __call__(self, obs: Array, states: Array) -> Array:
+        require_width("An observation", obs.shape[1], self._inputs)
         inputs = predict(self._weights, self._layers, obs) if len(self._layers) else obs
         return recur(inputs, np.ascontiguousarray(states[:, self._span]), *self._cell)
 
@@ -44,6 +46,9 @@ class FusedActor:
             self._log_std = log_std.detach().numpy()
         else:  # A deterministic actor's noise is scaled already. Other heads give the deviations.
             self._log_std = np.zeros(network.squashes_mean * network.layout.num_values, np.float32)
+        self._inputs, outputs = int(self._layers[0, INPUTS]), self._layers[-1, WIDTH]
+        needed = self._layout.width + self._layout.num_values - len(self._log_std)
+        require_width("The policy's output", outputs, needed)
 
     def sample_actions(self, observed: Columns, noise: Array) -> Columns:
         """The columns that `PolicyNetwork.sample_actions` gives."""
@@ -53,6 +58,7 @@ class FusedActor:
             obs, transform = standardise(obs, transform), NO_TRANSFORM
             states = [step(obs, observed["state_in"]) for step in self._recurrences]
             obs = np.ascontiguousarray(states[0][:, : layers[0, INPUTS]])
+        require_width("An observation", obs.shape[1], self._inputs)
         actions, logp, parameters = act(
             self.weights,
             layers,

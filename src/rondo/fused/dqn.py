@@ -26,6 +26,10 @@ class FusedDQN(FusedLoss):
             "next_action_mask": self._layout.num_logits,
         }
 
+    @staticmethod
+    def suits(learner: Any) -> bool:
+        return (learner.network, learner.target) in learner.runtime.targets.pairs
+
     def _backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
         require_in_bounds(batch, self._widths, self._layout)
         settings = self.learner.settings

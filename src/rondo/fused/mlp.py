@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from rondo.errors import ConfigError
 from rondo.fused.flat_parameters import flat_weights, offset_of
 from rondo.fused.kernels import activations, dense
 from rondo.maths.trees import Array
@@ -14,6 +15,12 @@ from rondo.networks.normalisers import NO_TRANSFORM
 
 _NO_GRADIENT = np.zeros(0, np.float32)
 Path = Sequence[nn.Module]  # The modules from the observation to one output, in order.
+
+
+def require_width(what: str, found: int, expected: int) -> None:
+    """Refuse sizes that would take a kernel outside its arrays. Kernels do not test indices."""
+    if found != expected:
+        raise ConfigError(f"{what} has {found} numbers, where the network needs {expected}.")
 
 
 def layer_table(weights: Array, *paths: Path) -> tuple[Array, list[int]]:
@@ -28,15 +35,17 @@ def layer_table(weights: Array, *paths: Path) -> tuple[Array, list[int]]:
             if layer not in row_of:
                 for earlier in rows:
                     earlier[dense.HAS_LATER_SIBLING] |= earlier[dense.SOURCE] == source
+                if source != dense.OBSERVATION:
+                    require_width("A layer's input", rows[source][dense.WIDTH], layer.in_features)
                 row = np.zeros(8, np.int64)
                 row[dense.SOURCE], row[dense.OFFSET] = source, offset
-                row[dense.INPUTS], row[dense.WIDTH] = layer.in_features, layer.out_features
+                row[dense.INPUTS], row[dense.WIDTH] = layer.in_features, len(layer.weight)
                 row[dense.MATRIX] = offset_of(layer.weight, weights)
                 row[dense.BIAS] = offset_of(layer.bias, weights)
                 row[dense.ACTIVATION] = activations.CODES[layer.activation]
                 row_of[layer] = len(rows)
                 rows.append(row)
-                offset += layer.out_features
+                offset += len(layer.weight)
             source = row_of[layer]
         ends.append(source)
     return np.array(rows), ends
@@ -58,6 +67,7 @@ class DensePass:
 
     def __call__(self, inputs: Array) -> Array:
         """The outputs, as a view that the next call overwrites."""
+        require_width("A layer's input", inputs.shape[1], self._layers[0, dense.INPUTS])
         if len(inputs) != len(self._inputs):
             self._work = dense.workspace(self._layers, len(inputs))
         self._inputs = np.ascontiguousarray(inputs, np.float32)

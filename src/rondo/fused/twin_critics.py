@@ -46,7 +46,10 @@ class _FusedTwinCritics(FusedLoss):
     @staticmethod
     def suits(learner: Any) -> bool:
         is_built_in = learner.settings.encoder is None and type(learner.critics) is QCritics
-        return is_built_in and not learner.network.layout.num_choices
+        if not is_built_in or learner.network.layout.num_choices:
+            return False
+        has_its_target = (learner.critics, learner.target_critics) in learner.runtime.targets.pairs
+        return has_its_target and not list(learner.critics.encoders.parameters())
 
     def _fit_critics(self, batch: Columns, next_values: Array) -> tuple[dict[str, Any], Array]:
         """`critic_loss` and its gradient. Returns its metrics and each row's error."""

@@ -1,6 +1,15 @@
 """What an algorithm is built from: learners, the feeds that bring their data, and their runtime."""
 
-from rondo.config.fields import setting
+from rondo.config.fields import (
+    Count,
+    Flag,
+    Fraction,
+    NonNegative,
+    Positive,
+    Schedule,
+    Size,
+    setting,
+)
 from rondo.learning.learner import Learner
 from rondo.learning.off_policy import ReplayLearner, ReplayLearnerSettings
 from rondo.learning.on_policy import (
@@ -15,12 +24,19 @@ from rondo.learning.spec import LearnerSpec
 __all__ = [
     "ActorCriticLearner",
     "ActorCriticSettings",
+    "Count",
+    "Flag",
+    "Fraction",
     "Learner",
     "LearnerSpec",
     "MinibatchSettings",
+    "NonNegative",
     "OnPolicyLearner",
     "OnPolicySettings",
+    "Positive",
     "ReplayLearner",
     "ReplayLearnerSettings",
+    "Schedule",
+    "Size",
     "setting",
 ]

@@ -3,8 +3,8 @@
 import copy
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
@@ -19,11 +19,12 @@ from rondo.connectors.base import Connector
 from rondo.connectors.learner_pipeline import LearnerPipeline
 from rondo.envs.spaces import Space
 from rondo.errors import ConfigError
-from rondo.fused.gate import fuse
+from rondo.fused.gate import fuse, note_methods
+from rondo.learning.attributes import uncopied
 from rondo.learning.devices import CPU, choose_device
 from rondo.learning.feeds import Feed
 from rondo.learning.means import Means, Number, as_number, read
-from rondo.learning.overrides import refuse_unknown_hooks
+from rondo.learning.overrides import check_class, check_instance
 from rondo.learning.runtime import Runtime
 from rondo.learning.spec import LearnerSpec
 from rondo.maths.seeds import derive_seed, generator
@@ -61,6 +62,10 @@ class Learner(ABC, Generic[S]):
     fused_loss: ClassVar[str | None] = None  # The kernel that was written for this class's loss.
     feed: Feed
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        note_methods(cls)
+
     def __init__(self, spec: LearnerSpec) -> None:
         self.spec, self.policies = spec, spec.policies
         self.settings: S = spec.settings
@@ -77,9 +82,15 @@ class Learner(ABC, Generic[S]):
     @classmethod
     def create(cls, spec: LearnerSpec) -> Self:
         """A learner that is ready to learn: constructed, on its device, and with its optimisers."""
-        refuse_unknown_hooks(cls)
-        with seeded(derive_seed(spec.seed, "learner modules", *spec.policies)):
+        check_class(cls)
+        # A copy of the network that it holds must follow the statistics, as a target does.
+        normalisers = {
+            one for p in spec.policies.values() for one in p.network.normalisers.values()
+        }
+        seed = derive_seed(spec.seed, "learner modules", *spec.policies)
+        with seeded(seed), uncopied(normalisers):
             learner = cls(spec)
+        check_instance(learner)
         learner._start()
         return learner
 
@@ -90,7 +101,9 @@ class Learner(ABC, Generic[S]):
         self.runtime.make_optimisers(
             self.parameter_groups(), self.configure_optimizers(), vars(self)
         )
-        self._configured_for = self.lr, self.settings
+        self._configured_for = self.lifetime_steps, self.lr, self.settings
+        self.runtime.check_settings_used(self.lr, self.settings)
+        self._is_loss_checked = False
         for policy in self.policies.values():
             policy.reconsider_kernels()
         self.fused = fuse(self)
@@ -201,35 +214,69 @@ class Learner(ABC, Generic[S]):
         """A tree of arrays as tensors on the learner's device."""
         return to_tensors(arrays, self.device)
 
+    def standardise(self, obs: Tree) -> Tree:
+        """Observations as the policy's layers read them, for a module that the learner holds.
+
+        Args:
+            obs: a batch's `obs` or `next_obs`, as tensors.
+
+        Returns:
+            The same under `normalize_observations`, or unchanged where that is off.
+        """
+        normaliser = self.network.obs_normaliser
+        return obs if normaliser is None else normaliser.standardise(obs)
+
     def backward(self, batch: Columns) -> tuple[Number, dict[str, Any], Any]:
         """Compute `loss` and its gradient, without applying it.
 
         Returns:
             The loss, its metrics, and the size of each row's `td_error` if the metrics had that.
         """
-        with self._seeded(), training_mode(self.runtime.with_training_mode):
-            result = self.loss(batch)
-        is_pair = isinstance(result, tuple) and len(result) == 2
-        if not (is_pair and isinstance(result[0], Tensor) and result[0].numel() == 1):
-            raise ConfigError(
-                f"{type(self).__name__}.loss must return (tensor, dict of metrics), and the tensor "
-                "must hold one number."
-            )
-        loss, metrics = result[0], dict(result[1])
+        loss, metrics = self._checked_loss(batch)
         self.runtime.backward(loss)
         if (errors := metrics.pop("td_error", None)) is None:
             return as_number(loss), metrics, None
-        errors = errors.detach().abs()
+        errors = torch.as_tensor(errors).detach().abs()
         metrics["td_error_mean"] = errors.mean()
         return as_number(loss), metrics, errors.numpy() if self.device == CPU else errors
 
-    def _seeded(self) -> Any:
-        """Dropout and users' losses draw from torch's global generator."""
-        if self.runtime.with_training_mode:
-            return seeded(int(self.generator.integers(2**63)), self.device)
+    def _checked_loss(self, batch: Columns) -> tuple[Tensor, dict[str, Any]]:
+        name, modules = f"{type(self).__name__}.loss", self.runtime.with_training_mode
+        # Dropout draws from torch's global generator.
+        draws = seeded(int(self.generator.integers(2**63)), self.device) if modules else None
+        try:
+            with draws or nullcontext(), training_mode(modules):
+                result = self.loss(batch)
+        except KeyError as error:
+            error.add_note(
+                f"The batch of {name} has the columns {sorted(batch)}. A learner asks for more "
+                "with the class attributes needs_next_obs and info_keys."
+            )
+            raise
+        loss, metrics = result if isinstance(result, tuple) and len(result) == 2 else (None, None)
+        if not (isinstance(loss, Tensor) and loss.numel() == 1 and isinstance(metrics, Mapping)):
+            raise ConfigError(
+                f"{name} must return (tensor, dict of metrics), and the tensor must hold one "
+                "number."
+            )
+        if not loss.requires_grad:
+            raise ConfigError(
+                f"{name} returns a loss with no gradient. Compute it from self.network's outputs, "
+                "outside torch.no_grad() and without detach or item."
+            )
+        if not self._is_loss_checked:  # Once an iteration.
+            self.runtime.check_loss(loss, vars(self))
+            self._is_loss_checked = True
+        return loss, dict(metrics)
+
+    def reproducibly(self, stage: str) -> AbstractContextManager[None]:
+        """A block in which what a user's hooks draw from torch follows from the run's seed."""
         if is_built_in(self):
             return nullcontext()
-        return seeded(derive_seed(self.spec.seed, "loss", self.num_updates), self.device)
+        seed = derive_seed(
+            self.spec.seed, stage, self.policy_id, self.num_updates, self.lifetime_steps
+        )
+        return seeded(seed, self.device)
 
     def apply_gradients(self, loss: Number) -> Number:
         """Step the optimisers, and return the gradient's norm.
@@ -238,11 +285,12 @@ class Learner(ABC, Generic[S]):
             NumericalError: the loss or the gradient is not finite. Nothing has been applied.
         """
         if self.runtime.has_torch_optimisers:
-            lr, settings = self._configured_for
-            if lr != self.lr or settings is not self.settings:
-                self._configured_for = self.lr, self.settings
+            steps, lr, settings = self._configured_for
+            if (steps, lr) != (self.lifetime_steps, self.lr) or settings is not self.settings:
+                self._configured_for = self.lifetime_steps, self.lr, self.settings
                 self.runtime.renew_optimisers(self.configure_optimizers())
-        return self.runtime.step(loss, self.learning_rate, self.settings)
+                self.runtime.check_settings_used(self.lr, self.settings)
+        return self.runtime.step(as_number(loss), self.learning_rate, self.settings)
 
     # What the training loop calls
 
@@ -253,7 +301,8 @@ class Learner(ABC, Generic[S]):
 
     def report(self) -> dict[str, dict[str, Any]]:
         """For each policy, the means since the last report and the values in force."""
-        self.runtime.require_nothing_missed(vars(self))
+        self.runtime.check_optimisers_used()
+        self._is_loss_checked = False
         values = {**self.current_values(), **self.feed.report()}
         return {
             policy_id: read({"total_loss": None, **means.take(), **values})

@@ -1,5 +1,6 @@
 """What replay learners share: they store experience, and spend the updates that it earns."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
@@ -9,7 +10,7 @@ from torch import nn
 
 from rondo.config.fields import Count, Fraction, NonNegative, Positive, Size, setting
 from rondo.config.settings import Declared, Settings
-from rondo.errors import ConfigError, logger
+from rondo.errors import ConfigError, NumericalError, logger
 from rondo.experience.samplers import Transitions
 from rondo.learning.learner import Learner
 from rondo.learning.replay_feed import BatchTransform, ReplayFeed
@@ -87,6 +88,18 @@ S = TypeVar("S", bound=ReplayLearnerSettings)
 M = TypeVar("M", bound=nn.Module)
 
 
+def _checked(errors: Any, rows: Array) -> Array:
+    if errors is None or errors.shape != rows.shape:
+        raise ConfigError(
+            "Prioritized replay needs `td_error` among the loss's metrics, with an entry for each "
+            "row."
+        )
+    array: Array = torch.as_tensor(errors).cpu().numpy()
+    if not math.isfinite(array.max()):
+        raise NumericalError("The loss's `td_error` is not finite, so it cannot be a priority.")
+    return array
+
+
 class ReplayLearner(Learner[S]):
     """The base of a learner with replay. A subclass defines `loss`.
 
@@ -128,7 +141,7 @@ class ReplayLearner(Learner[S]):
             return 0
         before = self.num_updates
         try:
-            with self.runtime.computing():
+            with self.runtime.computing(), self.reproducibly("update"):
                 self._take_updates(updates)
         finally:
             self.runtime.publish()
@@ -149,14 +162,8 @@ class ReplayLearner(Learner[S]):
                 self.count_statistics(batch, sampled)
             errors = self.update(batch)
             if feed.replay.priorities is not None:
-                if errors is None or errors.shape != sampled.rows.shape:
-                    raise ConfigError(
-                        "Prioritized replay needs `td_error` among the loss's metrics, with an "
-                        "entry for each row."
-                    )
-                feed.replay.priorities.update(
-                    sampled.rows, torch.as_tensor(errors).cpu().numpy() / self.reward_scale
-                )
+                errors = _checked(errors, sampled.rows) / self.reward_scale
+                feed.replay.priorities.update(sampled.rows, errors)
             if self.targets_are_due():
                 self.runtime.targets.move(self.settings.tau)
                 self._steps_since_targets %= max(1, period)

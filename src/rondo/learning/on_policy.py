@@ -134,16 +134,19 @@ class OnPolicyLearner(Learner[S]):
                 self.note_lag(table.weights_version)
         statistics = self.policy.normaliser_state()
         with self.runtime.computing():
-            batch = self.prepare(Table.join(tables))
+            with self.reproducibly("prepare"):
+                batch = self.prepare(Table.join(tables))
             if not len(batch["loss_mask"]):
                 self.policy.set_normaliser_state(statistics)
                 return 0
             before = self.snapshot()
             try:
                 with self.runtime.checking_at_the_end():
-                    self.update(batch) if self.group_update is None else self.group_update(
-                        self, batch
-                    )
+                    if self.group_update is None:
+                        with self.reproducibly("update"):
+                            self.update(batch)
+                    else:
+                        self.group_update(self, batch)
             except BaseException:
                 # Half an update is of no use: the steps before a non-finite one led up to it.
                 self.roll_back(before)

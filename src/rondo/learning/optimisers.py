@@ -5,7 +5,7 @@ Neither saves a setting, so a restored optimiser cannot bring back an old learni
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -105,12 +105,17 @@ class Adam(Optimiser):
                 parameter.grad = view.copy_(grad.to_dense() if grad.is_sparse else grad)
 
     def get_gradient(self) -> Tensor:
+        # A user's hook may have assigned to `parameter.grad` since the backward pass.
+        pairs = zip(self.parameters, self._views, strict=True)
+        if self.kernel is None and any(parameter.grad is not view for parameter, view in pairs):
+            self.collect()
         return self.gradient
 
     def set_gradient(self, flat: Tensor) -> None:
         self.gradient.copy_(flat)
         if self.kernel is None:
-            super().set_gradient(self.gradient)
+            for parameter, view in zip(self.parameters, self._views, strict=True):
+                parameter.grad = view if view.any() else None
 
     def norm(self) -> Number:
         return super().norm() if self.kernel is None else self.kernel.norm()
@@ -171,7 +176,30 @@ class TorchOptimiser(Optimiser):
     def __init__(self, optimiser: torch.optim.Optimizer) -> None:
         parameters = [entry for group in optimiser.param_groups for entry in group["params"]]
         super().__init__(type(optimiser).__name__, parameters)
+        self._use(optimiser)
+
+    def _use(self, optimiser: torch.optim.Optimizer) -> None:
         self.optimiser = optimiser
+        self._configured = [dict(group) for group in optimiser.param_groups]
+
+    def _group_state(self) -> list[State]:
+        """What it has written into its groups. Some, such as Prodigy, keep counters there."""
+        return [
+            {k: v for k, v in now.items() if k not in ("params", "lr") and v is not first.get(k)}
+            for now, first in zip(self.optimiser.param_groups, self._configured, strict=False)
+        ]
+
+    def _set_group_state(self, states: list[State]) -> None:
+        groups = self.optimiser.param_groups
+        for group, first, state in zip(groups, self._configured, states, strict=False):
+            group.update({key: value for key, value in first.items() if key != "lr"} | state)
+
+    def replace(self, optimiser: torch.optim.Optimizer) -> None:
+        """Go on with a newly configured optimiser, which takes over the state of the present."""
+        if optimiser is not self.optimiser:
+            optimiser.state, states = self.optimiser.state, self._group_state()
+            self._use(optimiser)
+            self._set_group_state(states)
 
     def step(self, norm: Number, lr: float, settings: Settings) -> None:
         if settings.grad_clip is not None:
@@ -182,24 +210,27 @@ class TorchOptimiser(Optimiser):
         self.optimiser.step()
 
     def snapshot(self) -> Any:
-        return copy.deepcopy(self.optimiser.state_dict()["state"])
+        return copy.deepcopy((self.optimiser.state_dict()["state"], self._group_state()))
 
     def roll_back(self, snapshot: Any) -> None:
         # Its present `param_groups` keep the rates that are in force.
-        state = copy.deepcopy(snapshot)
+        state, groups = copy.deepcopy(snapshot)
         self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": state})
+        self._set_group_state(groups)
 
     def get_state(self) -> State:
-        def plain(value: Any) -> Any:
-            return value.cpu().numpy().copy() if isinstance(value, Tensor) else value
-
-        entries = self.optimiser.state_dict()["state"].items()
-        return {"by_parameter": [[at, {k: plain(v) for k, v in e.items()}] for at, e in entries]}
+        state, groups = self.snapshot()
+        saved = {"by_parameter": list(state.items()), "groups": groups}
+        return dict(_converted(saved, Tensor, lambda tensor: tensor.cpu().numpy()))
 
     def set_state(self, state: State) -> None:
-        def tensor(value: Any) -> Any:
-            return torch.from_numpy(np.array(value)) if isinstance(value, np.ndarray) else value
+        saved = _converted(state, np.ndarray, torch.tensor)
+        self.roll_back((dict(saved["by_parameter"]), saved["groups"]))
 
-        self.roll_back(
-            {at: {k: tensor(v) for k, v in e.items()} for at, e in state["by_parameter"]}
-        )
+
+def _converted(value: Any, cls: type, convert: Callable[[Any], Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: _converted(entry, cls, convert) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_converted(entry, cls, convert) for entry in value]
+    return convert(value) if isinstance(value, cls) else value

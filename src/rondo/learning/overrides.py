@@ -1,26 +1,96 @@
-"""Refusing a learner whose methods are named for hooks that Rondo would never call."""
+"""Refusing a user's learner class that could not work as it is written."""
+
+import inspect
+from typing import Any
 
 from rondo import foreign_names
 from rondo.errors import ConfigError
 
-_RENAMED = {
-    "in_force": "current_values",
-    "adopt": "reconfigure",
-    "lr_of": "learning_rate",
-    "due_optimisers": "learning_rate",
-    "gradient_of": "backward",
-    "fused_gradient": "loss",
-    "batch_of": "update",
-    "configure_optimisers": "configure_optimizers",
+# The keys that a learner's saved state has besides those of its `get_state`.
+_RESERVED = {
+    *("subject", "generator", "connectors", "num_updates", "optimisers", "extra_optimisers"),
+    *("modules", "targets", "tables", "returns", "steps_held", "rows_earned", "replay"),
 }
+# Misspellings and earlier names of hooks, by what to use in their place.
+_REPLACED = {
+    "Override `configure_optimizers`.": (
+        "configure_optimisers configure_optimizer configure_optimiser"
+    ),
+    "Override `current_values`.": "in_force",
+    "Override `reconfigure`.": "adopt",
+    "Override `learning_rate`.": "lr_of due_optimisers critic_lr",
+    "Override `backward`.": "gradient_of",
+    "Override `loss`.": "fused_gradient fit_critics",
+    "Override `update`.": "batch_of update_with shared_gradients",
+    "Override `get_state`.": "bulk_state",
+    "Override `postprocessor`.": "digester",
+    "Override `make_transform`.": "make_replay",
+    "Set compute='torch' to leave the kernels out.": "fuses has_fused_loss",
+    "Set `self.feed` to a subclass of its class.": (
+        "steps_wanted steps_per_fragment steps_per_iteration tables_in"
+    ),
+    "Remove it.": "on_device weights_replaced",
+}
+_ADVICE = {name: advice for advice, names in _REPLACED.items() for name in names.split()}
 
 
-def refuse_unknown_hooks(cls: type) -> None:
-    """Raise a ConfigError that says what to override in their place."""
-    for base in cls.__mro__:
-        if base.__module__.startswith("rondo."):
-            continue
-        for name in filter(lambda name: callable(getattr(cls, name, None)), vars(base)):
-            advice = f"Override `{_RENAMED[name]}`." if name in _RENAMED else ""
-            if advice := advice or foreign_names.advice_on("learner method", name):
-                raise ConfigError(f"{base.__name__}.{name} would never be called. {advice}")
+def _is_rondos(cls: type) -> bool:
+    return cls.__module__.startswith("rondo.")
+
+
+def check_class(cls: type) -> None:
+    """Refuse a class that lacks a method, or has one named for a hook that Rondo never calls.
+
+    Raises:
+        ConfigError: with what to write.
+    """
+    members = [
+        (base, name, inspect.unwrap(getattr(value, "__func__", value)))
+        for base in cls.__mro__
+        if not _is_rondos(base)
+        for name, value in vars(base).items()
+        if inspect.isroutine(value)
+    ]
+    for base, name, _ in members:
+        advice = _ADVICE.get(name) or foreign_names.advice_on("learner method", name)
+        # It may be a helper of the class's own, which another of its methods calls.
+        callers = (getattr(f, "__code__", None) for _, other, f in members if other != name)
+        if advice and not any(code and name in code.co_names for code in callers):
+            raise ConfigError(f"{base.__name__}.{name} would never be called. {advice}")
+    if missing := sorted(getattr(cls, "__abstractmethods__", ())):
+        advice = " Subclass OnPolicyLearner or ReplayLearner." if "learn" in missing else ""
+        raise ConfigError(f"{cls.__name__} must define {' and '.join(missing)}.{advice}")
+    try:
+        inspect.signature(cls).bind(None)
+    except TypeError:
+        raise ConfigError(
+            f"{cls.__name__}.__init__ must take one argument, as in `def __init__(self, spec)`. "
+            "Declare any options as settings."
+        ) from None
+
+
+def check_instance(learner: Any) -> None:
+    """Refuse a newly constructed learner that would not train its policy, or not resume.
+
+    Raises:
+        ConfigError: with what to write.
+    """
+    name = type(learner).__name__
+    if not hasattr(learner, "runtime"):
+        raise ConfigError(f"{name}.__init__ must call super().__init__(spec).")
+    if learner.network is not learner.runtime.networks[learner.policy_id]:
+        raise ConfigError(
+            f"{name} replaces self.network, and the policy would go on acting with the old one. "
+            "Give the network as .rl_module(module=...), or override build_network."
+        )
+    base: Any = next(filter(_is_rondos, type(learner).__mro__))
+    state = learner.get_state()
+    if not isinstance(state, dict) or base.get_state(learner).keys() - state.keys():
+        raise ConfigError(
+            f"{name}.get_state must return a dict with its base's entries, as in "
+            "`super().get_state() | {'count': self.count}`."
+        )
+    if taken := sorted(_RESERVED & state.keys()):
+        raise ConfigError(
+            f"{name}.get_state has the key {taken[0]!r}, which is Rondo's. Rename it."
+        )

@@ -7,16 +7,20 @@ from typing import Any, Protocol
 import numpy as np
 
 from rondo.connectors.base import LearnerContext
-from rondo.errors import ConfigError
+from rondo.errors import ConfigError, logger
 from rondo.experience.replay import Replay
 from rondo.experience.samplers import StepSampler, Transitions
 from rondo.learning.feeds import Feed
 from rondo.learning.spec import LearnerSpec
-from rondo.maths.trees import Array, Columns, State, take
+from rondo.maths.trees import Array, Columns, State, leaves, take
 from rondo.sampling.messages import Fragment
 
 _DEFAULT_CAPACITY = 1_000_000
 _REMOTE_FRAGMENT = 16  # Steps of each env that make a message to a runner process worth sending.
+
+
+def _same(one: Array, other: Array) -> bool:
+    return one is other or np.array_equal(one, other)
 
 
 class BatchTransform(Protocol):
@@ -43,7 +47,7 @@ class ReplayFeed(Feed):
         spec.memory.reserve(self._key, capacity, row_bytes)
         self.replay = Replay(example, capacity, config.alpha if prioritised else None)
         self.sampler, self.transform = StepSampler(self.replay, transform.history), transform
-        self._usual_columns, self._bytes = set(example), capacity * row_bytes
+        self._row_bytes = row_bytes
         self._steps_stored, self._rows_earned = 0, 0.0
 
     @property
@@ -67,17 +71,34 @@ class ReplayFeed(Feed):
             if len(self.pipeline):
                 context = LearnerContext(table, self.settings, self._key)
                 table.columns = self.pipeline.before_replay(recorded, context)
-            if table.columns is not recorded or "infos" in recorded:
-                added = table.columns.keys() - (recorded.keys() - {"infos"})
-                if "loss_mask" in added:
-                    raise ConfigError(
-                        "Replay keeps every row: a loss_mask is for on-policy learners."
-                    )
-                self.replay.add_columns({name: table.columns[name] for name in sorted(added)})
-                if "infos" in added:  # A resumed replay may have entries that none asks for now.
-                    stored = self.replay.columns["infos"]
-                    self.replay.columns["infos"] = {k: stored[k] for k in table.columns["infos"]}
+            if "infos" in recorded or len(self.pipeline) or self._has_extras():
+                self._keep_extras(recorded, table.columns)
             self.replay.add(table)
+
+    def _has_extras(self) -> bool:
+        return len(self.replay.columns) > len(self.replay.usual_columns)
+
+    def _keep_extras(self, recorded: Columns, columns: Columns) -> None:
+        if "loss_mask" in columns:
+            raise ConfigError("Replay keeps every row: a loss_mask is for on-policy learners.")
+        before, after = (leaves(part.get("next_obs", ())) for part in (recorded, columns))
+        if "next_obs" in recorded and not all(map(_same, before, after)):
+            raise ConfigError(
+                "A learner connector changes `next_obs`, which replay takes from the next row. "
+                "Change observations in env_to_module, or add a column under another name."
+            )
+        added = sorted(columns.keys() - (recorded.keys() - {"infos"}))
+        if not (new := self.replay.keep_extras({name: columns[name] for name in added})):
+            return
+        prioritised = self.replay.priorities is not None
+        self._row_bytes = Replay.bytes_per_row(take(self.replay.columns, slice(1)), prioritised)
+        self.spec.memory.reserve(self._key, self.replay.capacity, self._row_bytes)
+        if len(self.replay):
+            logger.warning(
+                "The replay of policy %r holds %d entries from before it kept %s, and the loss "
+                "gets zeros for those. To start it afresh, restore with replay=False.",
+                *(self._key, len(self.replay), new),
+            )
 
     def earn(self, env_steps: int) -> tuple[int, int]:
         """Count new env steps. Returns those past the warm-up, and the updates that are due."""
@@ -115,7 +136,7 @@ class ReplayFeed(Feed):
     def batch_of(self, sampled: Transitions) -> Columns:
         """The batch of some entries, with the columns that connectors have added."""
         batch, columns = self.transform(self.replay, sampled), self.replay.columns
-        for name in columns.keys() - self._usual_columns:
+        for name in columns.keys() - self.replay.usual_columns:
             if name in batch:
                 raise ConfigError(
                     f"A learner connector adds {name!r}, which the batch has already."
@@ -131,7 +152,7 @@ class ReplayFeed(Feed):
     def report(self) -> dict[str, Any]:
         """The replay's size."""
         sizes = {"replay_size": len(self.replay), "replay_capacity": self.replay.capacity}
-        return {**sizes, "replay_bytes": self._bytes}
+        return {**sizes, "replay_bytes": self.replay.capacity * self._row_bytes}
 
     def get_state(self) -> State:
         """What is left over of the rows that it has earned."""

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from inspect import signature
 from typing import Any
 
 import torch
@@ -11,6 +13,7 @@ from torch import Tensor, nn
 from rondo.config.settings import Settings
 from rondo.errors import ConfigError, NumericalError, logger
 from rondo.fused.flat_parameters import pack
+from rondo.learning.attributes import Audit, held_in, modules_in
 from rondo.learning.devices import CPU, computing_on
 from rondo.learning.means import Number, read
 from rondo.learning.optimisers import Adam, Optimiser, TorchOptimiser
@@ -29,16 +32,6 @@ from rondo.networks.weights import (
 
 OTHER_MODULES = "other modules"  # The group of the parameters that no other group has.
 _NOTHING_TO_DO = nullcontext()
-
-
-def held_in(attributes: Mapping[str, Any], *classes: type) -> Iterator[tuple[str, Any]]:
-    """The instances of `classes` among named values, and in their lists, tuples and dicts."""
-    for name, value in attributes.items():
-        if isinstance(value, classes):
-            yield name, value
-        elif isinstance(value, list | tuple | dict):
-            entries = value.items() if isinstance(value, dict) else enumerate(value)
-            yield from held_in({f"{name}.{key}": entry for key, entry in entries}, *classes)
 
 
 class Runtime:
@@ -70,19 +63,29 @@ class Runtime:
         self.num_updates = 0
         self.edits = 0  # Counts the changes to its weights and optimisers that were no updates.
         self._unchecked: list[Number] | None = None
+        self.audit = Audit()
+        self._addresses: list[int] = []
 
     # Starting
 
     def take_modules(self, attributes: Mapping[str, Any]) -> None:
-        """Take charge of the modules and parameters that a learner holds, and move them all."""
+        """Take charge of the modules and parameters that a learner holds, and move them all.
+
+        Raises:
+            ConfigError: a module is lazy, or a target network trails none of them.
+        """
         known = {id(m) for m in (*self.networks.values(), *(t for _, t in self.targets.pairs))}
-        for name, value in held_in(attributes, nn.Module, nn.Parameter):
-            if id(value) not in known:
-                known.add(id(value))
-                module = value if isinstance(value, nn.Module) else nn.ParameterList([value])
+        for name, module in modules_in(attributes):
+            if any(map(nn.parameter.is_lazy, module.parameters())):
+                raise ConfigError(
+                    f"The learner's {name!r} is lazy, so its sizes are not known. Give them, or "
+                    "call it once in __init__."
+                )
+            if id(module) not in known:
+                known.add(id(module))
                 self.modules[name] = put_to_rest(module)
-        self._known = known
         self.trained: list[nn.Module] = [*self.networks.values(), *self.modules.values()]
+        self.targets.require_sources(self.trained, [m for _, m in modules_in(attributes)])
         self.with_training_mode = [module for module in self.trained if has_training_mode(module)]
         if self.device == CPU:
             self._pack()
@@ -107,30 +110,37 @@ class Runtime:
     def make_optimisers(
         self, groups: Mapping[str, nn.Module], chosen: Any, attributes: Mapping[str, Any]
     ) -> None:
-        """An Adam for each group and one for the rest, less what the user's optimisers train.
-        `chosen` are those to step. Others that the learner holds are left to it, and only saved."""
+        """Make an Adam for each group and one for the rest, less what the user's optimisers train.
+
+        `chosen` are those to step. Others among the `attributes` are the learner's to step, and
+        are only saved. They take no parameter away from a group, which `loss` still trains.
+        """
         self._chosen = _wrapped(chosen)
         stepped = [entry.optimiser for entry in self._chosen]
         held = held_in(attributes, torch.optim.Optimizer)
         self._manual = {name: TorchOptimiser(one) for name, one in held if one not in stepped}
         self._idle = set(self._manual)
         for name, manual in self._manual.items():
-            manual.optimiser.register_step_post_hook(lambda *_, name=name: self._idle.discard(name))
-        taken = {id(p) for o in (*self._chosen, *self._manual.values()) for p in o.parameters}
+            manual.optimiser.register_step_post_hook(partial(self._note_step, name))
+        taken = {id(p) for one in self._chosen for p in one.parameters}
+        if len(taken) < sum(len(one.parameters) for one in self._chosen):
+            raise ConfigError("configure_optimizers gives one parameter to two optimisers.")
+        by_hand = {id(p) for one in self._manual.values() for p in one.parameters}
         everything = nn.ModuleList(self.trained)
-        if taken - set(map(id, everything.parameters())):
+        if (taken | by_hand) - set(map(id, everything.parameters())):
             raise ConfigError(
                 "An optimiser has a parameter that the learner does not hold, and so could not "
                 "save. Make its module an attribute of the learner, in __init__."
             )
         self.adams: list[Adam] = []
         for name, module in {**groups, OTHER_MODULES: everything}.items():
-            parameters = [p for p in module.parameters() if id(p) not in taken]
+            left_out = taken if name in groups else taken | by_hand
+            parameters = [p for p in module.parameters() if id(p) not in left_out]
             taken.update(map(id, parameters))
             if parameters and (name in groups or any(p.requires_grad for p in parameters)):
                 self.adams.append(Adam(name, parameters, getattr(module, "decays", True)))
         self.optimisers = [*self.adams, *self._chosen]
-        if not any(p.requires_grad for p in everything.parameters()):
+        if not self.optimisers or not any(p.requires_grad for p in everything.parameters()):
             raise ConfigError(
                 f"Policy {self._name!r} has no parameter that takes a gradient. To freeze it, "
                 "leave it out of policies_to_train."
@@ -139,32 +149,57 @@ class Runtime:
             adam.name == OTHER_MODULES for adam in self.adams
         )
 
+    def _note_step(self, name: str, *_: Any) -> None:
+        if any(parameter.grad is not None for parameter in self._manual[name].parameters):
+            self._idle.discard(name)
+
     def renew_optimisers(self, chosen: Any) -> None:
         """Go on with newly configured optimisers, which take over the state of the old ones."""
         fresh = _wrapped(chosen)
         if [_form_of(one) for one in fresh] != [_form_of(one) for one in self._chosen]:
             raise ConfigError("configure_optimizers must give the same optimisers on every call.")
         for old, new in zip(self._chosen, fresh, strict=True):
-            new.optimiser.state, old.optimiser = old.optimiser.state, new.optimiser
+            old.replace(new.optimiser)
 
     @property
     def has_torch_optimisers(self) -> bool:
         """Whether `configure_optimizers` gave any."""
         return bool(self._chosen)
 
-    def require_nothing_missed(self, attributes: Mapping[str, Any]) -> None:
-        """Refuse a module that came too late to be trained, and warn of an idle optimiser."""
-        for name, value in held_in(attributes, nn.Module):
-            if id(value) not in self._known and any(p.requires_grad for p in value.parameters()):
-                raise ConfigError(
-                    f"The learner's {name!r} was made after __init__, so it would be neither "
-                    "trained nor saved. Make it in __init__."
+    @property
+    def steps_by_hand(self) -> bool:
+        """Whether the learner holds an optimiser that it steps by itself."""
+        return bool(self._manual)
+
+    def check_settings_used(self, lr: float, settings: Settings) -> None:
+        """Warn of changed settings that no optimiser has, where the user's train everything."""
+        if self.adams:
+            return
+        groups = [group for one in self._chosen for group in one.optimiser.param_groups]
+        for name, key in ("lr", "lr"), ("weight_decay", "weight_decay"), ("adam_epsilon", "eps"):
+            default = settings.defaults.get(name, type(settings).model_fields[name].default)
+            given = getattr(settings, name)
+            value, source = (lr, "self.lr") if name == "lr" else (given, f"self.settings.{name}")
+            if given != default and all(group.get(key) != value for group in groups):
+                self.audit.warn(
+                    f"The optimisers from configure_optimizers train everything, and none has the "
+                    f"setting {name}. Make them there, with {key}={source}."
                 )
-        while self._idle and self.num_updates:
-            logger.warning(
-                "Nothing steps the learner's optimiser %r, so its parameters do not learn. "
-                "Return it from configure_optimizers.",
-                self._idle.pop(),
+
+    def check_loss(self, loss: Tensor, attributes: Mapping[str, Any]) -> None:
+        """Refuse, or warn of, whatever a learner has that is not trained or not saved."""
+        modules = nn.ModuleList([*self.trained, *(target for _, target in self.targets.pairs)])
+        optimisers = [one.optimiser for one in (*self._chosen, *self._manual.values())]
+        self.audit.check(loss, attributes, set(map(id, [*modules.parameters(), *optimisers])))
+
+    def check_optimisers_used(self) -> None:
+        """Warn of an optimiser that the learner holds, and has not stepped with a gradient."""
+        if not self.num_updates:
+            return
+        for name in self._idle:
+            self.audit.warn(
+                f"The learner's optimiser {name!r} has taken no step with a gradient so far. For "
+                "Rondo to step it on the gradient of `loss`, return it from configure_optimizers."
             )
 
     # Updating
@@ -192,11 +227,12 @@ class Runtime:
     def step(
         self, loss: Number, rate_of: Callable[[str], float | None], settings: Settings
     ) -> Number:
-        """Step each optimiser that has a rate, or none if anything is not finite. Returns the
-        norm of the whole gradient."""
+        """Step the user's optimisers and each Adam that has a rate, or none if anything is not
+        finite. Returns the norm of the whole gradient."""
         due, squares = [], 0.0
         for optimiser in self.optimisers:
-            if (rate := rate_of(optimiser.name)) is not None:
+            rate = rate_of(optimiser.name) if isinstance(optimiser, Adam) else 0.0
+            if rate is not None:
                 due.append((optimiser, rate, norm := optimiser.norm()))
                 squares += norm**2
         if self._unchecked is None:
@@ -233,7 +269,12 @@ class Runtime:
         """Give the policies the new weights, as a new version that runners will be sent."""
         for at_home, resident in self._copies:
             copy_tensors(tensors_of(at_home), tensors_of(resident))
+        # Assigning to `parameter.data` takes it out of the buffer from which the kernels act.
+        addresses = [p.data_ptr() for optimiser in self.optimisers for p in optimiser.parameters]
+        has_moved, self._addresses = addresses != self._addresses, addresses
         for policy in self.spec.policies.values():
+            if has_moved:
+                policy.reconsider_kernels()
             policy.version += 1
             policy.updates = self.num_updates
         for policy in self.spec.sharers:
@@ -327,6 +368,19 @@ def _wrapped(optimisers: Any) -> list[TorchOptimiser]:
         raise ConfigError(
             f"configure_optimizers must return a list of torch optimisers, not {optimisers!r}."
         )
+    for optimiser in given:
+        name, closure = (
+            type(optimiser).__name__,
+            signature(optimiser.step).parameters.get("closure"),
+        )
+        if closure is not None and closure.default is closure.empty:
+            raise ConfigError(f"{name} needs a closure. Step it yourself, in `update`.")
+        if any("initial_lr" in group for group in optimiser.param_groups):
+            raise ConfigError(
+                f"{name} has one of torch's schedulers, which Rondo neither steps nor saves. Give "
+                "it lr=self.lr and make that setting a schedule, or compute its rate from "
+                "self.lifetime_steps."
+            )
     return [TorchOptimiser(optimiser) for optimiser in given]
 
 

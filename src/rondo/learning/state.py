@@ -50,7 +50,7 @@ def load_state(learner: Learner[Any], state: State, reseed: bool = False) -> Non
     learner.pipeline.set_state(state["connectors"])
     learner.runtime.set_state(state)
     learner.feed.set_state(state)
-    learner.set_state(state)
+    learner.set_state(learner.get_state() | state)  # Another class of learner may have saved it.
 
 
 def can_reuse(learner: Learner[Any], spec: LearnerSpec) -> bool:

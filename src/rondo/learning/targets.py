@@ -1,10 +1,11 @@
 """Target networks: copies of modules that trail them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
+from rondo.errors import ConfigError
 from rondo.networks.modes import put_to_rest
 from rondo.networks.weights import clone, copy_tensors, tensors_of
 
@@ -24,6 +25,20 @@ class Targets:
         target = clone(put_to_rest(module), dict(self.kept)).requires_grad_(False)
         self.pairs.append((module, target))
         return target
+
+    def require_sources(self, trained: Sequence[nn.Module], held: Sequence[nn.Module]) -> None:
+        """Refuse a target whose module was replaced or reshaped after the copy was made, unless
+        that target is no longer `held`."""
+        known = {id(parameter) for parameter in nn.ModuleList(trained).parameters()}
+        for module, target in self.pairs:
+            shapes = [[tensor.shape for tensor in tensors_of(m)] for m in (module, target)]
+            is_stale = target in held and not known.issuperset(map(id, module.parameters()))
+            if is_stale or shapes[0] != shapes[1]:
+                raise ConfigError(
+                    f"A target network trails a {type(module).__name__} that the learner has since "
+                    "replaced or reshaped. After replacing one, make its target anew with "
+                    "self.target_of. Shape networks with .rl_module(module=..., critic=...)."
+                )
 
     def _tensors(self) -> Iterator[tuple[Tensor, Tensor]]:
         for module, target in self.pairs:

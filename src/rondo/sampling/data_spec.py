@@ -24,7 +24,7 @@ class DataSpec:
     next_obs: the Table gets a column `next_obs`, with the observation that each action led to, in
         the form of `obs`. At a termination it is the env's last one, or the row's if there is none.
     info_keys: it gets a column `infos`, with these entries of the info that came with that one.
-        Floats are float32. An entry that held only ints or bools in a Table keeps that type.
+        All are float32.
     """
 
     split: int | None = None

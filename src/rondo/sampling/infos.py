@@ -18,11 +18,12 @@ class InfoReader:
         self._shapes: dict[str, tuple[int, ...]] = {}
 
     def read(self, slots: Sequence[int]) -> Columns:
-        """A new array for each key, with a row for each slot."""
+        """A new array for each key, with a row for each slot. All are float32, so that the type
+        of an entry that is 0 in one step and 0.5 in the next does not depend on the batch."""
         envs = self._envs
         infos = [(slot, envs.unobserved_ends.get(slot, envs.infos[slot])) for slot in slots]
         return {
-            key: np.array([self._entry(slot, info, key) for slot, info in infos])
+            key: np.array([self._entry(slot, info, key) for slot, info in infos], np.float32)
             for key in self._keys
         }
 
@@ -40,6 +41,11 @@ class InfoReader:
         if value.dtype.kind not in "biuf":
             raise self._envs.broke_contract(
                 slot, f"info[{key!r}] is {info[key]!r}, not a number or an array of numbers"
+            )
+        if value.dtype.kind in "iu" and (value.astype(np.float32) != value).any():
+            raise self._envs.broke_contract(
+                slot,
+                f"info[{key!r}] is {info[key]!r}, which float32 would round. Give a float",
             )
         if value.shape != (shape := self._shapes.setdefault(key, value.shape)):
             raise self._envs.broke_contract(

@@ -5,6 +5,7 @@ import secrets
 from contextlib import ExitStack
 from typing import Any
 
+from rondo import registry
 from rondo.callbacks import HOOK_ARGUMENTS, Callback, Hooks
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.diff import Changes, differences
@@ -193,6 +194,7 @@ def _settled(config: AlgorithmConfig) -> AlgorithmConfig:
     config = config.copy()
     if config.seed is None:
         config.debugging(seed=secrets.randbits(31))
+    registry.note_algorithm(type(config))
     config.settings.check()
     return config
 

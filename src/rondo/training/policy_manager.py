@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rondo import registry
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.settings import Settings
 from rondo.distributed.learner_group import LearnerGroup
@@ -52,9 +51,6 @@ class PolicyManager:
             # Only a learner makes the critic, which may be what reads a key.
             if policy_id in self.trained or getattr(settings, "critic", None) is None:
                 require_keys_read(settings, self.configs[policy_id].given(), read)
-        for one in config, *self.configs.values():
-            if one.algorithm not in registry.ALGORITHMS:  # So that its checkpoints open.
-                registry.register_algorithm(type(one))
         self._postprocessors = {
             policy_id: learner.postprocessor(self.configs[policy_id])
             for learner in self.learners

@@ -2,6 +2,7 @@
 
 import copy
 
+from rondo import registry
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.diff import differences, same
 from rondo.config.per_policy import as_seen_by, fixed_settings
@@ -49,6 +50,8 @@ class PolicySet:
         kept = previous._kept(policy_id, plan) if previous else None
         if spec.checkpoint is None:
             config = as_seen_by(run, spec)
+            if type(config) is not type(run):
+                registry.note_algorithm(type(config))
             config.settings.check()
             policy = kept or self._build(config, policy_id)
         else:
