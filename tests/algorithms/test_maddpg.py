@@ -175,11 +175,12 @@ def test_targets_and_gradients_match_a_plain_reference(start):
                 target = target + 0.95 * plain_q(learner.target_critic, after, next_actions, member)
             assert targets[row, member].item() == pytest.approx(target.item(), abs=1e-4)
             error = plain_q(learner.critic, now, actions.clone(), member) - target
-            critic_terms[p].append(batch["weights"][row] * error**2)
+            scale = learner.actors[p].reward_normaliser.scale
+            critic_terms[p].append(batch["weights"][row] * (error / scale) ** 2)
             worst[row] = max(worst[row], abs(error.item()))
             actions[member], outputs = plain_action(learner.actors[p], obs, 0.7)
             worth = plain_q(learner.critic, now, actions, member)
-            actor_terms[p].append(0.3 * outputs.square().mean() - worth)
+            actor_terms[p].append(0.3 * outputs.square().mean() - worth / scale)
 
     losses = [sum(torch.stack(terms).mean() for terms in critic_terms)]
     losses += [torch.stack(terms).mean() for terms in actor_terms]
@@ -203,7 +204,7 @@ def test_the_critic_learns_what_a_scripted_agents_action_is_worth_only_if_it_rea
     for named in None, ["b"]:
         algo = start(MADDPG, lambda: Dependent(lives), steps=64, critic_agents=named, **own)
         losses.append(train(algo, 8)["learners"]["a"]["critic_loss"])
-    assert losses[0] > 3 and losses[1] < 0.1  # The reward's variance is 3.56.
+    assert losses[0] > 3 / 16 and losses[1] < 0.1 / 16  # A variance of 3.56, in units of 4.
 
 
 def test_all_targets_trail_by_tau_and_the_critic_has_its_own_rate(start):

@@ -103,7 +103,7 @@ def test_only_a_critic_that_reads_the_secret_can_value_it(
 
 def test_the_policy_holds_no_critic(start):
     names = start(MAPPO, ParallelGame).get_policy().get_weights()
-    assert {name.partition(".")[0] for name in names} == {"encoder", "policy_head"}
+    assert {name.partition(".")[0] for name in names} == {"encoder", "policy_head", "normalisers"}
 
 
 @pytest.mark.parametrize(

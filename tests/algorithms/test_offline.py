@@ -13,7 +13,7 @@ from minari.data_collector import EpisodeBuffer
 
 from rondo import ConfigError, Policy, PolicySpec
 from rondo.connectors import ActionLambda, FrameStacking, MeanStdFilter
-from rondo.sampling import datasets
+from rondo.sampling import minari_dataset
 from tests.algorithms.task import Task, best, demonstrate, score, tiny
 from tests.support import (
     Row,
@@ -115,7 +115,7 @@ def test_a_large_dataset_is_not_held_in_memory(run, monkeypatch):
     name = written_by_minari([episode] * 60, spaces.Discrete(2))  # 3.6 MB.
     held = []
     for budget in 2**17, 2**27:
-        monkeypatch.setattr(datasets, "_CACHE_BYTES", budget)
+        monkeypatch.setattr(minari_dataset, "_CACHE_BYTES", budget)
         algo = run("BC", env=None, input_=name, model_config={"fcnet_hiddens": [1]})
         train(algo, 2)
         held.append(bytes_held(algo))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rondo import Algorithm, AlgorithmConfig, ConfigError
-from rondo.config import plain
+from rondo.config import serialisation
 from rondo.config.serialisation import from_plain, to_plain
 from rondo.connectors import Connector
 from tests.checkpoint.helpers import Dial
@@ -74,6 +74,6 @@ def test_arrays_that_were_saved_as_lists_are_no_change(start, tmp_path, monkeypa
     table = PRICES[:200]
     algo = start(PPO, Dial, env_config={"extra": table}, env_to_module=[Tabled(table)])
     with monkeypatch.context() as patch:
-        patch.setattr(plain, "_MOST_LISTED", 10**9)
+        patch.setattr(serialisation, "_MOST_LISTED", 10**9)
         algo.save(tmp_path)
     assert algo.restore(tmp_path) == {}

@@ -85,13 +85,13 @@ def test_an_unseeded_run_takes_the_saved_replay(start, tmp_path):
     np.testing.assert_equal(future(algo), future(other))
 
 
-def test_what_a_learner_adds_to_its_replay_comes_back_as_arrays(start, tmp_path):
+def test_what_a_feed_adds_to_its_replay_comes_back_as_arrays(start, tmp_path):
     algo, seen = start(DQN, Dial), []
     algo.train()
-    learner = learner_of(algo)
-    bulk_state, set_state = learner.bulk_state, learner.set_state
-    learner.bulk_state = lambda: {"replay": bulk_state()["replay"] | {"visits": np.arange(3)}}
-    learner.set_state = lambda state: (seen.append(state["replay"]["visits"]), set_state(state))
+    feed = learner_of(algo).feed
+    replay_state, set_state = feed.replay_state, feed.set_state
+    feed.replay_state = lambda: {"replay": replay_state()["replay"] | {"visits": np.arange(3)}}
+    feed.set_state = lambda state: (seen.append(state["replay"]["visits"]), set_state(state))
     algo.restore(algo.save(tmp_path))
     assert seen[0].tolist() == [0, 1, 2]
 

@@ -9,7 +9,8 @@ import pytest
 from torch import nn
 
 from rondo import ConfigError, PolicySpec, RondoError
-from rondo.algorithms import PPOLearner, process_group
+from rondo.algorithms import PPOLearner
+from rondo.distributed import collectives
 from tests.algorithms.task import OFFLINE, demonstrate, tiny
 from tests.distributed.helpers import assert_close
 from tests.support import train
@@ -101,10 +102,10 @@ def test_a_learner_that_dies_or_freezes_is_replaced_and_one_that_raises_is_heard
 
 
 def test_a_learner_that_never_connects_is_not_awaited_for_long(monkeypatch):
-    monkeypatch.setattr(process_group, "_TIME_TO_CONNECT", timedelta(seconds=0.1))
-    store, _ = process_group.create_store("127.0.0.1", 2)
+    monkeypatch.setattr(collectives, "_TIME_TO_CONNECT", timedelta(seconds=0.1))
+    store, _ = collectives.create_store("127.0.0.1", 2)
     with pytest.raises(RondoError, match="could not connect"):
-        process_group.ProcessGroup(store, 0, 2, "127.0.0.1")
+        collectives.ProcessGroup(store, 0, 2, "127.0.0.1")
 
 
 class Normalised(nn.Sequential):

@@ -174,8 +174,8 @@ def test_a_read_only_install_works(tmp_path):
     ignore = shutil.ignore_patterns("__pycache__")
     shutil.copytree(Path(rondo.__file__).parent, tmp_path / "rondo", ignore=ignore)
     # A file where each cache folder would go stops even root from writing there.
-    blocked = tmp_path / "rondo" / "kernels" / "__pycache__"
-    blocked.touch()
+    for package in (tmp_path / "rondo").rglob("__init__.py"):
+        (blocked := package.with_name("__pycache__")).touch()
     homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(blocked))
     message = run_a_small_kernel(PYTHONPATH=str(tmp_path), NUMBA_CACHE_DIR="", **homes)
     assert "set NUMBA_CACHE_DIR" in message

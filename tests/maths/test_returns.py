@@ -36,7 +36,7 @@ def test_a_learner_corrects_a_stale_table(name, memory, run):
     caps = {"vtrace_clip_rho_threshold": 1.5}
     caps |= {"vtrace_clip_pg_rho_threshold": 1.2} if name == "IMPALA" else {}
     own = {"gamma": 0.9, "lambda_": 0.8, "standardize_advantages": False, "model_config": memory}
-    algo, tables = run(name, "masked", **own, **caps), []
+    algo, tables = run(name, "masked", lr=0, **own, **caps), []
     learner = learner_of(algo)
     on_delivery(learner, lambda _, table: tables.append(table))
     learner.update = lambda batch: None

@@ -99,7 +99,7 @@ def test_a_custom_loss_is_what_is_optimised_and_reported(recipe, build):
         def loss(self, batch):
             return 0 * super().loss(batch)[0] + 7, {"mine": torch.tensor(3.0)}
 
-    algo = build(Counter, learner_class=Flat)
+    algo = build(Counter, learner_class=Flat, normalize_observations=False, normalize_rewards=False)
     before, report = weights(algo), algo.train()["learners"]["default_policy"]
     assert (report["total_loss"], report["mine"], report["compute"]) == (7, 3, "torch")
     assert_equal(weights(algo), before)

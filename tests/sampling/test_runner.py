@@ -87,6 +87,6 @@ def test_only_a_replacement_runner_is_told_that_it_is_one(monkeypatch):
 def test_recording_takes_an_empty_folder_and_refuses_a_url(tmp_path):
     with small().build() as algo:
         algo.record(tmp_path, 1)
-        with pytest.raises(ConfigError, match="local folder"):
+        with pytest.raises(ConfigError, match="local path"):
             algo.record("memory://bucket/data", 1)
     assert (tmp_path / "data").is_dir()

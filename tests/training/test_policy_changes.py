@@ -69,7 +69,8 @@ def test_set_weights_reaches_the_target_network(start, recipe):
     algo.set_weights(weights)
     algo.train()
     target = learner.target if recipe is DQN else learner.target_actors[1]
-    np.testing.assert_equal(target.get_state(), weights["b"])
+    layers = {name: w for name, w in weights["b"].items() if not name.startswith("normalisers.")}
+    np.testing.assert_equal(target.get_state(), layers)
 
 
 def test_changes_reach_runner_processes(start):

@@ -61,7 +61,9 @@ class SettingsFile:
         """The config that the file and `overrides` describe. A mistake in the file has its line."""
         try:
             plain = upgraded(self.plain) if self._is_older else self.plain
-            config = from_dict(changed(changed({}, from_plain(plain)), overrides))
+            with about_key(*[key for key in plain if str(key).startswith("$")][:1]):
+                given = changed({}, from_plain(plain))  # A `$` key may make the whole a value.
+            config = from_dict(changed(given, overrides))
             # A policy's own settings would otherwise be checked only as the run is built.
             for policy_id, spec in (config.settings.policies or {}).items():
                 with about_key("policies", policy_id), about_policy(policy_id):

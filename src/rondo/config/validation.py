@@ -36,7 +36,7 @@ def translated(
         clashes = is_converted(key) or (is_converted(earlier) and not overriding)
         wins = key in (earlier, f"{name}_schedule")
         # A saved config spells out every default, and those say nothing.
-        harmless: list[Any] = [value, [], "auto"]
+        harmless: list[Any] = [value, [], "auto", 1.0]
         if clashes and not wins and not any(same(given.get(name, value), one) for one in harmless):
             advice = advice_on("setting", key if is_converted(key) else earlier)
             translation.refusals[key] = Problem(

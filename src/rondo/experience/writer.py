@@ -116,7 +116,7 @@ class TableWriter:
         blocks = self._observed, self._rewards, self._decided, self._terminations
         return {
             "blocks": [[tree_to_state(block) for block in part] for part in blocks],
-            "is_final": [[rows.start, rows.stop] for rows in self._last_looks],
+            "last_looks": [[rows.start, rows.stop] for rows in self._last_looks],
             "awaits_decision": self._awaits_decision,
         }
 
@@ -125,7 +125,7 @@ class TableWriter:
         self._observed, self._rewards, self._decided, self._terminations = (
             [tree_from_state(block) for block in part] for part in state["blocks"]
         )
-        self._last_looks = [slice(*rows) for rows in state["is_final"]]
+        self._last_looks = [slice(*rows) for rows in state["last_looks"]]
         self._awaits_decision = state["awaits_decision"]
         self._size = sum(map(len, self._rewards))
 

@@ -137,6 +137,11 @@ class Learner(ABC, Generic[S]):
         """A parameter group's rate for the next step, or None to leave it out of that step."""
         return self.lr
 
+    def _counts_statistics(self) -> bool:
+        """Whether the normalisers may move. With rates of 0, a policy must stay as it is."""
+        rates = (self.learning_rate(optimiser.name) for optimiser in self.runtime.optimisers)
+        return self.runtime.has_torch_optimisers or any(rates)
+
     def default_connectors(self) -> list[Connector]:
         """The learner connectors that follow the user's."""
         return []

@@ -11,6 +11,7 @@ from torch import nn
 from rondo.config.fields import Count, Fraction, NonNegative, Positive, Size, setting
 from rondo.config.settings import Declared, Settings
 from rondo.errors import ConfigError, NumericalError, logger
+from rondo.experience.replay import Replay
 from rondo.experience.samplers import Transitions
 from rondo.learning.learner import Learner
 from rondo.learning.replay_feed import BatchTransform, ReplayFeed
@@ -158,7 +159,8 @@ class ReplayLearner(Learner[S]):
             if (sampled := feed.sample(self.generator)) is None:
                 break
             batch = feed.batch_of(sampled)
-            if self.num_updates < _SETTLING_UPDATES or self.num_updates % _COUNTED_UPDATE == 0:
+            is_due = self.num_updates < _SETTLING_UPDATES or self.num_updates % _COUNTED_UPDATE == 0
+            if is_due and self._counts_statistics():
                 self.count_statistics(batch, sampled)
             errors = self.update(batch)
             if feed.replay.priorities is not None:
@@ -174,6 +176,11 @@ class ReplayLearner(Learner[S]):
         if (normaliser := self.network.obs_normaliser) is not None:
             normaliser.update(batch["obs"])
         self.network.reward_normaliser.update(self.feed.rewards_of(sampled))
+
+    @property
+    def replay(self) -> Replay:
+        """The store of past steps."""
+        return self.feed.replay
 
     @property
     def reward_scale(self) -> float:

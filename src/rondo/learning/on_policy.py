@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -132,12 +132,14 @@ class OnPolicyLearner(Learner[S]):
         if self.asynchronous:
             for table in tables:
                 self.note_lag(table.weights_version)
-        statistics = self.policy.normaliser_state()
-        with self.runtime.computing():
+        with self.runtime.computing(), ExitStack() as unless_updated:
+            unless_updated.callback(
+                self.policy.set_normaliser_state, self.policy.normaliser_state()
+            )
+            unless_updated.callback(self.feed.set_state, self.feed.get_state())
             with self.reproducibly("prepare"):
                 batch = self.prepare(Table.join(tables))
             if not len(batch["loss_mask"]):
-                self.policy.set_normaliser_state(statistics)
                 return 0
             before = self.snapshot()
             try:
@@ -150,14 +152,14 @@ class OnPolicyLearner(Learner[S]):
             except BaseException:
                 # Half an update is of no use: the steps before a non-finite one led up to it.
                 self.roll_back(before)
-                self.policy.set_normaliser_state(statistics)
                 raise
+            unless_updated.pop_all()
         self.runtime.publish()
         return steps
 
     def prepare(self, table: Table) -> Columns:
         """Run the learner pipeline, and drop the rows or sequences in which nothing counts."""
-        if (normaliser := self.network.obs_normaliser) is not None:
+        if (normaliser := self.network.obs_normaliser) and self._counts_statistics():
             normaliser.update(table.columns["obs"])
         context = LearnerContext(
             table, self.settings, self.policy_id, self.values, self.log_probs, self._count_returns
@@ -181,7 +183,7 @@ class OnPolicyLearner(Learner[S]):
         return batch if counts.all() else dict(take(batch, np.flatnonzero(counts)))
 
     def _count_returns(self, batch: Columns) -> None:
-        if self.network.reward_normaliser.is_on:
+        if self.network.reward_normaliser.is_on and self._counts_statistics():
             self.network.reward_normaliser.update(self.feed.returns_so_far(batch))
 
     def update(self, batch: Columns) -> None:

@@ -249,7 +249,6 @@ class Algorithm:
         """Play episodes, write one policy's raw observations and actions as a Minari dataset, and
         return its folder. `out` is an id such as "cartpole/expert-v0", or a new folder."""
         episodes, seed = checked("episodes", episodes, whole, 1), checked("seed", seed, whole, 0)
-        local_path(out, "A dataset")  # Or it raises.
         policy_id, explore = (
             self._one_policy(policy_id, "record"),
             checked("explore", explore, flag),

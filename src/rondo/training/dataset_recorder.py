@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from rondo.checkpoint.locating import PathLike
-from rondo.checkpoint.paths import Url, as_location
 from rondo.envs.spaces import Space, stack
 from rondo.errors import ConfigError
-from rondo.reporting.run_folder import writing_to
+from rondo.reporting.run_folder import local_path, writing_to
 from rondo.sampling.env_manager import EnvManager
 from rondo.sampling.minari_dataset import DATASET_ID, minari_root, require_minari
 from rondo.sampling.spec import RunnerSpec
@@ -32,12 +31,7 @@ def record(
     from minari.dataset.minari_storage import MinariStorage
 
     is_id = isinstance(out, str) and DATASET_ID.fullmatch(out) is not None
-    folder = minari_root() / str(out) if is_id else as_location(out)
-    if isinstance(folder, Url):
-        raise ConfigError(
-            f"A Minari dataset is a local folder, and {folder} is a URL. Record it here, and then "
-            "upload it."
-        )
+    folder = minari_root() / str(out) if is_id else local_path(out, "A dataset")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise ConfigError(f"{folder} exists already, and is left as it is. Choose another name.")
     name = re.sub(r"[^\w-]+", "_", folder.name)
