@@ -26,7 +26,6 @@ from rondo.maths.trees import Array, State
 from rondo.policy.policy import Policy
 from rondo.reporting.metrics import EpisodeMetrics, MetricsLogger, Result
 from rondo.reporting.progress import open_progress
-from rondo.reporting.run_folder import local_path
 from rondo.reporting.trackers import Tracker
 from rondo.training.checkpoint_manager import CheckpointManager
 from rondo.training.dataset_recorder import record
