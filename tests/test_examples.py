@@ -21,11 +21,13 @@ ARGUMENTS = {
 }
 PRINTS = {
     "battle_against_frozen_dqn.py": r"bit-identical",
+    "curiosity.py": r"Plain PPO climbs [0-5] of.*\n.*bit-identical.*\n.*climbs 16 of 16",
     "custom_encoder.py": r"(9\d|100)% of episodes reach the goal",
     "custom_loss.py": r"weight norm \d",
     "deploy_policy.py": r"Loaded policy: (\d+)\nIn the changed env: \1\n",
     "evaluate_many_configs.py": r"(g = .*: mean return +-\d+.*\n){5}",
     "neighbours_joint_connector.py": r"Alone: [12]\.\d of 4.*\nWith neighbours: 4\.0 of 4",
+    "own_algorithm.py": r"bit-identical.*\n.*15\], and earns 1",
     "resume_with_changes.py": r"(?s)lr 0\.0003,.*lr 0\.0001,",
     "tag_against_frozen_prey.py": r"bit-identical",
 }

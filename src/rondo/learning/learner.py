@@ -60,6 +60,7 @@ class Learner(ABC, Generic[S]):
     shares_updates: ClassVar[bool] = False  # Whether several learners can split its minibatches.
     trains_teams: ClassVar[bool] = False  # Whether it takes all policies with the same settings.
     fused_loss: ClassVar[str | None] = None  # The kernel that was written for this class's loss.
+    settings_base: ClassVar[type[Settings]] = Settings  # What its settings must derive from.
     feed: Feed
 
     def __init_subclass__(cls, **keywords: Any) -> None:
@@ -82,7 +83,7 @@ class Learner(ABC, Generic[S]):
     @classmethod
     def create(cls, spec: LearnerSpec) -> Self:
         """A learner that is ready to learn: constructed, on its device, and with its optimisers."""
-        check_class(cls)
+        check_class(cls, spec.settings)
         # A copy of the network that it holds must follow the statistics, as a target does.
         normalisers = {
             one for p in spec.policies.values() for one in p.network.normalisers.values()

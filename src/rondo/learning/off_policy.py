@@ -109,6 +109,7 @@ class ReplayLearner(Learner[S]):
     must include `td_error`, with an entry for each row.
     """
 
+    settings_base = ReplayLearnerSettings
     feed: ReplayFeed
 
     def __init__(self, spec: LearnerSpec) -> None:

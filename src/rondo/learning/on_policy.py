@@ -289,6 +289,8 @@ class OnPolicyLearner(Learner[S]):
 class ActorCriticLearner(OnPolicyLearner[WithCritic]):
     """The base of a policy gradient whose batch has GAE's `advantages` and `value_targets`."""
 
+    settings_base = ActorCriticSettings
+
     def advantage_connector(self) -> Connector:
         """Generalised advantage estimation."""
         return GeneralAdvantageEstimation()

@@ -38,8 +38,8 @@ def _is_rondos(cls: type) -> bool:
     return cls.__module__.startswith("rondo.")
 
 
-def check_class(cls: type) -> None:
-    """Refuse a class that lacks a method, or has one named for a hook that Rondo never calls.
+def check_class(cls: Any, settings: object) -> None:
+    """Refuse a class that lacks a method or a setting, or has a hook that Rondo never calls.
 
     Raises:
         ConfigError: with what to write.
@@ -60,6 +60,11 @@ def check_class(cls: type) -> None:
     if missing := sorted(getattr(cls, "__abstractmethods__", ())):
         advice = " Subclass OnPolicyLearner or ReplayLearner." if "learn" in missing else ""
         raise ConfigError(f"{cls.__name__} must define {' and '.join(missing)}.{advice}")
+    if not isinstance(settings, cls.settings_base):
+        raise ConfigError(
+            f"{type(settings).__name__} must be a subclass of rondo.learning."
+            f"{cls.settings_base.__name__}, whose settings {cls.__name__} reads."
+        )
     try:
         inspect.signature(cls).bind(None)
     except TypeError:
