@@ -19,7 +19,7 @@ from rondo.learning.feeds import BatchFeed
 from rondo.learning.on_policy import OnPolicyLearner
 from rondo.learning.spec import LearnerSpec
 from rondo.maths.trees import Array, State
-from rondo.networks.weights import copy_tensors
+from rondo.networks.weights import buffers_of, copy_tensors
 from rondo.policy.neural import NeuralPolicy
 from rondo.sampling.data_spec import MakePostprocessor
 from rondo.sampling.messages import Fragment
@@ -56,7 +56,7 @@ class RunnerGradients:
                 return None
             loss, metrics, _ = learner.backward(learner.tensors(batch))
         (means := learner.metrics[learner.policy_id]).add(metrics)
-        buffers = [buffer.detach().numpy().copy() for buffer in learner.network.buffers()]
+        buffers = [buffer.numpy().copy() for buffer in buffers_of(learner.network)]
         values = [one.get_gradient().numpy().copy() for one in learner.runtime.optimisers]
         return Gradient(
             values,
@@ -139,9 +139,7 @@ class A3CLearner(A2CLearner[A3CSettings]):
             for optimiser, values in zip(self.runtime.optimisers, gradient.values, strict=True):
                 optimiser.set_gradient(torch.tensor(values))
             norm = self.apply_gradients(gradient.loss)
-            copy_tensors(
-                map(torch.detach, self.network.buffers()), map(torch.tensor, gradient.buffers)
-            )
+            copy_tensors(buffers_of(self.network), map(torch.tensor, gradient.buffers))
             self.policy.set_normaliser_state(gradient.normalisers)
             metrics = {**gradient.metrics, "total_loss": gradient.loss, "grad_norm": norm}
             self.metrics[self.policy_id].add(metrics)

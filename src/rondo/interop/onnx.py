@@ -14,19 +14,21 @@ from torch.distributions import Distribution
 from rondo.connectors.memory import Memory
 from rondo.envs.batch import Observations
 from rondo.envs.spaces import mask_rows, stack
-from rondo.errors import ConfigError, describe
+from rondo.errors import ConfigError, RondoError, describe
 from rondo.interop.connector_ops import TWINS
 from rondo.interop.policy_module import PolicyGraph
-from rondo.maths.trees import Array, from_leaves, leaves
+from rondo.maths.trees import Array, Columns, Tree, from_leaves, leaves
 from rondo.networks.user_code import name_of
 from rondo.policy.neural import NeuralPolicy
 from rondo.policy.policy import Policy
 from rondo.reporting.run_folder import replace_file
 
 _ROWS, _STEPS = 5, 8  # Of the check. Tracing has 2 rows, so a fixed batch size would show.
+_DRAWS = 100  # Of input, for each of those steps.
 
 
 def export_onnx(policy: Policy, path: Path, action_mask: bool | None) -> None:
+    """Write the file that `Policy.export_onnx` describes."""
     if missing := [
         m for m in ("onnx", "onnxscript", "onnxruntime") if not importlib.util.find_spec(m)
     ]:
@@ -121,18 +123,7 @@ def _check(content: bytes, graph: PolicyGraph) -> None:
     policy, memory, states = graph.policy, Memory(_ROWS), _blank_states(graph, _ROWS)
     wanted = {entry.name for entry in session.get_inputs()}
     for step in range(_STEPS):
-        feeds = _draw(graph, _ROWS, step)
-        rewards = feeds.get("reward", np.zeros(_ROWS))
-        rewards *= step > 0
-        memory.agents = feeds.get("agent", memory.agents)
-        obs = from_leaves(graph.tree, feeds.values())
-        mask = obs.get("action_mask") if isinstance(obs, dict) else None
-        mask = feeds.get("action_mask") if mask is None else mask_rows(mask, _ROWS)
-        observations = Observations(np.arange(_ROWS), obs, rewards, np.full(_ROWS, step == 0), mask)
-        decided, actions = policy.select_actions(
-            policy.preprocess(observations, memory), policy.noise(None, _ROWS), memory
-        )
-
+        feeds, decided, actions, memory = _play(graph, memory, step)
         outputs = session.run(None, {k: v for k, v in (feeds | states).items() if k in wanted})
         remembered = [memory.get_state()[name] for name in graph.states]
         clear = ~_is_near_tie(policy, decided.get("action_dist_inputs"))
@@ -152,6 +143,32 @@ def _check(content: bytes, graph: PolicyGraph) -> None:
         states = {
             name: rows.astype(np.float32) for name, rows in zip(states, remembered, strict=True)
         }
+
+
+def _play(graph: PolicyGraph, before: Memory, step: int) -> tuple[Columns, Columns, Tree, Memory]:
+    """One step of the policy itself on random input: that input, its decisions, its actions and its
+    memory afterwards. A user's module may refuse input that its env never gives."""
+    policy, errors = graph.policy, []
+    for attempt in range(_DRAWS):
+        feeds, memory = _draw(graph, _ROWS, step + attempt * _STEPS), copy.deepcopy(before)
+        rewards = feeds.get("reward", np.zeros(_ROWS))
+        rewards *= step > 0
+        memory.agents = feeds.get("agent", memory.agents)
+        obs = from_leaves(graph.tree, feeds.values())
+        mask = obs.get("action_mask") if isinstance(obs, dict) else None
+        mask = feeds.get("action_mask") if mask is None else mask_rows(mask, _ROWS)
+        observations = Observations(np.arange(_ROWS), obs, rewards, np.full(_ROWS, step == 0), mask)
+        try:
+            observed = policy.preprocess(observations, memory)
+            decided, actions = policy.select_actions(observed, policy.noise(None, _ROWS), memory)
+        except RondoError as error:
+            errors.append(error)
+        else:
+            return feeds, decided, actions, memory
+    raise ConfigError(
+        "The export is checked on samples of the observation space, and the policy took none of "
+        f"them, so nothing was written: {errors[0]}"
+    ) from errors[0]
 
 
 def _is_near_tie(policy: NeuralPolicy, parameters: Array | None) -> Array:

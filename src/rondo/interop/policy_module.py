@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from rondo.connectors import AgentIdOneHot, PerAgentMeanStdFilter, PrevActionsPrevRewards
 from rondo.connectors.env_pipeline import ActingPipeline
-from rondo.envs.spaces import Space, choices_of, space_tree
+from rondo.envs.spaces import Space, choices_of, readable_part, space_tree
 from rondo.interop.connector_ops import TWINS, Extras, as_dtype, constant, one_hot
 from rondo.maths.constants import MASKED_LOGIT
 from rondo.maths.trees import Tree, from_leaves, leaves
@@ -18,6 +18,7 @@ from rondo.policy.neural import NeuralPolicy
 
 
 def leaf_names(tree: Tree, prefix: str) -> list[str]:
+    """The dotted name of each leaf, in the order of `leaves`."""
     if not isinstance(tree, dict | tuple):
         return [prefix]
     keys = sorted(tree, key=str) if isinstance(tree, dict) else range(len(tree))
@@ -25,12 +26,15 @@ def leaf_names(tree: Tree, prefix: str) -> list[str]:
 
 
 class PolicyGraph(nn.Module):
-    """`inputs` has the space of each input, in order. States are float32, and start as zeros."""
+    """A greedy policy and its connectors, as a module that torch can export.
+
+    `inputs` has the space of each input, in order. States are float32, and start as zeros.
+    """
 
     def __init__(self, policy: NeuralPolicy, observations: Space, takes_mask: bool) -> None:
         super().__init__()
         self.policy, self.network, layout = policy, policy.network, policy.layout
-        self.tree = space_tree(observations)
+        self.tree = space_tree(readable_part(observations))
         self.inputs: dict[str, Any] = dict(
             zip(leaf_names(self.tree, "obs"), leaves(self.tree), strict=True)
         )
@@ -57,6 +61,7 @@ class PolicyGraph(nn.Module):
         self.action_names = leaf_names(space_tree(policy.action_space), "action")
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        """The actions and then the next states, from the inputs and then the states."""
         given = dict(zip(self.inputs, tensors, strict=False))
         states = dict(zip(self.states, tensors[len(given) :], strict=True))
         obs, mask = from_leaves(self.tree, tensors), given.get("action_mask")

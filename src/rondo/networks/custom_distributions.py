@@ -5,7 +5,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Categorical, Distribution, kl_divergence
+from torch.distributions import (
+    Bernoulli,
+    Categorical,
+    ComposeTransform,
+    Distribution,
+    Independent,
+    MixtureSameFamily,
+    TransformedDistribution,
+    kl_divergence,
+)
 
 from rondo.errors import ConfigError
 from rondo.maths.trees import Tree, map_tree
@@ -19,7 +28,8 @@ class JoinedDistribution:
         self.parts, self._sizes, self._order = parts, sizes, order
 
     def _join(self, values: Sequence[Tree]) -> Tree:
-        return map_tree(lambda *parts: torch.cat(parts)[self._order], *values)
+        trees = [tuple(value) if isinstance(value, list) else value for value in values]
+        return map_tree(lambda *parts: torch.cat(parts)[self._order], *trees)
 
     def sample(self) -> Tree:
         """An action for each row."""
@@ -42,6 +52,12 @@ class JoinedDistribution:
             ]
         )
         return values
+
+    def with_mask(self, mask: Tensor) -> "JoinedDistribution":
+        """The same without the options that `mask` forbids, in the parts that can be masked."""
+        whole = mask.new_ones(sum(self._sizes), mask.shape[1]).index_copy(0, self._order, mask)
+        pairs = zip(self.parts, whole.split(self._sizes), strict=True)  # type: ignore[no-untyped-call]
+        return JoinedDistribution([_masked(*pair) for pair in pairs], self._sizes, self._order)
 
     def entropy(self) -> Tensor | None:
         """Each row's entropy, if the parts have one."""
@@ -68,7 +84,13 @@ class CustomDistribution:
     @property
     def mode(self) -> Tensor:
         """The matrix of the likeliest actions."""
-        return self._as_matrix(_mode(self.given), "mode")
+        try:
+            return self._as_matrix(_mode(self.given), "mode")
+        except NotImplementedError:
+            raise ConfigError(
+                f"The distribution of {self._owner} has no `mode`, which greedy acting needs. "
+                "Define that property in a subclass."
+            ) from None
 
     def _as_matrix(self, actions: Tree, source: str) -> Tensor:
         try:
@@ -88,18 +110,18 @@ class CustomDistribution:
         """Each row's entropy. Without a closed form it is -log p(a) of a fresh sample, with the
         gradient -E[(log p - baseline) grad log p]."""
         if (values := _entropy(self.given)) is not None:
-            return self._checked(values, len(values) if values.ndim else -1, "entropy()")
+            return self._checked(values, None, "entropy()")
         logp = self.log_prob(self.sample().detach())
         fixed = logp.detach()
         return -fixed - (fixed - fixed.mean()) * (logp - fixed)
 
     def kl(self, other: "CustomDistribution") -> Tensor | None:
         """KL(self || other) for each row, or None if there is no closed form."""
-        values: Tensor | None = _kl(self.given, other.given)
-        return values
+        values = _kl(self.given, other.given)
+        return None if values is None else self._checked(values, None, "kl(other)")
 
-    def _checked(self, values: Any, rows: int, source: str) -> Tensor:
-        if not isinstance(values, Tensor) or values.shape != (rows,):
+    def _checked(self, values: Any, rows: int | None, source: str) -> Tensor:
+        if not isinstance(values, Tensor) or values.ndim != 1 or rows not in (None, len(values)):
             found = f"shape {tuple(values.shape)}" if isinstance(values, Tensor) else repr(values)
             raise ConfigError(
                 f"The distribution of {self._owner} gave {found} for {source}. It must give one "
@@ -109,14 +131,15 @@ class CustomDistribution:
 
 
 def _masked(distribution: Any, mask: Tensor) -> Any:
-    """Only a plain categorical can be masked from outside. Any other must apply the mask itself."""
-    if type(distribution) is Categorical and distribution.logits.shape == mask.shape:
-        return Categorical(logits=distribution.logits.masked_fill(~mask, -torch.inf))
-    if isinstance(distribution, JoinedDistribution):
-        sizes, order = distribution._sizes, distribution._order
-        whole = mask.new_ones(sum(sizes), mask.shape[1]).index_copy(0, order, mask)
-        pairs = zip(distribution.parts, whole.split(sizes), strict=True)  # type: ignore[no-untyped-call]
-        return JoinedDistribution([_masked(*pair) for pair in pairs], sizes, order)
+    """One that cannot be masked stays as it is, and the actions that it draws are checked."""
+    if hasattr(distribution, "with_mask"):
+        return distribution.with_mask(mask)
+    if type(distribution) is Independent:
+        base = _masked(distribution.base_dist, mask)
+        return Independent(base, distribution.reinterpreted_batch_ndims)
+    if type(distribution) is Categorical and distribution.logits.shape[1:].numel() == mask.shape[1]:
+        logits = distribution.logits
+        return Categorical(logits=logits.masked_fill(~mask.reshape(logits.shape), -torch.inf))
     return distribution
 
 
@@ -127,6 +150,19 @@ def _by_row(distribution: Any, values: Any) -> Any:
 
 
 def _mode(distribution: Any) -> Tree:
+    """The greedy action, also for those of torch's distributions that lack a `mode`."""
+    inherited = getattr(type(distribution), "mode", None)
+    if inherited is Independent.mode:
+        return _mode(distribution.base_dist)
+    if inherited is Bernoulli.mode:  # Which is NaN at even odds.
+        return (distribution.probs > 0.5).float()
+    if inherited is Distribution.mode and isinstance(distribution, TransformedDistribution):
+        return ComposeTransform(distribution.transforms)(_mode(distribution.base_dist))
+    if inherited is Distribution.mode and isinstance(distribution, MixtureSameFamily):
+        modes = _mode(distribution.component_distribution)
+        heaviest = distribution.mixture_distribution.mode
+        index = heaviest.reshape(*heaviest.shape, *[1] * (modes.ndim - heaviest.ndim))
+        return modes.take_along_dim(index, heaviest.ndim).squeeze(heaviest.ndim)
     mode = distribution.mode
     return mode() if callable(mode) else mode
 

@@ -36,7 +36,7 @@ class DeterministicActor(PolicyNetwork):
     def noise(self, generator: np.random.Generator, rows: int) -> Array:
         """Gumbel noise for the choices, and scaled Gaussian noise for the values."""
         noise = super().noise(generator, rows)
-        noise[:, self.layout.num_logits :] *= self.exploration
+        noise[:, self.layout.num_logits :] *= self.exploration or self.least_noise
         return noise
 
 

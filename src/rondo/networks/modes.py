@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from rondo.networks.weights import make_picklable
@@ -46,11 +46,24 @@ def training_mode(modules: Sequence[nn.Module]) -> Iterator[None]:
     for module in modules:
         module.train()
         _keep_frozen(module)
+    norms = [part for module in modules for part in _batch_norms(module)]
+    hooks = [norm.register_forward_pre_hook(_allow_one_row) for norm in norms]
     try:
         yield
     finally:
+        for hook in hooks:
+            hook.remove()
         for module in modules:
             module.eval()
+
+
+def _batch_norms(module: nn.Module) -> list[nn.Module]:
+    return [part for part in module.modules() if isinstance(part, _BatchNorm) and part.training]
+
+
+def _allow_one_row(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    """A single row, as in the longest sequence's last steps, gets the running statistics."""
+    norm.training = inputs[0].numel() > inputs[0].shape[1]
 
 
 def has_batch_statistics(module: nn.Module) -> bool:
@@ -58,7 +71,7 @@ def has_batch_statistics(module: nn.Module) -> bool:
     if not any(isinstance(part, _BatchNorm) for part in module.modules()):
         return False
     with training_mode([module]):
-        return any(isinstance(part, _BatchNorm) and part.training for part in module.modules())
+        return bool(_batch_norms(module))
 
 
 def _keep_frozen(module: nn.Module) -> bool | None:

@@ -71,7 +71,7 @@ class Module(nn.Module):
         order, outputs = torch.cat(rows).argsort(), Outputs()
         for name, first in steps[0].items():
             parts = [step[name] for step in steps]
-            if name == "distribution":
+            if name == "distribution" and first is not None:
                 outputs[name] = JoinedDistribution(parts, list(map(len, rows)), order)
             elif isinstance(first, Tensor):
                 outputs[name] = torch.cat(parts)[order] if first.ndim else torch.stack(parts).mean()

@@ -1,5 +1,6 @@
 """`PolicyNetwork`: a `Module`, with the masks, memory and exploration that make it a policy."""
 
+import zlib
 from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any, Self
@@ -22,7 +23,7 @@ from rondo.networks.module import Module, Outputs, method_of
 from rondo.networks.normalisers import ObservationNormaliser, RewardNormaliser
 from rondo.networks.recurrent import RecurrentEncoder
 from rondo.networks.state_layout import StateLayout
-from rondo.networks.tensors import seeded, to_tensors
+from rondo.networks.tensors import copied_tensors, seeded, to_tensors
 from rondo.networks.user_code import blaming, make_user_module, model_config_of, name_of
 from rondo.networks.weights import clone, load_arrays, named_tensors, to_arrays
 
@@ -115,7 +116,8 @@ class PolicyNetwork(nn.Module):
         return (whole,) if self._log_std() is None else (whole, self.layout.width)
 
     def _log_std(self) -> Tensor | None:
-        return getattr(self.module, "log_std", None)
+        log_std = getattr(self.module, "log_std", None)
+        return log_std if isinstance(log_std, Tensor) else None
 
     def outputs(self, batch: Columns, method: str | None = None) -> Outputs:
         """All the module's outputs for a batch's `obs`: a row for each of its rows, or for
@@ -129,7 +131,7 @@ class PolicyNetwork(nn.Module):
         if torch.equal(counted, real):
             return outputs
         kept = counted[real]
-        return {name: _some_rows(value, kept) for name, value in outputs.items()}
+        return {k: _some_rows(k, v, kept) for k, v in outputs.items() if k != "state"}
 
     def _step(self, obs: Tree, state: Tensor | None, method: str | None = None) -> Outputs:
         memory = None if state is None else self.state_layout.unpack(state, self.module)
@@ -144,12 +146,12 @@ class PolicyNetwork(nn.Module):
             return function(*arguments)
         owner = f"{type(module).__name__}.{method if method == 'unroll' else 'forward'}"
         with blaming(owner):
-            outputs = function(*arguments)
+            outputs = function(*copied_tensors(arguments))
         shapes: dict[str, Any] = {"value": [[rows]]}
         shapes[self.policy_output] = [[rows, width] for width in self.policy_widths]
         if self.state_size and method not in ("unroll", "forward_value"):
             shapes["state"] = [self.state_layout.shapes(rows)]
-        check_outputs(owner, outputs, shapes, has_memory=self.state_size > 0)
+        check_outputs(owner, outputs, shapes, self.state_size > 0, self.layout.num_values > 0)
         return outputs
 
     def policy_of(self, outputs: Outputs) -> Any:
@@ -174,13 +176,25 @@ class PolicyNetwork(nn.Module):
             logits, means = outputs[:, : layout.num_logits], outputs[:, layout.num_logits :]
             outputs = torch.cat([logits, means.tanh(), torch.zeros_like(means)], 1)
         elif layout.num_values and outputs.shape[1] == layout.width:
-            outputs = torch.cat([outputs, self.log_std.expand(outputs.shape[0], -1)], 1)
+            log_std = self.log_std.reshape(-1) if self.is_custom else self.log_std
+            if log_std.shape[0] not in (1, layout.num_values):
+                raise ConfigError(
+                    f"{type(self.module).__name__}.log_std has shape {tuple(self.log_std.shape)}, "
+                    f"and it must have shape ({layout.num_values},): an entry for each Box value."
+                )
+            outputs = torch.cat([outputs, log_std.expand(outputs.shape[0], layout.num_values)], 1)
         return ActionDistribution(layout, outputs, mask)
 
     def noise(self, generator: np.random.Generator, rows: int) -> Array:
         """Exploration, as the argument of `ActionDistribution.sample`."""
         gumbel = generator.gumbel(size=(rows, self.layout.num_logits))
         return np.hstack([gumbel, generator.standard_normal((rows, self.layout.num_values))])
+
+    @property
+    def least_noise(self) -> float:
+        """A scale of noise too small to change an action. Noise is also the seed of what a user's
+        module draws, so while that samples, the noise must never be zero."""
+        return 1e-30 if self.is_custom else 0.0
 
     @torch.no_grad()
     def sample_actions(self, observed: Columns, noise: Array) -> Columns:
@@ -190,7 +204,7 @@ class PolicyNetwork(nn.Module):
             {k: observed[k] for k in ("obs", "action_mask", "state_in") if k in observed}
         )
         # A user's code draws from torch's global generator, so the noise becomes its seed.
-        with seeded(hash(float(noise[0, 0])) % 2**63) if self.is_custom else nullcontext():
+        with seeded(zlib.crc32(noise.tobytes())) if self.is_custom else nullcontext():
             outputs, state = self.step(given["obs"], given.get("state_in"))
             distribution = self.distribution(outputs, given.get("action_mask"))
             if isinstance(distribution, CustomDistribution):
@@ -231,7 +245,8 @@ class PolicyNetwork(nn.Module):
         load_arrays(self.named_tensors(), state)
 
 
-def _some_rows(output: Any, kept: Tensor) -> Any:
-    if isinstance(output, Tensor):
-        return output[kept] if output.ndim else output
-    return JoinedDistribution([output], [len(kept)], kept.nonzero()[:, 0])
+def _some_rows(name: str, output: Any, kept: Tensor) -> Any:
+    if name == "distribution" and output is not None:
+        return JoinedDistribution([output], [len(kept)], kept.nonzero()[:, 0])
+    has_rows = isinstance(output, Tensor) and output.shape[:1] == kept.shape
+    return output[kept] if has_rows else output

@@ -1,19 +1,16 @@
 """Trying a user's module when it is built, so that a mistake shows before any training."""
 
-from typing import Any
-
 import torch
-from torch import Tensor
 
 from rondo.envs.spaces import Space
 from rondo.errors import ConfigError
-from rondo.maths.trees import map_tree
+from rondo.maths.trees import Tree, map_tree
 from rondo.networks.custom_distributions import CustomDistribution
+from rondo.networks.examples import ROWS, try_on_examples
 from rondo.networks.module import Module, Outputs, method_of
 from rondo.networks.policy_network import PolicyNetwork
-from rondo.networks.user_code import blaming, example_observations
-
-_ROWS = 3
+from rondo.networks.tensors import seeded
+from rondo.networks.user_code import blaming
 
 
 @torch.no_grad()
@@ -21,10 +18,13 @@ def example_outputs(
     network: PolicyNetwork, observations: Space, method: str | None = None
 ) -> Outputs:
     """The module's outputs for a few made-up observations at the start of an episode."""
-    batch = {"obs": example_observations(observations, _ROWS)}
-    if network.state_size:
-        batch["state_in"] = torch.zeros(_ROWS, network.state_size)
-    return network.outputs(batch, method)
+    with seeded(0):
+        return try_on_examples(observations, lambda obs: _first_step(network, obs, method))
+
+
+def _first_step(network: PolicyNetwork, obs: Tree, method: str | None) -> Outputs:
+    state = torch.zeros(ROWS, network.state_size) if network.state_size else None
+    return network.outputs({"obs": obs, "state_in": state}, method)
 
 
 def require_output(network: PolicyNetwork, outputs: Outputs, algorithm: str, *names: str) -> None:
@@ -39,48 +39,55 @@ def require_output(network: PolicyNetwork, outputs: Outputs, algorithm: str, *na
 @torch.no_grad()
 def probe(network: PolicyNetwork, observations: Space, algorithm: str) -> None:
     """Refuse a module that cannot act, or whose `unroll` disagrees with its `forward`."""
-    name = type(network.module).__name__
+    obs = try_on_examples(observations, lambda obs: _act_on(network, obs, algorithm))
+    if network.state_size:
+        _compare_unroll(network, obs)
+
+
+def _act_on(network: PolicyNetwork, obs: Tree, algorithm: str) -> Tree:
     wanted = [network.policy_output, *["distribution"] * network.takes_distribution]
     for method in None, "forward_policy":
-        outputs = example_outputs(network, observations, method)
+        outputs = _first_step(network, obs, method)
         require_output(network, outputs, algorithm, *wanted)
     distribution = network.distribution(network.policy_of(outputs))
     if isinstance(distribution, CustomDistribution):
-        for needed in "sample", "log_prob", "mode":
-            if not hasattr(type(distribution.given), needed) and not hasattr(
-                distribution.given, needed
-            ):
-                raise ConfigError(
-                    f"The distribution of {name} has no `{needed}`. It needs sample(), "
-                    "log_prob(actions) and mode."
-                )
-        with blaming(f"The distribution of {name}"):
-            for actions in distribution.sample(), distribution.mode:
-                if len(actions) != _ROWS:
-                    raise ConfigError(
-                        f"The distribution of {name} gave {len(actions)} actions for {_ROWS} rows."
-                    )
-                if (fault := network.layout.find_fault(actions.numpy())) is not None:
-                    raise ConfigError(f"The distribution of {name} gave {fault}.")
-                distribution.log_prob(actions)
-    if network.state_size:
-        _compare_unroll(network, observations)
+        _probe_distribution(distribution, f"The distribution of {type(network.module).__name__}")
+    return obs
 
 
-def _compare_unroll(network: PolicyNetwork, observations: Space) -> None:
-    module, lengths = network.module, torch.tensor([3, 1, 2])
+def _probe_distribution(distribution: CustomDistribution, name: str) -> None:
+    given = distribution.given
+    for needed in "sample", "log_prob", "mode":
+        if not hasattr(type(given), needed) and not hasattr(given, needed):
+            raise ConfigError(
+                f"{name} has no `{needed}`. It needs sample(), log_prob(actions) and mode."
+            )
+    with blaming(name):
+        for actions in distribution.sample(), distribution.mode:
+            if len(actions) != ROWS:
+                raise ConfigError(f"{name} gave {len(actions)} actions for {ROWS} rows.")
+            if (fault := distribution.layout.find_fault(actions.numpy())) is not None:
+                raise ConfigError(f"{name} gave {fault}.")
+            distribution.log_prob(actions)
+        distribution.entropy()
+        distribution.kl(distribution)
+
+
+def _compare_unroll(network: PolicyNetwork, rows: Tree) -> None:
+    """Each of three sequences goes through the rows from another start."""
+    module, lengths, steps = network.module, torch.tensor([3, 1, 2]), torch.arange(ROWS)
     if getattr(method_of(module, "unroll"), "__func__", None) is Module.unroll:
         return
-    mask, state = torch.arange(3) < lengths[:, None], torch.zeros(3, network.state_size)
-    obs = example_observations(observations, 3, 3)
+    mask, state = steps < lengths[:, None], torch.zeros(ROWS, network.state_size)
+    obs = map_tree(lambda tensor: tensor[(steps[:, None] + steps) % ROWS], rows)
     found = network.outputs({"obs": obs, "state_in": state, "seq_lens": lengths, "loss_mask": mask})
-    expected = Module.unroll(module, obs, network.state_layout.unpack(state, module), mask)
-    for name, wanted in expected.items():
-        given: Any = found.get(name)
-        if given is not None and not isinstance(wanted, Tensor):
-            actions = map_tree(torch.clone, wanted.mode)
+    with blaming(f"{type(module).__name__}.forward"):
+        expected = Module.unroll(module, obs, network.state_layout.unpack(state, module), mask)
+    for name in expected.keys() & {network.policy_output, "distribution", "value"}:
+        given, wanted = found.get(name), expected[name]
+        if given is not None and name == "distribution":
             pair = [network.distribution(one) for one in (given, wanted)]
-            given, wanted = (one.log_prob(network.layout.to_matrix(actions)) for one in pair)
+            given, wanted = (one.log_prob(pair[1].mode) for one in pair)
         if given is None or not torch.allclose(given, wanted, 1e-3, 1e-4, equal_nan=True):
             raise ConfigError(
                 f"{type(module).__name__}.unroll does not give the {name!r} that forward gives "

@@ -8,16 +8,18 @@ from torch import Tensor, nn
 
 from rondo.config.settings import Settings
 from rondo.envs.spaces import Space
+from rondo.errors import ConfigError
 from rondo.maths.trees import Tree, count_rows
 from rondo.networks.actions import ActionLayout
 from rondo.networks.checks import check_outputs
 from rondo.networks.dense import DenseStack
 from rondo.networks.encoders import build_encoder, default_encoder
+from rondo.networks.examples import ROWS, try_on_examples
 from rondo.networks.normalisers import RewardNormaliser
 from rondo.networks.policy_network import PolicyNetwork
+from rondo.networks.tensors import copied_tensors
 from rondo.networks.user_code import (
     blaming,
-    example_observations,
     make_user_module,
     model_config_of,
 )
@@ -83,8 +85,8 @@ class CustomCritics(Critics, nn.ModuleList):
         super().__init__(make_user_module(*arguments) for _ in range(2 if twin else 1))
         self._layout = layout
         with torch.no_grad():
-            actions = None if layout.is_one_choice else torch.zeros(3, layout.num_values)
-            self(example_observations(observations, 3), actions)
+            actions = None if layout.is_one_choice else torch.zeros(ROWS, layout.num_values)
+            try_on_examples(observations, lambda obs: self(obs, actions))
 
     def forward(self, obs: Tree, actions: Tensor | None = None) -> Tensor:
         """Each critic's Q-values."""
@@ -94,9 +96,13 @@ class CustomCritics(Critics, nn.ModuleList):
         values = []
         for critic in self:
             with blaming(owner):
-                output = critic(obs, actions)
-                q = output["q_values"] if isinstance(output, Mapping) else output
-            check_outputs(owner, {"q_values": q}, {"q_values": [shape, [*shape, 1]]}, False)
+                output = critic(*copied_tensors((obs, actions)))
+            q = output.get("q_values") if isinstance(output, Mapping) else output
+            if q is None:
+                raise ConfigError(
+                    f"{owner} gave no 'q_values'. It must return a tensor of shape {tuple(shape)}."
+                )
+            check_outputs(owner, {"q_values": q}, {"q_values": [shape, [*shape, 1]]})
             values.append(q.reshape(shape))
         return torch.stack(values) * self._rewards.scale
 

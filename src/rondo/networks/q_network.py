@@ -32,4 +32,6 @@ class QNetwork(PolicyNetwork):
     def noise(self, generator: np.random.Generator, rows: int) -> Array:
         """Epsilon-greedy: in some rows, noise that drowns the Q-values picks any legal action."""
         draws = generator.random((rows, 1 + self.layout.num_logits))
-        return draws[:, 1:] * (_OVERWHELMING * (draws[:, :1] < self.exploration))
+        return draws[:, 1:] * np.where(
+            draws[:, :1] < self.exploration, _OVERWHELMING, self.least_noise
+        )

@@ -31,6 +31,11 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
                 gpu.set_rng_state(on_gpu, device)
 
 
+def copied_tensors(tree: Tree) -> Tree:
+    """Arguments for a user's code, which may write into them without changing what is recorded."""
+    return map_tree(lambda tensor: None if tensor is None else tensor.clone(), tree)
+
+
 def to_tensors(tree: Tree, device: torch.device | None = None) -> Tree:
     """A tree of arrays as tensors on `device`. On the CPU they share the arrays' memory."""
 

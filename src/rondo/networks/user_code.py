@@ -5,18 +5,16 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-import numpy as np
-from gymnasium import spaces
+import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from rondo.config.diff import copied
 from rondo.config.settings import ModelSettings, Settings
-from rondo.envs.spaces import Space, choices_of, space_tree
+from rondo.envs.spaces import Space
 from rondo.errors import ConfigError, RondoError, describe_with_place, logger, suggest
-from rondo.maths.trees import Array, Tree, map_tree
 from rondo.networks.actions import ActionLayout
 from rondo.networks.modes import put_to_rest
-from rondo.networks.tensors import to_tensors
 from rondo.signatures import signature
 
 _ALL_BUILT_IN = "*"  # Among the keys that were read: a built-in part has been given the config.
@@ -30,7 +28,28 @@ _keys_read: ContextVar[set[str] | None] = ContextVar("keys_read", default=None)
 
 
 class _WatchedConfig(dict[str, Any]):
-    """A `model_config` that notes which keys are read, so that a misspelt one is found."""
+    """A `model_config` that notes which keys are read, so that a misspelt one is found. Going
+    through it, as `dict(config)` and `**config` do, counts as reading them all."""
+
+    def __iter__(self) -> Iterator[str]:
+        _note_read(*self.keys())
+        return super().__iter__()
+
+    def items(self) -> Any:
+        _note_read(*self.keys())
+        return super().items()
+
+    def __contains__(self, key: Any) -> bool:
+        _note_read(key)
+        return super().__contains__(key)
+
+    def pop(self, key: str, *default: Any) -> Any:
+        _note_read(key)
+        return super().pop(key, *default)
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        _note_read(key)
+        return super().setdefault(key, default)
 
     def __getitem__(self, key: str) -> Any:
         _note_read(key)
@@ -50,9 +69,8 @@ def model_config_of(settings: Settings) -> dict[str, Any]:
 def model_settings_of(model_config: Mapping[str, Any]) -> ModelSettings:
     """The built-in keys of a `model_config`, with defaults for those that it lacks."""
     note_built_in_keys_read()
-    return ModelSettings(
-        **{k: v for k, v in model_config.items() if k in ModelSettings.model_fields}
-    )
+    keys = ModelSettings.model_fields.keys() - {"custom_model_config"}
+    return ModelSettings(**{key: model_config[key] for key in keys if key in model_config})
 
 
 def note_built_in_keys_read() -> None:
@@ -60,9 +78,9 @@ def note_built_in_keys_read() -> None:
     _note_read(_ALL_BUILT_IN)
 
 
-def _note_read(key: str) -> None:
+def _note_read(*keys: str) -> None:
     if (read := _keys_read.get()) is not None:
-        read.add(key)
+        read.update(keys)
 
 
 @contextmanager
@@ -108,8 +126,17 @@ def blaming(what: str) -> Iterator[None]:
         raise ConfigError(f"{what} raised {describe_with_place(error)}.") from error
 
 
+def _refuse_instance(setting: str, factory: Any) -> None:
+    if isinstance(factory, nn.Module):
+        raise ConfigError(
+            f"{setting} is an instance of {name_of(factory)}. Give the class, or a function that "
+            "makes an instance: Rondo makes one wherever the policy is built or loaded."
+        )
+
+
 def make_shared_module(name: str, factory: Callable[[], Any]) -> nn.Module:
     """One of the `shared_modules`."""
+    _refuse_instance(f"shared_modules[{name!r}]", factory)
     with blaming(f"The factory of shared_modules[{name!r}], which is called with no arguments,"):
         module = factory()
     if not isinstance(module, nn.Module):
@@ -119,8 +146,8 @@ def make_shared_module(name: str, factory: Callable[[], Any]) -> nn.Module:
 
 @contextmanager
 def sharing(modules: Mapping[str, nn.Module] | None) -> Iterator[None]:
-    """A block in which users' modules get these shared modules. Without any, as when a policy is
-    loaded by itself, each makes its own from the factories."""
+    """A block in which users' modules get these shared modules. One that is not among them, as when
+    a policy is loaded by itself, is made from its factory."""
     token = _shared.set(modules)
     try:
         yield
@@ -132,34 +159,43 @@ def make_user_module(
     factory: Callable[..., Any], observations: Space, layout: ActionLayout, settings: Settings
 ) -> Any:
     """An instance of `module` or `critic`, with the shared modules that its constructor takes."""
-    parameters, given = signature(factory).parameters, _shared.get()
+    _refuse_instance("module" if factory is settings.module else "critic", factory)
+    parameters, given = signature(factory).parameters, _shared.get() or {}
     takes_all = any(entry.kind is entry.VAR_KEYWORD for entry in parameters.values())
     shared = {
-        name: make_shared_module(name, make) if given is None else given[name]
+        name: given[name] if name in given else make_shared_module(name, make)
         for name, make in settings.shared_modules.items()
         if takes_all or name in parameters
     }
     actions = layout.scaled_space if settings.normalize_actions else layout.space
     keywords = "".join(f", {name}=..." for name in shared)
-    with blaming(f"{name_of(factory)}(observation_space, action_space, model_config{keywords})"):
+    with (
+        _left_unchanged(shared, name_of(factory)),
+        blaming(f"{name_of(factory)}(observation_space, action_space, model_config{keywords})"),
+    ):
         module = factory(observations, actions, model_config_of(settings), **shared)
     if not isinstance(module, nn.Module):
         raise ConfigError(f"{name_of(factory)} must make an nn.Module, not {module!r}.")
     return put_to_rest(module)
 
 
-def example_observations(space: Space, *shape: int) -> Tree:
-    """Tensors to try a module on. They are near 1, so that a mask among them allows everything."""
-
-    def example(leaf: Any) -> Array:
-        size = (*shape, *leaf.shape)
-        if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-            sizes, starts = choices_of(leaf)
-            values = (starts + (sizes > 1)).reshape(leaf.shape)
-        elif leaf.dtype.kind == "f":
-            values = np.random.default_rng(0).uniform(1, 1.5, size).clip(leaf.low, leaf.high)
-        else:
-            values = np.ones(size).clip(getattr(leaf, "low", 0), getattr(leaf, "high", 1))
-        return np.broadcast_to(values, size).astype(leaf.dtype)
-
-    return to_tensors(map_tree(example, space_tree(space)))
+@contextmanager
+def _left_unchanged(shared: Mapping[str, nn.Module], constructor: str) -> Iterator[None]:
+    """A constructor that initialises all its layers would wipe what the shared ones have learnt."""
+    held = [
+        (name, tensor, tensor.detach().clone())
+        for name, module in shared.items()
+        for tensor in module.parameters()
+        if not is_lazy(tensor)
+    ]
+    try:
+        yield
+    finally:
+        changed = [name for name, tensor, before in held if not torch.equal(tensor, before)]
+        for _, tensor, before in held:
+            tensor.detach().copy_(before)
+    if changed:
+        raise ConfigError(
+            f"{constructor} changed the weights of shared_modules[{changed[0]!r}], which other "
+            "policies use too. Initialise them in its factory, and here only your own layers."
+        )

@@ -16,9 +16,19 @@ from rondo.maths.trees import Array
 T = TypeVar("T")
 
 
+def buffers_of(module: nn.Module) -> list[Tensor]:
+    """The buffers that are saved. The others are caches, which each copy keeps for itself."""
+    return [
+        buffer.detach()
+        for part in module.modules()
+        for name, buffer in part._buffers.items()
+        if buffer is not None and name not in part._non_persistent_buffers_set
+    ]
+
+
 def tensors_of(module: nn.Module) -> list[Tensor]:
     """All that training can change in a module: its parameters, then its buffers."""
-    return [tensor.detach() for tensor in (*module.parameters(), *module.buffers())]
+    return [*(parameter.detach() for parameter in module.parameters()), *buffers_of(module)]
 
 
 def copy_tensors(targets: Iterable[Tensor], sources: Iterable[Tensor]) -> None:

@@ -110,6 +110,7 @@ def assemble(
     settings.check_actions(layout)
     with seeded(seed):
         network = put_to_rest(_build_network(config, inputs, layout))
+        network.is_custom |= settings.module is not None  # A built-in class may not suit either.
         if network.is_custom:
             probe(network, inputs, config.algorithm)
     _add_normalisers(network, settings, env_to_module)
@@ -159,9 +160,9 @@ def warm_up(policy: NeuralPolicy) -> None:
 
 def uses_kernels(settings: Settings, network: PolicyNetwork) -> bool:
     """Whether a policy with this network acts by kernel."""
-    if settings.compute == "kernels" and not gate.is_dense(network):
+    if settings.compute == "kernels" and (network.is_custom or not gate.is_dense(network)):
         raise ConfigError(
             "compute='kernels' runs only the built-in dense networks, and this one is recurrent, "
             "convolutional or custom. Use compute='auto'."
         )
-    return settings.compute != "torch" and gate.can_act(network)
+    return settings.compute != "torch" and not network.is_custom and gate.can_act(network)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from torch import Tensor
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.nn.parameter import is_lazy
 
@@ -66,10 +67,21 @@ def describe_policy(policy: NeuralPolicy) -> dict[str, Any]:
 
 
 def policies_part(policies: Mapping[str, Policy]) -> Part:
-    """The part of a checkpoint that holds these policies."""
+    """The part of a checkpoint that holds these policies. What several share is stored once."""
     arrays: Arrays = {}
+    stored: dict[Tensor, Any] = {}
+
+    def packed(policy: NeuralPolicy) -> Any:
+        state, network = policy.get_state(), {}
+        tensors = policy.network.state_dict(keep_vars=True).values()
+        for (name, array), tensor in zip(state.pop("network").items(), tensors, strict=True):
+            if tensor not in stored:
+                stored[tensor] = pack(array, arrays)
+            network[name] = stored[tensor]
+        return {"network": network, **pack(state, arrays)}
+
     entries = [
-        {"id": policy_id, **describe_policy(policy), "state": pack(policy.get_state(), arrays)}
+        {"id": policy_id, **describe_policy(policy), "state": packed(policy)}
         if isinstance(policy, NeuralPolicy)
         else {"id": policy_id, "scripted": True}
         for policy_id, policy in policies.items()

@@ -42,6 +42,9 @@ class LearnerSet:
                     self.learners.append(self._learner(self._spec(policy_id, runners), before))
         self._require_one_cadence(run)
         self._require_shared_used()
+        policies.shared.refuse_other_sharing(
+            {learner.policy_id: learner.runtime.trained for learner in self.learners}
+        )
         if run.num_learners > 1:
             for learner in self.learners:
                 require_shareable(learner, self._algorithm_of(learner), run.settings)

@@ -19,6 +19,7 @@ from rondo.sampling.policy_collector import CollectorSpec
 from rondo.training.learner_set import LearnerSet
 from rondo.training.policy_plan import PolicyPlan, require_spaces
 from rondo.training.policy_set import PolicySet
+from rondo.training.shared_modules import warn_of_lost_copy
 
 
 class PolicyManager:
@@ -119,6 +120,8 @@ class PolicyManager:
         for policy_id, arrays in weights.items():
             self.require(policy_id, "set_weights")
             self.policies[policy_id].check_weights(arrays, f"policy {policy_id!r}")
+        networks = {policy_id: one.network for policy_id, one in self._policies.neural.items()}
+        self._policies.shared.refuse_two_versions(networks, weights)
         for policy_id, arrays in weights.items():
             self.policies[policy_id].set_weights(arrays)
             self._weights_replaced(policy_id)
@@ -141,9 +144,16 @@ class PolicyManager:
     def set_state(self, state: State, reseed: bool = False) -> None:
         """Give each policy and learner its part of a state, if that has one."""
         restored = [policy_id for policy_id in self.policies if policy_id in state["policies"]]
-        for policy_id in restored:
+        trained = {p for saved in state["learners"] for p in saved["subject"]["policies"]}
+        # Of a shared module, the weights that count come last: those of a policy that trained it.
+        order = sorted(restored, key=lambda policy_id: policy_id not in trained)[::-1]
+        for policy_id in order:
             self.policies[policy_id].set_state(state["policies"][policy_id])
+        for policy_id in restored:
             self._weights_replaced(policy_id)
+        for policy_id in [p for p in order if self.policies[p] in self._policies.sharers][:-1]:
+            if policy_id not in trained:
+                warn_of_lost_copy(policy_id)
         for learner in self.learners:
             for saved in state["learners"]:
                 if (

@@ -7,7 +7,6 @@ from rondo.config.builder import AlgorithmConfig
 from rondo.config.diff import differences, same
 from rondo.config.per_policy import as_seen_by, fixed_settings
 from rondo.config.policy_spec import about_policy
-from rondo.errors import logger
 from rondo.maths.seeds import derive_seed
 from rondo.networks.user_code import sharing
 from rondo.networks.weights import clone
@@ -17,7 +16,7 @@ from rondo.policy.neural import NeuralPolicy
 from rondo.policy.policy import Policy
 from rondo.policy.scripted import RandomPolicy, ScriptedPolicy
 from rondo.training.policy_plan import PolicyPlan, refuse_change, require_spaces
-from rondo.training.shared_modules import SharedModules
+from rondo.training.shared_modules import SharedModules, warn_of_lost_copy
 
 
 class PolicySet:
@@ -28,7 +27,11 @@ class PolicySet:
         self, run: AlgorithmConfig, plan: PolicyPlan, previous: "PolicySet | None"
     ) -> None:
         self.plan, self.new = plan, list[str]()
-        self.shared: SharedModules = SharedModules(previous.shared if previous else None)
+        # Unless one of the policies that train them goes on, the first that starts brings its own.
+        self._is_shared_in_use = previous is None or any(map(previous._shares, plan.trained))
+        self.shared: SharedModules = SharedModules(
+            previous.shared if previous else None, copy=not self._is_shared_in_use
+        )
         self.configs: dict[str, AlgorithmConfig] = {}
         self.policies: dict[str, Policy] = {}
         for policy_id, spec in plan.specs.items():
@@ -42,8 +45,13 @@ class PolicySet:
                     self.policies[policy_id] = ScriptedPolicy(policy_id, spec.act, *spaces)
         self.neural = {p: one for p, one in self.policies.items() if isinstance(one, NeuralPolicy)}
         if self.new:
-            self.shared.refuse_other_sharing({p: one.network for p, one in self.neural.items()})
+            self.shared.refuse_other_sharing({p: [one.network] for p, one in self.neural.items()})
         self.sharers = [one for one in self.neural.values() if self.shared.are_in(one.network)]
+
+    def _shares(self, policy_id: str) -> bool:
+        """Whether a policy trains, and is given the run's own instances of the shared modules."""
+        is_built = policy_id in self.plan.trained and self.plan.specs[policy_id].checkpoint is None
+        return is_built and bool(self.configs[policy_id].shared_modules)
 
     def _neural(self, run: AlgorithmConfig, policy_id: str, previous: "PolicySet | None") -> Policy:
         plan, spec, trains = self.plan, self.plan.specs[policy_id], policy_id in self.plan.trained
@@ -87,19 +95,13 @@ class PolicySet:
 
     def _rebuild(self, config: AlgorithmConfig, policy_id: str, old: NeuralPolicy) -> NeuralPolicy:
         """The same policy with its own copies of the shared modules, or with the shared ones."""
-        policy, state, shared = (
-            self._build(config, policy_id),
-            old.get_state(),
-            self.shared.tensor_ids,
-        )
-        for name, tensor in policy.network.state_dict(keep_vars=True).items():
-            if id(tensor) in shared:
-                state["network"][name.removeprefix("module.")] = tensor.detach().numpy()
+        policy, state = self._build(config, policy_id), old.get_state()
+        names, built = self.shared.names_in(policy.network), policy.network.get_state()
+        if names and self._is_shared_in_use:
+            state["network"] |= {name: built[name] for name in names}
+            warn_of_lost_copy(policy_id)
+        self._is_shared_in_use |= bool(names)
         policy.set_state(state)
-        if self.shared.are_in(policy.network):
-            logger.warning(
-                "Policy %r now trains, so it gives up its copy of the shared modules.", policy_id
-            )
         return policy
 
     def _kept(self, policy_id: str, plan: PolicyPlan) -> NeuralPolicy | None:
