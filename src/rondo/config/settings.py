@@ -47,6 +47,18 @@ def _switch(value: Any) -> Any:
 
 
 Switch = Annotated[bool | Literal["auto"], PlainValidator(_switch)]
+DiagnosticCode = Literal[
+    "no_episode_ended",
+    "no_reward",
+    "observation_scale",
+    "reward_scale",
+    "kl_exploded",
+    "q_values_diverged",
+    "critic_explains_nothing",
+    "entropy_collapsed",
+    "actions_at_bounds",
+    "slow_envs",
+]
 
 
 def _fragment_length(value: Any) -> Any:
@@ -311,6 +323,9 @@ class Settings(Declared):
     )
     metrics_num_episodes_for_smoothing: Size = setting(
         100, "reporting", "How many of the latest episodes the means cover."
+    )
+    silenced_diagnostics: Annotated[list[DiagnosticCode], BeforeValidator(as_list)] = setting(
+        [], "reporting", "Codes of diagnostics that are neither listed nor warned of."
     )
 
     callbacks_class: Annotated[list[Any], BeforeValidator(_callbacks)] = setting(

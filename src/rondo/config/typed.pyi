@@ -419,6 +419,8 @@ class ReportingKeys(RLlibKeys, total=False):
     """Fewest env steps in an iteration."""
     metrics_num_episodes_for_smoothing: Whole
     """How many of the latest episodes the means cover."""
+    silenced_diagnostics: Iterable[Literal["no_episode_ended", "no_reward", "observation_scale", "reward_scale", "kl_exploded", "q_values_diverged", "critic_explains_nothing", "entropy_collapsed", "actions_at_bounds", "slow_envs"]]
+    """Codes of diagnostics that are neither listed nor warned of."""
 
 class CallbacksKeys(TypedDict, total=False):
     on_algorithm_init: Code | None
@@ -548,6 +550,8 @@ class SharedBuilder(AlgorithmConfig):
     """Fewest env steps in an iteration."""
     metrics_num_episodes_for_smoothing: int
     """How many of the latest episodes the means cover."""
+    silenced_diagnostics: list[Literal["no_episode_ended", "no_reward", "observation_scale", "reward_scale", "kl_exploded", "q_values_diverged", "critic_explains_nothing", "entropy_collapsed", "actions_at_bounds", "slow_envs"]]
+    """Codes of diagnostics that are neither listed nor warned of."""
     callbacks_class: list[Any]
     """Subclasses of rondo.Callback, or instances."""
     callbacks_on_algorithm_init: Any

@@ -143,6 +143,11 @@ class EnvBatch(ABC):
         """The steps that one env's episode has taken so far."""
         return self.steps - self.started_at[env]
 
+    def time_limit(self, env: int) -> int | None:
+        """The `max_episode_steps` in one env's Gymnasium spec, if it has that."""
+        limit = getattr(getattr(self.env_at(env), "spec", None), "max_episode_steps", None)
+        return limit if isinstance(limit, int) else None
+
     def close(self) -> None:
         """Close every env."""
         for env in self.envs:

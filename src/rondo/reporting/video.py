@@ -34,7 +34,9 @@ _CAPTION_HEIGHT = 28
 
 
 class VideoFile:
-    """Use it in a `with` block. The first frame sets the size, and later ones are fitted to it.
+    """A video that is written frame by frame, in a `with` block.
+
+    The first frame sets the size, and later ones are fitted to it.
 
     This drives ffmpeg itself: imageio's writers hold a GIF's frames in memory, and do not tell
     when the encoder fails.

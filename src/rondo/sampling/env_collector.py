@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from rondo.callbacks import Hooks
 from rondo.envs.spec import EnvSpec
 from rondo.maths.seeds import derive_seed, episode_seed
-from rondo.maths.trees import State
+from rondo.maths.trees import Columns, State, take
 from rondo.reporting.metrics import EpisodeSummary, RunningEpisodes, add_to
 from rondo.sampling.collector import Stepping, blank_state
 from rondo.sampling.episode_state import restore_episodes, save_episodes
@@ -25,6 +25,7 @@ class EnvCollector:
         self._next_episode = self._index  # Runners take turns at the run's episode numbers.
         self._num_runners = max(1, spec.num_processes)
         self._in_play = False  # Whether there are unfinished episodes to go on with.
+        self._has_time_limit = stepper.envs.time_limit(0) is not None
 
     def describe(self) -> tuple[EnvSpec, int]:
         """The agents with their spaces, and the number of envs."""
@@ -101,6 +102,7 @@ class EnvCollector:
         envs = stepper.envs
         lengths = envs.steps * envs.num_envs - sum(envs.started_at)
         fragment.running = RunningEpisodes(envs.num_envs, sum(envs.returns), lengths)
+        fragment.has_time_limit = self._has_time_limit
         if joint := getattr(envs, "joint", None):
             fragment.timers = joint.take_timers()
         for policy_id, collector in collectors.items():
@@ -109,6 +111,7 @@ class EnvCollector:
                 fragment.deltas[policy_id] = deltas
             add_to(fragment.timers, timers)
             if collector.postprocessor is not None and policy_id in tables:
+                fragment.excerpts[policy_id] = _excerpt(tables[policy_id].columns)
                 fragment.runner_outputs[policy_id] = collector.postprocessor(
                     tables.pop(policy_id), lifetime_steps
                 )
@@ -153,3 +156,8 @@ class EnvCollector:
     def close(self) -> None:
         """Close the envs."""
         self._stepper.env_manager.close()
+
+
+def _excerpt(columns: Columns) -> Columns:
+    whole = {name: columns[name] for name in ("rewards", "actions", "action_logp")}
+    return whole | {"obs": take(columns["obs"], slice(None, None, 1 + len(whole["rewards"]) // 8))}

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rondo.experience.table import Table
+from rondo.maths.trees import Columns
 from rondo.reporting.metrics import EpisodeSummary, LoggedValues, RunningEpisodes
 
 _NONE_RUNNING = RunningEpisodes()
@@ -26,6 +27,9 @@ class Fragment:
     timers: dict[str, float] = field(default_factory=dict)
     masked: list[str] = field(default_factory=list)  # The policies that were given action masks.
     running: RunningEpisodes = _NONE_RUNNING  # As they were when it was cut.
+    has_time_limit: bool = False  # Whether the envs declare one.
+    # For the diagnostics: the rewards, the actions and a few observations of tables that stayed.
+    excerpts: dict[str, Columns] = field(default_factory=dict)
 
 
 class Update(NamedTuple):

@@ -162,10 +162,12 @@ class DatasetEnv(gymnasium.Env[Any, Any]):
         self.observation_space, self.action_space = dataset.observation_space, dataset.action_space
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        """Start the recorded episode that the seed picks."""
         self._episode, self._step = self._dataset.episode((seed or 0) % self._dataset.size), 0
         return self._look()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """The next recorded step, whatever the action."""
         episode = self._episode
         self._step += 1
         over, (obs, info) = self._step == len(episode.rewards), self._look()

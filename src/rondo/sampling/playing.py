@@ -54,8 +54,7 @@ def _play_together(
 
 
 def _warn_if_endless(envs: EnvBatch, env: int, seed: int, steps: int) -> None:
-    limit = getattr(getattr(envs.env_at(env), "spec", None), "max_episode_steps", None)
-    if not (isinstance(limit, int) and limit > steps):
+    if (envs.time_limit(env) or 0) <= steps:
         logger.warning(
             "The episode of %s with seed %d has not ended after %d steps, and is played on until "
             "it does. A policy, above all a greedy one, can loop for ever: give the env a time "

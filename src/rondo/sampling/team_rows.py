@@ -114,7 +114,7 @@ class JointLog:
 
 
 class JointWriter:
-    """Writes one Table for several policies. Its slots are envs, and each row has:
+    """The writer of one Table for several policies. Its slots are envs, and each row has:
 
     obs, action_masks, actions: by space group; raw observations, and encoded actions.
     present: who observed, be it to act or because it was truncated. acting: who acts.

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from rondo.config.settings import Settings
+from rondo.diagnostics.monitor import Monitor
 from rondo.learning.learner import Learner
 from rondo.maths.trees import State
 from rondo.reporting.metrics import EpisodeMetrics, Result, RunningEpisodes, add_to, report_running
@@ -28,7 +29,7 @@ class TrainingLoop:
         self._buffered_steps: dict[str, int] = {}
         self._interrupted = False
         self._running: dict[int, RunningEpisodes] = {}  # By runner, from its latest fragment.
-        self._runners = runners
+        self._runners, self._monitor = runners, Monitor()
         self.attach(settings, policy_manager, runners)
 
     def attach(
@@ -58,6 +59,7 @@ class TrainingLoop:
             runners.forget_versions()
             runners.drop_streamed()
             self.forget_undelivered()
+            self._monitor.forget_rows()
         self._interrupted = True
         batches = [learner.feed.steps_per_iteration for learner in learners]
         least = self._settings.min_sample_timesteps_per_iteration
@@ -94,7 +96,11 @@ class TrainingLoop:
             "env_runner_sampling_timer": sampling_time,
             "learner_update_timer": learning_time,
         }
-        return {**self.summary(self.steps_sampled - start), "timers": timers}
+        result = self.summary(self.steps_sampled - start) | {"timers": timers}
+        result["diagnostics"] = self._monitor.diagnose(
+            result, self._settings, learners, self._episodes.episodes
+        )
+        return result
 
     def _sample_all(self, longest: int) -> tuple[list[Fragment], list[Learner[Any]]]:
         """The shortest fragment that any learner needs, from every runner; and who is then due."""
@@ -120,6 +126,7 @@ class TrainingLoop:
 
     def _merge_fragments(self, fragments: list[Fragment], timers: dict[str, float]) -> int:
         """Count and merge all that fragments hold besides tables, and return their env steps."""
+        self._monitor.observe(fragments)
         policies = self._policy_manager.policies
         episodes = [episode for fragment in fragments for episode in fragment.episodes]
         # A dataset's returns say nothing about the policy.
@@ -138,7 +145,7 @@ class TrainingLoop:
         return steps
 
     def summary(self, new_steps: int = 0) -> Result:
-        """The result of the iteration that has just sampled `new_steps`, but for its timers."""
+        """The result of an iteration that sampled `new_steps`, without timers or diagnostics."""
         learners = self._policy_manager.learners
         return {
             "num_env_steps_sampled_lifetime": self.steps_sampled,
@@ -151,16 +158,18 @@ class TrainingLoop:
             },
             "learners": {p: m for learner in learners for p, m in learner.report().items()},
             "timers": {},
+            "diagnostics": [],
         }
 
     def get_state(self) -> State:
-        """The counters and the latest episodes."""
+        """The counters, the latest episodes, and what the diagnostics remember."""
         return {
             "steps_sampled": self.steps_sampled,
             "steps_trained": self.steps_trained,
             "undelivered": dict(self._buffered_steps),
             "interrupted": self._interrupted,
             "episodes": self._episodes.get_state(),
+            "diagnostics": self._monitor.get_state(),
         }
 
     def set_state(self, state: State) -> None:
@@ -172,5 +181,6 @@ class TrainingLoop:
         }
         self._interrupted = state["interrupted"]
         self._episodes.set_state(state["episodes"])
+        self._monitor.set_state(state.get("diagnostics", {}))
         for learner in self._policy_manager.learners:
             learner.follow_schedules(self.steps_sampled)
