@@ -10,6 +10,8 @@ from typing import Any, Self
 
 _NOTICE = b"\nSaving and stopping when this iteration ends. Repeat to stop at once.\n"
 
+stop_asked = threading.Event()  # Any thread may set it, to end `fit` after its iteration.
+
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
@@ -61,7 +63,7 @@ class StopRequests:
         self._received: int | None = None
 
     def __bool__(self) -> bool:
-        return self._received is not None
+        return self._received is not None or stop_asked.is_set()
 
     def __enter__(self) -> Self:
         for number in (signal.SIGINT, signal.SIGTERM) if self._defers else ():

@@ -9,7 +9,7 @@ from rondo.checkpoint.run_record import has_numbered_checkpoint, numbered_checkp
 from rondo.checkpoint.store import MANIFEST, Checkpoint, NewerFormat
 from rondo.errors import CheckpointError, logger
 from rondo.foreign_names import advice_on_idiom
-from rondo.reporting.run_folder import BEST, CHECKPOINTS
+from rondo.reporting.run_folder import BEST, CHECKPOINTS, PLAN_FILE
 
 _RLLIBS_FILES = "rllib_checkpoint.json", "class_and_ctor_args.pkl", "algorithm_state.pkl"
 _ATTEMPTS_ON_A_LIVE_RUN = 20
@@ -53,6 +53,8 @@ def _open(folder: Location, thorough: bool) -> Checkpoint:
         raise CheckpointError(
             f"{folder} is a checkpoint of RLlib's. {advice_on_idiom('checkpoint')}"
         )
+    if (folder / PLAN_FILE).exists():
+        raise CheckpointError(f"{folder} is an experiment. Name one of the runs in it.")
     if not folder.exists():
         raise CheckpointError(f"There is no checkpoint at {folder}: that path does not exist.")
     raise CheckpointError(

@@ -98,15 +98,9 @@ def _keep(checkpoint: "Checkpoint", rows: list[dict[str, Any]], **how: Any) -> N
 
 
 def _grid(sweeps: list[str]) -> list[dict[str, Any]]:
-    from rondo.config.files import parse_assignments
+    from rondo.config.files import parse_sweeps
 
-    axes: dict[str, Any] = {}
-    for sweep in sweeps:
-        key, _, values = sweep.partition("=")
-        key = key.strip().removeprefix("env_config.")
-        if not key or not values.strip() or key in axes:
-            raise ConfigError(f"--sweep takes KEY=A,B,C, once for each key, not {sweep!r}.")
-        (axes[key],) = parse_assignments([f"env_config.{key}=[{values}]"]).values()
+    axes = parse_sweeps(sweeps, prefix="env_config.")
     return [dict(zip(axes, point, strict=True)) for point in product(*axes.values())]
 
 

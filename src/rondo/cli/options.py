@@ -25,6 +25,10 @@ Assignments = Annotated[
 Trusted = Annotated[
     bool, typer.Option("--trusted", help="Let the checkpoint import and run the code it names.")
 ]
+Jobs = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="Runs at a time; by default, what the cores allow."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 PolicyId = Annotated[
     str | None, typer.Option("--policy", "--policy-id", help="Needed if there are several.")

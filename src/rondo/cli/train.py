@@ -3,7 +3,8 @@
 import os
 import shlex
 import sys
-from contextlib import nullcontext
+from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,13 +12,14 @@ import typer
 
 from rondo.cli.options import (
     Assignments,
-    Saved,
+    Jobs,
     StopIterations,
     StopReturn,
     StopSeconds,
     StopSteps,
     Trusted,
 )
+from rondo.errors import ConfigError
 
 if TYPE_CHECKING:
     from rondo.checkpoint.paths import Location
@@ -49,42 +51,74 @@ def train(
         str | None,
         typer.Option(metavar="DIR", help="The run folder or URL; by default, one in runs/."),
     ] = None,
+    seeds: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Train this many seeds side by side.")
+    ] = None,
+    sweep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=A,B,C", help="Values of a setting; several make a grid."),
+    ] = None,
+    jobs: Jobs = None,
 ) -> None:
     """Train on an env until a limit is met, or until Ctrl-C."""
     from rondo.checkpoint.locating import as_path
     from rondo.config.builder import AlgorithmConfig
-    from rondo.config.files import SettingsFile, parse_assignments
+    from rondo.config.files import SettingsFile, parse_assignments, parse_sweeps
     from rondo.reporting.run_folder import fresh_run_path
-    from rondo.training.run_folder import Lineage, require_writable
 
-    folder = None if out is None else as_path(out)
-    if folder is not None:
-        require_writable(folder, Lineage())
-    source = Path(env_or_file)
+    source, is_experiment = Path(env_or_file), bool(seeds or sweep)
     is_file = source.suffix.lower() in (".yaml", ".yml", ".json") or os.path.isfile(source)
+    folder = None if out is None else as_path(out)
+    if not is_experiment:
+        _require_single_run(folder, jobs)
     file = SettingsFile(source) if is_file else None
-    changes = parse_assignments(assignments or [], file.plain.get("env") if file else env_or_file)
+    env, name = (file.plain.get("env"), source.stem) if file else (env_or_file, env_or_file)
+    changes, sweeps = parse_assignments(assignments or [], env), parse_sweeps(sweep or [], env)
     if algorithm is not None:
         changes["algorithm"] = algorithm
-    if file:
-        config, name = file.config(AlgorithmConfig.from_dict, changes), source.stem
-    else:
-        config, name = AlgorithmConfig.from_dict({"env": env_or_file, **changes}), env_or_file
-    with file.citing_lines(changes) if file else nullcontext():
+    for key in changes.keys() & sweeps.keys():
+        raise ConfigError(f"{key} is both set and swept. Leave one of them out.")
+    limits = _limits(stop_return, stop_steps, stop_iterations, stop_seconds)
+
+    def config_at(point: Mapping[str, Any]) -> AlgorithmConfig:
+        if file:
+            return file.config(AlgorithmConfig.from_dict, {**changes, **point})
+        return AlgorithmConfig.from_dict({"env": env_or_file, **changes, **point})
+
+    citing_lines = file.citing_lines(changes | sweeps) if file else nullcontext()
+    if is_experiment:
+        from rondo.cli.experiment import conduct, planned
+        from rondo.experiments.variants import configs_of
+
+        configs = configs_of(config_at, sweeps, seeds)
+        with citing_lines:
+            experiment = planned(folder or fresh_run_path(name), configs, limits, jobs)
+        conduct(experiment)
+        return
+    config = config_at({})
+    with citing_lines:
         algo = config.build()
     with algo:
-        _fit(
-            algo,
-            folder or fresh_run_path(name),
-            stop_return,
-            stop_steps,
-            stop_iterations,
-            stop_seconds,
-        )
+        _fit(algo, folder or fresh_run_path(name), limits)
+
+
+def _require_single_run(folder: "Location | None", jobs: int | None) -> None:
+    from rondo.training.run_folder import Lineage, require_writable
+
+    if jobs is not None:
+        raise ConfigError("--jobs is for several runs. Leave it out, or use --seeds or --sweep.")
+    if folder is not None:
+        require_writable(folder, Lineage())
+
+
+def _limits(*limits: float | None) -> Any:
+    return {name: limit for name, limit in zip(_LIMITS, limits, strict=True) if limit is not None}
 
 
 def resume(
-    saved: Saved,
+    saved: Annotated[
+        str, typer.Argument(metavar="PATH", help="A checkpoint, a run, or an experiment.")
+    ],
     assignments: Assignments = None,
     stop_return: StopReturn = None,
     stop_steps: StopSteps = None,
@@ -97,8 +131,9 @@ def resume(
         ),
     ] = None,
     trusted: Trusted = False,
+    jobs: Jobs = None,
 ) -> None:
-    """Go on training from a checkpoint, with the same settings or changed ones."""
+    """Go on with an experiment, or with a run under the same settings or changed ones."""
     from rondo.checkpoint.locating import as_path, open_checkpoint, run_of
     from rondo.checkpoint.store import MANIFEST, reading
     from rondo.config.files import parse_assignments
@@ -106,7 +141,19 @@ def resume(
     from rondo.training.algorithm import Algorithm
     from rondo.training.run_folder import Lineage, require_writable
 
+    limits = _limits(stop_return, stop_steps, stop_iterations, stop_seconds)
+    if _is_experiment(as_path(saved)):
+        from rondo.cli.experiment import conduct, reopened
+
+        if assignments or out:
+            raise ConfigError(
+                f"--set and --out are for one run, and {saved} is an experiment. Name one of the "
+                "runs in it."
+            )
+        conduct(reopened(as_path(saved), limits, jobs, trusted))
+        return
     changes, checkpoint = parse_assignments(assignments or []), open_checkpoint(saved)
+    _require_single_run(None, jobs)
     run, source = run_of(checkpoint), checkpoint.folder.resolve()
     # An older checkpoint, or one from no run, starts a branch in a folder of its own.
     is_named = as_path(saved).resolve() in (source, source / MANIFEST)
@@ -121,14 +168,22 @@ def resume(
     with Algorithm.from_checkpoint(checkpoint, changes, trusted=trusted) as algo:
         print(f"Resuming from iteration {algo.iteration:,} of {checkpoint.folder}")
         del checkpoint  # It keeps its files open.
-        _fit(algo, folder, stop_return, stop_steps, stop_iterations, stop_seconds)
+        _fit(algo, folder, limits)
 
 
-def _fit(algo: Any, out: "Location", *limits: float | None) -> None:
+def _is_experiment(folder: "Location") -> bool:
+    from rondo.reporting.run_folder import PLAN_FILE
+
+    with suppress(OSError):  # Opening it as a run says why it cannot be read.
+        return (folder / PLAN_FILE).is_file()
+    return False
+
+
+def _fit(algo: Any, out: "Location", limits: Mapping[str, float]) -> None:
     from rondo.checkpoint.run_record import read_record
 
     try:
-        result = algo.fit(**dict(zip(_LIMITS, limits, strict=True)), out=out)
+        result = algo.fit(**limits, out=out)
     except (KeyboardInterrupt, SystemExit) as stop:
         if (record := read_record(out)) is not None and record.saved:
             print(f"Interrupted. Go on with: rondo resume {shlex.quote(str(out))}", file=sys.stderr)

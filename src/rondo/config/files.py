@@ -151,12 +151,27 @@ def parse_assignments(assignments: Iterable[str], env: Any = None) -> dict[str, 
         key, _, text = map(str.strip, assignment.partition("="))
         if not key or not text:
             raise ConfigError(f"--set takes KEY=VALUE, as in --set lr=3e-4, not {assignment!r}.")
-        values[key] = _assigned(key, text, env)
+        values[key] = _assigned(key, text, env, f"--set {key}={text}")
     return values
 
 
-def _assigned(key: str, text: str, env: Any) -> Any:
-    origin = f"--set {key}={text}"
+def parse_sweeps(sweeps: Iterable[str], env: Any = None, prefix: str = "") -> dict[str, list[Any]]:
+    """Read `KEY=A,B` strings, whose values are the items of a YAML list. Each key is an entry of
+    the setting `prefix`, such as "env_config.", which it need not spell out."""
+    axes: dict[str, list[Any]] = {}
+    for sweep in sweeps:
+        key, _, text = map(str.strip, sweep.partition("="))
+        key = key.removeprefix(prefix)
+        if not key or not text or key in axes:
+            raise ConfigError(f"--sweep takes KEY=A,B,C, once for each key, not {sweep!r}.")
+        # On a line of its own, so that no comment can hide the bracket.
+        axes[key] = _assigned(prefix + key, f"[{text}\n]", env, f"--sweep {key}={text}")
+        if not isinstance(axes[key], list) or not axes[key]:
+            raise ConfigError(f"--sweep takes KEY=A,B,C, not {sweep!r}.")
+    return axes
+
+
+def _assigned(key: str, text: str, env: Any, origin: str) -> Any:
     if key.count(".") >= MOST_LEVELS:
         raise ConfigError(f"{origin}: this key is nested past the limit of {MOST_LEVELS} levels.")
     try:

@@ -31,6 +31,7 @@ from rondo.reporting.run_folder import (
     CHECKPOINTS,
     CONFIG_FILE,
     METRICS_FILE,
+    PLAN_FILE,
     is_link,
     replace_file,
     writing_to,
@@ -95,6 +96,11 @@ def _record_to_go_on_with(run: Location, lineage: Lineage) -> RunRecord | None:
                 )
         return record
     if record is None:
+        if (run / PLAN_FILE).exists():
+            raise ConfigError(
+                f"{run} holds an experiment, which is left as it is. Resume it, or choose a new "
+                "folder."
+            )
         for name in CONFIG_FILE, METRICS_FILE, BEST, CHECKPOINTS:
             if _is_taken(run / name) and not (name == CHECKPOINTS and _is_empty(run / name)):
                 raise ConfigError(
