@@ -1,8 +1,6 @@
 algorithm: PPO
 env: HalfCheetah-v5
-env_to_module: [{$make: "rondo.connectors:MeanStdFilter", with: {}}]
-learner: [{$make: "rondo.connectors:ScaleRewards", with: {}}]
-# With wider noise the cheetah falls on its back, and learns to wriggle along at about 1,900.
+# These reach a good gait in fewer steps than the defaults do.
 model_config: {initial_std: 0.25}
 gamma: 0.98
 lambda_: 0.92

@@ -1,8 +1,6 @@
 # CartPole without velocities. Run it from the repository's root, where the env's module is found.
 algorithm: PPO
 env: benchmarks.stateless_cartpole:make
-env_to_module: [{$make: "rondo.connectors:MeanStdFilter", with: {}}] # A step moves the pole little.
-learner: [{$make: "rondo.connectors:ScaleRewards", with: {}}] # The critic shares the LSTM.
 model_config:
   fcnet_hiddens: [64]
   use_lstm: true
@@ -14,6 +12,6 @@ num_envs_per_env_runner: 32
 train_batch_size: 2048
 minibatch_size: 256
 num_epochs: 4
+lr: 2e-3
 gamma: 0.98
-lambda_: 0.95
 use_kl_loss: false

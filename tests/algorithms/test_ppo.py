@@ -124,7 +124,7 @@ def test_the_critic_values_each_batch_in_one_pass(compute, monkeypatch):
 
 @pytest.mark.parametrize("reward", [1e25, 1e38])
 def test_a_non_finite_loss_does_not_reach_the_weights(compute, reward):
-    with build(compute=compute) as algo:
+    with build(compute=compute, normalize_rewards=False) as algo:
         algo.train()
         before = algo.get_weights(), algo.get_state()["learners"]
         algo.foreach_env(lambda env: setattr(env, "reward", reward / 10))
