@@ -38,8 +38,8 @@ class PlannedRun(BaseModel):
         values = decode_settings(self.settings, trusted)
         if missing := [f"{key} is {description}" for key, description in find_unsaved(values)]:
             raise ConfigError(
-                f"An experiment is trusted no more than a checkpoint, and {'; '.join(missing)}. "
-                "The `rondo train` command that started it also goes on with it."
+                f"The experiment names code: {'; '.join(missing)}. Or go on with the `rondo train` "
+                "command that started it."
             )
         with no_imports(trusted, {}):
             return AlgorithmConfig.from_dict(values)
