@@ -10,7 +10,6 @@ from torch import nn
 
 from rondo.config.settings import DiagnosticCode
 from rondo.connectors import ClipRewards, MeanStdFilter
-from rondo.diagnostics import monitor
 from rondo.diagnostics.checks import CHECKS
 from tests.diagnostics.helpers import OFF, Dials, config_of, diagnosed, listed
 from tests.toy_envs import Life, ParallelGame
@@ -148,6 +147,17 @@ def test_a_gaussian_that_narrows_for_no_gain():
         assert [list(listed(algo.train())) for _ in range(3)] == [[], [], ["entropy_collapsed"]]
 
 
+def test_the_returns_of_a_zero_sum_game_are_no_sign_of_a_stall():
+    class Duel(ParallelGame):
+        def pay(self, agent):
+            return 1.0 if agent == "a" else stake
+
+    lives, hasty = {"a": Life(0, 5), "b": Life(0, 5)}, {"lr": 3.0, "train_batch_size": 250}
+    for stake in -1.0, 1.0:
+        found = diagnosed(5, "A2C", lambda: Duel(lives), **hasty)
+        assert ("entropy_collapsed" in found) == (stake == 1)
+
+
 def test_kl_that_explodes_stays_listed_for_a_while():
     with config_of(lr=1.0).build() as algo:
         assert "Lower lr or num_epochs" in listed(algo.train())["kl_exploded"]
@@ -157,7 +167,7 @@ def test_kl_that_explodes_stays_listed_for_a_while():
 
 @pytest.mark.parametrize(
     ("algorithm", "pay", "place", "iterations", "batch"),
-    [("A2C", 1, "upper", 16, 200), ("TD3", -1, "lower", 9, 50)],
+    [("A2C", 1, "upper", 16, 200), ("TD3", -1, "lower", 20, 100)],
 )
 def test_an_action_that_keeps_to_a_bound(algorithm, pay, place, iterations, batch, caplog):
     dials = {"rule": "push", "box": True, "pay": pay}
@@ -190,38 +200,3 @@ def test_q_values_may_be_as_large_as_the_rewards_allow(algorithm):
         results = [algo.train() for _ in range(4)]
     assert results[-1]["learners"]["default_policy"]["qf_mean"] > 5e4
     assert not any(map(listed, results))
-
-
-@pytest.mark.parametrize(
-    ("cores", "settings", "sampling", "learning", "expected"),
-    [
-        (8, {}, [9, 9], 1, [False, True]),
-        (8, {}, [9, 0.1, 9], 0.01, [False] * 3),  # A stall now and then.
-        (8, {}, [0.5] * 4, 0.01, [False] * 3 + [True]),
-        (8, {}, [9, 9], 9, [False] * 2),
-        (8, {"num_env_runners": 8}, [9, 9], 1, [False] * 2),
-        (8, {"num_env_runners": 2, "env_runner_backend": "ray"}, [9, 9], 1, [False] * 2),
-        (1, {}, [9, 9], 1, [False] * 2),
-    ],
-)
-def test_slow_envs_by_the_timers(monkeypatch, cores, settings, sampling, learning, expected):
-    monkeypatch.setattr(monitor, "usable_cores", lambda: cores)
-    settings = config_of(silenced_diagnostics=[], **settings).settings
-    counts = {"num_env_steps_sampled": 1000, "num_env_steps_sampled_lifetime": 1000}
-    runners = counts | {"running_episode_len_mean": 1, "num_episodes_lifetime": 1}
-    watching, found = monitor.Monitor(), []
-    for seconds in sampling:
-        timers = {"env_runner_sampling_timer": seconds, "learner_update_timer": learning}
-        result = {"env_runners": runners, "timers": timers, "learners": {}}
-        found.append(bool(watching.diagnose(result, settings, [], [])))
-    assert found == expected
-
-
-def test_an_env_that_sleeps(monkeypatch):
-    monkeypatch.setattr(monitor, "usable_cores", lambda: 4)
-    monkeypatch.setattr(monitor, "_SLOW_SECONDS", 0.1)
-    short = {"min_sample_timesteps_per_iteration": 10, "silenced_diagnostics": []}
-    idle = {"num_steps_sampled_before_learning_starts": 10**6, "rollout_fragment_length": 1}
-    found = diagnosed(4, "DQN", dials={"delay": 0.01}, **short, **idle)
-    assert "Sampling for policy 'default_policy'" in found["slow_envs"]
-    assert "uses 1 of 4 cores. Raise num_env_runners, up to 4." in found["slow_envs"]

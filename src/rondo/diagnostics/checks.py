@@ -11,6 +11,7 @@ LONG_EPISODE = 2000  # Steps. Most envs that end by themselves have done so by t
 _LARGE, _SMALL = 50.0, 0.005  # Sizes of inputs and rewards beyond which networks learn badly.
 _DECISIONS_WITHOUT_REWARD = 5000
 _DECISIONS_FOR_CRITIC = 30_000
+_DECISIONS_FOR_Q_CRITIC = 15_000
 _KL_LISTED_STEPS = 20_000
 
 
@@ -130,7 +131,9 @@ def actions_at_bounds(seen: Evidence) -> str | None:
     """A Box action keeps to one bound, or to both while the return has stalled."""
     layout = seen.policy.layout
     is_scaled = layout.num_values and seen.settings.normalize_actions and layout.is_bounded
-    if not is_scaled or seen.is_offline or not len(actions := seen.box_actions()):
+    # An actor that climbs a young Q critic runs to the bounds, and comes back by itself.
+    is_early = "qf_mean" in seen.metrics and seen.history.decisions < _DECISIONS_FOR_Q_CRITIC
+    if not is_scaled or is_early or seen.is_offline or not len(actions := seen.box_actions()):
         return None
     values = np.ascontiguousarray(actions[:: 1 + len(actions) // 256].T)
     sides = {"its upper bound": values, "its lower bound": -values}

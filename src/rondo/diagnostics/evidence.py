@@ -102,11 +102,14 @@ class Evidence:
     @property
     def has_stalled(self) -> bool:
         """Whether later episodes score no better than the first ones, beyond noise."""
-        history = self.history
-        now = self.runners["module_episode_returns_mean"].get(self.policy_id)
+        history, runners = self.history, self.runners
+        is_zero_sum = runners["episode_return_min"] == runners["episode_return_max"] == 0
+        if is_zero_sum and len(runners["agent_episode_returns_mean"]) > 1:
+            return False  # Both sides may improve, and their returns do not show it.
+        now = runners["module_episode_returns_mean"].get(self.policy_id)
         return (
             now is not None
-            and 0 < 2 * history.first_episodes <= self.runners["num_episodes_lifetime"]
+            and 0 < 2 * history.first_episodes <= runners["num_episodes_lifetime"]
             and now <= history.first_return + 4 * history.first_return_error
         )
 

@@ -2,15 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cache
 from typing import Any
 
-import loky
 from pydantic import BaseModel
 
 from rondo.config.settings import Settings
 from rondo.diagnostics.checks import CHECKS, LONG_EPISODE, note_kl
 from rondo.diagnostics.evidence import Evidence, History, Rows
+from rondo.diagnostics.slow_envs import SamplingClock
 from rondo.errors import logger
 from rondo.learning.learner import Learner
 from rondo.maths.trees import State
@@ -19,19 +18,11 @@ from rondo.sampling.messages import Fragment
 
 _STEPS_BETWEEN_CHECKS = 1000
 _MOST_NAMES = 5
-_SLOW_STEP = 2e-4  # Seconds. Quicker envs gain too little from a process of their own.
-_SLOW_SECONDS = 2.0
 
 
 class _Memory(BaseModel):
     histories: dict[str, History] = {}  # By policy.
     warned: dict[str, list[str]] = {}  # By code, the policies that a warning has named.
-
-
-@cache
-def usable_cores() -> int:
-    """The cores that this process may use, within its affinity and its container's quota."""
-    return int(loky.cpu_count())
 
 
 class Monitor:
@@ -41,7 +32,7 @@ class Monitor:
         self._memory = _Memory()
         self._rows: dict[str, Rows] = defaultdict(Rows)
         self._has_time_limit = False
-        self._slow_seconds: list[float] = []  # Of sampling, in the latest slow iterations.
+        self._clock = SamplingClock()
 
     def observe(self, fragments: Sequence[Fragment]) -> None:
         """Take note of fragments, before any learner has changed them."""
@@ -75,10 +66,8 @@ class Monitor:
         steps = runners["num_env_steps_sampled_lifetime"]
         is_due = steps % _STEPS_BETWEEN_CHECKS < runners["num_env_steps_sampled"]
         found: dict[str, dict[str, str]] = {}  # By code and policy; the whole run's is "".
-        if not settings.dataset:
-            for check in self._no_episode_ended, self._slow_envs:
-                if message := check(result, settings):
-                    found[check.__name__[1:]] = {"": message}
+        if message := self._no_episode_ended(result):
+            found["no_episode_ended"] = {"": message}
         histories, self._memory.histories = self._memory.histories, {}
         for learner in learners:
             for policy_id in learner.policies:
@@ -91,6 +80,8 @@ class Monitor:
                     _run_checks(seen)
                 for code, message in history.messages.items():
                     found.setdefault(code, {})[policy_id] = f"Policy {policy_id!r} {message}"
+        if not settings.dataset and (message := self._clock.check(result, settings)):
+            found["slow_envs"] = {"": f"Sampling for {_named(result['learners'])} {message}"}
         return [
             self._entry(code, messages)
             for code, messages in found.items()
@@ -104,7 +95,7 @@ class Monitor:
             logger.warning("%s [%s]", _joined(new), code)
         return {"code": code, "message": _joined(messages)}
 
-    def _no_episode_ended(self, result: Result, settings: Settings) -> str | None:
+    def _no_episode_ended(self, result: Result) -> str | None:
         runners = result["env_runners"]
         length = runners["running_episode_len_mean"] or 0
         if runners["num_episodes_lifetime"] or length <= LONG_EPISODE or self._has_time_limit:
@@ -114,25 +105,6 @@ class Monitor:
             "each env, so there is no episode_return_mean, and no env has been reset. Give the env "
             "a time limit: env_config.max_episode_steps for a Gymnasium id, or return "
             "truncated=True."
-        )
-
-    def _slow_envs(self, result: Result, settings: Settings) -> str | None:
-        sampling = result["timers"]["env_runner_sampling_timer"]
-        share = sampling / (sampling + result["timers"]["learner_update_timer"])
-        used = max(1, settings.num_env_runners)
-        each = sampling * used / result["env_runners"]["num_env_steps_sampled"]
-        is_local = settings.env_runner_backend == "process"
-        if share < 0.8 or each < _SLOW_STEP or not is_local or used >= (cores := usable_cores()):
-            self._slow_seconds.clear()
-            return None
-        # One slow iteration may have started a simulator, or replaced a runner.
-        self._slow_seconds = [sum(self._slow_seconds), sampling]
-        if not self._slow_seconds[0] or sum(self._slow_seconds) < _SLOW_SECONDS:
-            return None
-        return (
-            f"Sampling for {_named(result['learners'])} takes {share:.0%} of the time, at "
-            f"{1e3 * each:.2g} ms an env step, and uses {used} of {cores} cores. Raise "
-            f"num_env_runners, up to {cores}."
         )
 
     def forget_rows(self) -> None:
