@@ -6,7 +6,7 @@ from numpy.testing import assert_equal
 from torch import nn
 from torch.distributions import Categorical, Distribution, Normal
 
-from rondo import ConfigError, NumericalError
+from rondo import Algorithm, ConfigError, NumericalError
 from rondo.networks import ActorModule, QModule
 from tests.networks.modules import (
     Critic,
@@ -233,6 +233,9 @@ def test_a_setting_that_a_module_cannot_honour_is_refused(settings, message):
         config_of("PPO", Plain, **settings).build()
 
 
-def test_a_built_in_key_that_it_passes_over_gets_a_warning(caplog):
+def test_a_built_in_key_that_it_passes_over_gets_a_warning(caplog, tmp_path):
+    with config_of("DQN", Plain).build() as algo:
+        Algorithm.from_checkpoint(algo.save(tmp_path)).stop()
+    assert not caplog.text
     config_of("PPO", Plain, model_config={"fcnet_hiddens": [4]}).build().stop()
     assert "model_config.fcnet_hiddens has no effect: Plain does not read it" in caplog.text

@@ -93,14 +93,14 @@ def watching_keys() -> Iterator[set[str]]:
         _keys_read.reset(token)
 
 
-def require_keys_read(settings: Settings, given: Mapping[str, Any], read: set[str]) -> None:
+def require_keys_read(settings: Settings, defaults: ModelSettings, read: set[str]) -> None:
     """Refuse a key of the user's own that none of their classes has read, and warn of a built-in
-    one among the `given` settings that their module passes over."""
+    one that differs from the algorithm's `defaults`, if their module passes it over."""
     if settings.module is not None and _ALL_BUILT_IN not in read:
-        for key in _BUILT_IN_SHAPES.intersection(given.get("model_config", ())) - read:
-            logger.warning(
-                "model_config.%s has no effect: %s does not read it.", key, name_of(settings.module)
-            )
+        name = name_of(settings.module)
+        for key in sorted(_BUILT_IN_SHAPES - read):
+            if getattr(settings.network, key) != getattr(defaults, key):
+                logger.warning("model_config.%s has no effect: %s does not read it.", key, name)
     unread = [key for key in settings.network.custom_model_config if key not in read]
     if unread and "custom_model_config" not in read:
         readers = " or ".join(name_of(cls) for cls in settings.custom_networks())

@@ -51,7 +51,8 @@ class PolicyManager:
             settings = self.configs[policy_id].settings
             # Only a learner makes the critic, which may be what reads a key.
             if policy_id in self.trained or getattr(settings, "critic", None) is None:
-                require_keys_read(settings, self.configs[policy_id].given(), read)
+                defaults = type(self.configs[policy_id])().settings.network
+                require_keys_read(settings, defaults, read)
         self._postprocessors = {
             policy_id: learner.postprocessor(self.configs[policy_id])
             for learner in self.learners
