@@ -19,7 +19,10 @@ ARGUMENTS = {
     "self_play.py": "--steps 1 --episodes 2",
     "tag_against_frozen_prey.py": "--pretrain-steps 1 --steps 1100 --episodes 1",
 }
+RESUMES = r"bit for bit\.\n.*: "
 PRINTS = {
+    "attention_memory.py": RESUMES + r"learnt (0\.9\d|1\.00), random 0\.25",
+    "autoregressive_actions.py": RESUMES + r"learnt 0\.[78]\d, random 0\.2\d, best 0\.8",
     "battle_against_frozen_dqn.py": r"bit-identical",
     "curiosity.py": r"Plain PPO climbs [0-5] of.*\n.*bit-identical.*\n.*climbs 16 of 16",
     "custom_encoder.py": r"(9\d|100)% of episodes reach the goal",
@@ -28,7 +31,9 @@ PRINTS = {
     "evaluate_many_configs.py": r"(g = .*: mean return +-\d+.*\n){5}",
     "neighbours_joint_connector.py": r"Alone: [12]\.\d of 4.*\nWith neighbours: 4\.0 of 4",
     "own_algorithm.py": r"bit-identical.*\n.*15\], and earns 1",
+    "pointer_network.py": RESUMES + r"learnt 1\.[34]\d, random 2\.\d+, best 1\.3",
     "resume_with_changes.py": r"(?s)lr 0\.0003,.*lr 0\.0001,",
+    "shared_trunk.py": RESUMES + r"learnt (0\.9\d|1\.00), random 0\.27",
     "tag_against_frozen_prey.py": r"bit-identical",
 }
 # Modules that only the `envs` extra installs, by the envs that need them.

@@ -190,12 +190,15 @@ class Tour(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         self.visited = np.zeros(3, np.int8)
-        return self.visited.copy(), {}
+        return self.observe(), {}
 
     def step(self, action):
         assert not self.visited[action]
         self.visited[action] = 1
-        return self.visited.copy(), 1.0, bool(self.visited.all()), False, {}
+        return self.observe(), 1.0, bool(self.visited.all()), False, {}
+
+    def observe(self):
+        return self.visited.copy()
 
 
 class Tourist(Plain):
@@ -211,12 +214,14 @@ def test_a_module_need_not_cope_with_observations_that_its_env_never_gives(tmp_p
         assert rondo.Policy.from_checkpoint(algo.save(tmp_path)).act([1, 0, 1]) == 1
 
 
-def test_minus_infinity_among_logits_forbids_an_option():
-    class Forbidding(Remembering):
+@pytest.mark.parametrize("algorithm", ["PPO", "DQN", "SAC", "MADDPG"])
+def test_minus_infinity_among_logits_forbids_an_option(algorithm):
+    class Forbidding(Plain):
         def heads(self, features):
             outputs = super().heads(features)
-            return {**outputs, "logits": outputs["logits"] + torch.tensor([0, 1, 1, 0]).log()}
+            logits = outputs["logits"] + torch.tensor([0, 1, 1, 0]).log()
+            return {**outputs, "logits": logits, "q_values": logits}
 
-    with config_of("PPO", Forbidding, num_epochs=2, entropy_coeff=0.1).build() as algo:
-        assert 0 < train(algo, 2)["learners"]["default_policy"]["entropy"] <= np.log(2)
+    with config_of(algorithm, Forbidding).build() as algo:
+        assert train(algo, 2)["learners"]["default_policy"].get("entropy", 0) <= np.log(2) + 1e-6
         assert {action for _, _, action, _ in gathered(algo, "log")} == {1, 2}

@@ -19,21 +19,27 @@ def test_a_distribution_with_a_mask_and_a_dict_of_memory(tmp_path):
         compare(*exported(algo, tmp_path), mask_size=4)
 
 
-def test_a_module_that_raises_on_some_of_its_space(tmp_path):
-    with config_of("PPO", Tourist, Tour).build() as algo:
+class ToldTour(Tour):
+    observation_space = spaces.Dict(
+        visited=Tour.observation_space, notes=spaces.Dict(mission=spaces.Text(5))
+    )
+
+    def observe(self):
+        return {"visited": super().observe(), "notes": {"mission": "go"}}
+
+
+class ToldTourist(Tourist):
+    def forward(self, obs, state):
+        return super().forward(obs["visited"], state)
+
+
+def test_dropped_text_is_no_input_and_a_module_may_raise_on_some_of_its_space(tmp_path):
+    drop = [DropEntries("notes.mission")]
+    with config_of("PPO", ToldTourist, ToldTour, env_to_module=drop).build() as algo:
         _, session = exported(algo, tmp_path)
-    assert session.run(None, {"obs": 1 - np.eye(3, dtype=np.int8)})[0].tolist() == [0, 1, 2]
-
-
-def test_dropped_text_is_no_input(tmp_path):
-    space = spaces.Dict(x=spaces.Box(-1, 1, (3,)), notes=spaces.Dict(mission=spaces.Text(5)))
-    settings = {"env_to_module": [DropEntries("notes.mission")]}
-    with config_of("PPO", None, lambda: AnySpaces(space), **settings).build() as algo:
-        policy, session = exported(algo, tmp_path)
-    assert [entry.name for entry in session.get_inputs()] == ["obs.x"]
-    rows = np.random.default_rng(0).uniform(-1, 1, (20, 3)).astype(np.float32)
-    expected = [policy.act({"x": row, "notes": {"mission": "go"}}) for row in rows]
-    assert session.run(None, {"obs.x": rows})[0].tolist() == expected
+    assert [entry.name for entry in session.get_inputs()] == ["obs.visited"]
+    (actions,) = session.run(None, {"obs.visited": 1 - np.eye(3, dtype=np.int8)})
+    assert actions.tolist() == [0, 1, 2]
 
 
 def test_what_torch_cannot_export_is_named_and_nothing_is_written(tmp_path):

@@ -166,7 +166,8 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
             chosen = self._sample_actions(actor, outputs, now["masks"][p])
             judge = partial(self.critic, p, embedding.detach(), context.detach())
             actor_loss = -actor_objective(chosen, judge) / scale
-            penalty = self.settings.policy_regularization * outputs.square().mean()
+            allowed = outputs.masked_fill(outputs.isneginf(), 0)  # A module may mask its logits.
+            penalty = self.settings.policy_regularization * allowed.square().mean()
             total = total + critic_loss + actor_loss + penalty
             metrics[policy_id] = {
                 "total_loss": critic_loss + actor_loss + penalty,

@@ -161,8 +161,9 @@ def _mode(distribution: Any) -> Tree:
     if inherited is Distribution.mode and isinstance(distribution, MixtureSameFamily):
         modes = _mode(distribution.component_distribution)
         heaviest = distribution.mixture_distribution.mode
-        index = heaviest.reshape(*heaviest.shape, *[1] * (modes.ndim - heaviest.ndim))
-        return modes.take_along_dim(index, heaviest.ndim).squeeze(heaviest.ndim)
+        axis = heaviest.ndim
+        index = heaviest[(..., *[None] * (modes.ndim - axis))].expand_as(modes)
+        return modes.gather(axis, index).select(axis, 0)
     mode = distribution.mode
     return mode() if callable(mode) else mode
 
