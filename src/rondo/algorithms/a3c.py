@@ -31,7 +31,7 @@ class A3CSettings(A2CSettings):
 
 @dataclass
 class Gradient:
-    """What a runner sends in place of a table."""
+    """The message that a runner sends in place of a table."""
 
     values: list[Array]  # For each optimiser.
     buffers: list[Array]  # Of a custom network, such as batch-norm statistics.
@@ -119,7 +119,11 @@ class A3CLearner(A2CLearner[A3CSettings]):
         return CPU
 
     def postprocessor(self, config: AlgorithmConfig) -> MakePostprocessor:
-        """What computes a table's gradient on its runner."""
+        """A factory of `RunnerGradients`, which computes a table's gradient on its runner.
+
+        Raises:
+            ConfigError: the learner holds a module that would have to train.
+        """
         in_network = set(map(id, self.network.parameters()))
         for name, module in self.runtime.modules.items():
             if any(p.requires_grad and id(p) not in in_network for p in module.parameters()):

@@ -89,8 +89,16 @@ class SACLearner(TwinCriticLearner[SACSettings]):
         return self.settings.initial_alpha * scale
 
     def soft_value(self, critics: nn.Module, obs: Tree, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """E[min Q - alpha log pi] and the entropy, by row. Gradients reach the actor alone;
-        where one is needed for a Box, every row holds the mean of Q."""
+        """The soft value of each row, E[min Q - alpha log pi]. Gradients reach the actor alone.
+
+        Args:
+            critics: `self.critics` or `self.target_critics`.
+            obs: a batch of observations.
+            mask: their legal actions.
+
+        Returns:
+            The values and the entropies. Where a Box needs a gradient, every row has the mean Q.
+        """
         alpha = self.alpha * self.reward_scale
         if self.network.layout.is_one_choice:
             (log_probs,) = self.network(obs, mask).log_probs

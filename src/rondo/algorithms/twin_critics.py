@@ -1,4 +1,4 @@
-"""What SAC and TD3 share: an actor, and Q critics that regress on the lesser of their targets."""
+"""The base of SAC and TD3: an actor, and Q critics that regress on their lesser target."""
 
 from abc import abstractmethod
 from typing import Any, ClassVar, TypeVar
@@ -92,10 +92,24 @@ class TwinCriticLearner(ReplayLearner[S]):
 
     @abstractmethod
     def next_values(self, batch: Columns) -> Tensor:
-        """The value of each row's `next_obs`, with no gradient."""
+        """The value of each row's `next_obs`, from which the critics' targets are made.
+
+        Args:
+            batch: the argument of `loss`.
+
+        Returns:
+            A tensor of shape (rows,), with no gradient.
+        """
 
     def critic_loss(self, batch: Columns) -> tuple[Tensor, dict[str, Any]]:
-        """The critics' squared TD errors, and their metrics."""
+        """The sum of the critics' mean squared TD errors.
+
+        Args:
+            batch: the argument of `loss`.
+
+        Returns:
+            That loss, and the metrics `qf_loss`, `qf_mean` and `td_error`.
+        """
         targets = batch["rewards"] + batch["discounts"] * self.next_values(batch)
         if self.network.layout.is_one_choice:
             rows = torch.arange(len(targets), device=targets.device)

@@ -1,7 +1,7 @@
 """Moving a replay's state without a second copy of it.
 
-The state passes through learners' `bulk_state` and `set_state`, which users override, so the two
-modes are set around those calls and not given as arguments.
+The state passes through the engine, the learners and their feeds, so the two modes are set around
+those calls and not given as arguments.
 """
 
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""What the fused losses share: Adam's step and the targets' move, on flat buffers."""
+"""The base of the fused losses, with Adam's step and the targets' move, on flat buffers."""
 
 import math
 from typing import Any
@@ -66,7 +66,7 @@ class FusedLoss:
         )
 
     def backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
-        """What a replay learner's `backward` does, for a batch of arrays."""
+        """Compute the gradient as a replay learner's `backward` does, for a batch of arrays."""
         scale = self._rewards.scale
         scaled = {name: self._inputs(batch[name]) for name in ("obs", "next_obs")}
         loss, metrics, errors = self._backward(
@@ -82,7 +82,7 @@ class FusedLoss:
 
     @staticmethod
     def suits(learner: Any) -> bool:
-        """Whether it covers this learner's settings and spaces."""
+        """Whether the kernel covers this learner's settings and spaces."""
         return True
 
 

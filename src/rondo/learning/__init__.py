@@ -1,4 +1,4 @@
-"""What an algorithm is built from: learners, the feeds that bring their data, and their runtime."""
+"""The parts of an algorithm: learners, the feeds that bring their data, and their runtime."""
 
 from rondo.config.fields import (
     Count,

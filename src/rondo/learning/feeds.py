@@ -36,14 +36,14 @@ class Feed(ABC):
 
     @abstractmethod
     def steps_wanted(self) -> int:
-        """Env steps from its last delivery of tables until it wants the next."""
+        """The env steps from the last delivery of tables until the next is wanted."""
 
     def steps_per_fragment(self) -> int:
         """With asynchronous sampling: the env steps that one runner should sample at a time."""
         return max(1, self.steps_wanted() * self.spec.envs_per_runner // self.spec.num_envs)
 
     def tables_in(self, fragments: Sequence[Fragment]) -> Iterator[Table]:
-        """Its table from each runner that has one, with slots that no other runner's shares."""
+        """The learner's table from each fragment, with slots that no other runner's shares."""
         stride = len(self.spec.mapping.env_spec.agents) * self.spec.envs_per_runner
         for fragment in fragments:
             if (table := fragment.tables.get(self._key)) is None:
@@ -54,12 +54,12 @@ class Feed(ABC):
             yield table
 
     def report(self) -> dict[str, Any]:
-        """Its entries in a result."""
+        """The feed's entries in a result."""
         return {}
 
     @abstractmethod
     def get_state(self) -> State:
-        """Its state, but for any replay."""
+        """The feed's state, but for any replay."""
 
     def replay_state(self) -> State:
         """The state that a checkpoint may leave out. `set_state` takes both together."""
@@ -85,7 +85,7 @@ class BatchFeed(Feed):
         return int(self.settings.train_batch_size)
 
     def steps_wanted(self) -> int:
-        """What the batch still lacks, or a fragment of the given length."""
+        """The steps that the batch still lacks, or a fragment of the given length."""
         missing, length = (
             self.steps_per_iteration - self._steps_held,
             self.settings.rollout_fragment_length,

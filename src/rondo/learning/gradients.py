@@ -13,7 +13,7 @@ from rondo.networks.tensors import to_tensors
 
 
 class Gradients(Protocol):
-    """What computes gradients on one batch, into the optimisers, without applying them."""
+    """A source of gradients on one batch, which it leaves in the optimisers unapplied."""
 
     def compute(self, rows: Array) -> Number:
         """Compute the gradient of these rows' loss, and return that loss."""

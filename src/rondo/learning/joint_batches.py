@@ -40,7 +40,7 @@ class JointBatches:
             team,
             team.spaces(env_spec),
         )
-        self._squad_of = [
+        self._group_of = [
             team.groups.index(env_spec.group_of[mapping.examples[p]]) for p in policies
         ]
         self._layouts = [ActionLayout(actions) for _, actions in self._spaces]
@@ -55,7 +55,7 @@ class JointBatches:
                 for flatten, (observations, _) in zip(self._others, self._spaces, strict=True)
             ),
         ]
-        for policy, space_group in zip(self._policies, self._squad_of, strict=True):
+        for policy, space_group in zip(self._policies, self._group_of, strict=True):
             pipeline = policy.env_to_module
             if any(c.lookback is None and pipeline.memory_of(p) for p, c in enumerate(pipeline)):
                 raise ConfigError(
@@ -108,10 +108,9 @@ class JointBatches:
         actions = np.zeros((len(rows), members, max(self.action_widths)), np.float32)
         for span, played in zip(space_groups, columns["actions"], strict=True):
             actions[:, span, : played.shape[2]] = played[action_rows]
-        ours = (policy_index != NOT_OURS)[
-            :, :, None
-        ]  # Their noise can leave the range that was played.
-        actions = np.where(ours, actions.clip(-1, 1), actions) * present[:, :, None]
+        # The noise on the learner's own actions can leave the range that was played.
+        is_own = (policy_index != NOT_OURS)[:, :, None]
+        actions = np.where(is_own, actions.clip(-1, 1), actions) * present[:, :, None]
 
         def find(space_group: int, driven_by: int) -> tuple[Array, Array, Array]:
             row, member = np.nonzero(
@@ -124,7 +123,7 @@ class JointBatches:
 
         seen, masks = list[Tree](), []
         for place, (policy, space_group) in enumerate(
-            zip(self._policies, self._squad_of, strict=True)
+            zip(self._policies, self._group_of, strict=True)
         ):
             places, at, member = find(space_group, place)
             obs = self._reconstruct(replay, policy, space_group, at, member) if len(at) else None

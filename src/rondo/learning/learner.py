@@ -40,10 +40,14 @@ S = TypeVar("S", bound=Settings)
 
 
 class Learner(ABC, Generic[S]):
-    """What trains a policy. To change an algorithm, subclass its learner and override `loss`.
+    """The base class of learners, each of which trains a policy by minimising `loss`.
 
-    Any `nn.Module` or `nn.Parameter` that a subclass makes in `__init__`, after calling
-    `super().__init__(spec)`, is trained by the loss, moved to the device and saved.
+    To change an algorithm, subclass its learner. For a new one, subclass `OnPolicyLearner` or
+    `ReplayLearner`. Any `nn.Module` or `nn.Parameter` that a subclass makes in `__init__`, after
+    calling `super().__init__(spec)`, is trained by the loss, moved to the device and saved.
+
+    Args:
+        spec: the policies, settings and seed that the run gives it.
 
     Attributes:
         network: the policy's network, on the learner's device. `network.module` is its `Module`.
@@ -51,7 +55,7 @@ class Learner(ABC, Generic[S]):
         generator: a NumPy generator that derives from the run's seed, and is saved.
         lifetime_steps: the run's count of env steps, which schedules follow.
         needs_next_obs: set it on a subclass to get the column `next_obs` in the batch.
-        info_keys: set it on a subclass to get these entries of `info` in the column `infos`.
+        info_keys: set it on a subclass to get these entries of `info`, as float32, in `infos`.
     """
 
     needs_next_obs: ClassVar[bool] = False
@@ -82,7 +86,11 @@ class Learner(ABC, Generic[S]):
 
     @classmethod
     def create(cls, spec: LearnerSpec) -> Self:
-        """A learner that is ready to learn: constructed, on its device, and with its optimisers."""
+        """A learner that is ready to learn: constructed, on its device, and with its optimisers.
+
+        Raises:
+            ConfigError: the class, its modules or its optimisers could not work as they are.
+        """
         check_class(cls, spec.settings)
         # A copy of the network that it holds must follow the statistics, as a target does.
         normalisers = {
@@ -125,17 +133,33 @@ class Learner(ABC, Generic[S]):
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         """Torch optimisers for some of the parameters, or for all. Rondo's Adam trains the rest.
 
-        Rondo clips their gradients, steps them and saves their state. It asks again when `self.lr`
-        or the settings change, and the new optimisers take over the state of the old.
+        Rondo clips their gradients, steps them and saves their state. It asks again whenever the
+        step count or the settings have changed, so their rates can follow either. The new
+        optimisers take over the state of the old.
+
+        Returns:
+            The same classes of optimiser, over the same parameters, on every call.
         """
         return []
 
     def parameter_groups(self) -> dict[str, nn.Module]:
-        """The modules that each get an Adam of their own, by the name that `learning_rate` gets."""
+        """The modules that each get an Adam of their own.
+
+        Returns:
+            Each module by the name that `learning_rate` gets. The parameters that are in none
+            form a last group, "other modules".
+        """
         return {"policy": self.network}
 
     def learning_rate(self, group: str) -> float | None:
-        """A parameter group's rate for the next step, or None to leave it out of that step."""
+        """The rate of one of Rondo's Adams for the next step.
+
+        Args:
+            group: a name from `parameter_groups`, or "other modules".
+
+        Returns:
+            The rate, or None to leave the group out of that step.
+        """
         return self.lr
 
     def _counts_statistics(self) -> bool:
@@ -148,14 +172,22 @@ class Learner(ABC, Generic[S]):
         return []
 
     def follow_schedules(self, lifetime_steps: int) -> None:
-        """Take the run's count of env steps, and set how much the policies explore."""
+        """Take the run's count of env steps, and set how much the policies explore.
+
+        Args:
+            lifetime_steps: the env steps that the run has sampled in all.
+        """
         self.lifetime_steps = lifetime_steps
         if (level := self.settings.exploration_at(lifetime_steps)) is not None:
             for policy in self.policies.values():
                 policy.explore_at(level)
 
     def current_values(self) -> dict[str, Any]:
-        """The entries of a result that are not means, such as the rate in force."""
+        """The entries of a result that are not means, such as the rate in force.
+
+        Returns:
+            Numbers or strings by name. An override adds to its base's.
+        """
         place = "" if self.device == CPU else f" on {self.device}"
         return {
             "lr": self.lr,
@@ -164,14 +196,26 @@ class Learner(ABC, Generic[S]):
         }
 
     def get_state(self) -> State:
-        """State other than modules and optimisers, as JSON values and arrays."""
+        """The learner's state other than modules and optimisers, such as counters.
+
+        Returns:
+            JSON values and NumPy arrays by name. An override adds to its base's.
+        """
         return {}
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave. The dict has other keys too."""
+        """Take back what `get_state` gave, on a resume or to undo a failed update.
+
+        Args:
+            state: at least the keys of `get_state`. An override passes it on to its base.
+        """
 
     def reconfigure(self, spec: LearnerSpec) -> None:
-        """Go on under changed settings."""
+        """Go on under changed settings.
+
+        Args:
+            spec: the new spec. An override passes it on to its base, which sets `self.settings`.
+        """
         self.spec = self.runtime.spec = self.feed.spec = spec
         self.settings = spec.settings
         statistics, self.feed.pipeline = self.pipeline.get_state(), self._make_pipeline()
@@ -179,32 +223,49 @@ class Learner(ABC, Generic[S]):
 
     @classmethod
     def build_network(cls, observations: Space, layout: ActionLayout, settings: S) -> Any:
-        """The policy's network. `.rl_module(module=...)` is the simpler way to change it."""
+        """A new network for a policy. `.rl_module(module=...)` is the simpler way to change it.
+
+        Args:
+            observations: the space that the `env_to_module` connectors put out.
+            layout: the action space, as a network sees it.
+            settings: the policy's settings.
+
+        Returns:
+            A `PolicyNetwork` of the kind that the algorithm's loss calls.
+        """
         return settings.build_network(observations, layout)
 
     def postprocessor(self, config: AlgorithmConfig) -> MakePostprocessor | None:
-        """What runners should turn its tables into, if it does not want them as they are."""
+        """A factory of the function that runners apply to the learner's tables, if there is one.
+
+        Args:
+            config: the config as the learner's policy sees it.
+        """
         return None
 
     def choose_device(self, settings: S) -> torch.device:
-        """The device on which it computes under these settings."""
+        """The device on which the learner computes under these settings.
+
+        Raises:
+            ConfigError: the device that they name is not available.
+        """
         return choose_device(settings, self.policies.values())
 
     # What subclasses call
 
     @property
     def device(self) -> torch.device:
-        """The device on which it computes."""
+        """The device on which the learner computes."""
         return self.runtime.device
 
     @property
     def pipeline(self) -> LearnerPipeline:
-        """Its connectors."""
+        """The learner connectors."""
         return self.feed.pipeline
 
     @property
     def num_updates(self) -> int:
-        """The gradient steps that it has taken."""
+        """The number of gradient steps so far."""
         return self.runtime.num_updates
 
     @property
@@ -213,7 +274,11 @@ class Learner(ABC, Generic[S]):
         return value_at(self.settings.lr, self.lifetime_steps)
 
     def rate(self, schedule: float | list[list[float]] | None) -> float:
-        """A further rate at this point of its schedule, or `lr` if it is None."""
+        """The present value of a further learning rate.
+
+        Args:
+            schedule: a setting's value: a number, a schedule, or None to follow `lr`.
+        """
         return self.lr if schedule is None else value_at(schedule, self.lifetime_steps)
 
     def tensors(self, arrays: Tree) -> Tree:
@@ -235,8 +300,16 @@ class Learner(ABC, Generic[S]):
     def backward(self, batch: Columns) -> tuple[Number, dict[str, Any], Any]:
         """Compute `loss` and its gradient, without applying it.
 
+        Afterwards each parameter has its `grad`, and a change to that is what gets applied.
+
+        Args:
+            batch: columns of tensors on the learner's device.
+
         Returns:
             The loss, its metrics, and the size of each row's `td_error` if the metrics had that.
+
+        Raises:
+            ConfigError: `loss` returned anything but a differentiable number and a dict.
         """
         loss, metrics = self._checked_loss(batch)
         self.runtime.backward(loss)
@@ -285,7 +358,13 @@ class Learner(ABC, Generic[S]):
         return seeded(seed, self.device)
 
     def apply_gradients(self, loss: Number) -> Number:
-        """Step the optimisers, and return the gradient's norm.
+        """Clip the gradients and step the optimisers.
+
+        Args:
+            loss: the value whose gradient they hold.
+
+        Returns:
+            The norm of the whole gradient, before clipping.
 
         Raises:
             NumericalError: the loss or the gradient is not finite. Nothing has been applied.
@@ -302,8 +381,15 @@ class Learner(ABC, Generic[S]):
 
     @abstractmethod
     def learn(self, env_steps: int, fragments: Sequence[Fragment]) -> int:
-        """Take a delivery that covers `env_steps`, a fragment from each runner, and update if the
-        time has come. Return the env steps trained on."""
+        """Take new experience, and update if the time has come.
+
+        Args:
+            env_steps: the env steps that the fragments cover.
+            fragments: one from each runner that has delivered.
+
+        Returns:
+            The env steps trained on.
+        """
 
     def report(self) -> dict[str, dict[str, Any]]:
         """For each policy, the means since the last report and the values in force."""
@@ -316,7 +402,11 @@ class Learner(ABC, Generic[S]):
         }
 
     def data_spec_for(self, settings: S) -> DataSpec:
-        """What runners must record for it and for its connectors, under these settings."""
+        """The data that runners must record for the learner and its connectors.
+
+        Raises:
+            ConfigError: `info_keys` is a string, or the algorithm cannot give what is asked for.
+        """
         askers: list[Any] = [self, *settings.learner]
         for asker in askers:
             if isinstance(asker.info_keys, str):

@@ -1,4 +1,4 @@
-"""What replay learners share: they store experience, and spend the updates that it earns."""
+"""The base of replay learners, which store experience, and spend the updates that it earns."""
 
 import math
 from collections.abc import Sequence
@@ -105,8 +105,12 @@ class ReplayLearner(Learner[S]):
     """The base of a learner with replay. A subclass defines `loss`.
 
     The loss's batch has `obs`, `action_mask`, `actions`, `rewards` (summed over `n_step`),
-    `next_obs`, `next_action_mask`, `discounts` and `weights`. With prioritized replay its metrics
-    must include `td_error`, with an entry for each row.
+    `next_obs`, `next_action_mask`, `discounts` and `weights`. Where the agent terminated,
+    `discounts` is 0 and `next_obs` repeats `obs`. With prioritized replay the loss's metrics must
+    include `td_error`, with an entry for each row.
+
+    Raises:
+        ConfigError: the replay would not fit in memory, or the policy's network has memory.
     """
 
     settings_base = ReplayLearnerSettings
@@ -124,14 +128,23 @@ class ReplayLearner(Learner[S]):
         self._steps_since_targets = self._num_target_updates = 0
 
     def make_transform(self) -> BatchTransform:
-        """What turns samples into batches. It also says, in `data_spec`, what runners record."""
+        """The transform from sampled entries to the loss's batch.
+
+        An override must also set `self.data_spec`, which says what runners record.
+        """
         transform = TransitionBatches(self.policy)
         self.data_spec = DataSpec(transform.split)
         return transform
 
     def target_of(self, module: M) -> M:
-        """A copy of `module` that trails it, as `tau` and `target_network_update_freq` say.
-        Call it in `__init__`."""
+        """A target network, which trails a module as `tau` and `target_network_update_freq` say.
+
+        Args:
+            module: the policy's network, or a module that the learner holds.
+
+        Returns:
+            A copy that takes no gradient, and that is saved. Make it in `__init__`.
+        """
         return self.runtime.targets.add(module)
 
     def learn(self, env_steps: int, fragments: Sequence[Fragment]) -> int:
@@ -189,7 +202,14 @@ class ReplayLearner(Learner[S]):
         return float(self.network.reward_normaliser.scale)
 
     def update(self, batch: Columns) -> Array | None:
-        """Take one gradient step on a batch of arrays. Returns the rows' errors, for priorities."""
+        """Take one gradient step.
+
+        Args:
+            batch: the loss's columns, as NumPy arrays.
+
+        Returns:
+            The size of each row's `td_error`, for its priority, or None if the loss gives none.
+        """
         errors: Array | None
         if self.fused is None:
             loss, metrics, errors = self.backward(self.tensors(batch))

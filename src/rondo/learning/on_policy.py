@@ -1,4 +1,4 @@
-"""What on-policy learners share: fill a batch, run its pipeline once, learn from it, drop it."""
+"""The base of on-policy learners, which fill a batch, learn from it, and drop it."""
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
@@ -158,7 +158,18 @@ class OnPolicyLearner(Learner[S]):
         return steps
 
     def prepare(self, table: Table) -> Columns:
-        """Run the learner pipeline, and drop the rows or sequences in which nothing counts."""
+        """Run the learner connectors, and drop the rows or sequences in which nothing counts.
+
+        Args:
+            table: the batch's experience. An override may change its `columns`, such as
+                `rewards`, before it calls its base. With several learners, only the first does.
+
+        Returns:
+            Columns of NumPy arrays, for `update`.
+
+        Raises:
+            ConfigError: the connectors did not give a column that the loss needs.
+        """
         if (normaliser := self.network.obs_normaliser) and self._counts_statistics():
             normaliser.update(table.columns["obs"])
         context = LearnerContext(
@@ -187,8 +198,12 @@ class OnPolicyLearner(Learner[S]):
             self.network.reward_normaliser.update(self.feed.returns_so_far(batch))
 
     def update(self, batch: Columns) -> None:
-        """The gradient steps on one batch of arrays: epochs of minibatches if the settings have
-        them, and otherwise one step on the whole."""
+        """Take the gradient steps on one batch: epochs of minibatches if the settings have them,
+        and otherwise one step on the whole. If it raises, all of its steps are undone.
+
+        Args:
+            batch: the arrays that `prepare` returned.
+        """
         if isinstance(self.settings, MinibatchSettings):
             self.run_epochs(batch, self.settings)
             return
@@ -197,7 +212,15 @@ class OnPolicyLearner(Learner[S]):
         self.metrics[self.policy_id].add({**gradients.take_metrics(), "grad_norm": norm})
 
     def run_epochs(self, batch: Columns, settings: MinibatchSettings) -> dict[str, float]:
-        """A gradient step on each minibatch of each epoch. Returns the last epoch's metrics."""
+        """Take a gradient step on each minibatch of each epoch.
+
+        Args:
+            batch: columns of arrays.
+            settings: the source of `num_epochs` and `minibatch_size`.
+
+        Returns:
+            The means of the last epoch's metrics.
+        """
         gradients, epoch = self.gradients(batch), dict[str, Number]()
         for _ in range(settings.num_epochs):
             parts = self.minibatches(batch, settings.minibatch_size)
@@ -207,7 +230,7 @@ class OnPolicyLearner(Learner[S]):
         return read(epoch)
 
     def gradients(self, batch: Columns) -> Gradients:
-        """What computes the minibatches' gradients: torch, through `loss`, or else a kernel."""
+        """The source of the minibatches' gradients: torch, through `loss`, or else a kernel."""
         gradients: Gradients = (
             Autograd(self.backward, batch, self.device)
             if self.fused is None
@@ -216,8 +239,15 @@ class OnPolicyLearner(Learner[S]):
         return gradients if self.share_gradients is None else self.share_gradients(gradients, batch)
 
     def minibatches(self, batch: Columns, size: int) -> list[Array]:
-        """A shuffle of the batch, in parts of `size` rows. The last may be short. Sequences stay
-        whole, and their padding does not count."""
+        """A shuffle of the batch, in parts. Sequences stay whole, and their padding does not count.
+
+        Args:
+            batch: columns of arrays.
+            size: the rows of each part. The last may have fewer.
+
+        Returns:
+            The indices of each part.
+        """
         order = self.generator.permutation(len(batch["loss_mask"]))
         rows = batch["loss_mask"].reshape(len(order), -1).sum(axis=1)[order]
         starts = (np.flatnonzero(np.diff((np.cumsum(rows) - rows) // size)) + 1).tolist()
@@ -227,12 +257,19 @@ class OnPolicyLearner(Learner[S]):
         return [order[a:b] for a, b in zip([0, *starts], [*starts, None], strict=True)]
 
     def forward(self, batch: Columns) -> tuple[Any, Tensor]:
-        """The action distribution and the value of each row that `unpad` keeps."""
+        """The network's outputs for a minibatch.
+
+        Args:
+            batch: the argument of `loss`.
+
+        Returns:
+            The action distribution and the values, with a row for each that `unpad` keeps.
+        """
         distribution, values = self.network(batch)
         return distribution, values
 
     def advantage_connector(self) -> Connector | None:
-        """The connector that adds `advantages` and `value_targets`, if the loss reads them."""
+        """The connector that adds `advantages` and `value_targets`, or None if the loss needs none."""
         return None
 
     def default_connectors(self) -> list[Connector]:

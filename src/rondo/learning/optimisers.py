@@ -62,7 +62,7 @@ class Optimiser:
         raise NotImplementedError
 
     def get_state(self) -> State:
-        """Its state, as JSON values and arrays."""
+        """The optimiser's state, as JSON values and arrays."""
         raise NotImplementedError
 
     def set_state(self, state: State) -> None:
@@ -183,7 +183,7 @@ class TorchOptimiser(Optimiser):
         self._configured = [dict(group) for group in optimiser.param_groups]
 
     def _group_state(self) -> list[State]:
-        """What it has written into its groups. Some, such as Prodigy, keep counters there."""
+        """The entries that it has changed in its groups, where Prodigy keeps counters."""
         return [
             {k: v for k, v in now.items() if k not in ("params", "lr") and v is not first.get(k)}
             for now, first in zip(self.optimiser.param_groups, self._configured, strict=False)

@@ -24,7 +24,7 @@ def _same(one: Array, other: Array) -> bool:
 
 
 class BatchTransform(Protocol):
-    """What turns sampled entries of a replay into the batch that a loss reads."""
+    """A function from sampled entries of a replay to the batch that a loss reads."""
 
     history: int  # How many earlier entries of its episode a sampled one needs.
 
@@ -36,7 +36,7 @@ class BatchTransform(Protocol):
 
 
 class ReplayFeed(Feed):
-    """It stores every row, and counts the updates that `training_intensity` has earned."""
+    """The feed of replay learners, which stores every row and counts the updates that are due."""
 
     def __init__(self, spec: LearnerSpec, transform: BatchTransform) -> None:
         super().__init__(spec)
@@ -52,7 +52,7 @@ class ReplayFeed(Feed):
 
     @property
     def steps_per_iteration(self) -> int:
-        """None in particular, since it updates all along."""
+        """Zero, since a replay learner updates all along."""
         return 0
 
     def steps_wanted(self) -> int:
@@ -155,7 +155,7 @@ class ReplayFeed(Feed):
         return {**sizes, "replay_bytes": self.replay.capacity * self._row_bytes}
 
     def get_state(self) -> State:
-        """What is left over of the rows that it has earned."""
+        """The rows that are earned and not yet spent on an update."""
         return {"rows_earned": self._rows_earned}
 
     def replay_state(self) -> State:

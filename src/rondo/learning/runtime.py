@@ -35,7 +35,7 @@ _NOTHING_TO_DO = nullcontext()
 
 
 class Runtime:
-    """All of learning that is the same for every loss.
+    """A learner's device, modules and optimisers: the part of learning that no loss changes.
 
     On the CPU a learner trains its policies' own networks. On a GPU it trains resident copies,
     and `publish` brings their weights to the policies, which act on the CPU.

@@ -14,7 +14,13 @@ from rondo.sampling.mapping import PolicyMapping
 
 @dataclass(frozen=True)
 class LearnerSpec:
-    """The argument of a learner's constructor."""
+    """The argument of a learner's constructor, which a subclass passes on to its base.
+
+    Attributes:
+        policies: the policies to train, by id. Only a learner of teams has several.
+        settings: their settings.
+        seed: the run's seed.
+    """
 
     policies: dict[str, NeuralPolicy]
     settings: Any

@@ -53,7 +53,7 @@ class TransitionBatches:
         }
 
     def reconstruct(self, replay: Replay, rows: Array) -> Tree:
-        """What the acting policy's network would see of these entries now."""
+        """These entries' observations, as the acting policy's network would see them now."""
         obs = replay.columns["obs"]
         if not self._needs_context:
             return self._policy.env_to_module(take(obs, rows), span=self._span)

@@ -15,11 +15,13 @@ from rondo.maths.scaling import standardise
 
 @helper
 def clip_log_std(log_std: float) -> float:
+    """A log deviation, within its limits."""
     return min(max(log_std, -LOG_STD_LIMIT), LOG_STD_LIMIT)
 
 
 @helper
 def exponentials(values: NDArray[Any]) -> NDArray[Any]:
+    """A new array with e^x of each value."""
     result = np.empty(values.shape, np.float32)
     inputs, outputs = values.reshape(-1), result.reshape(-1)
     for i in range(len(inputs)):

@@ -30,11 +30,13 @@ def exp(x: Any) -> Any:
 
 @helper
 def tanh(x: Any) -> Any:
+    """The hyperbolic tangent, by `exp`."""
     return ONE - TWO / (exp(TWO * x) + ONE)
 
 
 @helper
 def sigmoid(x: Any) -> Any:
+    """The logistic function, by `exp`."""
     return ONE / (ONE + exp(-x))
 
 

@@ -14,6 +14,7 @@ _TINY = np.float32(1e-30)
 
 @kernel
 def norm_of(gradient: NDArray[Any]) -> float:
+    """The Euclidean norm."""
     total = np.float32(0)
     for i in range(gradient.size):
         total += gradient[i] * gradient[i]

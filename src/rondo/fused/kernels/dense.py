@@ -21,11 +21,13 @@ _THIN = 2  # With no more units, BLAS spends longer arranging a product than com
 
 @kernel
 def workspace(layers: NDArray[Any], rows: int) -> NDArray[Any]:
+    """An empty `work` for batches of up to so many rows."""
     return np.empty((4, rows * (layers[-1, OFFSET] + layers[-1, WIDTH])), np.float32)
 
 
 @helper
 def flat(work: NDArray[Any], plane: int, layer: NDArray[Any], rows: int) -> NDArray[Any]:
+    """One layer's part of a plane of `work`, as a vector."""
     start = rows * layer[OFFSET]
     values: NDArray[Any] = work[plane][start : start + rows * layer[WIDTH]]
     return values
@@ -33,6 +35,7 @@ def flat(work: NDArray[Any], plane: int, layer: NDArray[Any], rows: int) -> NDAr
 
 @helper
 def grid(work: NDArray[Any], plane: int, layer: NDArray[Any], rows: int) -> NDArray[Any]:
+    """The same part, as a matrix of (rows, units)."""
     return flat(work, plane, layer, rows).reshape(rows, layer[WIDTH])
 
 
@@ -46,6 +49,7 @@ def _matrix(buffer: NDArray[Any], layer: NDArray[Any]) -> NDArray[Any]:
 def forward(
     weights: NDArray[Any], layers: NDArray[Any], obs: NDArray[Any], work: NDArray[Any]
 ) -> None:
+    """Write every layer's OUTPUTS into `work`."""
     rows = len(obs)
     for index in range(len(layers)):
         layer = layers[index]
@@ -136,6 +140,7 @@ def multiply(left: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:
 
 @helper
 def gather(table: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:
+    """A copy of some rows of a matrix."""
     picked = np.empty((len(rows), table.shape[1]), np.float32)
     for row in range(len(rows)):
         source = rows[row]
