@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from rondo import ConfigError, NumericalError, Policy
-from rondo.algorithms import DQNLearner, PPOLearner
+from rondo.algorithms import A3CLearner, DQNLearner, PPOLearner
 from rondo.networks import ActorCritic, QNetwork, counted_rows
 from tests.learning.helpers import report, subclass
 
@@ -34,6 +34,12 @@ def returning(result, base=PPOLearner):
 def test_a_mistake_is_named_with_its_fix(run, mine, message):
     with pytest.raises(ConfigError, match=message):
         run("PPO", learner_class=mine).train()
+
+
+@pytest.mark.parametrize(("base", "hook"), [(DQNLearner, "prepare"), (A3CLearner, "update")])
+def test_another_algorithms_hook_is_refused(run, base, hook):
+    with pytest.raises(ConfigError, match=f"Mine.{hook} would never be called"):
+        run(base.__name__[:3], learner_class=subclass(base, **{hook: lambda self, data: data}))
 
 
 @pytest.mark.parametrize(

@@ -104,6 +104,7 @@ class A3CLearner(A2CLearner[A3CSettings]):
 
     asynchronous = True
     shares_updates = False
+    unused_hooks = ("update", "run_epochs", "minibatches", "gradients")
 
     def __init__(self, spec: LearnerSpec) -> None:
         super().__init__(spec)

@@ -14,10 +14,11 @@ from rondo.config.typed import MADDPGBuilder
 from rondo.experience.samplers import Transitions
 from rondo.learning.central_critic import CentralCriticSettings, team_of
 from rondo.learning.joint_batches import JointBatches
+from rondo.learning.learner import Errors
 from rondo.learning.off_policy import ReplayLearner, ReplayLearnerSettings
 from rondo.learning.spec import LearnerSpec
 from rondo.maths.seeds import derive_seed
-from rondo.maths.trees import Array, Columns, State
+from rondo.maths.trees import Columns, State
 from rondo.networks.actions import ActionLayout
 from rondo.networks.central_critics import TeamQ
 from rondo.networks.deterministic import RelaxedActor
@@ -177,9 +178,8 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
             }
         return total, {"td_error": errors, "by_policy": metrics}
 
-    def update(self, batch: Columns) -> Array | None:
+    def update(self, batch: Columns) -> Errors:
         """One gradient step, with metrics for each policy."""
-        errors: Array | None
         loss, metrics, errors = self.backward(self.tensors(batch))
         self.apply_gradients(loss)
         whole = {policy_id: {"total_loss": loss} for policy_id in self.policies}

@@ -39,7 +39,7 @@ class FusedPPO(FusedLoss):
         """The critic's estimates."""
         inputs = self._inputs(obs).reshape(len(obs), self._layers[0, INPUTS])
         outputs: Array = predict(self._weights, self._value_layers, inputs)
-        return outputs[:, 0] * self._rewards.scale
+        return outputs[:, 0] * float(self._rewards.scale)
 
     def gradients(self, batch: Columns) -> "FusedPPO":
         """Take the batch from which `compute` will draw its rows."""

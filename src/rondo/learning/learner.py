@@ -3,9 +3,9 @@
 import copy
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
 import numpy as np
 import torch
@@ -24,11 +24,11 @@ from rondo.learning.attributes import uncopied
 from rondo.learning.devices import CPU, choose_device
 from rondo.learning.feeds import Feed
 from rondo.learning.means import Means, Number, as_number, read
-from rondo.learning.overrides import check_class, check_instance
+from rondo.learning.overrides import check_class, check_instance, check_result
 from rondo.learning.runtime import Runtime
 from rondo.learning.spec import LearnerSpec
 from rondo.maths.seeds import derive_seed, generator
-from rondo.maths.trees import Columns, State, Tree
+from rondo.maths.trees import Array, Columns, State, Tree
 from rondo.networks.actions import ActionLayout
 from rondo.networks.modes import is_built_in, training_mode
 from rondo.networks.tensors import seeded, to_tensors
@@ -36,6 +36,7 @@ from rondo.sampling.data_spec import DataSpec, MakePostprocessor
 from rondo.sampling.messages import Fragment
 
 _REPLACEABLE = GeneralAdvantageEstimation, CutSequences
+Errors: TypeAlias = Array | Tensor | None  # For each row; a tensor on a GPU.
 S = TypeVar("S", bound=Settings)
 
 
@@ -65,6 +66,7 @@ class Learner(ABC, Generic[S]):
     trains_teams: ClassVar[bool] = False  # Whether it takes all policies with the same settings.
     fused_loss: ClassVar[str | None] = None  # The kernel that was written for this class's loss.
     settings_base: ClassVar[type[Settings]] = Settings  # What its settings must derive from.
+    unused_hooks: ClassVar[Sequence[str]] = ()  # Methods that it never calls, and refuses.
     feed: Feed
 
     def __init_subclass__(cls, **keywords: Any) -> None:
@@ -297,7 +299,7 @@ class Learner(ABC, Generic[S]):
         normaliser = self.network.obs_normaliser
         return obs if normaliser is None else normaliser.standardise(obs)
 
-    def backward(self, batch: Columns) -> tuple[Number, dict[str, Any], Any]:
+    def backward(self, batch: Columns) -> tuple[Number, dict[str, Any], Errors]:
         """Compute `loss` and its gradient, without applying it.
 
         Afterwards each parameter has its `grad`, and a change to that is what gets applied.
@@ -332,21 +334,11 @@ class Learner(ABC, Generic[S]):
                 "with the class attributes needs_next_obs and info_keys."
             )
             raise
-        loss, metrics = result if isinstance(result, tuple) and len(result) == 2 else (None, None)
-        if not (isinstance(loss, Tensor) and loss.numel() == 1 and isinstance(metrics, Mapping)):
-            raise ConfigError(
-                f"{name} must return (tensor, dict of metrics), and the tensor must hold one "
-                "number."
-            )
-        if not loss.requires_grad:
-            raise ConfigError(
-                f"{name} returns a loss with no gradient. Compute it from self.network's outputs, "
-                "outside torch.no_grad() and without detach or item."
-            )
+        loss, metrics = check_result(name, result)
         if not self._is_loss_checked:  # Once an iteration.
             self.runtime.check_loss(loss, vars(self))
             self._is_loss_checked = True
-        return loss, dict(metrics)
+        return loss, metrics
 
     def reproducibly(self, stage: str) -> AbstractContextManager[None]:
         """A block in which what a user's hooks draw from torch follows from the run's seed."""

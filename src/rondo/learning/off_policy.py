@@ -13,7 +13,8 @@ from rondo.config.settings import Declared, Settings
 from rondo.errors import ConfigError, NumericalError, logger
 from rondo.experience.replay import Replay
 from rondo.experience.samplers import Transitions
-from rondo.learning.learner import Learner
+from rondo.fused.loss import FusedLoss
+from rondo.learning.learner import Errors, Learner
 from rondo.learning.replay_feed import BatchTransform, ReplayFeed
 from rondo.learning.spec import LearnerSpec
 from rondo.learning.transitions import TransitionBatches
@@ -114,6 +115,7 @@ class ReplayLearner(Learner[S]):
     """
 
     settings_base = ReplayLearnerSettings
+    unused_hooks = ("prepare", "forward", "run_epochs", "minibatches", "advantage_connector")
     feed: ReplayFeed
 
     def __init__(self, spec: LearnerSpec) -> None:
@@ -201,7 +203,7 @@ class ReplayLearner(Learner[S]):
         """The size of a typical reward. A loss divides its TD errors by it."""
         return float(self.network.reward_normaliser.scale)
 
-    def update(self, batch: Columns) -> Array | None:
+    def update(self, batch: Columns) -> Errors:
         """Take one gradient step.
 
         Args:
@@ -210,11 +212,12 @@ class ReplayLearner(Learner[S]):
         Returns:
             The size of each row's `td_error`, for its priority, or None if the loss gives none.
         """
-        errors: Array | None
+        errors: Errors
         if self.fused is None:
             loss, metrics, errors = self.backward(self.tensors(batch))
         else:
-            loss, metrics, errors = self.fused.backward(batch)
+            fused: FusedLoss = self.fused
+            loss, metrics, errors = fused.backward(batch)
         norm = self.apply_gradients(loss)
         self.metrics[self.policy_id].add({**metrics, "total_loss": loss, "grad_norm": norm})
         return errors

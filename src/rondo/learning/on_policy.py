@@ -269,7 +269,7 @@ class OnPolicyLearner(Learner[S]):
         return distribution, values
 
     def advantage_connector(self) -> Connector | None:
-        """The connector that adds `advantages` and `value_targets`, or None if the loss needs none."""
+        """The connector that adds `advantages` and `value_targets`, if the loss reads them."""
         return None
 
     def default_connectors(self) -> list[Connector]:

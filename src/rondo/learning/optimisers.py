@@ -6,6 +6,7 @@ Neither saves a setting, so a restored optimiser cannot bring back an old learni
 import copy
 import math
 from collections.abc import Callable, Sequence
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -226,6 +227,35 @@ class TorchOptimiser(Optimiser):
     def set_state(self, state: State) -> None:
         saved = _converted(state, np.ndarray, torch.tensor)
         self.roll_back((dict(saved["by_parameter"]), saved["groups"]))
+
+
+def wrap_optimisers(optimisers: Any) -> list[TorchOptimiser]:
+    """The result of `configure_optimizers`, ready for Rondo to step.
+
+    Raises:
+        ConfigError: it is not a list of optimisers that Rondo can step and save.
+    """
+    given = [optimisers] if isinstance(optimisers, torch.optim.Optimizer) else optimisers
+    if not isinstance(given, Sequence) or not all(
+        isinstance(o, torch.optim.Optimizer) for o in given
+    ):
+        raise ConfigError(
+            f"configure_optimizers must return a list of torch optimisers, not {optimisers!r}."
+        )
+    for optimiser in given:
+        name, closure = (
+            type(optimiser).__name__,
+            signature(optimiser.step).parameters.get("closure"),
+        )
+        if closure is not None and closure.default is closure.empty:
+            raise ConfigError(f"{name} needs a closure. Step it yourself, in `update`.")
+        if any("initial_lr" in group for group in optimiser.param_groups):
+            raise ConfigError(
+                f"{name} has one of torch's schedulers, which Rondo neither steps nor saves. Give "
+                "it lr=self.lr and make that setting a schedule, or compute its rate from "
+                "self.lifetime_steps."
+            )
+    return [TorchOptimiser(optimiser) for optimiser in given]
 
 
 def _converted(value: Any, cls: type, convert: Callable[[Any], Any]) -> Any:

@@ -1,7 +1,10 @@
 """Refusing a user's learner class that could not work as it is written."""
 
 import inspect
+from collections.abc import Mapping
 from typing import Any
+
+from torch import Tensor
 
 from rondo import foreign_names
 from rondo.errors import ConfigError
@@ -53,6 +56,8 @@ def check_class(cls: Any, settings: object) -> None:
     ]
     for base, name, _ in members:
         advice = _ADVICE.get(name) or foreign_names.advice_on("learner method", name)
+        if name in cls.unused_hooks:
+            advice = "This algorithm has no such step. Use `loss`, or a learner connector."
         # It may be a helper of the class's own, which another of its methods calls.
         callers = (getattr(f, "__code__", None) for _, other, f in members if other != name)
         if advice and not any(code and name in code.co_names for code in callers):
@@ -99,3 +104,22 @@ def check_instance(learner: Any) -> None:
         raise ConfigError(
             f"{name}.get_state has the key {taken[0]!r}, which is Rondo's. Rename it."
         )
+
+
+def check_result(name: str, result: Any) -> tuple[Tensor, dict[str, Any]]:
+    """The loss and the metrics that the method `name` has returned.
+
+    Raises:
+        ConfigError: they are not a number with a gradient, and a dict.
+    """
+    loss, metrics = result if isinstance(result, tuple) and len(result) == 2 else (None, None)
+    if not (isinstance(loss, Tensor) and loss.numel() == 1 and isinstance(metrics, Mapping)):
+        raise ConfigError(
+            f"{name} must return (tensor, dict of metrics), and the tensor must hold one number."
+        )
+    if not loss.requires_grad:
+        raise ConfigError(
+            f"{name} returns a loss with no gradient. Compute it from self.network's outputs, "
+            "outside torch.no_grad() and without detach or item."
+        )
+    return loss, dict(metrics)

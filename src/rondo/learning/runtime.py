@@ -1,10 +1,9 @@
 """A learner's runtime: its device, its optimisers, and the weights that it publishes."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from inspect import signature
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ from rondo.fused.flat_parameters import pack
 from rondo.learning.attributes import Audit, held_in, modules_in
 from rondo.learning.devices import CPU, computing_on
 from rondo.learning.means import Number, read
-from rondo.learning.optimisers import Adam, Optimiser, TorchOptimiser
+from rondo.learning.optimisers import Adam, Optimiser, TorchOptimiser, wrap_optimisers
 from rondo.learning.spec import LearnerSpec
 from rondo.learning.targets import Targets
 from rondo.maths.trees import State
@@ -115,7 +114,7 @@ class Runtime:
         `chosen` are those to step. Others among the `attributes` are the learner's to step, and
         are only saved. They take no parameter away from a group, which `loss` still trains.
         """
-        self._chosen = _wrapped(chosen)
+        self._chosen = wrap_optimisers(chosen)
         stepped = [entry.optimiser for entry in self._chosen]
         held = held_in(attributes, torch.optim.Optimizer)
         self._manual = {name: TorchOptimiser(one) for name, one in held if one not in stepped}
@@ -155,7 +154,7 @@ class Runtime:
 
     def renew_optimisers(self, chosen: Any) -> None:
         """Go on with newly configured optimisers, which take over the state of the old ones."""
-        fresh = _wrapped(chosen)
+        fresh = wrap_optimisers(chosen)
         if [_form_of(one) for one in fresh] != [_form_of(one) for one in self._chosen]:
             raise ConfigError("configure_optimizers must give the same optimisers on every call.")
         for old, new in zip(self._chosen, fresh, strict=True):
@@ -358,30 +357,6 @@ class Runtime:
                 self._name,
                 ", ".join(missed),
             )
-
-
-def _wrapped(optimisers: Any) -> list[TorchOptimiser]:
-    given = [optimisers] if isinstance(optimisers, torch.optim.Optimizer) else optimisers
-    if not isinstance(given, Sequence) or not all(
-        isinstance(o, torch.optim.Optimizer) for o in given
-    ):
-        raise ConfigError(
-            f"configure_optimizers must return a list of torch optimisers, not {optimisers!r}."
-        )
-    for optimiser in given:
-        name, closure = (
-            type(optimiser).__name__,
-            signature(optimiser.step).parameters.get("closure"),
-        )
-        if closure is not None and closure.default is closure.empty:
-            raise ConfigError(f"{name} needs a closure. Step it yourself, in `update`.")
-        if any("initial_lr" in group for group in optimiser.param_groups):
-            raise ConfigError(
-                f"{name} has one of torch's schedulers, which Rondo neither steps nor saves. Give "
-                "it lr=self.lr and make that setting a schedule, or compute its rate from "
-                "self.lifetime_steps."
-            )
-    return [TorchOptimiser(optimiser) for optimiser in given]
 
 
 def _form_of(optimiser: Optimiser) -> tuple[str, list[int]]:
