@@ -27,7 +27,7 @@ class PretendGPU(TorchFunctionMode):
         kwargs, name = dict(kwargs or {}), function.__name__
         tensors = [t for t in tree_leaves((args, kwargs)) if isinstance(t, torch.Tensor)]
         there = [self.holds(tensor) for tensor in tensors]
-        if name == "to" and args[1] == DEVICE:
+        if name == "to" and DEVICE in (*args[1:2], kwargs.get("device")):
             assert args[0].dtype != torch.float64, "MPS has no float64"
             return args[0] if there[0] else self._claim(args[0].clone())
         if kwargs.get("device") == DEVICE:
@@ -38,7 +38,7 @@ class PretendGPU(TorchFunctionMode):
             return args[0].clone()
         if name == "__get__":
             result = function(*args)
-            return DEVICE if isinstance(result, torch.device) else result
+            return DEVICE if isinstance(result, torch.device) else self._claim(result)
         assert name not in ("numpy", "__array__"), "a tensor on the GPU is no NumPy array"
         strays = [t for t, held in zip(tensors, there, strict=True) if not held and t.ndim]
         assert not strays, f"{name} got tensors on two devices"

@@ -25,8 +25,8 @@ def test_held_modules_and_their_optimisers_move_to_the_device(run, gpu, base):  
 
     mine = subclass(base, made, term, needs_next_obs=True, configure_optimizers=configure)
     here, there = (run(base.__name__[:3], learner_class=mine, device=d) for d in ("cpu", gpu))
-    there.train()
-    here.set_state(there.get_state())
+    here.train()
+    there.set_state(here.get_state())
     train(here, 2), train(there, 2)
     found, expected = (learnt(algo)[1]["modules"] for algo in (there, here))
     for name, weights in expected.items():

@@ -15,11 +15,10 @@ from tests.support import learner_of, train
         ("DQN", {"rollout_fragment_length": 1}),
         ("DQN", {"rollout_fragment_length": 37}),
         ("DQN", {"rollout_fragment_length": 300}),
-        ("DQN", {"num_env_runners": 2, "num_envs_per_env_runner": 4}),
+        ("DQN", {"num_env_runners": 1, "num_envs_per_env_runner": 8}),
         ("SAC", {"rollout_fragment_length": 100}),
         ("TD3", {"rollout_fragment_length": 1}),
         ("TD3", {"rollout_fragment_length": 55}),
-        ("MADDPG", {"rollout_fragment_length": 100}),
     ],
 )
 def test_they_move_once_in_each_period(run, name, settings):

@@ -41,6 +41,10 @@ def _is_rondos(cls: type) -> bool:
     return cls.__module__.startswith("rondo.")
 
 
+def _built_in_base(cls: type) -> Any:
+    return next(filter(_is_rondos, cls.__mro__))
+
+
 def check_class(cls: Any, settings: object) -> None:
     """Refuse a class that lacks a method or a setting, or has a hook that Rondo never calls.
 
@@ -60,7 +64,8 @@ def check_class(cls: Any, settings: object) -> None:
             advice = "This algorithm has no such step. Use `loss`, or a learner connector."
         # It may be a helper of the class's own, which another of its methods calls.
         callers = (getattr(f, "__code__", None) for _, other, f in members if other != name)
-        if advice and not any(code and name in code.co_names for code in callers):
+        is_called = any(code and name in code.co_names for code in callers)
+        if advice and (hasattr(_built_in_base(cls), name) or not is_called):
             raise ConfigError(f"{base.__name__}.{name} would never be called. {advice}")
     if missing := sorted(getattr(cls, "__abstractmethods__", ())):
         advice = " Subclass OnPolicyLearner or ReplayLearner." if "learn" in missing else ""
@@ -93,8 +98,7 @@ def check_instance(learner: Any) -> None:
             f"{name} replaces self.network, and the policy would go on acting with the old one. "
             "Give the network as .rl_module(module=...), or override build_network."
         )
-    base: Any = next(filter(_is_rondos, type(learner).__mro__))
-    state = learner.get_state()
+    base, state = _built_in_base(type(learner)), learner.get_state()
     if not isinstance(state, dict) or base.get_state(learner).keys() - state.keys():
         raise ConfigError(
             f"{name}.get_state must return a dict with its base's entries, as in "
