@@ -23,7 +23,7 @@ import rondo
 from rondo.networks.actions import ActionLayout
 from rondo.networks.custom_distributions import CustomDistribution
 from tests.connectors.helpers import spy_on_loss
-from tests.networks.modules import Duck, Plain, Remembering, Torchy, config_of, weights
+from tests.networks.modules import Duck, Plain, Torchy, config_of, weights
 from tests.support import PPO, gathered, learner_of, train
 from tests.toy_envs import AnySpaces
 

@@ -9,7 +9,6 @@ from rondo.connectors import DropEntries
 from tests.interop.test_onnx import compare, exported
 from tests.networks.modules import Windowed, config_of, edited
 from tests.networks.test_module_distributions import Tour, Tourist
-from tests.toy_envs import AnySpaces
 
 onnxruntime = pytest.importorskip("onnxruntime")
 

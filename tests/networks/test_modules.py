@@ -49,7 +49,10 @@ def test_it_learns(algorithm, module, kind, iterations, settings):
         assert score(algo) > 0.8
 
 
-@pytest.mark.parametrize(("algorithm", "module"), [("BC", Ducky), ("MARWIL", Torchy)])
+@pytest.mark.parametrize(
+    ("algorithm", "module"),
+    [("BC", edited(lambda out: {"distribution": out["distribution"]}, Ducky)), ("MARWIL", Torchy)],
+)
 def test_it_clones_a_dataset(algorithm, module, tmp_path):
     dataset = demonstrate(tmp_path / "data", lambda obs: best(obs))
     with config_of(algorithm, module, input_=dataset, lr=0.05).build() as algo:

@@ -81,6 +81,19 @@ def test_it_trains_and_resumes_exactly(algorithm, settings, tmp_path):
     assert moved(before, trunks(algo)) == {"a", "b"}
 
 
+def test_a_factory_without_a_name_is_given_again_as_the_error_says(tmp_path):
+    factory = partial(Trunk)
+    with two_on_a_trunk(trunk=factory).build() as algo:
+        algo.train()
+        path = algo.save(tmp_path)
+    with pytest.raises(ConfigError, match=r"overrides=\{'shared_modules.trunk'"):
+        Policy.from_checkpoint(path, "a")
+    overrides = {"shared_modules.trunk": factory}
+    assert_equal(Policy.from_checkpoint(path, "a", overrides).get_weights(), weights(algo, "a"))
+    with Algorithm.from_checkpoint(path, overrides) as resumed:
+        assert_equal(resumed.get_weights(), algo.get_weights())
+
+
 def test_a_critic_alone_may_hold_it(tmp_path):
     settings = {"critic": CriticOnTrunk, "shared_modules": {"trunk": Trunk}}
     with config_of("SAC", None, **settings).build() as algo:
