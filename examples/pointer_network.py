@@ -88,9 +88,8 @@ def main() -> None:
     rng = np.random.default_rng(0)
     random = mean_cost(lambda obs: rng.choice(np.flatnonzero(obs["action_mask"])))
     best = mean_cost(lambda o: np.argmax(o["action_mask"] * o["jobs"][:, 1] / o["jobs"][:, 0]))
-    print(
-        f"Cost of waiting: learnt {mean_cost(policy.act):.2f}, random {random:.2f}, best {best:.2f}"
-    )
+    learnt = mean_cost(policy.act)
+    print(f"Cost of waiting: learnt {learnt:.2f}, random {random:.2f}, best {best:.2f}")
 
 
 if __name__ == "__main__":

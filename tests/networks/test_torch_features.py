@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.utils.parametrizations import orthogonal, spectral_norm, weight_norm
 
 from rondo import Algorithm, Policy, PolicySpec
+from tests.distributed.test_devices import gpu, pretend  # noqa: F401
 from tests.networks.modules import (
     Critic,
     OnTrunk,
@@ -126,6 +127,17 @@ def test_a_remote_runner_acts_as_the_main_process_would(backend, request):
             train(algo, 4)
             results.append(algo.get_weights())
     assert_equal(*results)
+
+
+def test_a_gpu_makes_the_updates_of_the_cpu(gpu):  # noqa: F811
+    results = []
+    for device in "cpu", gpu:
+        with team(OnTrunk, num_epochs=2, device=device).build() as algo:
+            report = train(algo, 4)["learners"]["b"]
+            results.append(weights(algo, "b"))
+    assert report["compute"].startswith(f"torch on {gpu}")
+    for name, expected in results[0].items():
+        assert_allclose(results[1][name], expected, atol=1e-3)
 
 
 def test_two_learners_give_the_update_of_one():

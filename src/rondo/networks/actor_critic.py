@@ -46,7 +46,7 @@ class ActorCritic(PolicyNetwork):
 
 
 class StochasticActor(ActorCritic):
-    """The same without a value function, for a learner that has a central one."""
+    """An `ActorCritic` without a value function, for a learner that has a central one."""
 
     def __init__(self, observations: Space, layout: ActionLayout, settings: Settings) -> None:
         super().__init__(observations, layout, settings, with_critic=False)

@@ -15,9 +15,17 @@ Outputs = dict[str, Any]
 class Module(nn.Module):
     """A policy's whole network, given to `config.rl_module(module=...)`.
 
-    A subclass is made as `Cls(observation_space, action_space, model_config, **shared)`, where
-    `shared` holds the run's `shared_modules`. It calls `super().__init__()` with no arguments, and
-    defines `forward`. The other methods are optional.
+    A subclass calls `super().__init__()` with no arguments, and defines `forward`. The other
+    methods are optional. Rondo makes it with the arguments below, and tries it on made-up
+    observations. A missing output, a wrong shape or an action outside the space then raises a
+    ConfigError. While it runs, an output that is NaN raises a NumericalError.
+
+    Args:
+        observation_space: the space of `obs`, after the `env_to_module` connectors.
+        action_space: the space that it acts in. With `normalize_actions`, a bounded Box spans
+            -1 to 1.
+        model_config: a dict of the built-in keys and your own.
+        **shared: those of the run's `shared_modules` that its constructor takes, by keyword.
     """
 
     def initial_state(self) -> Tree | None:
@@ -39,12 +47,14 @@ class Module(nn.Module):
         raise NotImplementedError(f"{type(self).__name__} must define forward(obs, state)")
 
     def forward_policy(self, obs: Tree, state: Tree | None) -> Outputs:
-        """The outputs that acting needs. Define it to spare a costly `value` while acting."""
+        """The outputs that acting needs: those of `forward`, whose arguments it takes, less the
+        `value`. Define it to spare a costly critic while acting."""
         outputs: Outputs = self(obs, state)
         return outputs
 
     def forward_value(self, obs: Tree, state: Tree | None) -> Outputs:
-        """A dict with `value`. Define it to spare a costly policy while advantages are computed."""
+        """A dict with the `value` of `forward`, whose arguments it takes. Define it to spare a
+        costly policy while advantages are computed."""
         outputs: Outputs = self(obs, state)
         return outputs
 

@@ -31,7 +31,7 @@ _LAYERS = "encoder", "policy_head", "value_encoder", "value_head", "log_std"
 
 
 class PolicyNetwork(nn.Module):
-    """What a policy acts with and a learner trains, as `learner.network`.
+    """The network that a policy acts with and a learner trains, as `learner.network`.
 
     It runs `module`, which is the user's or a built-in one, and turns the outputs into a
     distribution of actions. A subclass for each kind of algorithm says which outputs those are.

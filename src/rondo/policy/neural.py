@@ -115,7 +115,7 @@ class NeuralPolicy(Policy):
 
     @property
     def backend(self) -> FusedActor | PolicyNetwork:
-        """What computes its decisions: the kernels, or else the network in torch."""
+        """The object that computes its decisions: the kernels, or else the network in torch."""
         if self._backend is None:
             if not self.network.is_custom:
                 pack(self.network)

@@ -23,7 +23,7 @@ from rondo.policy.actor import JOINT_HINT, Actor
 
 @foreign_names.advising("policy method")
 class Policy(ABC):
-    """Everything between a raw observation and an action that the env accepts.
+    """A policy: everything between a raw observation and an action that the env accepts.
 
     Get one from `algo.get_policy()` or `Policy.from_checkpoint(path)`, and call `act` or `actor`.
     Runners call `preprocess`, `noise` and `select_actions`.
@@ -226,7 +226,7 @@ class Policy(ABC):
         the connector at that position."""
 
     def noise(self, generator: np.random.Generator | None, rows: int) -> Array:
-        """What makes `select_actions` explore; or, without a generator, act greedily."""
+        """The noise with which `select_actions` explores; without a generator, greedy zeros."""
         return np.zeros((rows, self.layout.width))
 
     @abstractmethod
@@ -244,7 +244,7 @@ class Policy(ABC):
         return None
 
     def snapshot(self) -> Any:
-        """What brings a runner's copy up to date. It is made of views: send it at once."""
+        """The weights and statistics for a runner's copy. They are views: send them at once."""
         return None
 
     def load_snapshot(self, snapshot: Any) -> None:
