@@ -38,7 +38,7 @@ class StateLayout:
         """The state as `module` reads it."""
         if not self._has_marker:
             return rows
-        initial = [tensor.flatten().to(rows) for tensor in leaves(module.initial_state())]
+        initial = [t.flatten().float().to(rows.device) for t in leaves(module.initial_state())]
         rows = torch.where(rows[:, -1:] > 0, rows[:, :-1], torch.cat(initial))
         pieces = zip(rows.split(self._widths, 1), self._forms, strict=True)  # type: ignore[no-untyped-call]
         tensors = [piece.reshape(-1, *shape).to(dtype) for piece, (shape, dtype) in pieces]
