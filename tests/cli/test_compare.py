@@ -52,7 +52,7 @@ def test_runs_of_other_lengths_are_scored_at_the_same_step(run, compared):
     assert (found["env_steps"], "shortest ends (short)" in notes) == (20, True)
     rows, notes, _ = compared("--steps 4e1")
     assert [row[:2] for row in rows] == [("lr=1", 100), ("lr=3", 9)]
-    assert "lack of a return at 40 steps: short" in notes
+    assert "lack of a score at 40 steps: short" in notes
     status, _, errors = run("compare runs --steps 41")
     assert (status, "at most 40" in errors) == (2, True)
 
@@ -74,6 +74,24 @@ def test_a_repeated_seed_is_no_evidence_and_another_env_no_rival(compared):
     rows, notes, found = compared()
     assert (rows[1][2], found["groups"][0]["seeds"]) == ("other env", 1)
     assert "repeating a seed of the group: b; c" in notes and "envs differ, in env" in notes
+
+
+def test_any_curve_can_be_the_score(run, compared):
+    write_run("runs/a", [{"x": 3, "y": -3}], {1: {"wins": 1}}, lr=1)
+    write_run("runs/b", [{"x": 2, "y": -2}], {1: {"wins": 8}}, lr=2)
+    assert "summed over policies" in compared()[1]
+    rows, _, _ = compared("--metric env_runners/module_episode_returns_mean/x")
+    assert [row[:2] for row in rows] == [("lr=1", 3), ("lr=2", 2)]
+    rows, _, found = compared("--metric wins")
+    assert (rows[0][:2], found["metric"]) == (("lr=2", 8), "wins")
+    assert "Did you mean 'wins'?" in run("compare runs --metric win")[2]
+
+
+def test_neither_trackers_nor_a_resume_of_self_play_part_a_seed_from_its_group(compared):
+    draw = {"policy_mapping_fn.OpponentDraw": [{"opponents": ["v0", "v1"]}, {"opponents": ["v0"]}]}
+    write_run("runs/a", [1], {1: {"changes": draw}}, callbacks_class=[])
+    write_run("runs/b", [3], seed=1, callbacks_class=[{"$make": "rondo:WandbLogger", "with": {}}])
+    assert compared()[0] == [("PPO", 2, "best")]
 
 
 def test_control_codes_do_not_reach_the_terminal(run):

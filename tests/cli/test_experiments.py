@@ -31,7 +31,7 @@ def started(monkeypatch):
     """The names of the runs that were started, each of which trains at once in this process."""
 
     class Inline:
-        def __init__(self, job, threads):
+        def __init__(self, job, cores):
             self.name, self.report = job.name, worker.Report()
             names.append(job.name)
             worker.train(pickle.loads(cloudpickle.dumps(job)), self.send)

@@ -319,7 +319,7 @@ def test_file_names_are_safe_and_distinct_and_stale_ones_go(run):
     Path("out/mine.png").write_text("mine")
     assert run("report a b --out out")[0] == 0
     kept = {"mine.png", "report.html", "training-return.png"}
-    by_policy = {"training-return-of.png", "training-return-of-2.png", "return-by-lr.png"}
+    by_policy = {"training-return-of.png", "training-return-of-2.png", "score-by-lr.png"}
     assert {path.name for path in Path("out").iterdir()} == kept | by_policy
     assert run("report b --out out")[0] == 0
     assert {path.name for path in Path("out").iterdir()} == kept

@@ -3,16 +3,18 @@
 import json
 from typing import TYPE_CHECKING, Any
 
-from rondo.cli.options import AsJson, AtSteps, Runs
+from rondo.cli.options import AsJson, AtSteps, Metric, Runs
 from rondo.errors import ConfigError, logger, printable
 
 if TYPE_CHECKING:
     from rondo.reporting.report.ranking import Ranking
 
 
-def compare(runs: Runs, steps: AtSteps = None, as_json: AsJson = False) -> None:
+def compare(
+    runs: Runs, steps: AtSteps = None, metric: Metric = None, as_json: AsJson = False
+) -> None:
     """Rank settings by their return over seeds, and say which differences are noise."""
-    ranking = ranking_of(runs, steps)
+    ranking = ranking_of(runs, steps, metric)
     if not ranking.entries:
         raise ConfigError(
             "There is nothing to rank: no run has a return to compare. Train until an episode "
@@ -21,7 +23,9 @@ def compare(runs: Runs, steps: AtSteps = None, as_json: AsJson = False) -> None:
     print(json.dumps(_as_plain(ranking), indent=1) if as_json else ranking_text(ranking))
 
 
-def ranking_of(paths: list[str], steps: float | None = None) -> "Ranking":
+def ranking_of(
+    paths: list[str], steps: float | None = None, metric: str | None = None
+) -> "Ranking":
     """The ranking of the runs at these paths, with a warning for each fault in their files."""
     from rondo.reporting.report.groups import group_runs
     from rondo.reporting.report.ranking import rank
@@ -30,7 +34,7 @@ def ranking_of(paths: list[str], steps: float | None = None) -> "Ranking":
     runs = read_runs(paths)
     for warning in (warning for run in runs for warning in run.warnings):
         logger.warning("%s", printable(warning))
-    return rank(group_runs(runs), steps)
+    return rank(group_runs(runs), steps, metric)
 
 
 def ranking_text(ranking: "Ranking") -> str:
@@ -49,6 +53,7 @@ def ranking_text(ranking: "Ranking") -> str:
 def _as_plain(ranking: "Ranking") -> dict[str, Any]:
     from rondo.maths.intervals import CONFIDENCE
     from rondo.reporting.report.groups import differing_keys
+    from rondo.reporting.report.ranking import metric_name
 
     keys = differing_keys(ranking.groups)
     groups = [
@@ -70,7 +75,7 @@ def _as_plain(ranking: "Ranking") -> dict[str, Any]:
         for place, entry in enumerate(ranking.entries, 1)
     ]
     return {
-        "metric": "/".join(ranking.score),
+        "metric": metric_name(ranking.score),
         "env_steps": ranking.steps,
         "confidence": CONFIDENCE,
         "groups": groups,

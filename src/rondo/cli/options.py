@@ -18,6 +18,10 @@ AtSteps = Annotated[
     float | None,
     typer.Option(metavar="N", help="Rank at this many env steps; by default, the shortest run's."),
 ]
+Metric = Annotated[
+    str | None,
+    typer.Option(metavar="KEY", help="Rank by this key of the results, with / for nesting."),
+]
 Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="A setting, such as env_config.g=9.8."),

@@ -22,15 +22,17 @@ class RunProcess:
     """A process that does one job. Its output is passed on under the run's name, and it does not
     outlive this process by more than a few seconds."""
 
-    def __init__(self, job: Job, threads: int) -> None:
+    def __init__(self, job: Job, cores: int) -> None:
         self.name, self.report = job.name, Report()
         message = cloudpickle.dumps(job)
+        # The run must not take the cores of the others for idle ones.
+        variables = {"LOKY_MAX_CPU_COUNT": str(cores), "PYTHONPATH": os.pathsep.join(sys.path)}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-X", "utf8", "-c", _PROGRAM],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env={**thread_limits(threads), **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            env={**thread_limits(cores), **os.environ, **variables},
             start_new_session=True,  # Ctrl-C passes it by, and what its envs start ends with it.
         )
         self._guard = Guard([-self._process.pid])

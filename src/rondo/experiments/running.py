@@ -73,11 +73,11 @@ class Experiment:
 
     def _schedule(self, interrupted: StopRequests, overview: Overview) -> dict[str, str]:
         waiting, running, errors = list(self._jobs), list[RunProcess](), {}
-        threads = max(1, cpu_count() // self._at_once)
+        share = max(1, cpu_count() // self._at_once)
         try:
             while running or (waiting and not interrupted):
                 while waiting and len(running) < self._at_once and not interrupted:
-                    running.append(RunProcess(waiting.pop(0), threads))
+                    running.append(RunProcess(waiting.pop(0), share))
                 time.sleep(_TICK)
                 for process in list(running):
                     if interrupted:

@@ -50,7 +50,7 @@ def colour_of(number: int) -> str:
 
 def texts_of(chart: Chart) -> list[str]:
     """The texts in a chart that may hold a user's words."""
-    parts = [chart.title, chart.x_label, *(chart.ticks or ())]
+    parts = [chart.title, chart.x_label, chart.y_label, *(chart.ticks or ())]
     return parts + [line.label for line in chart.lines] + [mark.text for mark in chart.marks]
 
 
@@ -66,7 +66,7 @@ def draw(chart: Chart, lettering: Fonts) -> bytes:
         axes = figure.add_subplot()
         handles = [_draw_line(axes, chart, place) for place in range(len(chart.lines))]
         axes.set_title(textwrap.fill(shortened(spell(chart.title), 110), 56), loc="left", size=12)
-        axes.set(xlabel=shortened(spell(chart.x_label), 70), ylabel=chart.y_label)
+        axes.set(xlabel=shortened(spell(chart.x_label), 70), ylabel=spell(chart.y_label))
         _scale_x(axes, chart, lettering)
         _scale_y(axes, chart)
         _draw_marks(axes, chart.marks, lettering)
@@ -150,7 +150,7 @@ def _scale_y(axes: Axes, chart: Chart) -> None:
             least = abs(means).min() if is_one_sided else min(typical)
             axes.set_yscale("symlog", linthresh=10 ** math.floor(math.log10(least)))
         axes.yaxis.set_minor_formatter(NullFormatter())
-        axes.set_ylabel(f"{chart.y_label} (log scale)" if chart.y_label else "log scale")
+        axes.set_ylabel(f"{axes.get_ylabel()} (log scale)" if chart.y_label else "log scale")
     axes.yaxis.set_major_formatter(FuncFormatter(_number))
 
 

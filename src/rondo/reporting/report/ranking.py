@@ -6,12 +6,13 @@ from typing import Literal
 
 import numpy as np
 
-from rondo.errors import ConfigError
+from rondo.errors import ConfigError, suggest
 from rondo.maths.intervals import CONFIDENCE, LEAST_SEEDS, Estimate, estimate, p_value
 from rondo.reporting.report.groups import Group, differing_keys
-from rondo.reporting.report.runs import EVALUATION_RETURN, RETURN, Key, Run
+from rondo.reporting.report.runs import CUSTOM, EVALUATION_RETURN, POLICY_RETURNS, RETURN, Key, Run
 
 _UNEVEN = 1.1  # Runs stop between iterations, so equal limits give only similar lengths.
+_NAMES = {RETURN: "training return", EVALUATION_RETURN: "evaluation return"}
 
 Verdict = Literal["best", "worse", "within noise", "too few seeds", "other env"]
 
@@ -41,7 +42,7 @@ class Ranking:
     @property
     def kind(self) -> str:
         """The name of the score."""
-        return "training return" if self.score == RETURN else "evaluation return"
+        return _NAMES.get(self.score, metric_name(self.score))
 
     @property
     def caption(self) -> str:
@@ -62,8 +63,9 @@ class Ranking:
         return rows
 
 
-def rank(groups: Sequence[Group], steps: float | None = None) -> Ranking:
-    """The groups by their evaluation return, or by the training return if some run has only that.
+def rank(groups: Sequence[Group], steps: float | None = None, metric: str | None = None) -> Ranking:
+    """The groups by `metric`, a key of their results, with the highest first. By default it is the
+    evaluation return, or the training return if some run has only that.
 
     Each run is scored at `steps`, by default the end of the shortest, between its two nearest
     results. A run with no results around that point is left out, with a note.
@@ -71,13 +73,15 @@ def rank(groups: Sequence[Group], steps: float | None = None) -> Ranking:
     runs = [run for group in groups for run in group.runs]
     scored = [run for run in runs if run.curves.keys() & {RETURN, EVALUATION_RETURN}]
     evaluated = sum(EVALUATION_RETURN in run.curves for run in scored)
-    score = EVALUATION_RETURN if 0 < evaluated == len(scored) else RETURN
+    score: Key = EVALUATION_RETURN if 0 < evaluated == len(scored) else RETURN
+    if metric is not None:
+        score = _key_of(metric, runs)
     distinct = [_one_for_each_seed([r for r in g.runs if score in r.curves]) for g in groups]
     ends = {run.name: int(run.curves[score].x[-1]) for seeds in distinct for run in seeds}
     shortest, longest = min(ends.values(), default=0), max(ends.values(), default=0)
     if steps is not None and not 0 < steps <= longest:
         raise ConfigError(
-            f"--steps must be above 0 and at most {longest:,}, where the last return of the "
+            f"--steps must be above 0 and at most {longest:,}, where the last score of the "
             f"longest run is, not {steps:g}."
         )
     ranking = Ranking(groups, score, shortest if steps is None else int(steps))
@@ -90,7 +94,13 @@ def rank(groups: Sequence[Group], steps: float | None = None) -> Ranking:
     _judge(groups, ranking.entries)
 
     notes = ranking.notes = _conclusions(groups, ranking.entries)
-    if 0 < evaluated < len(scored):
+    by_policy = {key[-1] for run in runs for key in run.curves if key[:-1] == POLICY_RETURNS}
+    if metric is None and len(by_policy) > 1:
+        notes.append(
+            "The return is summed over policies, which says little if they compete. To rank by "
+            f"one, give --metric {'/'.join(POLICY_RETURNS)}/POLICY."
+        )
+    if metric is None and 0 < evaluated < len(scored):
         notes.append("Only some runs were evaluated, so all are ranked by their training return.")
     if steps is None and longest > _UNEVEN * shortest:
         notes.append(
@@ -102,8 +112,20 @@ def rank(groups: Sequence[Group], steps: float | None = None) -> Ranking:
         notes.append(f"Left out for repeating a seed of the group: {_listed(repeats)}.")
     known = {*repeats, *(run.name for entry in ranking.entries for run in entry.runs)}
     if lacking := [run.name for run in runs if run.name not in known]:
-        notes.append(f"Left out for lack of a return at {at:,} steps: {_listed(lacking)}.")
+        notes.append(f"Left out for lack of a score at {at:,} steps: {_listed(lacking)}.")
     return ranking
+
+
+def metric_name(key: Key) -> str:
+    """A curve's key in the results, with slashes for nesting."""
+    return "/".join(key[key[0] == CUSTOM :])
+
+
+def _key_of(metric: str, runs: Sequence[Run]) -> Key:
+    keys = {metric_name(key): key for run in runs for key in run.curves}
+    if metric not in keys:
+        raise ConfigError(f"No run has a curve of {metric!r}. {suggest(metric, keys)}")
+    return keys[metric]
 
 
 def _one_for_each_seed(runs: Sequence[Run]) -> list[Run]:
@@ -144,7 +166,7 @@ def _conclusions(groups: Sequence[Group], entries: Sequence[Entry]) -> list[str]
         for key in differing_keys([groups[entry.group] for entry in entries])
         if key.removeprefix("evaluation_config.").partition(".")[0] in ("env", "env_config")
     ]:
-        notes.append(f"The envs differ, in {_listed(keys)}, so returns may not be comparable.")
+        notes.append(f"The envs differ, in {_listed(keys)}, so scores may not be comparable.")
     return notes
 
 

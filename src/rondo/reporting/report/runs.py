@@ -41,6 +41,8 @@ _NOT_CUSTOM = {
     *("config", "perf", "pid", "timestamp", "iterations_since_restore"),
 }
 _COUNTS_AND_TIMES = re.compile(r"num_(env|agent)_steps_.*|time_(.*_s|since_restore)")
+# It says only how far self-play has come, though a resume reports it as a change.
+_SELF_PLAY_DRAW = "policy_mapping_fn.OpponentDraw"
 _LARGEST = 1e300  # Beyond it, an axis's arithmetic overflows.
 _SEARCH_DEPTH = 3
 
@@ -188,6 +190,7 @@ def _read_log(log: Location, run: Run) -> int:
                 changes = [
                     Change(steps - new_steps, iteration, key, old, new)
                     for key, (old, new) in (result.get("changes") or {}).items()
+                    if not key.startswith(_SELF_PLAY_DRAW)
                 ]
                 found = {str(d["code"]): str(d["message"]) for d in result.get("diagnostics") or ()}
                 if seconds := result.get("time_this_iter_s"):

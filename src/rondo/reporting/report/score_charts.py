@@ -33,7 +33,10 @@ def score_charts(ranking: Ranking) -> Iterator[Chart]:
             Line(shortened(label, 80), _band(points), colour)
             for colour, (label, points) in enumerate(series.items())
         ]
-        title, y_label = f"Return by {key}", f"{ranking.kind} at {ranking.steps:,} steps"
+        title, y_label = (
+            f"Score by {key}",
+            f"{shortened(ranking.kind, 28)} at {ranking.steps:,} steps",
+        )
         yield Chart("Ranking", title, key, y_label, lines, swept=True, joined=joined)
 
 

@@ -21,13 +21,13 @@ _PAGE_FILE = "report.html"
 
 
 def write_report(
-    paths: Sequence[str | Path], out: Path, steps: float | None = None
+    paths: Sequence[str | Path], out: Path, steps: float | None = None, metric: str | None = None
 ) -> tuple[Path, list[Path]]:
-    """Chart the runs at `paths`, ranked at `steps`, and return where the page and the PNGs are."""
+    """Chart and `rank` the runs at `paths`, and return where the page and the PNGs are."""
     page, folder = _places(local_path(out, "A report"))
     runs = read_runs(paths)
     groups = group_runs(runs)
-    ranking = rank(groups, steps)
+    ranking = rank(groups, steps, metric)
     charts = [*TrainingCharts(groups), *sweep_charts(groups), *score_charts(ranking)]
     if not charts:
         raise ConfigError("There is nothing to chart: the logs hold no return, loss or speed.")
