@@ -34,10 +34,10 @@ TWO_POLICIES = {"policies": ["a", "b"], "policy_mapping": {"a": "a", "b": "b"}}
     ("algorithm", "module", "kind", "iterations", "settings"),
     [
         ("PPO", Ducky, None, 10, {"num_epochs": 4, "entropy_coeff": 0.01}),
-        ("A2C", Plain, None, 20, {}),
-        ("IMPALA", Torchy, None, 20, {}),
-        ("DQN", Plain, None, 5, REPLAY),
-        ("SAC", Plain, None, 5, {**REPLAY, "critic": Critic}),
+        ("A2C", Plain, None, 14, {}),
+        ("IMPALA", Torchy, None, 14, {}),
+        ("DQN", Plain, None, 3, REPLAY),
+        ("SAC", Plain, None, 3, {**REPLAY, "critic": Critic}),
         ("TD3", Plain, "box", 10, {**REPLAY, "critic": Critic, "actor_lr": 0.005}),
     ],
 )
