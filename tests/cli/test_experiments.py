@@ -235,15 +235,20 @@ def test_ctrl_c_saves_what_is_running_and_starts_nothing_more(run):
     assert iterations_of("exp/seed-0") == [1, 2] and Path("exp/seed-0/checkpoints/000002").is_dir()
 
 
-def crash(algorithm, result):
-    if algorithm.config.seed == 0:
-        os.kill(os.getpid(), signal.SIGKILL)
+# In place of a run's program, which is slow to start: the first dies, and the second finishes.
+DIES_ONCE = f"""
+import os
+if not os.path.exists("died"):
+    os.mkdir("died"), os.kill(os.getpid(), 9)
+print({worker.MARK + json.dumps({"env_steps": 16, "stop_reason": "iterations"})!r})
+"""
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
-def test_a_run_that_dies_is_reported_and_the_next_one_finishes(run):
-    hook = f"--set callbacks_on_train_result={__name__}:crash"
-    status, out, errors = run(f"{TRAIN} {hook} --seeds 2 --jobs 1 --stop-iterations 2")
-    assert (status, iterations_of("exp/seed-1")) == (1, [1, 2])
-    assert "Finished seed-1  steps 16" in out and "Rank" in out
+def test_a_run_that_dies_is_reported_and_the_next_one_finishes(run, monkeypatch):
+    monkeypatch.setattr("rondo.experiments.processes._PROGRAM", DIES_ONCE)
+    status, out, errors = run(f"{TRAIN} --seeds 2 --jobs 1 --stop-iterations 2")
+    runs = json.loads(Path("exp/rondo-experiment.json").read_text())["runs"]
+    assert (status, [run["stop_reason"] for run in runs.values()]) == (1, [None, "iterations"])
+    assert "Finished seed-1  steps 16" in out
     assert "1 of 2 runs failed:\n  seed-0: Its process got signal 9" in errors
