@@ -6,7 +6,7 @@ import pytest
 from rondo import Algorithm
 from rondo.reporting.report.groups import group_runs
 from rondo.reporting.report.runs import read_runs
-from tests.checkpoint.helpers import Dial
+from tests.checkpoint.helpers import Dial, contents
 from tests.support import PPO
 from tests.training.folders import best_iteration, fit
 
@@ -36,6 +36,7 @@ def test_a_resume_with_changes(start, tmp_path, changes, best):
     with Algorithm.from_checkpoint(tmp_path, changes) as algo:
         fit(algo, tmp_path, 4)
     assert best_iteration(tmp_path) == best
+    assert (tmp_path / "previous-best").exists() == (best == 3)
 
 
 @pytest.mark.parametrize(("fill", "best"), [(0, 1), (1, 2)])
@@ -64,3 +65,30 @@ def test_a_training_mean_counts_once_its_window_holds_no_older_episode(start, tm
     with Algorithm.from_checkpoint(tmp_path, trusted=True) as algo:
         fit(algo, tmp_path, 6)
     assert best_iteration(tmp_path) == 4  # Iterations 2 to 4 play 72 episodes.
+
+
+def test_a_change_between_two_fits_counts_though_train_reported_it(start, tmp_path):
+    algo = start(PPO, Dial, **EASY, metrics_num_episodes_for_smoothing=60, train_batch_size=24)
+    fit(algo, tmp_path, 1)
+    harder(algo)
+    algo.train()
+    fit(algo, tmp_path, 6)
+    assert best_iteration(tmp_path) == 5  # Rondo counts the window from the second `fit`.
+
+
+def test_the_best_of_the_last_env_is_kept(start, tmp_path):
+    def files(name):
+        found = contents(tmp_path / name).items()
+        return {path.relative_to(tmp_path / name): content for path, content in found}
+
+    algo = start(PPO, Dial, **EASY, **EVALUATED)
+    fit(algo, tmp_path, 1)
+    (tmp_path / "best/notes").mkdir()
+    (tmp_path / "best/notes/mine.txt").write_text("As an overridden save may write.")
+    for pay in 1, 2:
+        before = files("best")
+        algo.reconfigure({"env_config.pay": pay})
+        fit(algo, tmp_path, algo.iteration + 2)
+        assert files("previous-best") == before != files("best")
+    with Algorithm.from_checkpoint(tmp_path / "previous-best") as previous:
+        assert (previous.iteration, previous.config.env_config["pay"]) == (2, 1)

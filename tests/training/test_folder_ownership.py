@@ -126,3 +126,17 @@ def test_a_folder_from_before_the_record_goes_on(tmp_path, has_events, left):
     resume(str(run), 4)
     assert (logged(run), kept(run)) == ([1, 2, 3, 4], left)
     assert best_iteration(run) == 1  # Every episode returns 5, so nothing beats it.
+
+
+@pytest.mark.parametrize("lines", [0, 1, 2])
+def test_a_folder_from_before_the_record_starts_again_if_it_never_saved(algo, lines):
+    source, leave_out = ROOT / "tests/fixtures/unmarked-run", shutil.ignore_patterns
+    shutil.copytree(source, "run", ignore=leave_out("best", "rondo-checkpoint.json"))
+    log = (source / "metrics.jsonl").read_text().splitlines(keepends=True)
+    Path("run/metrics.jsonl").write_text("".join(log[:lines]))
+    if lines == 2:  # It saves after each iteration, so someone has deleted its checkpoints.
+        with pytest.raises(ConfigError, match="already holds a run"):
+            fit(algo, "run", 1)
+    else:
+        fit(algo, "run", 1)
+        assert (logged("run"), kept("run")) == ([1], [1])

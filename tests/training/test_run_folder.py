@@ -69,3 +69,18 @@ def test_the_log_stays_json_and_survives_an_interruption(tmp_path):
     (line,) = logged(tmp_path)
     assert (line["array"], line["nan"], line["keyed"]) == ([0, 1], None, {"(1, 2)": 3})
     assert max(event.step for event in events(tmp_path)) == 40
+
+
+def test_iterations_of_your_own_reach_the_log_of_the_run_that_they_continue(tmp_path):
+    with small().build() as algo:
+        algo.fit(iterations=1, out=tmp_path)
+        own = [algo.train() for _ in range(3)]
+        algo.fit(iterations=5, out=tmp_path)
+        for _ in range(3):  # These are given up.
+            algo.train()
+        algo.restore(tmp_path)
+        own += [algo.train() for _ in range(2)]
+        algo.fit(iterations=8, out=tmp_path)
+    lines = logged(tmp_path)
+    assert [line["training_iteration"] for line in lines] == list(range(1, 9))
+    assert lines[1:4] + lines[5:7] == own

@@ -84,7 +84,15 @@ def _record_of_unmarked(run: Location) -> RunRecord | None:
         # A user's own loop could have written all the rest, so its checkpoints are never deleted.
         return RunRecord(saved=True) if names and len(names) == len(numbered) else None
     names = [name for name in names if not is_link(run / name)]
-    return RunRecord(saved=True, written=[*names[-int(kept[1]) :], BEST])
+    return RunRecord(saved=_has_saved(run, config), written=[*names[-int(kept[1]) :], BEST])
+
+
+def _has_saved(run: Location, config: bytes) -> bool:
+    """Whether an unmarked run has a checkpoint, or a log that goes on past its first save."""
+    if has_numbered_checkpoint(run) or (run / BEST / MANIFEST).exists():
+        return True
+    interval = re.search(rb"^checkpoint_interval: (\d+)", config, re.MULTILINE)
+    return (run / METRICS_FILE).read_bytes().count(b"\n") > (int(interval[1]) if interval else 1)
 
 
 def _logs_results(run: Location) -> bool:

@@ -6,7 +6,6 @@ Neither saves a setting, so a restored optimiser cannot bring back an old learni
 import copy
 import math
 from collections.abc import Callable, Sequence
-from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from rondo.errors import ConfigError
 from rondo.learning.means import Number, as_number
 from rondo.maths.constants import BETA1, BETA2
 from rondo.maths.trees import State
+from rondo.signatures import signature
 
 
 class Optimiser:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rondo import foreign_names
 from rondo.errors import ConfigError
+from rondo.signatures import signature
 
 # The keys that a learner's saved state has besides those of its `get_state`.
 _RESERVED = {
@@ -76,7 +77,7 @@ def check_class(cls: Any, settings: object) -> None:
             f"{cls.settings_base.__name__}, whose settings {cls.__name__} reads."
         )
     try:
-        inspect.signature(cls).bind(None)
+        signature(cls).bind(None)
     except TypeError:
         raise ConfigError(
             f"{cls.__name__}.__init__ must take one argument, as in `def __init__(self, spec)`. "

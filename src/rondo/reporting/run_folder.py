@@ -14,7 +14,7 @@ from rondo.errors import ConfigError
 CONFIG_FILE, METRICS_FILE = "config.yaml", "metrics.jsonl"
 ABANDONED_FILE = "metrics.abandoned.jsonl"
 PLAN_FILE = "rondo-experiment.json"  # In the folder that holds an experiment's runs.
-CHECKPOINTS, BEST = "checkpoints", "best"
+CHECKPOINTS, BEST, PREVIOUS_BEST = "checkpoints", "best", "previous-best"
 
 
 def fresh_run_path(name: str, parent: Path = Path("runs")) -> Path:

@@ -3,6 +3,7 @@
 import tempfile
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing, nullcontext
 from functools import partial
@@ -37,6 +38,8 @@ from rondo.training.saving import restore_run, save_run
 from rondo.training.stopping import StopCriteria
 from rondo.training.threads import one_thread
 
+_UNLOGGED_RESULTS = 1000  # Kept for a later `fit`, which a loop of `train` may never reach.
+
 
 class Algorithm:
     """A training run: its policies, learners and env runners.
@@ -51,6 +54,7 @@ class Algorithm:
         self._last_result: Result | None = None
         self._unreported: Changes = {}
         self._lineage = Lineage()
+        self._unlogged: deque[Result] = deque(maxlen=_UNLOGGED_RESULTS)
         self._logger, self._logged = MetricsLogger(), EpisodeMetrics(window=1)
         self._stopped = self._mid_call = False
         self._trackers = [c for c in self._engine.hooks.callbacks if isinstance(c, Tracker)]
@@ -105,6 +109,8 @@ class Algorithm:
         for tracker in self._trackers:
             if not tracker.is_open:
                 tracker.open(self.config.to_dict())
+        if self._last_result is not None and self._lineage.lacks(self.iteration):
+            self._unlogged.append(self._last_result)
         began = time.perf_counter()
         with one_thread() as available, plain_interrupts():
             progress = engine.loop.iterate(available)
@@ -211,8 +217,15 @@ class Algorithm:
         folder = resources.enter_context(claim(as_path(out), lineage))
         for tracker in self._trackers:
             tracker.follow(str(out), folder.resumed)
-        checkpoints = CheckpointManager(folder, self._engine, lineage, self.save, self._unreported)
-        checkpoints.log(self._last_result)  # An interrupt may have kept it out.
+        # The user's own calls to `train`, or an interrupt, may have kept results out of the log.
+        results = [*self._unlogged, self._last_result]
+        missed = [r for r in results if r and r["training_iteration"] > lineage.iteration]
+        keys = {key for result in missed for key in result.get("changes", ())}
+        changed = keys | self._unreported.keys()
+        checkpoints = CheckpointManager(folder, self._engine, lineage, self.save, changed)
+        for result in missed:
+            checkpoints.log(result)
+        self._unlogged.clear()
         return checkpoints
 
     def evaluate(
@@ -332,6 +345,7 @@ class Algorithm:
     def _restore(self, checkpoint: Checkpoint, restore_envs: str, replay: bool) -> Changes:
         changes = restore_run(self._running, checkpoint, restore_envs, replay)
         self._last_result, self._unreported = None, dict(changes)
+        self._unlogged.clear()
         self._lineage = Lineage(self.iteration, checkpoint.folder.resolve())
         if changes:
             logger.warning("Changed since the checkpoint: %s.", describe_changes(changes))
@@ -364,6 +378,7 @@ class Algorithm:
         """Go on from what `get_state` gave, on an algorithm built from an equal config."""
         self._running.set_state(state)
         self._last_result = None
+        self._unlogged.clear()
 
     # Policies
 

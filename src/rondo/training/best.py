@@ -3,18 +3,18 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from rondo.checkpoint.paths import Location
-from rondo.checkpoint.store import Checkpoint
+from rondo.checkpoint.store import MANIFEST, Checkpoint
 from rondo.config.builder import AlgorithmConfig
-from rondo.config.diff import Changes, changed, differences
+from rondo.config.diff import changed, differences
 from rondo.config.serialisation import from_plain, to_plain, without_code
 from rondo.errors import CheckpointError, ConfigError
 from rondo.reporting.metrics import Result
-from rondo.reporting.run_folder import BEST
+from rondo.reporting.run_folder import BEST, PREVIOUS_BEST
 from rondo.training.run_folder import RunFolder
 
 _ENV_KEYS = "env", "env_config"
@@ -22,7 +22,8 @@ _DECIDING_KEYS = (*_ENV_KEYS, "evaluation_config", "evaluation_interval")
 
 
 class BestKeeper:
-    """The keeper of `best/`. A score that cannot be compared with the best one replaces it."""
+    """The keeper of `best/`. A score that cannot be compared with the best one replaces it, and
+    that one becomes `previous-best/`."""
 
     def __init__(self, folder: RunFolder, save: Callable[[Location], object]) -> None:
         self._folder, self._save = folder, save
@@ -38,10 +39,12 @@ class BestKeeper:
             if (score := summary[f"{measure}_return_mean"]) is not None:
                 self._score = float(score)
 
-    def note_changes(self, changes: Changes, config: AlgorithmConfig, episodes: int) -> None:
+    def note_changes(
+        self, changed_keys: Iterable[str], config: AlgorithmConfig, episodes: int
+    ) -> None:
         """After a change of env settings at `episodes`, the training mean is a mixture until the
         episodes in play and a whole window of new ones have ended."""
-        if episodes and any(key.partition(".")[0] in _ENV_KEYS for key in changes):
+        if episodes and any(key.partition(".")[0] in _ENV_KEYS for key in changed_keys):
             settings = config.settings
             in_play = max(1, settings.num_env_runners) * config.num_envs_per_env_runner
             window = settings.metrics_num_episodes_for_smoothing
@@ -74,7 +77,9 @@ class BestKeeper:
         """Replace `best/` with the run as it is now."""
         assert self._candidate is not None
         (iteration, score, conditions), self._candidate = self._candidate, None
-        record = self._folder.record
+        record, is_there = self._folder.record, (self._folder.path / BEST / MANIFEST).exists()
+        if is_there and self._conditions not in (None, conditions):
+            self._folder.copy(BEST, PREVIOUS_BEST)
         # The record is stored first, and must suit the old best/ too in case a kill comes between.
         record.best_conditions[iteration] = conditions
         self._folder.save(BEST, self._save)

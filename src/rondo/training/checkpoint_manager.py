@@ -1,12 +1,11 @@
 """Keeping a run folder up to date while `fit` runs: its log, its config and its checkpoints."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from rondo.checkpoint.paths import Location, Url
 from rondo.checkpoint.run_record import checkpoint_name
-from rondo.config.diff import Changes
 from rondo.distributed.collectives import LearnerLost
 from rondo.errors import EnvError, RondoError, logger
 from rondo.reporting.metrics import Result
@@ -24,7 +23,7 @@ _UPLOAD_GAP = 30.0  # Seconds between uploads of the log to a URL, apart from th
 class CheckpointManager:
     """The writer of a claimed run folder. It keeps `lineage` pointing at the end of the log.
 
-    `save` is the algorithm's, and `changes` are those that no result has reported yet.
+    `save` is the algorithm's, and `changed` names the settings whose change is not in the log yet.
     """
 
     def __init__(
@@ -33,7 +32,7 @@ class CheckpointManager:
         engine: Engine,
         lineage: Lineage,
         save: Callable[[Location, bool], object],
-        changes: Changes,
+        changed: Iterable[str],
     ) -> None:
         self._folder, self._engine, self._lineage, self._save = folder, engine, lineage, save
         if not folder.resumed:
@@ -44,7 +43,7 @@ class CheckpointManager:
         self._log = RunLog(folder.path, kept, engine.loop.steps_sampled)
         self._best = BestKeeper(folder, lambda path: save(path, False))
         episodes = engine.loop.summary()["env_runners"].get("num_episodes_lifetime", 0)
-        self._best.note_changes(changes, self._config, episodes)
+        self._best.note_changes(changed, self._config, episodes)
         self._save_at = self._upload_at = 0.0
         self._unsaved = False
 

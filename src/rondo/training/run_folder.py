@@ -11,7 +11,6 @@ from pathlib import Path
 from rondo.checkpoint.paths import Location, Url
 from rondo.checkpoint.run_lock import is_locked, locked
 from rondo.checkpoint.run_record import (
-    RECORD_FILE,
     RunRecord,
     checkpoint_name,
     has_numbered_checkpoint,
@@ -32,6 +31,7 @@ from rondo.reporting.run_folder import (
     CONFIG_FILE,
     METRICS_FILE,
     PLAN_FILE,
+    PREVIOUS_BEST,
     is_link,
     replace_file,
     writing_to,
@@ -48,6 +48,10 @@ class Lineage:
     iteration: int = 0
     checkpoint: Location | None = None
     run_id: str | None = None
+
+    def lacks(self, iteration: int) -> bool:
+        """Whether there is such a history, and it ends before `iteration`."""
+        return iteration > self.iteration and (self.checkpoint or self.run_id) is not None
 
     def continues(self, run: Location, record: RunRecord) -> bool:
         """Whether this run folder holds that history."""
@@ -166,7 +170,7 @@ class RunFolder:
         """Mark the folder, and clear away what a stop has left after `iteration`, or with None
         after a start that came to no checkpoint."""
         self.resumed = iteration is not None
-        if not self.resumed and (self.path / RECORD_FILE).exists():
+        if not self.resumed:
             self.record.written = (read_record(self.path) or self.record).written
         self.record.writer = secrets.token_hex(8) if isinstance(self.path, Url) else None
         self.record.write(self.path)
@@ -190,7 +194,7 @@ class RunFolder:
     def _owns(self, name: str) -> bool:
         """A record is only a file, so a name that leads anywhere else does not count."""
         parent, _, number = name.partition("/")
-        in_place = name == BEST or (parent == CHECKPOINTS and number.isdecimal())
+        in_place = name in (BEST, PREVIOUS_BEST) or (parent == CHECKPOINTS and number.isdecimal())
         return in_place and name in self.record.written and not is_link(self.path / name)
 
     def require_held(self) -> None:
@@ -230,6 +234,11 @@ class RunFolder:
             self.record.saved = True
             self.write_record()
 
+    def copy(self, source: str, name: str) -> None:
+        """Save a copy of one of the run's checkpoints under another name."""
+        self.save(name, lambda folder: _copy_files(self.path / source, folder))
+        remove_leftovers(self.path / name)
+
     def prune(self, keep: int) -> None:
         """Delete all but the latest `keep` of the numbered checkpoints that `fit` wrote."""
         with writing_to(self.path / CHECKPOINTS):
@@ -251,6 +260,16 @@ class RunFolder:
                 self.require_held()
                 self.record.writer = None
                 self.record.write(self.path)
+
+
+def _copy_files(source: Location, target: Location) -> None:
+    """The manifest goes last, so the target holds one whole checkpoint or none."""
+    with writing_to(target):
+        for path in sorted(source.iterdir(), key=lambda path: path.name == MANIFEST):
+            if path.is_file():
+                replace_file(target / path.name, path.read_bytes())
+            elif not is_link(path):  # An overridden `save` may have added a folder.
+                _copy_files(path, target / path.name)
 
 
 def _set_aside(folder: Location, reason: str) -> None:
