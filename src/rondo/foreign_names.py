@@ -4,15 +4,18 @@ That package is loaded by name, as `registry` loads the higher layers.
 """
 
 import importlib
+import inspect
 from collections.abc import Callable, Container, Mapping
 from functools import cache, partial
+from types import CodeType
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from rondo.errors import ConfigError, Problem
 
 Kind = Literal[
     "setting", "value", "inner key", "config method", "algorithm method", "policy method",
-    "learner method", "episode method", "hook", "import",
+    "learner method", "episode method", "hook", "import", "config override", "module override",
+    "connector override",
 ]  # fmt: skip
 Class = TypeVar("Class", bound=type)
 
@@ -97,6 +100,35 @@ def method(kind: Kind, name: str) -> Callable[..., Any] | None:
     """What stands in for a foreign method. One with no stand-in raises ForeignAttributeError."""
     stand_in: Callable[..., Any] | None = _compat().method(kind, name)
     return stand_in
+
+
+def refuse_overrides(kind: Kind, cls: type) -> None:
+    """Raise if a user's class has a method that only RLlib would call. One that another of its
+    methods calls is a helper of its own."""
+    members = [
+        (name, inspect.unwrap(getattr(value, "__func__", value)))
+        for base in cls.__mro__
+        if str(base.__module__).partition(".")[0] not in ("rondo", "torch", "builtins")
+        for name, value in vars(base).items()
+        if inspect.isroutine(value)
+    ]
+    called = {
+        used
+        for name, function in members
+        for used in _names_in(getattr(function, "__code__", None)) - {name}
+    }
+    if problems := [
+        Problem((), f"{cls.__name__}.{name} would never be called. {advice_on(kind, name)}")
+        for name, _ in members
+        if name not in called and is_foreign(kind, name)
+    ]:
+        raise ConfigError.of(problems)
+
+
+def _names_in(code: object) -> set[str]:
+    if not isinstance(code, CodeType):
+        return set()
+    return set(code.co_names).union(*map(_names_in, code.co_consts))
 
 
 def advising(kind: Kind) -> Callable[[Class], Class]:

@@ -54,6 +54,7 @@ class AlgorithmConfig:
         for name in "algorithm", "settings_class":
             if not hasattr(type(self), name):
                 raise ConfigError(f"{type(self).__name__} must set the class attribute {name}.")
+        foreign_names.refuse_overrides("config override", type(self))
         self._frozen = False
         self._sources: dict[str, str] = {}  # The key, Rondo's or RLlib's, that last set each.
         self._adopt({})

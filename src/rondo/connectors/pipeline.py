@@ -9,6 +9,7 @@ import numpy as np
 
 from rondo.connectors.base import Connector
 from rondo.errors import ConfigError, ConnectorError, RondoError, describe_with_place, suggest
+from rondo.foreign_names import refuse_overrides
 from rondo.maths.trees import State, Tree, map_tree
 
 Key = int | str | type[Connector] | Connector
@@ -96,6 +97,7 @@ class Pipeline:
 
     def _replace(self, connectors: list[Connector]) -> None:
         for connector in connectors:
+            refuse_overrides("connector override", type(connector))
             if connector.places and self.place not in connector.places:
                 raise ConnectorError(
                     f"{connector.name} cannot go in {self.place}: it belongs in "

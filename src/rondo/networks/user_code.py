@@ -13,6 +13,7 @@ from rondo.config.diff import copied
 from rondo.config.settings import ModelSettings, Settings
 from rondo.envs.spaces import Space
 from rondo.errors import ConfigError, RondoError, describe_with_place, logger, suggest
+from rondo.foreign_names import refuse_overrides
 from rondo.networks.actions import ActionLayout
 from rondo.networks.modes import put_to_rest
 from rondo.signatures import signature
@@ -160,6 +161,8 @@ def make_user_module(
 ) -> Any:
     """An instance of `module` or `critic`, with the shared modules that its constructor takes."""
     _refuse_instance("module" if factory is settings.module else "critic", factory)
+    if isinstance(factory, type):
+        refuse_overrides("module override", factory)
     parameters, given = signature(factory).parameters, _shared.get() or {}
     takes_all = any(entry.kind is entry.VAR_KEYWORD for entry in parameters.values())
     shared = {
