@@ -108,3 +108,11 @@ assert config.lr == 0.5 and "rondo.compat.rllib" not in sys.modules
 assert config.num_workers == 0 and "rondo.compat.rllib" in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_every_unknown_key_of_evaluation_config_is_named():
+    config = PPOConfig().environment("CartPole-v1")
+    with pytest.raises(ConfigError) as raised:
+        config.evaluation(evaluation_config={"explor": True, "banana": 1}).build()
+    keys = [problem.key for problem in raised.value.problems]
+    assert keys == [("evaluation_config", "explor"), ("evaluation_config", "banana")]

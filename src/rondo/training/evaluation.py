@@ -11,7 +11,7 @@ from rondo.config.fields import checked, flag
 from rondo.config.resources import requests_of
 from rondo.envs.spaces import same_form
 from rondo.envs.spec import EnvSpec
-from rondo.errors import ConfigError, suggest
+from rondo.errors import ConfigError, Problem, suggest
 from rondo.maths.seeds import derive_seed, episode_seed
 from rondo.maths.trees import State
 from rondo.reporting.metrics import EpisodeMetrics, Result
@@ -43,9 +43,14 @@ class Evaluator:
         previous: "Evaluator | None" = None,
     ) -> None:
         changes = dict(config.settings.evaluation_config)
-        for key in changes:
-            if key.partition(".")[0] not in _KEYS:
-                raise ConfigError(f"evaluation_config cannot set {key!r}. {suggest(key, _KEYS)}")
+        if unknown := [key for key in changes if key.partition(".")[0] not in _KEYS]:
+            raise ConfigError.of(
+                Problem(
+                    ("evaluation_config", key),
+                    f"evaluation_config cannot set {key!r}. {suggest(key, _KEYS)}",
+                )
+                for key in unknown
+            )
         self._explores = checked("evaluation_config.explore", changes.pop("explore", False), flag)
         # With one env a runner, an episode plays out the same whatever the number of runners.
         defaults: dict[str, Any] = {"num_envs_per_env_runner": 1}

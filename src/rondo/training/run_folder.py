@@ -265,7 +265,8 @@ class RunFolder:
 def _copy_files(source: Location, target: Location) -> None:
     """The manifest goes last, so the target holds one whole checkpoint or none."""
     with writing_to(target):
-        for path in sorted(source.iterdir(), key=lambda path: path.name == MANIFEST):
+        paths: list[Location] = list(source.iterdir())
+        for path in sorted(paths, key=lambda path: path.name == MANIFEST):
             if path.is_file():
                 replace_file(target / path.name, path.read_bytes())
             elif not is_link(path):  # An overridden `save` may have added a folder.
