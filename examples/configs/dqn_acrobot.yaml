@@ -1,4 +1,5 @@
 algorithm: DQN
 env: Acrobot-v1
+normalize_observations: false # Centred inputs make it slower to find the first goal.
 n_step: 5 # The only signal is the episode's end: carry it back faster.
 target_network_update_freq: 250

@@ -52,6 +52,13 @@ def test_the_reward_scale_is_the_root_mean_square_of_those_that_are_not_zero():
     assert normaliser.scale == 5
 
 
+def test_dqns_scale_leans_toward_rare_large_rewards():
+    with DQN.config(Dial).build() as algo:
+        normaliser = algo.get_policy().network.reward_normaliser
+    normaliser.update(np.array([1e-3] * 15 + [-6.0]))
+    assert normaliser.scale == pytest.approx(3)
+
+
 @pytest.mark.parametrize(
     ("name", "kind", "compute"),
     [(*case, compute) for case in ON_BOTH_PATHS for compute in ("torch", "kernels")]

@@ -143,24 +143,28 @@ class ObservationNormaliser:
 
 
 class RewardNormaliser:
-    """`scale`, the size of one unit of a critic's output in the env's units: the root mean square
-    of all the rewards, or returns, that it has been given and that were not 0."""
+    """`scale`, the size of one unit of a critic's output in the env's units.
 
-    def __init__(self, is_on: bool) -> None:
-        self.is_on, self._count, self._squares, self.scale = is_on, 0, 0.0, 1.0
+    It is mean(x^power)^(1/power), over all the rewards or returns that it has been given and that
+    were not 0. With the default `power` that is their root mean square.
+    """
+
+    def __init__(self, is_on: bool, power: int = 2) -> None:
+        self.is_on, self.power = is_on, power
+        self._count, self._total, self.scale = 0, 0.0, 1.0
 
     def update(self, values: Array) -> None:
         """Count a vector of rewards or returns."""
         if self.is_on:
             values = values.astype(np.float64, copy=False)
             self._count += int(np.count_nonzero(values))
-            self._squares += float(values @ values)
+            halves = values ** (self.power // 2)
+            self._total += float(halves @ halves)
             self._refresh()
 
     def _refresh(self) -> None:
-        self.scale = (
-            math.sqrt(self._squares / self._count) if self._squares > 0 < self._count else 1.0
-        )
+        mean = self._total / self._count if self._total > 0 < self._count else 1.0
+        self.scale = math.sqrt(mean) ** (2 / self.power)
 
     def to_values(self, outputs: Tensor) -> Tensor:
         """A state-value head's outputs in the env's units.
@@ -175,15 +179,15 @@ class RewardNormaliser:
 
     def snapshot(self) -> Any:
         """What brings a runner's copy up to date."""
-        return self.is_on, self._count, self._squares, self.scale
+        return self.is_on, self._count, self._total, self.scale
 
     def load_snapshot(self, snapshot: Any) -> None:
         """Take what `snapshot` gave."""
-        self.is_on, self._count, self._squares, self.scale = snapshot
+        self.is_on, self._count, self._total, self.scale = snapshot
 
     def moments(self) -> State:
-        """The count and the sum of squares."""
-        return {"moments": np.array([self._count, self._squares], np.float64)}
+        """The count, and the sum of the powers."""
+        return {"moments": np.array([self._count, self._total], np.float64)}
 
     def get_state(self) -> State:
         """Its `moments`, or nothing while it is off."""
@@ -192,6 +196,6 @@ class RewardNormaliser:
     def set_state(self, state: State) -> None:
         """Take back what `get_state` gave. An empty state turns it off."""
         self.is_on = bool(state)
-        count, squares = state["moments"] if state else (0, 0.0)
-        self._count, self._squares = int(count), float(squares)
+        count, total = state["moments"] if state else (0, 0.0)
+        self._count, self._total = int(count), float(total)
         self._refresh()

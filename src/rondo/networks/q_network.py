@@ -23,6 +23,8 @@ class QNetwork(PolicyNetwork):
     ) -> None:
         module = self.make_module(QModule, observations, layout, settings, dueling=dueling)
         super().__init__(layout, module)
+        # The Huber loss flattens errors beyond the scale, which must not hide rare large rewards.
+        self.reward_normaliser.power = 4
 
     def forward(self, obs: Tree) -> Tensor:
         """The Q-values, of shape (rows, actions)."""
