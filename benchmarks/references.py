@@ -55,7 +55,7 @@ def _inventory(algorithm: str, percent: int, budget: int) -> Reference:
 
 REFERENCES = {
     **_in_three_units("ppo-cartpole", "PPO", "CartPole-v1", 475, 100_000),
-    "ppo-inventory": _inventory("PPO", 97, 300_000),
+    "ppo-inventory": _inventory("PPO", 97, 400_000),
     "ppo-pendulum": Reference(("PPO", "Pendulum-v1"), -200, 200_000),
     "ppo-acrobot": Reference(("PPO", "Acrobot-v1"), -100, 150_000),
     "ppo-lunar-lander": Reference(("PPO", "LunarLander-v3"), 240, 600_000),

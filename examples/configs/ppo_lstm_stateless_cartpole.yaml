@@ -12,6 +12,5 @@ num_envs_per_env_runner: 32
 train_batch_size: 2048
 minibatch_size: 256
 num_epochs: 4
-lr: 2e-3
 gamma: 0.98
 use_kl_loss: false

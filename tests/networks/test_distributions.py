@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from torch.distributions import Categorical, Independent, Normal, kl_divergence
 
 from rondo.networks import ActionDistribution
 from rondo.networks.actions import ActionLayout
 from tests.algorithms.helpers import ACTIONS, build, learner_of
+from tests.connectors.helpers import policy_for
 
 SHAPES = {"discrete": ([4], 0), "multi": ([3, 2, 4], 0), "box": ([], 3), "mixed": ([3, 2, 2], 2)}
 
@@ -55,3 +57,12 @@ def test_samples_follow_the_distribution():
     assert actions[:, 1:].mean(0) == pytest.approx([0.5, 0.1, 1, -2], abs=0.025)
     assert actions[:, 3:].std(0) == pytest.approx([0.5, 1], abs=0.025)
     assert np.corrcoef(actions.T) == pytest.approx(np.eye(5), abs=0.03)
+
+
+@pytest.mark.parametrize("free", [True, False])
+@pytest.mark.parametrize(("width", "given", "std"), [(1, None, 0.7), (9, None, 0.4), (9, 2, 2)])
+def test_where_the_deviation_starts(free, width, given, std):
+    model = {"free_log_std": free, "initial_std": given}
+    policy = policy_for(spaces.Box(-1, 1, (2,)), spaces.Box(-1, 1, (width,)), model_config=model)
+    distribution = policy.network.policy({"obs": torch.zeros(1, 2)})
+    np.testing.assert_allclose(distribution.log_std.exp().detach(), np.full((1, width), std), 1e-5)

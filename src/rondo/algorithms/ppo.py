@@ -35,13 +35,12 @@ class PPOSettings(ActorCriticSettings, MinibatchSettings):
     """The settings of PPO."""
 
     defaults = {
-        "lr": 1e-3,
+        "lr": 2e-3,
         "grad_clip": 0.5,
         "train_batch_size": 4096,
         "minibatch_size": 128,
         "num_envs_per_env_runner": 16,
-        # With a deviation of 1, a third of the noise falls outside a Box's bounds.
-        "model_config": {"initial_std": 0.4},
+        "model_config": {"initial_std": None},
     }
 
     clip_param: Schedule = setting(0.2, "training", "How far from 1 a probability ratio may gain.")

@@ -115,7 +115,11 @@ class ModelSettings(Declared):
     free_log_std: Flag = setting(
         True, "model", "Whether a Box action's deviation is a parameter, not a network output."
     )
-    initial_std: Positive = setting(1.0, "model", "Where the deviation starts; actions span 2.")
+    initial_std: Positive | None = setting(
+        1.0,
+        "model",
+        "Where the deviation starts; actions span 2. Null is 1.2 / sqrt(the Box values), up to 0.7.",
+    )
     conv_filters: Annotated[list[list[Any]], PlainValidator(_filters)] | None = setting(
         None,
         "model",

@@ -143,7 +143,8 @@ def actions_at_bounds(seen: Evidence) -> str | None:
         # Exploration noise carries half of a saturated policy's actions a little way inside.
         is_stuck = (side > 0.6).sum(axis=1) >= 0.95 * side.shape[1]
         if is_stuck.any() and (is_stuck := is_stuck & ((side > 0.95).mean(axis=1) > 0.4)).any():
-            setting = "model_config.initial_std" if seen.settings.network.initial_std > 1 else "lr"
+            is_wide = (seen.settings.network.initial_std or 0) > 1
+            setting = "model_config.initial_std" if is_wide else "lr"
             return (
                 f"keeps entry {is_stuck.argmax()} of its Box actions at {place}. If the best "
                 f"action lies beyond, widen the env's action_space; if not, lower {setting}."

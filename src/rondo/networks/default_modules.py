@@ -110,11 +110,13 @@ class ActorCriticModule(EncoderModule):
         self.value_head = build_head(self.encoder, model, 1, gain=1.0) if with_critic else None
         self._state_size = offset * (1 + separate)
         self.log_std: Tensor | None = None
+        # Noise of one length, however many values it is spread over.
+        std = model.initial_std or min(0.7, 1.2 / math.sqrt(layout.num_values or 1))
         if model.free_log_std and layout.num_values:
-            self.log_std = nn.Parameter(torch.full((layout.num_values,), model.initial_std).log())
+            self.log_std = nn.Parameter(torch.full((layout.num_values,), std).log())
         elif deviations:
             with torch.no_grad():
-                self.policy_head[-1].bias[-deviations:] = math.log(model.initial_std)
+                self.policy_head[-1].bias[-deviations:] = math.log(std)
 
     def initial_state(self) -> Tensor | None:
         """Zeros, if it has an LSTM or a GRU."""
