@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint benchmark references
+.PHONY: demo test quick lint benchmark references
 
 demo: $(VENV)/.core
 	$(BIN)/rondo train CartPole-v1 --stop-return 450
@@ -12,6 +12,9 @@ demo: $(VENV)/.core
 test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q src
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.ray_guard pytest -n 3 --dist loadgroup -q
+
+quick: $(VENV)/.dev
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 -q -m "not slow and not ray"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -7,7 +7,7 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks.learning import markdown, run
+from benchmarks.learning import Outcome, markdown, outcomes_of, run
 from benchmarks.references import REFERENCES
 from rondo import Algorithm
 from rondo.reporting.metrics import Result
@@ -21,9 +21,9 @@ DRAWN = (
 Curve = list[tuple[int, float]]
 
 
-def measure(name: str, seeds: list[int]) -> list[Curve]:
+def measure(name: str, seeds: list[int] | None) -> list[Curve]:
     """At 30 points of the budget, the training mean; offline, that of 10 greedy episodes."""
-    reference, curves, outcomes = REFERENCES[name], list[Curve](), []
+    reference, curves = REFERENCES[name], list[Curve]()
 
     def watch(algo: Algorithm, result: Result) -> None:
         steps = result["num_env_steps_sampled_lifetime"]
@@ -32,11 +32,11 @@ def measure(name: str, seeds: list[int]) -> list[Curve]:
             if (mean := scores["env_runners"]["episode_return_mean"]) is not None:
                 curves[-1].append((steps, round(mean, 1)))
 
-    for seed in seeds:
+    def one(seed: int) -> Outcome:
         curves.append([])
-        outcomes.append(run(reference, seed, watch))
-        print(f"{name}, seed {seed}: {outcomes[-1].score.text}", flush=True)
-    print(markdown({name: outcomes}), flush=True)
+        return run(reference, seed, watch)
+
+    print(markdown({name: outcomes_of(reference, seeds, one)}), flush=True)
     return curves
 
 
@@ -65,7 +65,7 @@ def main() -> None:
         parser.error(f"unknown reference {unknown[0]!r}")
     points = PICTURE.with_suffix(".json")
     for name in args.names or DRAWN:
-        measured = measure(name, args.seeds or list(range(REFERENCES[name].seeds)))
+        measured = measure(name, args.seeds)
         if name in DRAWN:
             curves = (json.loads(points.read_text()) if points.exists() else {}) | {name: measured}
             points.write_text(json.dumps(curves) + "\n")

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 from benchmarks.references import REFERENCES, Reference
@@ -41,6 +42,16 @@ def is_met(reference: Reference, outcomes: Sequence[Outcome]) -> bool:
     return reached * reference.seeds >= len(outcomes) * (reference.seeds - 1)
 
 
+def outcomes_of(
+    reference: Reference, seeds: Sequence[int] | None, one: Callable[[int], Outcome]
+) -> list[Outcome]:
+    """The outcomes of `seeds`. By default the last seed is left out if it cannot change a pass."""
+    outcomes = [one(seed) for seed in seeds or range(reference.seeds - 1)]
+    if not seeds and any(outcome.score.value < reference.mark for outcome in outcomes):
+        outcomes.append(one(reference.seeds - 1))
+    return outcomes
+
+
 def markdown(rows: Mapping[str, Sequence[Outcome]]) -> str:
     header = ["Reference", "Budget", "Mark", "Scores, by seed", "CPU seconds a seed", "Met"]
     lines = [header, ["---"] * len(header)]
@@ -67,11 +78,17 @@ def _tell(algo: Algorithm, result: Result) -> None:
     _say(f"  {steps:,} steps: training mean {mean}")
 
 
+def _one(name: str, verbose: bool, seed: int) -> Outcome:
+    outcome = run(REFERENCES[name], seed, _tell if verbose else None)
+    _say(f"{name}, seed {seed}: {outcome.score.text}, {outcome.seconds:.0f} s")
+    return outcome
+
+
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.learning", description=__doc__)
     known = ", ".join(REFERENCES)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{known} (default: all)")
-    parser.add_argument("--seeds", nargs="+", type=int, help="default: 0 to 4; 0 to 2 if slow")
+    parser.add_argument("--seeds", nargs="+", type=int, help="default: as many as decide the row")
     parser.add_argument("--verbose", action="store_true", help="report every iteration")
     args = parser.parse_args(argv)
     if unknown := [name for name in args.names if name not in REFERENCES]:
@@ -86,15 +103,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(argv)
     names, rows = dict.fromkeys(args.names or REFERENCES), dict[str, list[Outcome]]()
     for name in names:
-        reference, outcomes = REFERENCES[name], []
         try:
-            for seed in args.seeds or range(reference.seeds):
-                outcomes.append(outcome := run(reference, seed, _tell if args.verbose else None))
-                _say(f"{name}, seed {seed}: {outcome.score.text}, {outcome.seconds:.0f} s")
+            rows[name] = outcomes_of(
+                REFERENCES[name], args.seeds, partial(_one, name, args.verbose)
+            )
         except RondoError as error:  # Such as an env that is not installed: the others still run.
             _say(f"{name} failed: {error}")
-        else:
-            rows[name] = outcomes
     print(markdown(rows))
     return 0 if all(name in rows and is_met(REFERENCES[name], rows[name]) for name in names) else 1
 

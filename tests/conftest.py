@@ -14,9 +14,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # Ray lowers its workers' priority, so the tests that run beside them would starve them.
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
+# The folders and files that `make quick` leaves out, for they start processes or train at length.
+SLOW = """
+    cli distributed fuzz interop training workers test_docs.py test_examples.py
+    algorithms/test_asynchronous.py algorithms/test_every_algorithm.py algorithms/test_learning.py
+    checkpoint/test_damage.py checkpoint/test_urls.py envs/test_probes.py envs/test_registrations.py
+    learning/test_registration.py networks/test_module_onnx.py networks/test_torch_features.py
+    reporting/test_trackers.py sampling/test_agent_lives.py
+"""
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: `make quick` leaves it out")
     config.addinivalue_line("markers", "ray: it starts Ray, which it may only on loopback")
     config.addinivalue_line("markers", "own_ray: its Ray is a child's, so any worker may run it")
     config.addinivalue_line("markers", "only(*names): the algorithms that a test applies to")
@@ -39,7 +48,10 @@ def applies(item):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     items[:] = filter(applies, items)
+    slow = tuple(f"tests/{path}" for path in SLOW.split())
     for item in items:
+        if item.nodeid.startswith(slow):
+            item.add_marker(pytest.mark.slow)
         if item.get_closest_marker("ray"):
             if not item.get_closest_marker("own_ray"):
                 item.add_marker(pytest.mark.xdist_group("ray"))  # They share clusters.

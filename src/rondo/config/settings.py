@@ -118,7 +118,7 @@ class ModelSettings(Declared):
     initial_std: Positive | None = setting(
         1.0,
         "model",
-        "Where the deviation starts; actions span 2. Null is 1.2 / sqrt(the Box values), up to 0.7.",
+        "Where the deviation starts; actions span 2. Null is 1.2 / sqrt(their size), up to 0.7.",
     )
     conv_filters: Annotated[list[list[Any]], PlainValidator(_filters)] | None = setting(
         None,

@@ -32,7 +32,7 @@ class ModelSettingsKeys(TypedDict, total=False):
     free_log_std: Flag
     """Whether a Box action's deviation is a parameter, not a network output."""
     initial_std: Number | None
-    """Where the deviation starts; actions span 2. Null is 1.2 / sqrt(the Box values), up to 0.7."""
+    """Where the deviation starts; actions span 2. Null is 1.2 / sqrt(their size), up to 0.7."""
     conv_filters: Any
     """[channels, kernel, stride] and perhaps 'valid', for each convolution; null picks them by the image's size, and [] flattens images."""
     conv_activation: Literal["tanh", "relu", "elu", "silu", "swish", "linear"]
