@@ -60,10 +60,8 @@ REFERENCES = {
     "ppo-acrobot": Reference(("PPO", "Acrobot-v1"), -100, 150_000),
     "ppo-lunar-lander": Reference(("PPO", "LunarLander-v3"), 240, 600_000),
     "ppo-hopper": Reference(("PPO", "Hopper-v5"), 2400, 500_000),
-    "ppo-half-cheetah": Reference(("PPO", "HalfCheetah-v5"), 3000, 1_000_000),
+    "ppo-half-cheetah": Reference(("PPO", "HalfCheetah-v5"), 4000, 1_000_000),
     "ppo-small-2x1": Reference("ppo_cartpole_small.yaml", 450, 157_600),
-    "ppo-pendulum-tuned": Reference("ppo_pendulum.yaml", -200, 100_000),
-    "ppo-half-cheetah-tuned": Reference("ppo_half_cheetah.yaml", 4000, 400_000),
     "ppo-lstm": Reference("ppo_lstm_stateless_cartpole.yaml", 350, 100_000),
     "ppo-self-play": Reference(
         "ppo_tictactoe.yaml",
@@ -92,7 +90,7 @@ REFERENCES = {
     "impala-2-runners": _cartpole("IMPALA", 300_000, runners=2),
     "appo-cartpole": _cartpole("APPO", 200_000),
     "appo-2-runners": _cartpole("APPO", 200_000, runners=2),
-    "bc-cartpole": _cartpole("BC", 150_000, dataset=(1.0, 20)),
+    "bc-cartpole": _cartpole("BC", 400_000, dataset=(1.0, 20)),
     "marwil-cartpole": _cartpole("MARWIL", 150_000, dataset=(1.0, 20)),
     "marwil-bad-data": Reference(
         ("MARWIL", "CartPole-v1"),

@@ -14,12 +14,14 @@ ENV = "magent2.environments.battle_v4:parallel_env"
 ENV_CONFIG = {"map_size": 16, "max_cycles": 100}
 TEAMS = {"red_*": "red", "blue_*": "blue"}
 DENSE = {"conv_filters": []}  # The 13x13 view would get a CNN, which is slower on a CPU.
+# The settings below were tuned, and the figures in docs/learning.md measured, without these.
+NO_NORMALISERS = {"normalize_observations": False, "normalize_rewards": False}
 
 
 def dqn() -> DQNConfig:
     return (
         DQNConfig()
-        .training(gamma=0.95, replay_buffer_config={"capacity": 100_000})
+        .training(gamma=0.95, replay_buffer_config={"capacity": 100_000}, **NO_NORMALISERS)
         .rl_module(model_config={**DENSE, "fcnet_hiddens": [64, 64]})
     )
 
@@ -57,6 +59,7 @@ def train_blue(weights: dict[str, Any], steps: int, seed: int, episodes: int) ->
             tau=0.05,
             policy_regularization=0.1,  # Small logits keep blue trying its attacks.
             replay_buffer_config={"capacity": 20_000},
+            **NO_NORMALISERS,
         )
         .debugging(seed=seed)
     )

@@ -14,6 +14,8 @@ from pettingzoo.utils import BaseParallelWrapper
 from rondo import Algorithm, DQNConfig, MADDPGConfig, PolicySpec
 
 ROLES = {"adversary_*": "chasers", "agent_*": "prey"}
+# The settings below were tuned, and the figures in docs/learning.md measured, without these.
+NO_NORMALISERS = {"normalize_observations": False, "normalize_rewards": False}
 
 
 class Tag(BaseParallelWrapper):
@@ -37,6 +39,7 @@ def dqn() -> DQNConfig:
     return (
         DQNConfig()
         .training(gamma=0.9, td_error_loss_fn="mse")  # Huber would play down the rare catches.
+        .training(**NO_NORMALISERS)
         .rl_module(model_config={"fcnet_hiddens": [64, 64]})
     )
 
@@ -76,7 +79,7 @@ def train_chasers(
         )
         .callbacks(on_algorithm_init=lambda algorithm, **_: algorithm.set_weights(weights))
         .env_runners(num_envs_per_env_runner=32)
-        .training(gamma=0.9, n_step=3, lr=2e-3, tau=0.05)
+        .training(gamma=0.9, n_step=3, lr=2e-3, tau=0.05, **NO_NORMALISERS)
         .training(policy_regularization=0.1)  # Small logits keep the chasers exploring.
         .debugging(seed=seed)
     )
