@@ -23,6 +23,7 @@ def _seconds(algo: Algorithm) -> float:
 
 def ratio(workload: str, compute: str, seconds: float) -> float:
     settings = WORKLOADS[workload].settings | {"seed": 0, "compute": compute, "lr": 1e-9}
+    settings["silenced_diagnostics"] = ["critic_explains_nothing"]
     settings["min_sample_timesteps_per_iteration"] = {"dqn": 200, "sac": 10}.get(workload, 0)
     with ExitStack() as running:
         runs = []

@@ -13,7 +13,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rondo.envs.spaces import Space, channel_axis, is_image, space_tree
-from rondo.maths.scaling import COUNT, LIMIT, MEAN, NON_BINARY, SQUARES, add_rows
+from rondo.maths.scaling import COUNT, LIMIT, MEAN, NON_BINARY, SQUARES, add_rows, standardise
 from rondo.maths.trees import Array, State, Tree, from_leaves, leaves
 
 CLIP = 10.0
@@ -51,6 +51,16 @@ class _Leaf:
         self.transform[LIMIT] = CLIP if is_on else np.finfo(np.float32).max
 
 
+def _is_plain(obs: Tree) -> bool:
+    """Whether it is a tensor that torch need not follow, and that NumPy can view."""
+    return (
+        type(obs) is Tensor
+        and obs.dtype == torch.float32
+        and obs.device.type == "cpu"
+        and not (obs.requires_grad or torch.compiler.is_compiling() or torch.jit.is_tracing())
+    )
+
+
 class ObservationNormaliser:
     """(x - mean) / deviation for each float of an observation, clipped to 10, by the moments of all
     that has been learnt from. It is a forward pre-hook of the layers that read observations."""
@@ -62,6 +72,9 @@ class ObservationNormaliser:
             for index, part in enumerate(parts)
             if isinstance(part, spaces.Box) and part.dtype.kind == "f"
         }
+        # One kernel call costs a fraction of torch's four, which small networks would notice.
+        is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1 and self._leaves
+        self._vector = self._leaves[0].transform if is_vector else None
         self.is_on = True  # False in a policy that was trained without one.
         self._refresh()
 
@@ -102,6 +115,8 @@ class ObservationNormaliser:
 
     def standardise(self, obs: Tree) -> Tree:
         """A tree of tensors as the layers read it."""
+        if self._vector is not None and _is_plain(obs) and obs.shape[1:] == self._vector.shape[1:]:
+            return torch.from_numpy(standardise(obs.contiguous().numpy(), self._vector))
         parts = leaves(obs)
         device = parts[0].device
         if (tensors := self._tensors.get(device)) is None:
@@ -175,7 +190,7 @@ class RewardNormaliser:
         if self.scale == 1:
             return outputs
         fixed = outputs.detach()
-        return fixed * self.scale + (outputs - fixed) / self.scale
+        return torch.add(fixed * self.scale, outputs - fixed, alpha=1 / self.scale)
 
     def snapshot(self) -> Any:
         """What brings a runner's copy up to date."""
