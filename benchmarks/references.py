@@ -80,7 +80,7 @@ REFERENCES = {
         "mappo_simple_spread.yaml", -17, 300_000, GreedyMean(unit=3), seeds=3
     ),
     **_in_three_units("sac-pendulum", "SAC", "Pendulum-v1", -200, 8_000),
-    "sac-inventory": _inventory("SAC", 90, 15_000),
+    "sac-inventory": _inventory("SAC", 90, 30_000),
     "sac-half-cheetah": Reference(("SAC", "HalfCheetah-v5"), 5500, 100_000, seeds=3),
     **_in_three_units("td3-pendulum", "TD3", "Pendulum-v1", -200, 8_000),
     "a2c-cartpole": _cartpole("A2C", 300_000),

@@ -57,7 +57,8 @@ def _is_plain(obs: Tree) -> bool:
         type(obs) is Tensor
         and obs.dtype == torch.float32
         and obs.device.type == "cpu"
-        and not (obs.requires_grad or torch.compiler.is_compiling() or torch.jit.is_tracing())
+        and not (obs.requires_grad or torch.compiler.is_compiling())
+        and not torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
     )
 
 
