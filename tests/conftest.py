@@ -20,7 +20,8 @@ SLOW = """
     algorithms/test_asynchronous.py algorithms/test_every_algorithm.py algorithms/test_learning.py
     checkpoint/test_damage.py checkpoint/test_urls.py envs/test_probes.py envs/test_registrations.py
     learning/test_registration.py networks/test_module_onnx.py networks/test_torch_features.py
-    reporting/test_trackers.py sampling/test_agent_lives.py
+    reporting/test_trackers.py sampling/test_agent_lives.py algorithms/test_dqn.py
+    diagnostics/test_checks.py envs/test_spaces.py maths/test_seeds.py networks/test_modules.py
 """
 
 
