@@ -37,7 +37,7 @@ class FusedActor:
         self.weights, self._layout = flat_weights(network), network.layout
         self._transform = transform_of(network)
         self._squashes_mean = network.squashes_mean
-        self._squashes_sample = network.squashes_sample and network.layout.num_values > 0
+        self.squashes_sample = network.squashes_sample and network.layout.num_values > 0
         parts = [part for part in network.modules() if isinstance(part, RecurrentEncoder)]
         self._recurrences = [_RecurrentStep(self.weights, part) for part in parts]
         path = [network.policy_head] if parts else [network.encoder, network.policy_head]
@@ -49,6 +49,12 @@ class FusedActor:
         self._inputs, outputs = int(self._layers[0, INPUTS]), self._layers[-1, WIDTH]
         needed = self._layout.width + self._layout.num_values - len(self._log_std)
         require_width("The policy's output", outputs, needed)
+        self.is_recurrent = bool(parts)
+        # Those of the kernel `act` that come before the observations.
+        self.arguments = (
+            *(self.weights, self._layers, self._transform, self._log_std),
+            *(self._squashes_mean, self._layout.choice_sizes),
+        )
 
     def sample_actions(self, observed: Columns, noise: Array) -> Columns:
         """The columns that `PolicyNetwork.sample_actions` gives."""
@@ -71,7 +77,7 @@ class FusedActor:
             noise,
         )
         actions = (
-            np.tanh(actions) if self._squashes_sample else self._layout.to_action_dtype(actions)
+            np.tanh(actions) if self.squashes_sample else self._layout.to_action_dtype(actions)
         )
         decided = {"actions": actions, "action_logp": logp, "action_dist_inputs": parameters}
         if self._recurrences:
