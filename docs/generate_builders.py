@@ -47,6 +47,7 @@ TAKES = {
     "_schedule": "Schedule",
     "_probabilities": "Schedule",
     "_fragment_length": 'Whole | Literal["auto"]',
+    "_runner_count": 'Whole | Literal["auto"]',
     "_cap": "Number | None",
     "path_text": "str | PathLike[str]",
     "as_policies": "Iterable[str] | Mapping[str, PolicySpec | Mapping[str, Any] | None]",

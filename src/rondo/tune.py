@@ -87,7 +87,13 @@ class Trial(tune.Trainable):  # type: ignore[misc]
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> Any:
         """A bundle for the trial, and on Ray one for each worker. Local processes count in its."""
-        settings = cls.config_of(config).settings
+        chosen = cls.config_of(config)
+        if chosen.num_env_runners == "auto":
+            raise ConfigError(
+                "Tune reserves a trial's CPUs before its env is made, so num_env_runners cannot be "
+                "'auto'. Build the config once, and give Tune algo.config.num_env_runners."
+            )
+        settings = chosen.settings
         trial, workers = {"CPU": 1.0, "GPU": settings.gpus_per_learner}, []
         for request in requests_of(settings).values():
             cpus = 1 if request.cpus is None else request.cpus

@@ -52,6 +52,28 @@ def iterations_of(run):
     return [json.loads(line)["training_iteration"] for line in lines]
 
 
+def test_runners_are_chosen_once_for_all_seeds_within_their_share(run, monkeypatch):
+    class Saving:
+        """It notes the number, and spares the runners."""
+
+        def __init__(self, job, cores):
+            self.name, self.report = job.name, worker.Report(stop_reason="iterations")
+            counts.append(job.config.num_env_runners)
+            job.config = job.config.copy().env_runners(num_env_runners=0)
+            worker.train(job, lambda **facts: None)
+
+        has_ended = close = lambda self: True
+
+    counts, timings = [], iter([1.0])  # A second timing would raise.
+    monkeypatch.setattr("rondo.experiments.running.RunProcess", Saving)
+    monkeypatch.setattr("rondo.experiments.running._rehearse", lambda variant, job: 1)
+    monkeypatch.setattr("rondo.experiments.running.cpu_count", lambda: 6)
+    monkeypatch.setattr("rondo.training.auto_runners.seconds_per_step", lambda _: next(timings))
+    line = f"{TRAIN} --set num_env_runners=auto --set train_batch_size=256 --stop-iterations 1"
+    assert run(f"{line} --seeds 3 --jobs 2")[0] == run(f"{line} --seeds 4")[0] == 0
+    assert counts == [3] * 4
+
+
 def test_a_file_is_swept_over_a_grid_of_seeds_and_then_extended(run, started):
     Path("a.yaml").write_text("env: tests.checkpoint.helpers:Dial\nseed: 5\nenv_config.length: 2")
     line = f"train a.yaml {SMALL} --out exp --sweep gamma=0.5 --sweep env_config.pay=1,3"

@@ -75,6 +75,11 @@ def test_a_trial_reserves_what_its_workers_need(tune, settings, bundles):
     assert trainable().default_resource_request({"env": Fragile, **settings}).bundles == bundles
 
 
+def test_a_trial_cannot_reserve_for_runners_that_are_yet_to_be_chosen(tune):
+    with pytest.raises(rondo.ConfigError, match="reserves a trial's CPUs before"):
+        trainable().default_resource_request({"env": Fragile, "num_env_runners": "auto"})
+
+
 def test_a_trial_too_large_for_any_one_node_says_so(tune, monkeypatch, caplog):
     monkeypatch.setattr("ray.nodes", lambda: [{"Alive": True, "Resources": {"CPU": 4}}] * 2)
     trainable().default_resource_request({"env": Fragile, "num_env_runners": 5})

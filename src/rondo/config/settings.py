@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator
@@ -65,6 +65,20 @@ def _fragment_length(value: Any) -> Any:
     if value != "auto" and (isinstance(value, str) or whole(value) < 1):
         raise ValueError("it must be 'auto' or at least 1")
     return value if value == "auto" else int(value)
+
+
+def _runner_count(value: Any) -> Any:
+    if isinstance(value, str) and value == "auto":
+        return value
+    if isinstance(value, str) or whole(value) < 0:
+        raise ValueError("it must be 'auto' or a whole number of at least 0")
+    return int(value)
+
+
+if TYPE_CHECKING:  # A run replaces "auto" with a number before any of its parts reads it.
+    RunnerCount = int
+else:
+    RunnerCount = Annotated[Count | Literal["auto"], PlainValidator(_runner_count)]
 
 
 def _device(value: Any) -> str:
@@ -165,7 +179,9 @@ class Settings(Declared):
         fixed=True,
     )
 
-    num_env_runners: Count = setting(0, "env_runners", "Sampling processes; 0 samples in this one.")
+    num_env_runners: RunnerCount = setting(
+        0, "env_runners", "Sampling processes; 0 samples in this one, and auto times the env."
+    )
     num_envs_per_env_runner: Size = setting(8, "env_runners", "Envs that a runner steps together.")
     env_runner_backend: Literal["process", "ray"] = setting(
         "process", "env_runners", "Where runners and further learners live: here, or on Ray."
@@ -430,6 +446,11 @@ class Settings(Declared):
             )
         if (gpus := self.num_gpus_per_env_runner) > 1 and not gpus.is_integer():
             raise ConfigError("num_gpus_per_env_runner must be a whole number, or below 1.")
+        if self.env_runner_backend == "ray" and not isinstance(self.num_env_runners, int):
+            raise ConfigError(
+                "num_env_runners='auto' counts this machine's cores, and cannot know what share "
+                "of a Ray cluster is yours. Give a number, or use env_runner_backend='process'."
+            )
         remote = self.num_env_runners or self.evaluation_num_env_runners
         if self.env_runner_backend == "ray" and not remote and self.num_learners <= 1:
             logger.warning("env_runner_backend='ray' has no effect with num_env_runners=0.")

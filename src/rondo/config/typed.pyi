@@ -73,9 +73,9 @@ class RLlibKeys(TypedDict, total=False):
     """RLlib's `minibatch_size`."""
     num_sgd_iter: Whole
     """RLlib's `num_epochs`."""
-    num_rollout_workers: Whole
+    num_rollout_workers: Whole | Literal["auto"]
     """RLlib's `num_env_runners`."""
-    num_workers: Whole
+    num_workers: Whole | Literal["auto"]
     """RLlib's `num_env_runners`."""
     num_envs_per_worker: Whole
     """RLlib's `num_envs_per_env_runner`."""
@@ -301,8 +301,8 @@ class EnvironmentKeys(RLlibKeys, total=False):
     """Whether the network's -1 to 1 is stretched over a Box's bounds. Actions are clipped to the bounds either way."""
 
 class EnvRunnersKeys(RLlibKeys, total=False):
-    num_env_runners: Whole
-    """Sampling processes; 0 samples in this one."""
+    num_env_runners: Whole | Literal["auto"]
+    """Sampling processes; 0 samples in this one, and auto times the env."""
     num_envs_per_env_runner: Whole
     """Envs that a runner steps together."""
     env_runner_backend: Literal["process", "ray"]
@@ -454,8 +454,8 @@ class SharedBuilder(AlgorithmConfig):
     """Arguments for the env."""
     normalize_actions: bool
     """Whether the network's -1 to 1 is stretched over a Box's bounds. Actions are clipped to the bounds either way."""
-    num_env_runners: int
-    """Sampling processes; 0 samples in this one."""
+    num_env_runners: int | Literal["auto"]
+    """Sampling processes; 0 samples in this one, and auto times the env."""
     num_envs_per_env_runner: int
     """Envs that a runner steps together."""
     env_runner_backend: Literal["process", "ray"]
@@ -576,8 +576,8 @@ class SharedBuilder(AlgorithmConfig):
     sgd_minibatch_size: int
     mini_batch_size_per_learner: int
     num_sgd_iter: int
-    num_rollout_workers: int
-    num_workers: int
+    num_rollout_workers: int | Literal["auto"]
+    num_workers: int | Literal["auto"]
     num_envs_per_worker: int
     num_cpus_per_worker: float | None
     num_gpus_per_worker: float

@@ -51,5 +51,6 @@ class SamplingClock:
             return None
         return (
             f"takes {sampling / total:.0%} of the time, at {1e3 * each:.2g} ms an env step, and "
-            f"uses {used} of {cores} cores. Raise num_env_runners, up to {cores}."
+            f"uses {used} of {cores} cores. Raise num_env_runners, up to {cores}. "
+            "With num_env_runners='auto', Rondo times the env and chooses."
         )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, StringConstraints, ValidationError
+from pydantic import BaseModel, NonNegativeInt, StringConstraints, ValidationError
 
 from rondo import registry
 from rondo.checkpoint.paths import Location
@@ -27,6 +27,7 @@ class PlannedRun(BaseModel):
     settings: dict[str, Any]
     limits: Limits
     stop_reason: str | None = None
+    chosen_runners: NonNegativeInt | None = None  # Where the settings say "auto".
 
     def limit(self, limits: Limits) -> None:
         """Take other limits, under which the run may have more to do."""

@@ -6,6 +6,7 @@ from contextlib import closing
 
 from loky import cpu_count
 
+from rondo.callbacks import Hooks
 from rondo.checkpoint.paths import Location
 from rondo.checkpoint.run_lock import locked
 from rondo.config.builder import AlgorithmConfig
@@ -17,6 +18,7 @@ from rondo.experiments.processes import RunProcess
 from rondo.experiments.variants import about_variant
 from rondo.experiments.worker import Job
 from rondo.interrupts import StopRequests
+from rondo.training.auto_runners import with_runners_chosen
 from rondo.training.stopping import StopCriteria
 
 _TICK = 0.1  # Seconds between looks at the processes.
@@ -43,7 +45,8 @@ class Experiment:
             for name, config in configs.items()
             if plan.runs[name].stop_reason is None or not is_saved(folder / name)
         ]
-        variants = {job.name.rpartition("/")[0]: job for job in self._jobs}
+        self._choose_runners(min(at_once or cpu_count(), len(self._jobs)))
+        variants = {_variant_of(job.name): job for job in self._jobs}
         cores = max((_rehearse(name, job) for name, job in variants.items()), default=1)
         self._at_once = max(1, min(at_once or cpu_count() // cores, len(self._jobs)))
         if len(self._jobs) > self._at_once and not all(job.limits for job in self._jobs):
@@ -51,6 +54,27 @@ class Experiment:
                 f"With no limit, the first {self._at_once} of these {len(self._jobs)} runs would "
                 "never make room for the rest. Give one, such as --stop-steps 1e5."
             )
+
+    def _choose_runners(self, at_once: int) -> None:
+        """Settle "auto" once for each variant, so that its seeds are runs of one config. The plan
+        keeps the number for seeds that start later."""
+        runs = self._plan.runs
+        chosen = {
+            _variant_of(name): run.chosen_runners
+            for name, run in runs.items()
+            if run.chosen_runners is not None and is_saved(self.folder / name)
+        }
+        for job in self._jobs:
+            if job.config.num_env_runners != "auto":
+                continue
+            if (variant := _variant_of(job.name)) not in chosen:
+                with about_variant(variant):
+                    job.config.settings.check()
+                    cores = max(1, cpu_count() // at_once)
+                    timed = with_runners_chosen(job.config, Hooks([], {}), cores)
+                chosen[variant] = timed.num_env_runners
+            runs[job.name].chosen_runners = chosen[variant]
+            job.config = job.config.copy().env_runners(num_env_runners=chosen[variant])
 
     def run(self) -> dict[str, str]:
         """Train the unfinished runs, and return the error of each that failed, by name.
@@ -99,6 +123,10 @@ class Experiment:
             for process in running:
                 process.close()
         return errors
+
+
+def _variant_of(run: str) -> str:
+    return run.rpartition("/")[0]
 
 
 def _rehearse(variant: str, job: Job) -> int:

@@ -18,6 +18,7 @@ from rondo.sampling.faults import Supervisor
 from rondo.sampling.groups import RunnerGroup
 from rondo.sampling.spec import RunnerSpec
 from rondo.sampling.starting import start_runners
+from rondo.training.auto_runners import with_runners_chosen
 from rondo.training.evaluation import Evaluator
 from rondo.training.loop import TrainingLoop
 from rondo.training.policy_manager import PolicyManager
@@ -42,6 +43,7 @@ class Engine:
         self.seed_was_drawn = config.seed is None
         config = _settled(config)
         self.hooks = _hooks_of(config.settings, _callbacks_of(config.settings))
+        config = with_runners_chosen(config, self.hooks)
         self.iteration, self.seconds = 0, 0.0
         self.supervisor = Supervisor(config.settings)
         with ExitStack() as on_failure:
@@ -74,6 +76,8 @@ class Engine:
         """Go on under another config. Everything that can fail is tried first, beside the parts
         in use, and only then swapped in."""
         config = _settled(config)
+        hooks = _hooks_of(config.settings, self.hooks.callbacks)
+        config = with_runners_chosen(config, hooks)
         changes = differences(self.config.to_dict(), config.to_dict())
         touched = {key.partition(".")[0] for key in changes}
         if "callbacks_class" in touched:
@@ -81,7 +85,6 @@ class Engine:
                 "callbacks_class cannot change on a live run, as a callback starts with its run. "
                 "Save, and pass it to Algorithm.from_checkpoint in overrides."
             )
-        hooks = _hooks_of(config.settings, self.hooks.callbacks)
         with ExitStack() as on_failure:
             on_failure.callback(setattr, self.supervisor, "settings", self.supervisor.settings)
             self.supervisor.settings = config.settings
