@@ -17,6 +17,7 @@ from gymnasium.envs.registration import find_highest_version, parse_env_id
 from rondo import registry
 from rondo.config.diff import copied
 from rondo.envs.arguments import dict_parameter, keywords_at, keywords_of, spare_parameter
+from rondo.envs.atari import spare_reloads
 from rondo.envs.registrations import Registrations
 from rondo.errors import ConfigError, EnvError, RondoError, describe_with_place, logger, suggest
 
@@ -87,7 +88,8 @@ class EnvSource:
         context.num_workers, context.recreated_worker = num_workers, recreated_worker
         taker = dict_parameter(self.factory, context) if self.takes_dict is None else None
         try:
-            return self.factory(context) if self.takes_dict or taker else self._by_keyword(context)
+            env = self.factory(context) if self.takes_dict or taker else self._by_keyword(context)
+            return spare_reloads(env)
         except RondoError:
             raise
         except Exception as error:
