@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from rondo import ConfigError
 from rondo.connectors import FrameStacking
+from rondo.networks import build_encoder, convolutional
 from tests.connectors.helpers import image, policy_for, spy_on_loss
 from tests.support import PPO
 from tests.toy_envs import AnySpaces, box
@@ -104,3 +105,51 @@ def test_a_cnn_learns_a_pixel_task(start):
     algo = start(PPO, Bars, steps=128, eager=True, lr=3e-3)
     algo.fit(episode_return=0.95, iterations=20, progress=False)
     assert algo.evaluate(16, seed=0)["env_runners"]["episode_returns"] == [1] * 16
+
+
+def plainly(encoder, planes, activation):
+    """The encoder's function, in torch's usual layout and on the whole batch."""
+    planes = planes.double().contiguous()
+    for layer in encoder.parts["image_0"].layers:
+        weights = layer.weight.double(), layer.bias.double()
+        planes = activation(torch.conv2d(planes, *weights, layer.stride, layer.padding))
+    features = planes.flatten(1)
+    for layer in encoder.dense:
+        features = torch.tanh(features @ layer.weight.double().T + layer.bias)
+    return features
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+@pytest.mark.parametrize(
+    ("space", "to_planes"),
+    [
+        (image(12, 10, 3), lambda x: x.permute(0, 3, 1, 2) / 255),
+        (image(3, 12, 10), lambda x: x / 255),
+        (image(12, 10), lambda x: x[:, None] / 255),
+        (image(2, 9, 9, 3), lambda x: x.permute(0, 1, 4, 2, 3).flatten(1, 2) / 255),
+        (spaces.Box(0, 2, (7, 7, 5)), lambda x: x.permute(0, 3, 1, 2)),
+    ],
+)
+def test_pieces_and_layouts_change_no_output_or_gradient(space, to_planes, activation, monkeypatch):
+    monkeypatch.setattr(convolutional, "_PIECE_FLOATS", 5000)
+    monkeypatch.setattr(convolutional, "_WIDE_WEIGHTS", 0)
+    monkeypatch.setattr(convolutional, "_mkl_lags", lambda: True)
+    encoder = build_encoder(space, {"fcnet_hiddens": [8, 4], "conv_activation": activation})
+    space.seed(0)
+    images = torch.from_numpy(np.stack([space.sample() for _ in range(70)]))
+    before, weights = images.clone(), list(encoder.parameters())
+    found = encoder(images)
+    expected = plainly(encoder, to_planes(images), getattr(torch, activation))
+    gradients = (torch.autograd.grad(out.square().mean(), weights) for out in (found, expected))
+    torch.testing.assert_close(found, expected.float(), atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+    assert torch.equal(images, before)
+
+
+def test_a_hook_on_a_convolution_sees_its_whole_batch_unchanged(monkeypatch):
+    monkeypatch.setattr(convolutional, "_PIECE_FLOATS", 100)
+    encoder, seen = build_encoder(spaces.Box(-1, 1, (7, 7, 2)), {}), []
+    encoder.parts["image_0"].layers[0].register_forward_hook(lambda *call: seen.append(call[2]))
+    encoder(torch.randn(9, 7, 7, 2))
+    assert [len(output) for output in seen] == [9]
+    assert seen[0].min() < 0

@@ -1,6 +1,8 @@
 """The default encoder for images, alone or beside a vector."""
 
 import math
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -11,9 +13,15 @@ from rondo.config.settings import ModelSettings
 from rondo.envs.spaces import Space, channel_axis
 from rondo.errors import ConfigError
 from rondo.maths.trees import Tree
-from rondo.networks.dense import ACTIVATIONS, DenseStack
+from rondo.networks.dense import ACTIVATIONS, Dense, DenseStack
 
 _VECTOR_WIDTH = 64
+# On a CPU a batch goes through the convolutions in pieces, whose widest layer has this many floats
+# for each thread. Those stay in the cache, and the allocator reuses their memory. A whole batch's
+# would be returned to the system after each pass, and paged in again for the next.
+_PIECE_FLOATS = 2**20
+# From these sizes, `WideDense` gains more than it spends on laying the weights out for oneDNN.
+_WIDE_ROWS, _WIDE_WEIGHTS = 64, 2**18
 
 
 def default_filters(height: int, width: int) -> list[list[Any]]:
@@ -30,6 +38,12 @@ def default_filters(height: int, width: int) -> list[list[Any]]:
     return filters
 
 
+def _runs_on_cpu(tensor: Tensor) -> bool:
+    """Whether it is computed on a CPU here and now, and not exported or under `torch.func`."""
+    is_traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+    return not is_traced and tensor.device.type == "cpu"
+
+
 class ImageEncoder(nn.Module):
     """A CNN over one image.
 
@@ -44,6 +58,7 @@ class ImageEncoder(nn.Module):
         self.activation = model.conv_activation
         self.layers = nn.ModuleList()
         sample = self._as_planes(torch.zeros(1, *space.shape))
+        self._widest = sample.numel()
         for channels, kernel, stride, *padding in model.conv_filters or default_filters(
             *sample.shape[2:]
         ):
@@ -63,6 +78,7 @@ class ImageEncoder(nn.Module):
                 nn.init.zeros_(layer.bias)
             self.layers.append(layer)
             sample = layer(sample).detach()
+            self._widest = max(self._widest, sample.numel())
         self.output_size = sample.numel()
 
     def _as_planes(self, images: Tensor) -> Tensor:
@@ -71,10 +87,66 @@ class ImageEncoder(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """The features, of shape (rows, output_size)."""
-        planes = self._as_planes(images).float() * self.factor
+        planes = self._as_planes(images)
+        if not _runs_on_cpu(planes) or self._is_altered():
+            return self._convolve(planes.float() * self.factor, ACTIVATIONS[self.activation])
+        count = math.ceil(len(planes) * self._widest / (_PIECE_FLOATS * torch.get_num_threads()))
+        if min(count, len(planes)) <= 1:
+            return self._convolve_piece(planes)
+        pieces = planes.tensor_split(min(count, len(planes)))
+        return torch.cat([self._convolve_piece(piece) for piece in pieces])
+
+    def _is_altered(self) -> bool:
+        """Whether a user's layer or hook is among the layers. Those must see whole batches."""
+        return any(
+            type(layer) is not nn.Conv2d
+            or layer._forward_hooks
+            or layer._forward_pre_hooks
+            or layer._backward_hooks
+            or layer._backward_pre_hooks
+            for layer in self.layers
+        )
+
+    def _convolve_piece(self, planes: Tensor) -> Tensor:
+        """With channels last in memory, oneDNN converts no layer's input or output. The weights
+        keep the usual layout, in which they are saved and optimised."""
+        floats = planes.to(torch.float32, memory_format=torch.channels_last, copy=True)
+        if self.factor != 1:
+            floats.mul_(self.factor)
+        activation = torch.relu_ if self.activation == "relu" else ACTIVATIONS[self.activation]
+        return self._convolve(floats, activation)
+
+    def _convolve(self, planes: Tensor, activation: Callable[[Tensor], Tensor]) -> Tensor:
         for layer in self.layers:
-            planes = ACTIVATIONS[self.activation](layer(planes))
+            planes = activation(layer(planes))
         return planes.flatten(1)
+
+
+@cache
+def _mkl_lags() -> bool:
+    """Whether this is one of AMD's CPUs with AVX-512, which oneDNN uses there and MKL does not."""
+    features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    return bool(has_both and features.get("sse4a") and features.get("avx512_f"))
+
+
+class WideDense(Dense):
+    """A dense layer after the convolutions, where most of a CNN's weights are. On a CPU whose
+    convolutions are faster than its matrix products, it computes as a convolution of 1x1."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        """The activations."""
+        if not (
+            _runs_on_cpu(input)
+            and input.ndim == 2
+            and len(input) >= _WIDE_ROWS
+            and self.weight.numel() >= _WIDE_WEIGHTS
+            and _mkl_lags()
+        ):
+            return super().forward(input)
+        pixels = input[None, None].permute(0, 3, 1, 2)  # One image, with a pixel for each row.
+        sums = nn.functional.conv2d(pixels, self.weight[:, :, None, None], self.bias)
+        return ACTIVATIONS[self.activation](sums.permute(0, 2, 3, 1).flatten(0, 2))
 
 
 class MixedEncoder(nn.Module):
@@ -96,13 +168,18 @@ class MixedEncoder(nn.Module):
             else:
                 self.parts[key] = ImageEncoder(part, model, orthogonal)
         sizes: list[Any] = [part.output_size for part in self.parts.values()]
-        self.dense = DenseStack(sum(sizes), widths, model.fcnet_activation, orthogonal)
+        self.dense = DenseStack(sum(sizes), [], model.fcnet_activation)
+        gain = math.sqrt(2) if orthogonal else None
+        for width in widths:
+            self.dense.append(
+                WideDense(self.dense.output_size, width, model.fcnet_activation, gain)
+            )
+            self.dense.output_size = width
         self.output_size = self.dense.output_size
 
     def forward(self, obs: Tree) -> Tensor:
         """The features, of shape (rows, output_size)."""
         named = obs if isinstance(obs, dict) else {"image_0": obs}
-        features: Tensor = self.dense(
-            torch.cat([part(named[key]) for key, part in self.parts.items()], 1)
-        )
+        parts = [part(named[key]) for key, part in self.parts.items()]
+        features: Tensor = self.dense(torch.cat(parts, 1) if len(parts) > 1 else parts[0])
         return features
