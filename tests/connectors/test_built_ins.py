@@ -137,6 +137,29 @@ def test_resizing_averages_areas_and_scaling_gives_floats():
     assert scaled.space == spaces.Box(0, 1, (1, 1, 1))
 
 
+@pytest.mark.parametrize("grey", [True, False])
+@pytest.mark.parametrize("channels_first", [True, False])
+@pytest.mark.parametrize("size", [(6, 8), (7, 9), (15, 20), (30, 50)])
+def test_any_size_averages_the_pixels_that_it_covers(size, channels_first, grey):
+    pictures = np.random.default_rng(0).integers(256, size=(2, 15, 50, 3), dtype=np.uint8)
+    # Each old pixel becomes so many small ones that each new pixel covers a whole number of them.
+    fine = pictures.repeat(size[0], 1).repeat(size[1], 2).reshape(2, size[0], 15, size[1], 50, 3)
+    expected = fine.mean((2, 4)) @ ([[0.299], [0.587], [0.114]] if grey else np.eye(3))
+    given = pictures.transpose(0, 3, 1, 2) if channels_first else pictures
+    bench = Bench(image(*given.shape[1:]), c.ImagePreprocessing(grey, size))
+    assert_allclose(bench(given), expected, atol=0.501)
+    assert np.array_equal(bench(given[1:]), bench(given)[1:])
+
+
+@pytest.mark.parametrize(("channels", "frames"), [(1, 4), (3, 2), (3, 5)])
+def test_images_are_stacked_along_their_channels_oldest_first(channels, frames):
+    film = np.random.default_rng(0).integers(256, size=(7, 2, 20, 18, channels), dtype=np.uint8)
+    padded = np.concatenate([np.zeros_like(film[: frames - 1]), film])
+    bench = Bench(image(20, 18, channels), c.FrameStacking(frames))
+    for step, pictures in enumerate(film):
+        assert np.array_equal(bench(pictures), np.concatenate(padded[step : step + frames], -1))
+
+
 def test_a_small_matrix_beside_an_image_is_not_resized():
     space = spaces.Dict(eye=image(8, 8, 3), joints=spaces.Box(-1, 1, (4, 2)))
     out = Bench(space, c.ImagePreprocessing(size=6)).space

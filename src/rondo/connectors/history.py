@@ -19,6 +19,9 @@ from rondo.envs.spaces import (
 from rondo.errors import ConfigError
 from rondo.maths.trees import Array, Tree, leaves
 
+# NumPy joins channels pixel by pixel, which for so few is slower than copying a plane at a time.
+_FEW_CHANNELS = 12
+
 
 class FrameStacking(Connector):
     """The last `num_frames` observations, oldest first, with zeros before the episode's start.
@@ -75,7 +78,12 @@ class FrameStacking(Connector):
             rows = rows.reshape(len(rows), *shape)
             if not self.lookback:
                 return rows
-            stacked = np.concatenate([context.memory[str(number)], rows], axis)
+            past = context.memory[str(number)]
+            if axis == 3 == len(shape) and shape[2] * self.num_frames <= _FEW_CHANNELS:
+                planes = [*np.moveaxis(past, 3, 0), *np.moveaxis(rows, 3, 0)]
+                context.memory[str(number)] = np.stack(planes[shape[2] :], 3)
+                return np.stack(planes, 3)
+            stacked = np.concatenate([past, rows], axis)
             context.memory[str(number)] = stacked[
                 (slice(None),) * axis + (slice(shape[axis - 1], None),)
             ]

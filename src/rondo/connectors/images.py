@@ -1,5 +1,6 @@
 """Preparing images."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,10 @@ class ImagePreprocessing(Connector):
 
 
 class ImagePlan:
-    """The steps for one image leaf. Resizing is a matrix on either side."""
+    """The steps for one image leaf. Resizing is a matrix on either side, `left` and `right`.
+
+    Those repeat a small block along their diagonal, 2 by 5 for 210 rows to 84, so the image is cut
+    into strips and only the block is applied."""
 
     def __init__(self, settings: ImagePreprocessing, leaf: spaces.Box) -> None:
         self.shape = leaf.shape if len(leaf.shape) == 3 else (*leaf.shape, 1)
@@ -64,6 +68,12 @@ class ImagePlan:
         self.greys = settings.grey and channels == 3
         new_height, new_width = settings.size or (height, width)
         self.left, self.right = _averaging(height, new_height), _averaging(width, new_width).T
+        self._down, self._across = _block(self.left), _block(self.right)
+        # Colours that lie side by side become grey in the product that resizes the columns, if
+        # that is small enough to take three times the entries.
+        self._mixes = self.greys and not self.channels_first and len(self._across) <= 48
+        if self._mixes:
+            self._across = np.kron(self._across, LUMA[:, None])
         self.factor = 1 / 255 if settings.scale else 1.0
         self.dtype = np.float32 if settings.scale or leaf.dtype != np.uint8 else np.uint8
         shape = new_height, new_width, 1 if self.greys else channels
@@ -71,13 +81,25 @@ class ImagePlan:
         self.space = spaces.Box(low, high, shape, self.dtype)
 
     def __call__(self, rows: Array) -> Array:
-        images = rows.reshape(len(rows), *self.shape).astype(np.float32)
-        if self.greys:
-            last = images.transpose(0, 2, 3, 1) if self.channels_first else images
-            images = (last.reshape(-1, 3) @ LUMA).reshape(len(rows), 1, *last.shape[1:3])
-        elif not self.channels_first:
+        count, (height, width, channels) = len(rows), self.space.shape
+        images = rows.reshape(count, *self.shape)
+        if not self.channels_first and not self.greys:
             images = images.transpose(0, 3, 1, 2)
-        images = (self.left @ images @ self.right).transpose(0, 2, 3, 1)
+        images = images.astype(np.float32, order="C")
+        if self.greys and not self._mixes:
+            pixels = math.prod(self.shape) // 3
+            if self.channels_first:
+                images = LUMA @ images.reshape(count, 3, pixels)
+            else:
+                images = images.reshape(count, pixels, 3) @ LUMA
+        line = len(self.right) * (3 if self._mixes else 1)
+        if self._down.size > 1:
+            images = self._down @ images.reshape(-1, self._down.shape[1], line)
+        if self._across.size > 1:
+            # A product for each plane, so that an image's rounding does not depend on its batch.
+            strips = height * line // len(self._across)
+            images = images.reshape(count * channels, strips, len(self._across)) @ self._across
+        images = images.reshape(count, channels, height, width).transpose(0, 2, 3, 1)
         images = np.rint(images) if self.dtype is np.uint8 else images * self.factor
         return np.ascontiguousarray(images, self.dtype)
 
@@ -88,3 +110,9 @@ def _averaging(old: int, new: int) -> Array:
     overlap = np.minimum(edges[1:], pixels + 1) - np.maximum(edges[:-1], pixels)
     shares: Array = (np.maximum(overlap, 0) * new / old).astype(np.float32)
     return shares
+
+
+def _block(shares: Array) -> Array:
+    """The smallest block that a matrix from `_averaging` repeats along its diagonal."""
+    repeats = math.gcd(*shares.shape)
+    return np.ascontiguousarray(shares[: len(shares) // repeats, : shares.shape[1] // repeats])
