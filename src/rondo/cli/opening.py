@@ -20,6 +20,7 @@ _ON_ANY_MACHINE: dict[str, Any] = {
     "num_gpus_per_env_runner": 0,
     "num_learners": 1,
     "device": "cpu",
+    "act_on_gpu": False,
 }
 
 

@@ -194,6 +194,11 @@ class Settings(Declared):
     num_gpus_per_env_runner: NonNegative = setting(
         0.0, "env_runners", "GPUs that Ray reserves for each one's envs. Policies act on the CPU."
     )
+    act_on_gpu: Flag = setting(
+        False,
+        "env_runners",
+        "Whether a policy that learns on a GPU also samples there. It needs num_env_runners=0.",
+    )
     placement_timeout_s: Positive = setting(
         30.0, "env_runners", "How long to wait for room on a Ray cluster."
     )
@@ -446,6 +451,11 @@ class Settings(Declared):
             )
         if (gpus := self.num_gpus_per_env_runner) > 1 and not gpus.is_integer():
             raise ConfigError("num_gpus_per_env_runner must be a whole number, or below 1.")
+        if self.act_on_gpu and self.num_env_runners not in (0, "auto"):
+            raise ConfigError(
+                "act_on_gpu needs num_env_runners=0, since only the main process has the learner's "
+                "GPU. To step envs in parallel beside it, give a vector env such as AsyncVectorEnv."
+            )
         if self.env_runner_backend == "ray" and not isinstance(self.num_env_runners, int):
             raise ConfigError(
                 "num_env_runners='auto' counts this machine's cores, and cannot know what share "

@@ -311,6 +311,8 @@ class EnvRunnersKeys(RLlibKeys, total=False):
     """CPUs that Ray reserves for each; null for 1, or none on a Ray that Rondo started."""
     num_gpus_per_env_runner: Number
     """GPUs that Ray reserves for each one's envs. Policies act on the CPU."""
+    act_on_gpu: Flag
+    """Whether a policy that learns on a GPU also samples there. It needs num_env_runners=0."""
     placement_timeout_s: Number
     """How long to wait for room on a Ray cluster."""
     sample_timeout_s: Number | None
@@ -464,6 +466,8 @@ class SharedBuilder(AlgorithmConfig):
     """CPUs that Ray reserves for each; null for 1, or none on a Ray that Rondo started."""
     num_gpus_per_env_runner: float
     """GPUs that Ray reserves for each one's envs. Policies act on the CPU."""
+    act_on_gpu: bool
+    """Whether a policy that learns on a GPU also samples there. It needs num_env_runners=0."""
     placement_timeout_s: float
     """How long to wait for room on a Ray cluster."""
     sample_timeout_s: float | None

@@ -1,8 +1,8 @@
-"""Which device a learner computes on."""
+"""Which device a learner computes on, and which policies act there."""
 
 import sys
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from rondo.networks.tensors import to_tensors
 from rondo.policy.neural import NeuralPolicy
 
 CPU = torch.device("cpu")
+_GPUS = "cuda", "mps"
 # Launching an update's GPU operations and copying its data take some milliseconds. A CPU needs
 # about ten for an update whose forward pass has this many operations.
 _WORTH_A_GPU = 3e8
@@ -36,7 +37,7 @@ def choose_device(settings: Settings, policies: Collection[NeuralPolicy]) -> tor
         is_plain = not settings.custom_networks() and settings.learner_class is None
         if not is_plain or settings.compute == "kernels" or settings.num_learners > 1:
             return CPU
-        gpu = next(filter(is_present, ("cuda", "mps")), None) if _may_take_a_gpu() else None
+        gpu = next(filter(is_present, _GPUS), None) if _may_take_a_gpu() else None
         if gpu and settings.rows_per_update * max(map(_operations, policies)) > _WORTH_A_GPU:
             return torch.device(gpu)
         return CPU
@@ -48,6 +49,28 @@ def choose_device(settings: Settings, policies: Collection[NeuralPolicy]) -> tor
     if name != "cpu" and settings.compute == "kernels":
         raise ConfigError(f"Kernels run on the CPU, not on {name!r}. Use compute='auto'.")
     return torch.device(name)
+
+
+def acting_gpus(settings: Settings, devices: Mapping[str, torch.device]) -> dict[str, torch.device]:
+    """Of the devices on which policies learn, those that `act_on_gpu` has them act on.
+
+    Raises:
+        ConfigError: the setting is on, and no policy learns on a GPU.
+    """
+    if not settings.act_on_gpu:
+        return {}
+    if not (gpus := {policy_id: one for policy_id, one in devices.items() if one != CPU}):
+        raise ConfigError(
+            f"act_on_gpu needs a learner on a GPU, and with device={settings.device!r} this run "
+            "has none. Use .learners(device='cuda') or 'mps', or set act_on_gpu=False."
+        )
+    return gpus
+
+
+def may_lack_gpu(settings: Settings) -> bool:
+    """Whether settings from another machine may have counted on a GPU that this one lacks."""
+    names = _GPUS if settings.device == "auto" else [settings.device]
+    return not any(map(is_present, names))
 
 
 def _may_take_a_gpu() -> bool:
@@ -75,19 +98,3 @@ def _operations(policy: NeuralPolicy) -> int:
                 hooks.enter_context(layer.register_forward_hook(count))
         network.step(obs, torch.zeros(1, network.state_size) if network.state_size else None)
     return 2 * sum(products)
-
-
-@contextmanager
-def computing_on(device: torch.device) -> Iterator[None]:
-    """A block in which a CUDA device is the current one, and cuDNN's results repeat."""
-    if device.type != "cuda":
-        yield
-        return
-    cudnn = torch.backends.cudnn
-    before = cudnn.deterministic, cudnn.benchmark
-    cudnn.deterministic, cudnn.benchmark = True, False
-    try:
-        with torch.cuda.device(device):
-            yield
-    finally:
-        cudnn.deterministic, cudnn.benchmark = before

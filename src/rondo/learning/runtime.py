@@ -13,13 +13,14 @@ from rondo.config.settings import Settings
 from rondo.errors import ConfigError, NumericalError, logger
 from rondo.fused.flat_parameters import pack
 from rondo.learning.attributes import Audit, held_in, modules_in
-from rondo.learning.devices import CPU, computing_on
+from rondo.learning.devices import CPU
 from rondo.learning.means import Number, read
 from rondo.learning.optimisers import Adam, Optimiser, TorchOptimiser, wrap_optimisers
 from rondo.learning.spec import LearnerSpec
 from rondo.learning.targets import Targets
 from rondo.maths.trees import State
 from rondo.networks.modes import has_training_mode, is_built_in, put_to_rest
+from rondo.networks.tensors import computing_on
 from rondo.networks.weights import (
     clone,
     copy_tensors,

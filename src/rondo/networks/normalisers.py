@@ -140,6 +140,7 @@ class ObservationNormaliser:
         self.is_on, arrays = snapshot
         for leaf, (moments, transform) in zip(self._leaves.values(), arrays, strict=True):
             leaf.moments[:], leaf.transform[:] = moments, transform
+        self._tensors = {}  # Those on a GPU are copies.
 
     def moments(self) -> State:
         """The moments of each Box: rows of the count, the mean, the summed squared deviations,

@@ -197,27 +197,30 @@ class PolicyNetwork(nn.Module):
         return 1e-30 if self.is_custom else 0.0
 
     @torch.no_grad()
-    def sample_actions(self, observed: Columns, noise: Array) -> Columns:
+    def sample_actions(
+        self, observed: Columns, noise: Array, device: torch.device | None = None
+    ) -> Columns:
         """The columns `actions` and `action_logp`; `action_dist_inputs`, unless the module has a
-        distribution of its own; and `state_out`, if it has memory. Zero noise acts greedily."""
+        distribution of its own; and `state_out`, if it has memory. Zero noise acts greedily.
+        `device` is where the network is, if not on the CPU."""
         given = to_tensors(
-            {k: observed[k] for k in ("obs", "action_mask", "state_in") if k in observed}
+            {k: observed[k] for k in ("obs", "action_mask", "state_in") if k in observed}, device
         )
         # A user's code draws from torch's global generator, so the noise becomes its seed.
-        with seeded(zlib.crc32(noise.tobytes())) if self.is_custom else nullcontext():
+        with seeded(zlib.crc32(noise.tobytes()), device) if self.is_custom else nullcontext():
             outputs, state = self.step(given["obs"], given.get("state_in"))
             distribution = self.distribution(outputs, given.get("action_mask"))
             if isinstance(distribution, CustomDistribution):
                 decided = self._draw(distribution, bool(noise.any()), observed.get("action_mask"))
             else:
-                actions = distribution.sample(to_tensors(noise))
+                actions = distribution.sample(to_tensors(noise, device))
                 decided = {
-                    "actions": actions.numpy(),
-                    "action_logp": distribution.log_prob(actions).numpy(),
-                    "action_dist_inputs": distribution.parameters.detach().numpy().copy(),
+                    "actions": actions.cpu().numpy(),
+                    "action_logp": distribution.log_prob(actions).cpu().numpy(),
+                    "action_dist_inputs": distribution.parameters.detach().cpu().numpy().copy(),
                 }
         if state is not None:
-            decided["state_out"] = state.detach().numpy()
+            decided["state_out"] = state.detach().cpu().numpy()
         if self.is_custom:
             check_decision(type(self.module).__name__, self.policy_output, decided, self.layout)
         if self.squashes_sample and self.layout.num_values:
@@ -228,9 +231,9 @@ class PolicyNetwork(nn.Module):
         name = type(self.module).__name__
         with blaming(f"The distribution of {name}"):
             actions = distribution.sample() if explore else distribution.mode
-            drawn = {"actions": actions.detach().numpy()}
+            drawn = {"actions": actions.detach().cpu().numpy()}
             check_decision(name, self.policy_output, drawn, self.layout, mask)
-            return drawn | {"action_logp": distribution.log_prob(actions).float().numpy()}
+            return drawn | {"action_logp": distribution.log_prob(actions).float().cpu().numpy()}
 
     def named_tensors(self) -> dict[str, Tensor]:
         """The parameters and buffers, under the names that the module has for them."""

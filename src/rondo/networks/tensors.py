@@ -1,4 +1,4 @@
-"""From arrays to tensors, and seeding torch's global generators."""
+"""From arrays to tensors, and making torch's results repeat."""
 
 import threading
 from collections.abc import Iterator
@@ -29,6 +29,22 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
             torch.default_generator.set_state(before)
             if gpu:
                 gpu.set_rng_state(on_gpu, device)
+
+
+@contextmanager
+def computing_on(device: torch.device) -> Iterator[None]:
+    """A block in which a CUDA device is the current one, and cuDNN's results repeat."""
+    if device.type != "cuda":
+        yield
+        return
+    cudnn = torch.backends.cudnn
+    before = cudnn.deterministic, cudnn.benchmark
+    cudnn.deterministic, cudnn.benchmark = True, False
+    try:
+        with torch.cuda.device(device):
+            yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = before
 
 
 def copied_tensors(tree: Tree) -> Tree:

@@ -121,6 +121,8 @@ class RunnerGroup(ABC):
         postprocessor is built around its policy, so it gets a new copy."""
         if policy_id not in self._installed or collector_spec.make_postprocessor is not None:
             return False
+        if self._collector_specs[policy_id].gpu != collector_spec.gpu:
+            return False
         installed, policy = self._installed[policy_id], collector_spec.policy
         return self._collector_specs[policy_id].policy is policy and all(
             known.get(policy_id, installed) == policy.version for known in self._versions

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from rondo.connectors.memory import Memory
 from rondo.envs.batch import EnvBatch, Observations
@@ -14,6 +15,7 @@ from rondo.experience.writer import OutcomeWriter, TableWriter
 from rondo.maths.trees import Columns, State, Tree, tree_from_state, tree_to_state
 from rondo.policy.building import warm_up
 from rondo.policy.neural import NeuralPolicy
+from rondo.policy.on_gpu import GpuPolicy
 from rondo.policy.policy import Policy
 from rondo.sampling.data_spec import DataSpec, MakePostprocessor, RunnerPostprocessor
 from rondo.sampling.infos import InfoReader
@@ -30,11 +32,13 @@ class CollectorSpec:
     explores: bool
     data_spec: DataSpec | None
     make_postprocessor: MakePostprocessor | None = None
+    gpu: torch.device | None = None  # Where its network computes, if not on the CPU.
 
     def copied(self) -> "CollectorSpec":
         """This spec, with a copy of the policy that is ready to act."""
         policy = copy.deepcopy(self.policy)
         if isinstance(policy, NeuralPolicy):
+            policy = policy if self.gpu is None else GpuPolicy(policy, self.gpu)
             warm_up(policy)  # Now, so that compiling is never taken for a hang.
         return CollectorSpec(policy, self.explores, self.data_spec, self.make_postprocessor)
 

@@ -22,7 +22,7 @@ from rondo.config.serialisation import to_plain
 from rondo.envs.spec import AgentId
 from rondo.errors import ConfigError, RondoError, logger
 from rondo.interrupts import StopRequests, plain_interrupts
-from rondo.learning.devices import is_present
+from rondo.learning.devices import may_lack_gpu
 from rondo.maths.trees import Array, State
 from rondo.policy.policy import Policy
 from rondo.reporting.metrics import EpisodeMetrics, MetricsLogger, Result
@@ -317,8 +317,11 @@ class Algorithm:
         else:
             overrides = {**config, **(overrides or {})} if config else overrides
             config = read_config(checkpoint, overrides, trusted, AlgorithmConfig.from_dict)
-            if "device" not in (overrides or {}) and not is_present(config.device):
-                config.learners(device="auto")  # It was saved on a machine with another GPU.
+            if "device" not in (overrides or {}) and may_lack_gpu(config.settings):
+                if config.device != "auto":
+                    config.learners(device="auto")  # It was saved on a machine with another GPU.
+                if config.act_on_gpu and "act_on_gpu" not in (overrides or {}):
+                    config.env_runners(act_on_gpu=False)
         with ExitStack() as on_failure:
             algorithm = cls(config)
             on_failure.callback(algorithm.stop)

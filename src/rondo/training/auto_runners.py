@@ -46,6 +46,8 @@ def _choose(config: AlgorithmConfig, hooks: Hooks, cores: int) -> tuple[int, str
     settings = config.settings
     if settings.dataset:
         return 0, "an offline run steps no env in training"
+    if settings.act_on_gpu:
+        return 0, "with act_on_gpu, policies act in the main process"
     if cores < 2:
         return 0, "this run has one core to use"
     has_replay = "replay_buffer_config" in config

@@ -8,6 +8,7 @@ from rondo.config.settings import Settings
 from rondo.distributed.learner_group import LearnerGroup
 from rondo.envs.spec import EnvSpec
 from rondo.errors import ConfigError
+from rondo.learning.devices import acting_gpus
 from rondo.learning.learner import Learner
 from rondo.learning.on_policy import OnPolicyLearner
 from rondo.learning.state import load_state, state_of
@@ -53,6 +54,10 @@ class PolicyManager:
             if policy_id in self.trained or getattr(settings, "critic", None) is None:
                 defaults = type(self.configs[policy_id])().settings.network
                 require_keys_read(settings, defaults, read)
+        # By policy, the GPU on which it acts in training.
+        self.gpus = acting_gpus(
+            config.settings, {p: one.device for one in self.learners for p in one.policies}
+        )
         self._postprocessors = {
             policy_id: learner.postprocessor(self.configs[policy_id])
             for learner in self.learners
@@ -98,7 +103,7 @@ class PolicyManager:
             for learner in self.learners:
                 for p, policy in learner.policies.items():
                     collector_specs[p] = CollectorSpec(
-                        policy, True, learner.data_spec, self._postprocessors[p]
+                        policy, True, learner.data_spec, self._postprocessors[p], self.gpus.get(p)
                     )
         return collector_specs
 
