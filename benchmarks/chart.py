@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from benchmarks.contenders import CONTENDERS
 from benchmarks.errors import BenchmarkError
 from benchmarks.output import three_digits
-from benchmarks.workloads import ENVS_ALONE, WORKLOADS
+from benchmarks.workloads import WORKLOADS
 
 PICTURE = Path(__file__).parent.parent / "docs" / "speed.png"
 Rates = Mapping[str, Mapping[str, float]]  # by workload and library
@@ -42,17 +42,19 @@ def draw(rates: Rates) -> Figure:
     axes, top = figure.subplots(), 0.0
     for name, row in rates.items():
         peers = {library: rate for library, rate in row.items() if library != "rondo"}
-        axes.text(-0.34, top, name, va="center", weight="bold", color=_INK)
+        axes.text(-0.42, top, name, va="center", weight="bold", color=_INK)
         for library in "rondo", *sorted(peers, key=peers.__getitem__, reverse=True):
             width, label = row[library] / max(row.values()), three_digits(row[library])
-            if library == "rondo" and peers and ENVS_ALONE not in peers:
-                label += f" ({row[library] / max(peers.values()):.1f}x)"
+            if library == "rondo" and peers:
+                ratio = row[library] / max(peers.values())
+                is_rival = any(CONTENDERS[peer].requirements for peer in peers)
+                label += f" ({ratio:.1f}x)" if is_rival else f" ({ratio:.0%})"
             axes.barh(top, width, 0.78, color=_OWN if library == "rondo" else _OTHERS)
             axes.text(-0.015, top, CONTENDERS[library].title, ha="right", va="center", color=_INK)
             axes.text(width + 0.012, top, label, va="center", color=_INK)
             top += 1
         top += _GAP
-    axes.set(xlim=(-0.34, 1.28), ylim=(top - _GAP, -1))
+    axes.set(xlim=(-0.42, 1.28), ylim=(top - _GAP, -1))
     axes.set_axis_off()
     title = "Env steps a second while training, each workload on its own scale"
     axes.set_title(title, loc="left", color=_INK)

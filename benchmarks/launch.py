@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import peers, ray_guard
-from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders import CACHE_VARIABLE, CONTENDERS
 from benchmarks.errors import BenchmarkError
 from benchmarks.output import say
 from benchmarks.stopwatch import Measurement
@@ -21,6 +21,7 @@ from benchmarks.stopwatch import Measurement
 _ROOT = Path(__file__).resolve().parent.parent
 _TIMEOUT_S = 600
 _LOG_LINES_SHOWN = 25
+_CACHE_VARIABLES = CACHE_VARIABLE, "NUMBA_CACHE_DIR", "XDG_CACHE_HOME"
 
 
 class Launcher:
@@ -37,21 +38,28 @@ class Launcher:
         self._python = [*prefix, python]
 
     def measure(
-        self, workload: str, seed: int, torch_threads: int | None, smoke: bool = False
+        self, workload: str, seed: int, threads: int | None, smoke: bool = False
     ) -> Measurement:
         arguments = [self.library, workload, f"--seed={seed}", *(["--smoke"] if smoke else [])]
-        if torch_threads is not None:
-            arguments.append(f"--torch-threads={torch_threads}")
+        if threads is not None:
+            arguments.append(f"--threads={threads}")
         return Measurement(**self.run("benchmarks.stopwatch", *arguments))
 
-    def run(self, module: str, *arguments: str, timeout: float = _TIMEOUT_S) -> Any:
-        """Return the JSON that `module` writes to `--out`. `--launched` tells it when it began."""
+    def run(
+        self, module: str, *arguments: str, timeout: float = _TIMEOUT_S, cached: bool = True
+    ) -> Any:
+        """Return the JSON that `module` writes to `--out`. `--launched` tells it when it began.
+
+        Unless `cached`, it finds none of the code that earlier processes have compiled.
+        """
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             scratch = Path(folder)
             out, log = scratch / "measurement.json", scratch / "log"
             # Every library may use all the cores, whatever the shell says, and nothing but them.
             variables = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
             variables |= {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
+            if not cached:
+                variables |= dict.fromkeys(_CACHE_VARIABLES, str(scratch / "cache"))
             if self.contender.uses_ray:
                 variables |= ray_guard.environment(scratch)
             command = [*self._python, "-m", module, *arguments]

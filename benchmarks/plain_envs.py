@@ -14,4 +14,6 @@ def make(name: str, **arguments: Any) -> Any:
     if name.startswith("mpe/"):
         importlib.import_module("mpe2")  # It registers the ids.
         return importlib.import_module("pettingzoo").make("parallel", name, **arguments)
+    if name.startswith("ALE/"):
+        importlib.import_module("ale_py")  # Likewise.
     return gymnasium.make(name, **arguments)

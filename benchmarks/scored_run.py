@@ -1,58 +1,23 @@
 """One run of `benchmarks.time_to_score`, inside the process and environment of its library.
 
-The envs themselves log each episode, in whichever process they live. So one rule judges every
-library, however it smooths its own returns and however long its iterations are.
+Python envs log each episode themselves, in whichever process they live. So one rule judges every
+library, however it smooths its own returns and however long its iterations are. For compiled envs,
+`greedy_run` has the rule.
 """
 
 import argparse
-import importlib
 import json
 import time
 from collections import deque
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
-import gymnasium
-
+from benchmarks import greedy_run
 from benchmarks.contenders import CONTENDERS
-from benchmarks.tuned import GOALS
-
-WINDOW = 100
-
-
-@dataclass(frozen=True)
-class Outcome:
-    reached: bool
-    seconds: float  # from the start of the process to the mark, or else to the end of the run
-    steps: int  # of the episodes that had ended by then
-    best_mean: float | None  # None until WINDOW episodes have ended
-
-
-class LoggedEpisodes(gymnasium.Wrapper):
-    """Appends the time, return and length of each episode to a file that all envs share."""
-
-    def __init__(self, env_id: str, path: Path) -> None:
-        super().__init__(gymnasium.make(env_id))
-        self._log = path.open("a", buffering=1)  # A line is one write, so lines never mix.
-        self._return, self._length = 0.0, 0
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        self._return, self._length = 0.0, 0
-        return self.env.reset(seed=seed, options=options)
-
-    def step(self, action: Any) -> Any:
-        step = self.env.step(action)
-        self._return += float(step[1])
-        self._length += 1
-        if step[2] or step[3]:
-            self._log.write(f"{time.time()} {self._return} {self._length}\n")
-        return step
-
-    def close(self) -> None:
-        self._log.close()
-        super().close()
+from benchmarks.tuned import GOALS, WINDOW, Outcome
+from benchmarks.workloads import WORKLOADS
 
 
 class Judge:
@@ -100,11 +65,14 @@ def main() -> None:
     args = parser.parse_args()
     contender, goal = CONTENDERS[args.library], GOALS[args.goal]
 
-    if (threads := contender.torch_threads[0]) is not None:
-        import torch
+    module = contender.load(contender.threads[0])  # The first is the one that suits ppo's sizes.
+    if goal.workload:
+        with module.start(WORKLOADS[goal.workload], args.seed) as training:
+            outcome = greedy_run.train_to_mark(training, goal, args.launched, args.cap)
+        args.out.write_text(json.dumps(asdict(outcome)))
+        return
+    from benchmarks.logged_episodes import LoggedEpisodes  # RLtools must not wait for Gymnasium.
 
-        torch.set_num_threads(threads)  # Minibatches this small do not pay for a second.
-    module = importlib.import_module(f"benchmarks.contenders.{contender.module}")
     path = args.out.with_name("episodes")
     path.touch()
     with path.open() as log:

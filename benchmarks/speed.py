@@ -15,7 +15,7 @@ from benchmarks.contenders import CONTENDERS
 from benchmarks.errors import BenchmarkError
 from benchmarks.launch import Launcher, available
 from benchmarks.stopwatch import Measurement
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, Workload
 
 _ON_REQUEST = "rondo-torch"  # `benchmarks.generality` compares it with the kernels.
 
@@ -23,28 +23,37 @@ _ON_REQUEST = "rondo-torch"  # `benchmarks.generality` compares it with the kern
 def entrants(workload: str, libraries: Sequence[str]) -> list[str]:
     """Drop those that this workload sets no target against."""
     own = WORKLOADS[workload]
-    peers = {name for name, contender in CONTENDERS.items() if contender.requirements}
-    unwanted = (peers - set(own.peers)) | (set() if own.runners_target else {"rondo-runners"})
-    return [name for name in libraries if name not in unwanted]
+    wanted = {"rondo", _ON_REQUEST, *own.peers, *(["rondo-runners"] if own.runners_target else [])}
+    return [name for name in libraries if name in wanted]
+
+
+def outclassed(workload: Workload, row: verdicts.Row) -> set[str]:
+    """The peers at under half the speed of the fastest peer, on which no target can depend."""
+    rates = {peer: verdicts.median_rate(row[peer]) for peer in workload.peers if row.get(peer)}
+    slow = {peer for peer, rate in rates.items() if rate < max(rates.values()) / 2}
+    return slow - {"sb3"} if workload.startup_target or workload.memory_target else slow
 
 
 def race(
     workload: str,
     launchers: Sequence[Launcher],
     rounds: int,
-    torch_threads: int | None = None,
+    fixed_threads: int | None = None,
     smoke: bool = False,
 ) -> verdicts.Row:
-    """Measure the libraries in turn, so that a slow spell of the machine falls on all of them."""
+    """Measure the libraries in turn, so that a slow spell of the machine falls on all of them.
+
+    A peer that is outclassed in the first round, where it has taken the longest, runs no more.
+    """
     row: dict[str, list[Measurement]] = {launcher.library: [] for launcher in launchers}
     running = list(launchers)
     for seed in range(rounds):
         for launcher in list(running):
             earlier = row[launcher.library]
             # The first round tries each thread count, and the later ones keep the fastest.
-            counts = [earlier[0].torch_threads] if earlier else launcher.contender.torch_threads
-            if torch_threads and len(counts) > 1:
-                counts = [torch_threads]
+            counts = [earlier[0].threads] if earlier else launcher.contender.threads
+            if fixed_threads and len(counts) > 1:
+                counts = [fixed_threads]
             try:
                 tries = [_measure(launcher, workload, seed, threads, smoke) for threads in counts]
             except BenchmarkError as error:
@@ -53,6 +62,10 @@ def race(
                 running.remove(launcher)
             else:
                 earlier.append(max(tries, key=lambda measurement: measurement.rate))
+        if seed == 0:
+            running = [
+                each for each in running if each.library not in outclassed(WORKLOADS[workload], row)
+            ]
     return row
 
 
@@ -60,7 +73,9 @@ def _measure(
     launcher: Launcher, workload: str, seed: int, threads: int | None, smoke: bool
 ) -> Measurement:
     measurement = launcher.measure(workload, seed, threads, smoke)
-    label = launcher.library + (f" (torch threads: {threads})" if threads else "")
+    label = launcher.library + (
+        f" ({launcher.contender.pool} threads: {threads})" if threads else ""
+    )
     output.say(f"{workload}, round {seed + 1}, {label}: {measurement.rate:,.0f} steps/s")
     return measurement
 
@@ -69,7 +84,7 @@ def as_json(rows: Mapping[str, verdicts.Row]) -> dict[str, Any]:
     workloads = {}
     for name, row in rows.items():
         workload = WORKLOADS[name]
-        comparison, limit = verdicts.compare(workload, row), verdicts.limit(workload, row)
+        comparison = verdicts.compare(workload, row)
         workloads[name] = {
             "settings": workload.settings,
             "steps_per_second": {
@@ -77,7 +92,6 @@ def as_json(rows: Mapping[str, verdicts.Row]) -> dict[str, Any]:
                 for library, runs in row.items()
             },
             "comparison": asdict(comparison) if comparison else None,
-            "limit": asdict(limit) if limit else None,
             "further_targets": list(map(asdict, verdicts.further(workload, row))),
             "measurements": {library: list(map(asdict, runs)) for library, runs in row.items()},
         }
@@ -90,7 +104,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("--libraries", nargs="+", choices=CONTENDERS, default=usual, help=f"default: {usual}")
     add("--rounds", type=output.positive, default=3, help="measurements of each (default: 3)")
-    add("--torch-threads", type=output.positive, help="for RLlib and SB3 (default: the faster)")
+    add("--threads", type=output.positive, help="for RLlib, SB3 and RLtools (default: the faster)")
     add("--smoke", action="store_true", help="one iteration each, only to see that all runs")
     return output.parse(parser, WORKLOADS, argv)
 
@@ -108,9 +122,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             with suppress(BenchmarkError):  # The race meets the same failure, and reports it.
                 launchers["rondo"].measure(workload, 0, None, smoke=True)  # caches the kernels
         field = [launchers[name] for name in names if name in launchers]
-        row = race(
-            workload, field, 1 if args.smoke else args.rounds, args.torch_threads, args.smoke
-        )
+        row = race(workload, field, 1 if args.smoke else args.rounds, args.threads, args.smoke)
         rows[workload] = {name: row.get(name, []) for name in names}
         output.say(f"{workload}: {' | '.join(table.verdict_cells(WORKLOADS[workload], row))}")
         text = "A smoke run: these figures mean nothing.\n\n" if args.smoke else ""

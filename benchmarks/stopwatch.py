@@ -4,7 +4,6 @@
 """
 
 import argparse
-import importlib
 import json
 import time
 from collections.abc import Callable
@@ -14,9 +13,9 @@ from functools import partial
 from importlib import metadata
 from pathlib import Path
 
-from benchmarks import arithmetic, memory
-from benchmarks.contenders import CONTENDERS, Iterate
-from benchmarks.workloads import ENVS_ALONE, WORKLOADS
+from benchmarks import memory
+from benchmarks.contenders import CONTENDERS, Training
+from benchmarks.workloads import WORKLOADS
 
 MIN_SECONDS = 2.0
 
@@ -27,11 +26,10 @@ class Measurement:
 
     steps: int
     seconds: float
-    torch_threads: int | None = None
+    threads: int | None = None
     versions: dict[str, str] = field(default_factory=dict)
     startup_seconds: float | None = None  # to the end of the first iteration
     memory_mib: float | None = None  # of all the library's processes, as its first run ends
-    gflops: float | None = None  # of one core, measured beside the envs alone
 
     @property
     def rate(self) -> float:
@@ -39,7 +37,7 @@ class Measurement:
 
 
 def time_runs(
-    start: Callable[[], AbstractContextManager[Iterate]],
+    start: Callable[[], AbstractContextManager[Training]],
     timed_steps: int,
     learning_starts: int = 0,
     min_seconds: float = MIN_SECONDS,
@@ -51,7 +49,7 @@ def time_runs(
     """
     steps, seconds, deadline = 0, 0.0, None
     while True:
-        with start() as iterate:
+        with start() as (iterate, _):
             skipped = iterate()
             ready = clock()
             while skipped <= learning_starts:
@@ -82,7 +80,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--launched", type=float, required=True, help="in seconds of the epoch")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--torch-threads", type=int)
+    parser.add_argument("--threads", type=int)
     parser.add_argument("--smoke", action="store_true", help="time a single iteration")
     args = parser.parse_args()
     contender, workload = CONTENDERS[args.library], WORKLOADS[args.workload]
@@ -90,11 +88,7 @@ def main() -> None:
     if args.smoke:
         workload = replace(workload, timed_steps=1)
 
-    if args.torch_threads is not None:
-        import torch
-
-        torch.set_num_threads(args.torch_threads)
-    module = importlib.import_module(f"benchmarks.contenders.{contender.module}")
+    module = contender.load(args.threads)
     measurement = time_runs(
         partial(module.start, workload, args.seed, **contender.options),
         workload.timed_steps,
@@ -104,9 +98,8 @@ def main() -> None:
     )
     measurement = replace(
         measurement,
-        torch_threads=args.torch_threads,
+        threads=args.threads,
         versions={package: _version(package) for package in contender.packages},
-        gflops=arithmetic.one_core_gflops() if args.library == ENVS_ALONE else None,
     )
     args.out.write_text(json.dumps(asdict(measurement)))
 

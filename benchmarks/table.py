@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from benchmarks import verdicts
 from benchmarks.contenders import CONTENDERS
-from benchmarks.output import grid, three_digits, with_range
-from benchmarks.verdicts import Row, figures, median_rate
-from benchmarks.workloads import ENVS_ALONE, WORKLOADS, Workload
+from benchmarks.output import grid, with_range
+from benchmarks.verdicts import Row, figures
+from benchmarks.workloads import WORKLOADS, Workload
 
 _VERDICTS = {True: "met", False: "missed", None: "not all peers ran"}
 _FIGURES = {
@@ -22,7 +22,6 @@ def markdown(rows: Mapping[str, Row], machine: str) -> str:
     parts = [
         "Env steps a second: median (min to max).",
         _rates(rows),
-        _limits(rows),
         _further(rows),
         "\n".join([f"- Machine: {machine}", *notes]),
     ]
@@ -51,33 +50,7 @@ def verdict_cells(workload: Workload, row: Row) -> list[str]:
     if comparison is None:
         return ["", target]
     verdict = _VERDICTS[comparison.met]
-    if comparison.share_of_limit is not None and comparison.ratio < workload.target:
-        target += f" is past the limit, so {verdicts.SHARE_OF_LIMIT:.0%} of that"
-        verdict += f" ({comparison.share_of_limit:.1%})"
     return [f"{comparison.ratio:.2f}x {CONTENDERS[comparison.peer].title}", f"{target}: {verdict}"]
-
-
-def _limits(rows: Mapping[str, Row]) -> str:
-    lines = []
-    for name, row in rows.items():
-        if not (row.get("rondo") and row.get(ENVS_ALONE)):
-            continue
-        workload, rondo = WORKLOADS[name], median_rate(row["rondo"])
-        # Runners step their envs side by side.
-        share = rondo / median_rate(row[ENVS_ALONE]) / max(1, workload.settings["num_env_runners"])
-        cells = [""] * 5
-        if limit := verdicts.limit(workload, row):
-            cells = [
-                *map(three_digits, (limit.flops_per_step, limit.gflops, limit.rate)),
-                f"{rondo / limit.rate:.0%}",
-                f"{three_digits(limit.nominal_rate)} ({rondo / limit.nominal_rate:.0%})",
-            ]
-        lines.append([name, f"{share:.0%}", *cells])
-    header = [
-        *("Workload", "Envs' share of Rondo's time", "FLOP a step", "GFLOP/s of a core"),
-        *("One-core limit", "Rondo's share of it", f"At {verdicts.NOMINAL_GFLOPS} GFLOP/s"),
-    ]
-    return grid(header, lines) if lines else ""
 
 
 def _further(rows: Mapping[str, Row]) -> str:
@@ -102,7 +75,7 @@ def _note(library: str, rows: Mapping[str, Row]) -> str | None:
         return None
     versions = next(iter(firsts.values())).versions
     note = f"- {contender.title}: {', '.join(map(' '.join, versions.items()))}"
-    if len(contender.torch_threads) > 1:
-        chosen = (f"{first.torch_threads} on {name}" for name, first in firsts.items())
-        note += f"; torch threads: {', '.join(chosen)}"
+    if len(contender.threads) > 1:
+        chosen = (f"{first.threads} on {name}" for name, first in firsts.items())
+        note += f"; {contender.pool} threads: {', '.join(chosen)}"
     return note

@@ -1,6 +1,8 @@
-"""Measure the seconds from a cold process until the last 100 training episodes average a mark.
+"""Measure the seconds from a cold process until 100 episodes average a mark.
 
-Rondo's PPO keeps its defaults, and its peers use tuned settings. Run it on a quiet machine.
+On Python envs those are the last training episodes; Rondo's PPO keeps its defaults, and its peers
+use tuned settings. On compiled envs they are greedy episodes played while the clock stands still,
+and every library has the same settings. Run it on a quiet machine.
 """
 
 import argparse
@@ -15,8 +17,7 @@ from benchmarks import output
 from benchmarks.contenders import CONTENDERS
 from benchmarks.errors import BenchmarkError
 from benchmarks.launch import Launcher, available
-from benchmarks.scored_run import WINDOW, Outcome
-from benchmarks.tuned import GOALS
+from benchmarks.tuned import GOALS, WINDOW, Outcome
 
 Row = Mapping[str, Sequence[Outcome]]  # by library, a seed each; none means that it failed
 
@@ -50,7 +51,18 @@ def race(goal: str, launchers: Sequence[Launcher], seeds: Sequence[int], cap: fl
 
 def _run(launcher: Launcher, goal: str, seed: int, cap: float) -> Outcome:
     arguments = launcher.library, goal, f"--seed={seed}", f"--cap={cap}"
-    return Outcome(**launcher.run("benchmarks.scored_run", *arguments, timeout=cap + _GRACE_S))
+    options = {"timeout": cap + _GRACE_S, "cached": GOALS[goal].cached}
+    return Outcome(**launcher.run("benchmarks.scored_run", *arguments, **options))
+
+
+def _fill_caches(goal: str, launchers: Sequence[Launcher], cap: float) -> None:
+    """Have those that compile do so, in a run that does not count."""
+    for launcher in launchers:
+        with suppress(BenchmarkError):  # The race meets the same failure, and reports it.
+            if GOALS[goal].workload:
+                _run(launcher, goal, 0, cap)
+            elif launcher.library == "rondo":
+                launcher.measure("ppo", 0, None, smoke=True)
 
 
 def describe(outcome: Outcome) -> str:
@@ -62,12 +74,15 @@ def describe(outcome: Outcome) -> str:
 
 def markdown(rows: Mapping[str, Row], machine: str) -> str:
     lines = [
-        [f"{GOALS[name].env}, {GOALS[name].mark:g}", CONTENDERS[library].title, *_cells(outcomes)]
+        [GOALS[name].title, CONTENDERS[library].title, *_cells(outcomes)]
         for name, row in rows.items()
         for library, outcomes in row.items()
     ]
     header = "Goal", "Library", "Median", "Seeds that reached it", "Their median steps", "Each seed"
-    title = f"From process start until the last {WINDOW} training episodes average the mark."
+    title = (
+        f"From process start until {WINDOW} episodes average the mark: the last ones of training "
+        "on Python envs, and greedy ones on compiled envs."
+    )
     return f"{title}\n\n{output.grid(header, lines)}\n\n- Machine: {machine}"
 
 
@@ -99,14 +114,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         for goal in args.names
     }
     launchers = available(name for names in plan.values() for name in names)
-    if "rondo" in launchers:
-        with suppress(BenchmarkError):  # The race meets the same failure, and reports it.
-            launchers["rondo"].measure("ppo", 0, None, smoke=True)  # caches the kernels
 
     rows, saved, text = {}, {}, ""
     for goal, names in plan.items():
         cap = args.cap or GOALS[goal].cap_seconds
-        row = race(goal, [launchers[name] for name in names if name in launchers], args.seeds, cap)
+        field = [launchers[name] for name in names if name in launchers]
+        if GOALS[goal].cached:
+            _fill_caches(goal, field, cap)
+        # With empty caches nearly all of the time is compiling, which no seed changes.
+        row = race(goal, field, args.seeds if GOALS[goal].cached else args.seeds[:1], cap)
         rows[goal] = {name: row.get(name, []) for name in names}
         outcomes = {name: list(map(asdict, runs)) for name, runs in rows[goal].items()}
         saved[goal] = {"cap_seconds": cap, "outcomes": outcomes}

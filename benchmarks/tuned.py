@@ -1,8 +1,10 @@
-"""What `benchmarks.time_to_score` asks for, and the PPO settings that each library brings."""
+"""What `benchmarks.time_to_score` asks for and gets, and the settings that each library brings."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+WINDOW = 100  # The episodes whose mean is a score.
 
 
 @dataclass(frozen=True)
@@ -11,6 +13,22 @@ class Goal:
     mark: float
     cap_seconds: float
     settings: dict[str, dict[str, Any]]  # by library, in its own names
+    # A workload on compiled envs, whose settings every library then takes. See `greedy_run`.
+    workload: str | None = None
+    cached: bool = True  # whether a run finds the code that an earlier process has compiled
+
+    @property
+    def title(self) -> str:
+        compiled = f", compiled, {'warm' if self.cached else 'empty'} caches"
+        return f"{self.env}, {self.mark:g}{compiled if self.workload else ''}"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    reached: bool
+    seconds: float  # from the start of the process to the mark, or else to the end of the run
+    steps: int  # that had been taken by then; on Python envs, in episodes that had ended
+    best_mean: float | None  # None until there is a mean of WINDOW episodes
 
 
 def _falling_from(first: float) -> Callable[[float], float]:
@@ -52,8 +70,12 @@ _RLLIB_CARTPOLE = {
     "model_config": {"fcnet_hiddens": [32], "fcnet_activation": "linear", "vf_share_layers": True},
 }
 
-# Rondo keeps its defaults. RLlib enters only where its tuned settings are known.
+_COMPILED = Goal("CartPole-v1", 475, 180, {"rondo": {}, "rltools": {}, "rejax": {}}, "compiled")
+
+# On Python envs Rondo keeps its defaults. RLlib enters only where its tuned settings are known.
 GOALS = {
+    "compiled": _COMPILED,
+    "compiled-first-run": replace(_COMPILED, cached=False),
     "cartpole": Goal(
         "CartPole-v1",
         450,

@@ -4,24 +4,10 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from benchmarks.arithmetic import flops_per_step
 from benchmarks.stopwatch import Measurement
-from benchmarks.workloads import ENVS_ALONE, Workload
+from benchmarks.workloads import Workload
 
 Row = Mapping[str, Sequence[Measurement]]  # by library; no measurements means that it failed
-
-NOMINAL_GFLOPS = 80
-SHARE_OF_LIMIT = 0.85
-
-
-@dataclass(frozen=True)
-class Limit:
-    """Steps a second for one core that did nothing but step the envs and multiply matrices."""
-
-    flops_per_step: float
-    gflops: float
-    rate: float
-    nominal_rate: float  # at NOMINAL_GFLOPS
 
 
 @dataclass(frozen=True)
@@ -32,7 +18,6 @@ class Comparison:
     ratio: float
     target: float
     met: bool | None  # None when a peer is missing, since that one might have been the fastest
-    share_of_limit: float | None = None  # Rondo's, where the target lies past the limit
 
 
 @dataclass(frozen=True)
@@ -58,27 +43,14 @@ def figures(row: Row, library: str, figure: str) -> list[float]:
     return [value for value in values if value is not None]
 
 
-def limit(workload: Workload, row: Row) -> Limit | None:
-    flops, speeds = flops_per_step(workload), figures(row, ENVS_ALONE, "gflops")
-    if flops is None or not speeds:
-        return None
-    gflops, env_seconds = statistics.median(speeds), 1 / median_rate(row[ENVS_ALONE])
-    rates = (1 / (env_seconds + flops / (speed * 1e9)) for speed in (gflops, NOMINAL_GFLOPS))
-    return Limit(flops, gflops, *rates)
-
-
 def compare(workload: Workload, row: Row) -> Comparison | None:
     rates = {peer: median_rate(row[peer]) for peer in workload.peers if row.get(peer)}
     if not rates or not row.get("rondo"):
         return None
-    fastest, rondo = max(rates, key=rates.__getitem__), median_rate(row["rondo"])
-    ratio, share = rondo / rates[fastest], None
-    bound = limit(workload, row) if workload.limit_suffices else None
-    if bound and workload.target * rates[fastest] > bound.rate:
-        share = rondo / bound.rate
-    met = ratio >= workload.target or (share is not None and share >= SHARE_OF_LIMIT)
-    all_ran = len(rates) == len(workload.peers)
-    return Comparison(fastest, ratio, workload.target, met if all_ran else None, share)
+    fastest = max(rates, key=rates.__getitem__)
+    ratio = median_rate(row["rondo"]) / rates[fastest]
+    met = ratio >= workload.target if len(rates) == len(workload.peers) else None
+    return Comparison(fastest, ratio, workload.target, met)
 
 
 def further(workload: Workload, row: Row) -> list[Further]:

@@ -5,7 +5,14 @@ out, since the libraries' defaults differ.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Frames(NamedTuple):
+    """Observations are the latest frames, made grey and square."""
+
+    side: int
+    stacked: int
 
 
 @dataclass(frozen=True)
@@ -18,8 +25,7 @@ class Workload:
     timed_steps: int
     peers: tuple[str, ...] = ()
     target: float = 0  # Rondo's speed over that of the fastest of `peers`
-    sizes: tuple[int, int] | None = None  # of an observation and an action, to count arithmetic
-    limit_suffices: bool = False  # whether a target past the one-core limit gives way to that limit
+    frames: Frames | None = None
     runners_target: float | None = None  # Rondo on two runners, over Rondo in one process
     startup_target: float | None = None  # the most that Rondo may take, over SB3
     memory_target: float | None = None  # likewise
@@ -147,33 +153,46 @@ _SPREAD = _PPO | {
     "train_batch_size": 1024,
 }
 
+# The peers of these two bring their own compiled CartPoles.
+_COMPILED = _PPO | {"env": "examples.compiled_envs:CartPole"}
+_WIDE = _PPO | {
+    "env": "benchmarks.vector_cartpole:make",
+    "env_config": {"num_envs": 1024},
+    "num_envs_per_env_runner": 1024,
+    "train_batch_size": 32_768,
+    "minibatch_size": 4096,
+    "num_epochs": 2,
+}
+
+_CUSTOM = _PPO | {
+    "encoder": "benchmarks.user_networks:NormalisedEncoder",
+    "model_config": {"vf_share_layers": False},
+}
+
+# The default convolutions of both libraries are those of Mnih et al. (2015).
+_PONG = _PPO | {
+    "env": "ALE/Pong-v5",
+    "num_envs_per_env_runner": 8,
+    "train_batch_size": 1024,
+    "minibatch_size": 256,
+    "model_config": {"fcnet_hiddens": [512], "fcnet_activation": "relu", "vf_share_layers": True},
+}
+
 ENVS_ALONE = "envs"  # The contender that does nothing else, and a peer to a slow env's workload.
-_ALL_PEERS = "rllib", "sb3", "sbx"
+_PYTHON_PEERS, _COMPILED_PEERS = ("rllib", "sb3", "sbx"), ("rltools", "rejax")
 
 WORKLOADS = {
-    "small": Workload(
-        _SMALL, 10 * 4000, _ALL_PEERS, 7, sizes=(4, 2), limit_suffices=True, runners_target=1.6
-    ),
+    "small": Workload(_SMALL, 10 * 4000, _PYTHON_PEERS, 8, runners_target=1.5),
     "small-2x1": Workload(
-        _SMALL | {"num_env_runners": 2, "num_envs_per_env_runner": 1},
-        4 * 4000,
-        ("rllib",),
-        20,
-        sizes=(4, 2),
-        limit_suffices=True,
+        _SMALL | {"num_env_runners": 2, "num_envs_per_env_runner": 1}, 4 * 4000, ("rllib",), 30
     ),
-    "ppo": Workload(
-        _PPO,
-        12 * 4096,
-        _ALL_PEERS,
-        3.5,
-        sizes=(4, 2),
-        limit_suffices=True,
-        startup_target=1,
-        memory_target=1.5,
-    ),
-    "lstm": Workload(_LSTM, 3 * 4096, ("rllib", "sb3"), 3, sizes=(2, 2)),
-    "dqn": Workload(_DQN, 6000, ("sb3", "sbx"), 5, sizes=(4, 2)),
-    "sac": Workload(_SAC, 400, ("sb3", "sbx"), 1.1, sizes=(3, 1)),
+    "ppo": Workload(_PPO, 12 * 4096, _PYTHON_PEERS, 4, startup_target=1, memory_target=1.5),
+    "compiled": Workload(_COMPILED, 128 * 4096, _COMPILED_PEERS, 1.1),
+    "wide": Workload(_WIDE, 16 * 32_768, _COMPILED_PEERS, 1.3),
+    "custom": Workload(_CUSTOM, 12 * 4096, ("rondo-ppo",), 0.65),
+    "lstm": Workload(_LSTM, 3 * 4096, ("rllib", "sb3"), 9),
+    "dqn": Workload(_DQN, 6000, ("sb3", "sbx"), 8),
+    "sac": Workload(_SAC, 400, ("sb3", "sbx"), 1.3),
+    "pong": Workload(_PONG, 1024, ("sb3",), 1.3, frames=Frames(84, 4)),
     "spread": Workload(_SPREAD, 4 * 1024, (ENVS_ALONE,), 0.85),
 }

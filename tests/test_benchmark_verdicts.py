@@ -7,69 +7,33 @@ from dataclasses import replace
 import pytest
 
 from benchmarks import (
-    arithmetic,
     chart,
     generality,
+    greedy_run,
     growth,
     memory,
     speed,
     table,
     time_to_score,
-    verdicts,
 )
-from benchmarks.contenders import envs
+from benchmarks.contenders import Training, envs, rondo
 from benchmarks.errors import BenchmarkError
-from benchmarks.scored_run import Judge, LoggedEpisodes, Outcome
+from benchmarks.logged_episodes import LoggedEpisodes
+from benchmarks.scored_run import Judge
 from benchmarks.sized_run import DIMENSIONS, Usage
 from benchmarks.stopwatch import Measurement
+from benchmarks.tuned import GOALS, Outcome
 from benchmarks.workloads import WORKLOADS
-from rondo import AlgorithmConfig
 
 
 def row_of(**rates):
-    return {library: [Measurement(rate, 1.0, gflops=40)] for library, rate in rates.items()}
+    return {library: [Measurement(rate, 1.0)] for library, rate in rates.items()}
 
 
-@pytest.mark.parametrize(
-    ("name", "multiply_adds"),
-    [
-        ("small", 224 + 6 * (3 * 224 - 128)),
-        ("ppo", 8896 + 4 * (3 * 8896 - 2 * 256)),
-        ("lstm", 33_088 + 4 * (3 * 33_088 - 128)),
-        ("dqn", 4480 + 16 * (4 * 4480 - 256)),
-        ("sac", 66_816 + 256 * (16 * 66_816 - 2 * 1024 - 768)),  # Actor and critic are as large.
-    ],
-)
-def test_flops_follow_from_the_number_of_weights(name, multiply_adds):
-    assert arithmetic.flops_per_step(WORKLOADS[name]) == 2 * multiply_adds
-
-
-def test_the_limit_adds_the_arithmetic_to_the_envs_time():
-    limit = verdicts.limit(WORKLOADS["ppo"], row_of(envs=100_000))
-    assert 1 / limit.rate == pytest.approx(1e-5 + limit.flops_per_step / 40e9)
-    assert 1 / limit.nominal_rate == pytest.approx(1e-5 + limit.flops_per_step / 80e9)
-
-
-@pytest.mark.parametrize(
-    ("name", "rondo", "peer", "met"),
-    [
-        ("small", 70_000, 10_000, True),
-        ("small", 90_000, 14_000, False),  # The ratio is within the limit of about 98,300.
-        ("small", 84_000, 15_000, True),
-        ("small", 83_000, 15_000, False),
-        ("dqn", 40_000, 15_000, False),  # At its limit, but only the ratio counts.
-    ],
-)
-def test_most_of_the_limit_meets_only_a_target_that_lies_past_it(name, rondo, peer, met):
-    row = row_of(rondo=rondo, rllib=1000, sb3=1000, sbx=peer, envs=100_000)
-    assert verdicts.compare(WORKLOADS[name], row).met is met
-
-
-def test_tables_say_how_a_target_was_met_and_what_share_the_envs_take():
-    small = row_of(rondo=90_000, rllib=1000, sb3=1000, sbx=15_000, envs=100_000)
-    text = table.markdown({"small": small, "spread": row_of(rondo=800, envs=1000)}, "a machine")
-    assert "| 6.00x SBX | 7x is past the limit, so 85% of that: met (91.6%) |" in text
-    assert "| small | 90% | 6,980 | 40 | 98,300 | 92% | 99,100 (91%) |" in text
+def test_a_target_may_be_a_share_of_rondos_own_speed_or_of_the_envs():
+    custom = row_of(**{"rondo": 7000, "rondo-ppo": 10_000})
+    text = table.markdown({"custom": custom, "spread": row_of(rondo=800, envs=1000)}, "a machine")
+    assert "| 0.70x Rondo on ppo | 0.65x: met |" in text
     assert "| 0.80x Envs alone | 0.85x: missed |" in text
 
 
@@ -80,7 +44,7 @@ def test_further_targets_are_floors_or_ceilings():
         "sb3": [Measurement(10, 1.0, startup_seconds=3.0, memory_mib=200)],
     }
     text = table.markdown({"small": row, "ppo": row}, "a machine")
-    assert "| Rondo, 2 runners: 170 | Rondo: 100 | 1.70x | at least 1.6x: met |" in text
+    assert "| Rondo, 2 runners: 170 | Rondo: 100 | 1.70x | at least 1.5x: met |" in text
     assert "| Rondo: 3.3 | SB3: 3 | 1.10x | at most 1x: missed |" in text
     assert "| Rondo: 300 | SB3: 200 | 1.50x | at most 1.5x: met |" in text
 
@@ -96,7 +60,7 @@ def test_memory_sums_a_process_and_all_its_descendants(tmp_path):
 
 def test_every_workload_is_a_valid_config():
     for workload in *WORKLOADS.values(), *map(generality.workload_of, generality.VARIANTS):
-        config = AlgorithmConfig.from_dict(workload.settings)
+        config = rondo.config_of(workload)
         assert config.settings.train_batch_size == workload.settings["train_batch_size"]
 
 
@@ -105,7 +69,7 @@ def test_envs_alone_play_whole_episodes_again(monkeypatch, tmp_path):
     monkeypatch.setattr(envs.plain_envs, "make", lambda name: LoggedEpisodes(name, log))
     brief = {"num_envs_per_env_runner": 2, "train_batch_size": 100, "minibatch_size": 100}
     workload = replace(WORKLOADS["ppo"], settings=WORKLOADS["ppo"].settings | brief, timed_steps=1)
-    with envs.start(workload, seed=0) as iterate:
+    with envs.start(workload, seed=0) as (iterate, _):
         trained = [line.split()[1:] for line in log.read_text().splitlines()]
         assert [iterate(), iterate()] == [100, 200]
     assert len(trained) > 2
@@ -125,12 +89,45 @@ def test_a_score_needs_a_full_window_within_the_cap(tmp_path):
             assert Judge(log, 450, launched=1000, cap_seconds=cap).outcome(now=1300) == outcome
 
 
+def test_a_greedy_score_is_the_mean_of_all_episodes_and_stops_when_out_of_reach(monkeypatch):
+    monkeypatch.setattr(greedy_run, "WINDOW", 4)
+    falls = []
+
+    def balance(obs):
+        return int(obs @ [0.1, 0.3, 3, 1] > 0)
+
+    assert greedy_run.greedy_mean(balance, "CartPole-v1", 475) == 500
+    assert greedy_run.greedy_mean(lambda obs: falls.append(obs) or 0, "CartPole-v1", 475) is None
+    assert len(falls) < 15  # One episode.
+
+
+@pytest.mark.parametrize(
+    ("cap", "outcome"), [(60, Outcome(True, 11, 30, 480)), (10, Outcome(False, 10, 30, None))]
+)
+def test_the_clock_stands_still_while_a_policy_is_judged(monkeypatch, cap, outcome):
+    now, steps, means = 1005, 0, iter([None, None, 480])
+
+    def iterate():
+        nonlocal now, steps
+        now, steps = now + 2, steps + 10
+        return steps
+
+    def judge(*arguments):
+        nonlocal now
+        now += 100
+        return next(means)
+
+    monkeypatch.setattr(greedy_run, "greedy_mean", judge)
+    training = Training(iterate, lambda: None)
+    assert greedy_run.train_to_mark(training, GOALS["compiled"], 1000, cap, lambda: now) == outcome
+
+
 def test_seeds_that_fall_short_count_in_the_median_and_three_settle_it():
     class FakeLauncher:
         def __init__(self, library, seconds):
             self.library, self.seconds = library, iter(seconds)
 
-        def run(self, module, *arguments, timeout):
+        def run(self, module, *arguments, timeout, cached):
             seconds = next(self.seconds)
             return {"reached": seconds < 60, "seconds": seconds, "steps": 1000, "best_mean": 99}
 
@@ -164,6 +161,8 @@ def test_the_chart_draws_what_speed_saves_but_no_smoke_run(tmp_path):
     (axes,) = chart.draw(chart.read([path])).axes
     assert [bar.get_width() for bar in axes.patches] == [1, 0.25, 0.125]
     assert "8,000 (4.0x)" in [text.get_text() for text in axes.texts]
+    (axes,) = chart.draw({"custom": {"rondo": 700, "rondo-ppo": 1000}}).axes
+    assert "700 (70%)" in [text.get_text() for text in axes.texts]
     path.write_text(json.dumps(saved | {"smoke": True}))
     with pytest.raises(BenchmarkError, match="full run"):
         chart.read([path])

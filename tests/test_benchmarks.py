@@ -1,4 +1,4 @@
-"""The speed benchmark's arithmetic and its Ray guard. Nothing here is timed or needs a peer."""
+"""The speed benchmark's timing, its tables and its Ray guard. Nothing here needs a peer."""
 
 import os
 import subprocess
@@ -6,11 +6,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from benchmarks import ray_guard, speed, stopwatch, table, verdicts
-from benchmarks.contenders import CONTENDERS, Iterate
+from benchmarks.contenders import CONTENDERS, Training
 from benchmarks.errors import BenchmarkError
 from benchmarks.stopwatch import Measurement
 from benchmarks.workloads import WORKLOADS
@@ -29,27 +30,41 @@ def test_ratio_is_between_medians_and_against_the_fastest_peer() -> None:
         "sbx": measured(16_000, 15_000, 17_000),
         "envs": measured(150_000),
     }
-    assert verdicts.compare(WORKLOADS["small"], row) == verdicts.Comparison("sbx", 5, 7, met=False)
+    assert verdicts.compare(WORKLOADS["small"], row) == verdicts.Comparison("sbx", 5, 8, met=False)
 
 
 def test_a_target_is_not_judged_without_all_its_peers() -> None:
     row = {"rondo": measured(80_000), "rllib": measured(5_000), "sbx": []}
     text = table.markdown({"small": row}, "a machine")
-    assert "| small | 80,000 | 5,000 | failed | 16.00x RLlib | 7x: not all peers ran |" in text
+    assert "| small | 80,000 | 5,000 | failed | 16.00x RLlib | 8x: not all peers ran |" in text
 
 
 def test_table_gives_spread_verdict_versions_and_threads() -> None:
     row = {"rondo": measured(19_000, 18_049, 21_000), "rllib": measured(2_000, threads=2)}
     text = table.markdown({"small-2x1": row}, "a machine")
-    assert "| small-2x1 | 19,000 (18,000 to 21,000) | 2,000 | 9.50x RLlib | 20x: missed |" in text
+    assert "| small-2x1 | 19,000 (18,000 to 21,000) | 2,000 | 9.50x RLlib | 30x: missed |" in text
     assert "- RLlib: torch 2.13.0; torch threads: 2 on small-2x1" in text
 
 
 def test_a_workload_runs_only_its_own_peers() -> None:
-    libraries = ["rondo", "rondo-runners", "rllib", "sb3", "envs"]
-    assert speed.entrants("small", libraries) == libraries
-    assert speed.entrants("small-2x1", libraries) == ["rondo", "rllib", "envs"]
-    assert speed.entrants("spread", libraries) == ["rondo", "envs"]
+    entrants = {name: speed.entrants(name, list(CONTENDERS)[2:]) for name in WORKLOADS}
+    assert entrants["small"] == ["rondo-runners", "rllib", "sb3", "sbx"]
+    assert entrants["wide"] == ["rltools", "rejax"]
+    assert entrants["custom"] == ["rondo-ppo"]
+    assert entrants["spread"] == ["envs"]
+    assert speed.entrants("small", ["rondo", "sb3", "rejax"]) == ["rondo", "sb3"]
+
+
+@pytest.mark.parametrize(("workload", "sb3_rounds"), [("small", 1), ("ppo", 3)])
+def test_a_peer_on_which_no_target_can_depend_is_measured_once(workload, sb3_rounds) -> None:
+    rates = {"rondo": 10, "rllib": 51, "sb3": 49, "sbx": 100}
+    launchers = [
+        SimpleNamespace(
+            library=name, contender=CONTENDERS[name], measure=lambda *_, r=rate: measured(r)[0]
+        )
+        for name, rate in rates.items()
+    ]
+    assert list(map(len, speed.race(workload, launchers, 3).values())) == [3, 3, sb3_rounds, 3]
 
 
 def test_libraries_alternate_keep_their_faster_threads_and_fail_alone() -> None:
@@ -81,7 +96,7 @@ def test_short_runs_repeat_and_are_timed_only_once_they_have_learnt(
     tick = stopwatch.MIN_SECONDS / 8
 
     @contextmanager
-    def start() -> Iterator[Iterate]:
+    def start() -> Iterator[Training]:
         steps = 0
 
         def iterate() -> int:
@@ -90,7 +105,7 @@ def test_short_runs_repeat_and_are_timed_only_once_they_have_learnt(
             steps += 10
             return steps
 
-        yield iterate
+        yield Training(iterate)
 
     timed = stopwatch.time_runs(start, 30, learning_starts, clock=lambda: now)
     assert (timed.steps, timed.seconds, timed.startup_seconds) == (60, 6 * tick, 100 * tick)

@@ -8,10 +8,10 @@ from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack
 
 from benchmarks import plain_envs
-from benchmarks.contenders import Iterate
+from benchmarks.contenders import Training
 from benchmarks.workloads import Workload
 
 
@@ -68,21 +68,31 @@ def dense_policy(workload: Workload, activations: Mapping[str, Any]) -> dict[str
     return {"policy": "MlpPolicy", "policy_kwargs": shape}
 
 
+def _envs(workload: Workload) -> VecEnv:
+    make = partial(plain_envs.make, workload.settings["env"])
+    if (frames := workload.frames) is None:
+        return DummyVecEnv([make] * workload.num_envs)
+    # Of its Atari wrappers, only the one that makes frames grey and small: the env skips frames.
+    from stable_baselines3.common.atari_wrappers import WarpFrame
+
+    makers = [lambda: WarpFrame(make(), frames.side, frames.side)] * workload.num_envs
+    return VecFrameStack(DummyVecEnv(makers), frames.stacked)
+
+
 @contextmanager
 def start(
     workload: Workload, seed: int, algorithm: type, policy: Mapping[str, Any]
-) -> Iterator[Iterate]:
+) -> Iterator[Training]:
     settings = workload.settings
     arguments = {"learning_rate": settings["lr"], "gamma": settings["gamma"], **policy}
     arguments |= _ARGUMENTS[settings["algorithm"]](workload)
-    makers = [partial(plain_envs.make, settings["env"])] * workload.num_envs
-    with _built(algorithm, arguments, makers, seed) as model:
+    with _built(algorithm, arguments, _envs(workload), seed) as model:
 
         def iterate() -> int:
             model.learn(workload.steps_per_iteration, log_interval=None, reset_num_timesteps=False)
             return model.num_timesteps
 
-        yield iterate
+        yield Training(iterate)
 
 
 class _Until(BaseCallback):
@@ -107,16 +117,14 @@ def train(
     """One call of `learn`, since schedules run over its length."""
     arguments = {"policy": "MlpPolicy", **settings}
     makers, steps = [make_env] * arguments.pop("n_envs"), arguments.pop("n_timesteps")
-    with _built(algorithm, arguments, makers, seed) as model:
+    with _built(algorithm, arguments, DummyVecEnv(makers), seed) as model:
         model.learn(steps, _Until(done), log_interval=None)
 
 
 @contextmanager
-def _built(
-    algorithm: type, arguments: dict[str, Any], makers: list[Callable[[], Any]], seed: int
-) -> Iterator[Any]:
+def _built(algorithm: type, arguments: dict[str, Any], envs: VecEnv, seed: int) -> Iterator[Any]:
     # No Monitor wrapper: they are spared the episode statistics that Rondo and RLlib keep.
-    with closing(DummyVecEnv(makers)) as envs:
+    with closing(envs):
         model = algorithm(env=envs, seed=seed, device="cpu", **arguments)
         # Without a logger of its own, each `learn` would make a log folder.
         model.set_logger(Logger(folder=None, output_formats=[]))

@@ -15,7 +15,7 @@ import gymnasium
 from pettingzoo.utils import BaseParallelWrapper
 
 from benchmarks import plain_envs
-from benchmarks.contenders import Iterate, rondo
+from benchmarks.contenders import Training, rondo
 from benchmarks.errors import BenchmarkError
 from benchmarks.workloads import Workload
 
@@ -62,10 +62,10 @@ def record(workload: Workload, seed: int) -> Recording:
         return kind(env, next(indices), calls)
 
     here = {"env": make, "num_env_runners": 0, "num_envs_per_env_runner": workload.num_envs}
-    with rondo.start(replace(workload, settings=workload.settings | here), seed) as iterate:
+    with rondo.start(replace(workload, settings=workload.settings | here), seed) as run:
         steps, skipped = 0, 0
         while skipped <= workload.learning_starts or steps - skipped < workload.timed_steps:
-            steps = iterate()
+            steps = run.iterate()
             if skipped <= workload.learning_starts:
                 skipped = steps
             iterations.append((calls.copy(), steps))
@@ -80,7 +80,7 @@ _recordings: dict[str, Recording] = {}  # A short run is repeated, and need be r
 
 
 @contextmanager
-def start(workload: Workload, seed: int) -> Iterator[Iterate]:
+def start(workload: Workload, seed: int) -> Iterator[Training]:
     key = repr((workload, seed))
     if key not in _recordings:
         _recordings.clear()
@@ -104,7 +104,7 @@ def start(workload: Workload, seed: int) -> Iterator[Iterate]:
                 method(argument)
             return steps
 
-        yield iterate
+        yield Training(iterate)
 
 
 def _methods(env: Any) -> dict[str, Callable[[Any], Any]]:

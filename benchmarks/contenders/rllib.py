@@ -11,14 +11,14 @@ from ray.rllib.algorithms import Algorithm, AlgorithmConfig, PPOConfig
 from ray.tune import register_env
 
 from benchmarks import plain_envs, ray_guard
-from benchmarks.contenders import Iterate
+from benchmarks.contenders import Training
 from benchmarks.workloads import Workload
 
 _CONFIGS = {"PPO": PPOConfig}
 
 
 @contextmanager
-def start(workload: Workload, seed: int) -> Iterator[Iterate]:
+def start(workload: Workload, seed: int) -> Iterator[Training]:
     settings = dict(workload.settings)
     config = _CONFIGS[settings.pop("algorithm")]()
     config.env_runners(
@@ -29,7 +29,7 @@ def start(workload: Workload, seed: int) -> Iterator[Iterate]:
     name = settings.pop("env")
     env = partial(plain_envs.make, name) if ":" in name else name
     with _built(config, settings, env, seed) as algo:
-        yield lambda: int(algo.train()["env_runners"]["num_env_steps_sampled_lifetime"])
+        yield Training(lambda: int(algo.train()["env_runners"]["num_env_steps_sampled_lifetime"]))
 
 
 def train(

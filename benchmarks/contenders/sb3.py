@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
 
-from benchmarks.contenders import Iterate, baselines
+from benchmarks.contenders import Training, baselines
 from benchmarks.workloads import Workload
 
 _ACTIVATIONS = {"linear": nn.Identity, "tanh": nn.Tanh, "relu": nn.ReLU}
@@ -40,14 +40,19 @@ def _lstm_policy(network: dict[str, Any]) -> dict[str, Any]:
     return {"policy": "MlpLstmPolicy", "policy_kwargs": shape}
 
 
-def start(workload: Workload, seed: int) -> AbstractContextManager[Iterate]:
+def start(workload: Workload, seed: int) -> AbstractContextManager[Training]:
     network = workload.settings["model_config"]
     if network.get("use_lstm"):
         from sb3_contrib import RecurrentPPO  # Here, so that it adds to no other start-up time.
 
         return baselines.start(workload, seed, RecurrentPPO, _lstm_policy(network))
     algorithm = getattr(stable_baselines3, workload.settings["algorithm"])
-    policy = baselines.dense_policy(workload, _ACTIVATIONS)
+    if workload.frames:  # Mnih et al.'s convolutions, and one layer that both heads share.
+        (width,) = network["fcnet_hiddens"]
+        shape = {"features_extractor_kwargs": {"features_dim": width}}
+        policy = {"policy": "CnnPolicy", "policy_kwargs": shape}
+    else:
+        policy = baselines.dense_policy(workload, _ACTIVATIONS)
     return baselines.start(workload, seed, algorithm, policy)
 
 

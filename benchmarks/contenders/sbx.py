@@ -6,13 +6,13 @@ from functools import partial
 import sbx
 from jax import nn
 
-from benchmarks.contenders import Iterate, baselines
+from benchmarks.contenders import Training, baselines
 from benchmarks.workloads import Workload
 
 _ACTIVATIONS = {"linear": nn.identity, "tanh": nn.tanh, "relu": nn.relu}
 
 
-def start(workload: Workload, seed: int) -> AbstractContextManager[Iterate]:
+def start(workload: Workload, seed: int) -> AbstractContextManager[Training]:
     algorithm = getattr(sbx, workload.settings["algorithm"])
     policy = baselines.dense_policy(workload, _ACTIVATIONS)
     return baselines.start(workload, seed, algorithm, policy)
