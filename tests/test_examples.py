@@ -13,6 +13,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 # A script that is not listed runs with no arguments.
 ARGUMENTS = {
     "battle_against_frozen_dqn.py": "--pretrain-steps 1 --steps 1100 --episodes 1",
+    "compiled_envs.py": "--steps 20000",
     "deploy_policy.py": "--steps 1",
     "evaluate_many_configs.py": "--steps 1 --episodes 1",
     "resume_with_changes.py": "--steps 2000 --runners 0",
@@ -24,6 +25,7 @@ PRINTS = {
     "attention_memory.py": RESUMES + r"learnt (0\.9\d|1\.00), random 0\.25",
     "autoregressive_actions.py": RESUMES + r"learnt 0\.[78]\d, random 0\.2\d, best 0\.8",
     "battle_against_frozen_dqn.py": r"bit-identical",
+    "compiled_envs.py": r"Path compiled, .* mean return \d\d",
     "curiosity.py": r"Plain PPO climbs [0-5] of.*\n.*bit-identical.*\n.*climbs 16 of 16",
     "custom_encoder.py": r"(9\d|100)% of episodes reach the goal",
     "custom_loss.py": r"weight norm \d",

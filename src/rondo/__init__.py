@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from rondo.config.builder import AlgorithmConfig
     from rondo.config.diff import UNSET
     from rondo.config.policy_spec import PolicySpec
+    from rondo.envs.compiled.env import CompiledEnv
     from rondo.interop.importing import import_rllib
     from rondo.networks.module import Module
     from rondo.policy.policy import Policy
@@ -61,6 +62,7 @@ __all__ = [
     "BCConfig",
     "Callback",
     "CheckpointError",
+    "CompiledEnv",
     "ConfigError",
     "ConnectorError",
     "DQNConfig",
@@ -90,6 +92,7 @@ _LAZY = {
     "UNSET": "rondo.config.diff:UNSET",
     "Algorithm": registry.TRAINER,
     "AlgorithmConfig": "rondo.config.builder:AlgorithmConfig",
+    "CompiledEnv": "rondo.envs.compiled.env:CompiledEnv",
     "Module": "rondo.networks.module:Module",
     "Policy": "rondo.policy.policy:Policy",
     "OpponentDraw": "rondo.training.self_play:OpponentDraw",

@@ -67,6 +67,7 @@ class EnvBatch(ABC):
     """
 
     can_restore_episodes = True  # Whether a seed and the actions since then bring an episode back.
+    path = "python"  # What results call this way of stepping envs.
 
     def __init__(self, envs: list[Any], env_spec: EnvSpec, num_envs: int) -> None:
         self.envs = envs  # As their factory made them.
@@ -75,10 +76,10 @@ class EnvBatch(ABC):
         self.num_agents = len(env_spec.agents)
         self.num_slots = num_envs * self.num_agents
         self.steps = 0
-        self.started_at = [0] * num_envs  # The value of `steps` when each episode began.
+        self.started_at: Any = [0] * num_envs  # The value of `steps` when each episode began.
         self.rewards = np.zeros(self.num_slots)  # Gathered since each agent's last action.
-        self.returns = [0.0] * self.num_slots
-        self.infos: list[Any] = [{}] * self.num_slots
+        self.returns: Any = [0.0] * self.num_slots
+        self.infos: Any = [{}] * self.num_slots
         # Slots that the last step ended with no observation, and their infos.
         self.unobserved_ends: dict[int, Any] = {}
 
@@ -119,7 +120,7 @@ class EnvBatch(ABC):
         groups = self.group_of_slot[slots]
         return [self._read(group, slots[groups == group]) for group in sorted(set(groups.tolist()))]
 
-    def by_slot(self, moves: Moves) -> list[Any]:
+    def by_slot(self, moves: Moves) -> Any:
         """The argument of `step`."""
         if self.num_agents == 1 and len(moves) == 1 and len(moves[0][0]) == self.num_slots:
             return split(self._action_spaces[0], moves[0][1])
@@ -139,9 +140,23 @@ class EnvBatch(ABC):
         """The object that holds one env: itself, or its vector env."""
         return self.envs[env]
 
+    def replace(self, index: int, env: Any) -> None:
+        """Put another env in the place of one whose episode has ended."""
+        self.envs[index] = env
+
+    @property
+    def calls_mask_method(self) -> bool:
+        """Whether masks come from the env's `action_masks()`, and not from its observations."""
+        obs = self._obs[0]
+        return self._asks_for_masks and not (type(obs) is dict and "action_mask" in obs)
+
     def episode_length(self, env: int) -> int:
         """The steps that one env's episode has taken so far."""
-        return self.steps - self.started_at[env]
+        return self.steps - int(self.started_at[env])
+
+    def running_totals(self) -> tuple[float, int]:
+        """The sum of the unfinished episodes' returns, and that of their lengths."""
+        return sum(self.returns), self.steps * self.num_envs - sum(self.started_at)
 
     def time_limit(self, env: int) -> int | None:
         """The `max_episode_steps` in one env's Gymnasium spec, if it has that."""
@@ -196,13 +211,18 @@ class EnvBatch(ABC):
             if type(obs) is dict and "action_mask" in obs:
                 masks = mask_rows(obs["action_mask"], len(slots), self._num_options[group])
             elif masks is not None:
-                masks = masks[slots]
-                masks[["action_mask" not in self.infos[slot] for slot in slots.tolist()]] = True
+                masks = self._masks_in_infos(masks, slots)
         except SpaceMismatch as mismatch:
             raise self.broke_contract(int(slots[mismatch.row]), str(mismatch)) from None
         if self._asks_for_masks and not (type(obs) is dict and "action_mask" in obs):
             masks = self._with_method_masks(group, slots, masks)
         return Observations(slots, obs, rewards, first, masks)
+
+    def _masks_in_infos(self, masks: Array, slots: Array) -> Array:
+        """These slots' rows of `masks`. One whose latest info has no mask allows everything."""
+        masks = masks[slots]
+        masks[["action_mask" not in self.infos[slot] for slot in slots.tolist()]] = True
+        return masks
 
     def _has_mask_method(self) -> bool:
         return find_mask_method(self.envs[0]) is not None

@@ -10,6 +10,7 @@ import pettingzoo
 from gymnasium import spaces
 
 from rondo.envs.batch import EnvBatch
+from rondo.envs.compiled.batch import CompiledBatch, runs_compiled
 from rondo.envs.masks import takes_arguments
 from rondo.envs.multi_agent import DictBatch, MakeJoint, MultiAgentBatch, TurnBatch
 from rondo.envs.single_agent import GymnasiumBatch
@@ -67,6 +68,8 @@ def make_batch(
             )
         for other in envs[1:]:
             require_same_agents(batch.env_spec, batch_of([other]).env_spec)
+        if all(map(runs_compiled, envs)):
+            batch = CompiledBatch(envs, name)
         on_failure.pop_all()
         return batch
 

@@ -38,8 +38,12 @@ class TableWriter:
         self._rewards: list[Array] = []
         self._decided: list[Columns] = []
         self._awaits_decision = False
-        self._last_looks: list[slice] = []
+        self._last_looks: list[slice | Array] = []
+        # A slot, the number of rows when it ended, and its last reward: the latest terminations one
+        # by one, and those before them in blocks.
         self._terminations: list[tuple[int, int, float | Array]] = []
+        self._blocks: list[tuple[Array, Array, Array]] = []
+        self._num_terminations = 0
 
     def write_observations(self, observed: Columns, rewards: Array) -> None:
         """Open rows, with at least the columns `slots` and `first`. `rewards`, gathered since
@@ -57,6 +61,27 @@ class TableWriter:
     def terminate(self, slot: int, reward: float | Array) -> None:
         """Close the slot's open row, as the last of its episode."""
         self._terminations.append((slot, self._size, reward))
+        self._num_terminations += 1
+
+    def terminate_many(self, slots: Array, rewards: Array, after: Array | None = None) -> None:
+        """`terminate` for each slot: now, or `after` that many of the rows that are written next."""
+        when = np.full(len(slots), self._size) if after is None else self._size + after
+        self._gather_terminations().append((slots, when, rewards))
+        self._num_terminations += len(slots)
+
+    def _gather_terminations(self) -> list[tuple[Array, Array, Array]]:
+        if self._terminations:
+            slots, when, rewards = map(np.array, zip(*self._terminations, strict=True))
+            self._blocks.append((slots, when, rewards))
+            self._terminations = []
+        return self._blocks
+
+    def write_steps(self, observed: Columns, rewards: Array, last_looks: Array) -> None:
+        """Open the rows of many steps, whose decisions are written already. Those in `last_looks`
+        end their episodes, as with `truncate`."""
+        self._last_looks.append(self._size + last_looks)
+        self.write_observations(observed, rewards)
+        self._awaits_decision = False
 
     def truncate(self, observed: Columns, rewards: Array) -> None:
         """End the slots' episodes with a last observation, on which no one acts."""
@@ -70,13 +95,13 @@ class TableWriter:
             return None
         size = self._size
         observed, decided = join_columns(self._observed), join_columns(self._decided)
-        is_final = np.zeros(size + len(self._terminations), bool)
+        is_final = np.zeros(size + self._num_terminations, bool)
         for rows in self._last_looks:
             is_final[rows] = True
         endings, rewards = _NO_ENDINGS, self._rewards
-        if self._terminations:
-            slots, when, last_rewards = zip(*self._terminations, strict=True)
-            endings, rewards = np.column_stack([slots, when]), [*rewards, np.array(last_rewards)]
+        if blocks := self._gather_terminations():
+            slots, when, last_rewards = blocks[0] if len(blocks) == 1 else concatenate(blocks)
+            endings, rewards = np.column_stack([slots, when]), [*rewards, last_rewards]
         closed, decisions, reward_rows, successors, tail, waiting = link_rows(
             observed["slots"], observed["first"], is_final, endings
         )
@@ -113,10 +138,12 @@ class TableWriter:
 
     def get_state(self) -> State:
         """The rows that no table has taken yet."""
-        blocks = self._observed, self._rewards, self._decided, self._terminations
+        ended = [one for block in self._gather_terminations() for one in zip(*block, strict=True)]
+        blocks = self._observed, self._rewards, self._decided, ended
+        last_looks = [row for rows in self._last_looks for row in np.r_[rows].tolist()]
         return {
             "blocks": [[tree_to_state(block) for block in part] for part in blocks],
-            "last_looks": [[rows.start, rows.stop] for rows in self._last_looks],
+            "last_looks": [[row, row + 1] for row in last_looks],
             "awaits_decision": self._awaits_decision,
         }
 
@@ -125,6 +152,7 @@ class TableWriter:
         self._observed, self._rewards, self._decided, self._terminations = (
             [tree_from_state(block) for block in part] for part in state["blocks"]
         )
+        self._blocks, self._num_terminations = [], len(self._terminations)
         self._last_looks = [slice(*rows) for rows in state["last_looks"]]
         self._awaits_decision = state["awaits_decision"]
         self._size = sum(map(len, self._rewards))
@@ -151,9 +179,9 @@ class OutcomeWriter(TableWriter):
         """Record the infos that came with these `rows` of the latest observations."""
         self._infos.append((self._size - len(self._rewards[-1]) + rows, infos))
 
-    def note_final(self, obs: Tree | None, infos: Columns | None) -> None:
-        """Record what came with the latest termination, as batches of one row."""
-        event = np.array([-len(self._terminations)])
+    def note_final(self, obs: Tree | None, infos: Columns | None, count: int = 1) -> None:
+        """Record what came with the latest `count` terminations, as batches of as many rows."""
+        event = -1 - np.arange(self._num_terminations - count, self._num_terminations)
         if obs is not None:
             self._final_obs.append((event, obs))
         if infos is not None:
@@ -165,7 +193,7 @@ class OutcomeWriter(TableWriter):
         def gather(notes: list[tuple[Array, Tree]]) -> tuple[Array, Tree]:
             """The notes' values, and for each closed row its place among them, or -1."""
             events, values = concatenate(notes)
-            places = np.full(size + len(self._terminations), -1)
+            places = np.full(size + self._num_terminations, -1)
             places[np.where(events < 0, size - 1 - events, events)] = np.arange(len(events))
             return places[closers], values
 

@@ -28,6 +28,12 @@ def _checksum(folder: Path) -> int:
     return zlib.crc32(b"".join(map(Path.read_bytes, files)))
 
 
+def checksum(*packages: str) -> int:
+    """A checksum of the sources of some of Rondo's packages, named as in "fused/kernels"."""
+    root = Path(__file__).parent.parent
+    return zlib.crc32(repr([_checksum(root / package) for package in packages]).encode())
+
+
 class _Announcer(event.Listener):  # type: ignore[misc]
     """Says once why the program is waiting. Loading from the cache raises no event."""
 
@@ -54,16 +60,19 @@ _announcer = _Announcer()
 event.register("numba:compile", _announcer)
 
 
-def kernel(function: Function, **options: Any) -> Function:
-    """`function`, compiled by Numba on its first call and cached on disk."""
+def kernel(function: Function, calls: tuple[str, ...] = (), **options: Any) -> Function:
+    """`function`, compiled by Numba on its first call and cached on disk. `calls` names the other
+    packages whose kernels it calls, besides `maths`."""
     # Numba's cache misses edits to a callee in another file. Cache files are named after the
     # function, so a checksum of the sources in its name retires them on any edit.
     function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent):08x}"
+    function.__qualname__ += f"_{checksum(*calls):08x}" if calls else ""
+    options = _OPTIONS | options
     try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS, **options)(function))
+        return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:
         _announcer.cached = False
-        return cast(Function, numba.njit(**_OPTIONS, **options)(function))
+        return cast(Function, numba.njit(**options)(function))
 
 
 def checked_kernel(function: Function) -> Function:
@@ -71,7 +80,7 @@ def checked_kernel(function: Function) -> Function:
     return kernel(function, boundscheck=True)
 
 
-def helper(function: Function) -> Function:
+def helper(function: Function, **options: Any) -> Function:
     """A function that only kernels call: it needs no Python entry point, and compiles faster."""
-    compiler = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+    compiler = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS | options)
     return cast(Function, compiler(function))

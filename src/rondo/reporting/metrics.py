@@ -26,6 +26,7 @@ _BUILT_IN = (
     *("module_episode_returns_mean", "agent_episode_returns_mean"),
     *("episode_returns", "episode_lengths", "module_episode_returns"),
     *("num_episodes_running", "running_episode_return_mean", "running_episode_len_mean"),
+    "sampling_path",
 )
 
 
@@ -37,6 +38,43 @@ class EpisodeSummary:
     length: int
     by_policy: dict[str, float]
     by_agent: Mapping[Any, float]
+
+
+class EpisodeColumns(Sequence[EpisodeSummary]):
+    """The finished episodes of one agent and one policy, in order. They are kept as arrays, and
+    only those that are asked for become summaries."""
+
+    def __init__(self, policy_id: str, agent_id: Hashable, began_at: int) -> None:
+        self._policy_id, self._agent_id, self._began_at = policy_id, agent_id, began_at
+        self._blocks: list[tuple[Any, Any, Any]] = []
+        self._count = 0
+
+    def add(self, finished_at: Any, lengths: Any, returns: Any) -> None:
+        """Append episodes, from an array of each. `finished_at` counts from before `began_at`."""
+        if len(returns):
+            self._blocks.append((finished_at, lengths, returns))
+            self._count += len(returns)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: Any) -> Any:
+        if not isinstance(index, slice):
+            return self[range(len(self))[index] :][0]
+        start, stop, step = index.indices(self._count)
+        rows, skipped = list[Any](), 0
+        for block in self._blocks:
+            if skipped + len(block[0]) > start:
+                rows += zip(*(x[max(0, start - skipped) :].tolist() for x in block), strict=True)
+            skipped += len(block[0])
+        policy_id, agent_id = self._policy_id, self._agent_id
+        return [
+            EpisodeSummary(at - self._began_at, length, {policy_id: total}, {agent_id: total})
+            for at, length, total in rows[: max(0, stop - start) : step]
+        ]
+
+    def __iter__(self) -> Iterator[EpisodeSummary]:
+        return iter(self[:])
 
 
 class RunningEpisodes(NamedTuple):
@@ -142,11 +180,14 @@ class EpisodeMetrics:
         """Change how many of the latest episodes the means cover."""
         self.episodes = deque(self.episodes, maxlen=window)
 
-    def add(self, episodes: list[EpisodeSummary], logged: Iterable[LoggedValues]) -> None:
-        """Take in finished episodes, and each runner's logged values."""
-        if episodes:
-            self.episodes.extend(sorted(episodes, key=lambda episode: episode.finished_at))
-        self._lifetime += len(episodes)
+    def add(
+        self, episodes: Sequence[Sequence[EpisodeSummary]], logged: Iterable[LoggedValues]
+    ) -> None:
+        """Take in each runner's finished episodes, which are in order, and its logged values."""
+        window = self.episodes.maxlen or 0
+        if latest := [episode for ended in episodes if ended for episode in ended[-window:]]:
+            self.episodes.extend(sorted(latest, key=lambda episode: episode.finished_at))
+        self._lifetime += sum(map(len, episodes))
         for batch in logged:
             for path, series in batch.items():
                 if not series.values and path in self._series:

@@ -1,5 +1,5 @@
 """Bringing unfinished episodes back by replaying their seeds and actions, so that no env needs
-saving."""
+saving. Compiled envs keep all their state in arrays, which are saved as they are."""
 
 import zlib
 from collections import deque
@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from rondo.envs.arrays import ArrayBatch
 from rondo.envs.batch import EnvBatch, Moves
+from rondo.envs.compiled.batch import CompiledBatch
 from rondo.maths.trees import (
     State,
     concatenate,
@@ -27,19 +29,23 @@ class ActionLog:
 
     def __init__(self, envs: EnvBatch) -> None:
         self._envs = envs
-        self.steps: deque[Moves] = deque(maxlen=LONGEST_REPLAY if envs.can_restore_episodes else 0)
+        self.steps: deque[Moves] = deque(
+            maxlen=0 if isinstance(envs, ArrayBatch) else LONGEST_REPLAY
+        )
 
     def trim(self) -> None:
         """Drop the steps that lie before every unfinished episode."""
-        for _ in range(len(self.steps) - self._longest_episode()):
+        for _ in range(len(self.steps) - self._longest_episode() if self.steps else 0):
             self.steps.popleft()
 
     def _longest_episode(self) -> int:
-        return max(0, self._envs.steps - min(self._envs.started_at))
+        return max(0, self._envs.steps - int(min(self._envs.started_at)))
 
     def get_state(self) -> State:
         """The logged actions, or an `obstacle`: the reason why they cannot be replayed."""
         envs = self._envs
+        if isinstance(envs, CompiledBatch):
+            return {"compiled": envs.get_state()}
         if not envs.can_restore_episodes:
             return {"obstacle": "a vector env resets itself, so its episodes cannot be replayed"}
         if self._longest_episode() > len(self.steps):
@@ -60,6 +66,10 @@ class ActionLog:
         """Play the saved episodes again. If they do not come back, return the reason."""
         if "obstacle" in state:
             return str(state["obstacle"])
+        if isinstance(self._envs, CompiledBatch) and "compiled" in state:
+            return self._envs.set_state(state["compiled"])
+        if isinstance(self._envs, ArrayBatch) or "compiled" in state:
+            return "they were played in another kind of env"
         envs, now, started_at = self._envs, state["steps"], state["started_at"]
         differs = "the env did not repeat itself, given the same seed and actions"
         envs.steps = min(started_at)

@@ -15,7 +15,7 @@ Stepping: TypeAlias = Generator[None, None, Fragment]
 
 
 class Collector(Protocol):
-    """The source of one runner's experience. `EnvCollector` is the one for Python envs."""
+    """The source of one runner's experience. `EnvCollector` is the one for envs."""
 
     def describe(self) -> tuple[EnvSpec, int]:
         """The agents with their spaces, and the number of envs."""

@@ -1,18 +1,25 @@
-"""The collector for Python envs: the loop that samples fragments for training."""
+"""The collector for envs: the loop that samples fragments for training."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Generator, Mapping, Sequence
+
+import numpy as np
 
 from rondo.callbacks import Hooks
+from rondo.envs.compiled.batch import CompiledBatch
 from rondo.envs.spec import EnvSpec
-from rondo.maths.seeds import derive_seed, episode_seed
 from rondo.maths.trees import Columns, State, take
-from rondo.reporting.metrics import EpisodeSummary, RunningEpisodes, add_to
+from rondo.reporting.metrics import EpisodeColumns, EpisodeSummary, RunningEpisodes, add_to
 from rondo.sampling.collector import Stepping, blank_state
 from rondo.sampling.episode_state import restore_episodes, save_episodes
+from rondo.sampling.episodes import EpisodeSeeds
 from rondo.sampling.mapping import PolicyMapping
 from rondo.sampling.messages import Fragment, Update
 from rondo.sampling.policy_collector import CollectorSettings, CollectorSpec
+from rondo.sampling.rollout import Rollout, can_roll_out
 from rondo.sampling.stepper import EnvStepper
+
+# Steps that yield as they go, and return their number and the episodes that ended.
+_Steps = Generator[None, None, tuple[int, Sequence[EpisodeSummary]]]
 
 
 class EnvCollector:
@@ -21,9 +28,8 @@ class EnvCollector:
     def __init__(self, stepper: EnvStepper) -> None:
         spec, self._index = stepper.env_manager.spec, stepper.env_manager.index
         self._stepper = stepper
-        self._seed_key = derive_seed(spec.seed, "episodes")
-        self._next_episode = self._index  # Runners take turns at the run's episode numbers.
-        self._num_runners = max(1, spec.num_processes)
+        self._seeds = EpisodeSeeds(spec.seed, self._index, max(1, spec.num_processes))
+        self._rollout: Rollout | None = None  # If a kernel can sample whole fragments.
         self._in_play = False  # Whether there are unfinished episodes to go on with.
         self._has_time_limit = stepper.envs.time_limit(0) is not None
 
@@ -46,11 +52,22 @@ class EnvCollector:
             )
             for policy_id, collector_spec in collector_specs.items()
         }
+        self._rollout = None
         self._in_play &= self._stepper.install(copies, mapping)
+        self._choose_path()
 
     def set_hooks(self, hooks: Hooks) -> None:
         """Call these episode hooks from now on."""
         self._stepper.set_hooks(hooks)
+        self._choose_path()
+
+    def _choose_path(self) -> None:
+        stepper, self._rollout = self._stepper, None
+        envs, collector = stepper.envs, stepper.bulk_collector
+        if stepper.env_manager.spec.evaluation or not isinstance(envs, CompiledBatch):
+            return
+        if collector is not None and can_roll_out(envs, collector):
+            self._rollout = Rollout(stepper, collector)
 
     def collect(
         self,
@@ -64,28 +81,51 @@ class EnvCollector:
         stepper.load(updates)
         in_play, self._in_play = self._in_play, False  # An error leaves the episodes in doubt.
         if not in_play:
-            stepper.start([self._draw_seed() for _ in range(envs.num_envs)])
+            stepper.start(self._seeds.draw_many(envs.num_envs).tolist())
         for collector in stepper.collectors.values():
             collector.begin_fragment(env_steps)
+        step = self._step_each if stepper.bulk_collector is None else self._step_in_bulk
+        steps, summaries = yield from step(env_steps)
+        return self._cut(steps, summaries, deliver, lifetime_steps + steps)
+
+    def _step_each(self, env_steps: int) -> _Steps:
+        stepper, envs = self._stepper, self._stepper.envs
         steps, summaries, began = 0, [], envs.steps
         while steps < env_steps:
             step_result = stepper.step()
             steps += step_result.env_steps
             for env in step_result.finished:
                 summaries.append(stepper.finish(env, envs.steps - began))
-                stepper.reset(env, self._draw_seed())
+                stepper.reset(env, self._seeds.draw())
             stepper.observe(step_result.finished)
             yield
-        return self._cut(steps, summaries, deliver, lifetime_steps + steps)
+        return steps, summaries
 
-    def _draw_seed(self) -> int:
-        self._next_episode += self._num_runners
-        return episode_seed(self._seed_key, self._next_episode - self._num_runners)
+    def _step_in_bulk(self, env_steps: int) -> _Steps:
+        """`_step_each`, with no Python object for each env or episode."""
+        stepper, envs, steps = self._stepper, self._stepper.envs, 0
+        (policy_id,) = stepper.collectors
+        ended = EpisodeColumns(policy_id, envs.env_spec.agents[0], envs.steps)
+        stepper.begin_bulk()
+        if self._rollout is not None:
+            for taken in self._rollout.collect(env_steps, self._seeds, ended):
+                steps += taken
+                yield
+        while steps < env_steps:
+            step_result = stepper.step(in_bulk=True)
+            steps += step_result.env_steps
+            if count := len(step_result.finished):
+                finished, now = np.array(step_result.finished), np.full(count, envs.steps)
+                ended.add(now, now - envs.started_at[finished], envs.returns[finished])
+                stepper.reset_many(finished, self._seeds.draw_many(count))
+            stepper.observe(step_result.finished)
+            yield
+        return steps, ended
 
     def _cut(
         self,
         steps: int,
-        summaries: list[EpisodeSummary],
+        summaries: Sequence[EpisodeSummary],
         deliver: Collection[str],
         lifetime_steps: int,
     ) -> Fragment:
@@ -98,10 +138,10 @@ class EnvCollector:
         self._in_play = True
         tables = {policy_id: table for policy_id, table in cuts.items() if table is not None}
         fragment = Fragment(steps, tables, summaries, stepper.logger.take(), self._index)
-        fragment.next_episode = self._next_episode
+        fragment.next_episode = self._seeds.next_episode
         envs = stepper.envs
-        lengths = envs.steps * envs.num_envs - sum(envs.started_at)
-        fragment.running = RunningEpisodes(envs.num_envs, sum(envs.returns), lengths)
+        fragment.running = RunningEpisodes(envs.num_envs, *envs.running_totals())
+        fragment.path = envs.path if self._rollout is None else "compiled"
         fragment.has_time_limit = self._has_time_limit
         if joint := getattr(envs, "joint", None):
             fragment.timers = joint.take_timers()
@@ -126,7 +166,7 @@ class EnvCollector:
 
     def start_over(self, first_episode: int) -> None:
         """Drop the unfinished episodes, and go on from this episode number with new randomness."""
-        self._in_play, self._next_episode = False, first_episode + self._index
+        self._in_play, self._seeds.next_episode = False, first_episode + self._index
         for policy_id, collector in self._stepper.collectors.items():
             collector.generator = self._stepper.new_generator(policy_id, first_episode)
 
@@ -137,13 +177,13 @@ class EnvCollector:
             p: collector.generator.bit_generator.state
             for p, collector in stepper.collectors.items()
         }
-        state = blank_state(stepper.envs.num_envs, self._next_episode)
+        state = blank_state(stepper.envs.num_envs, self._seeds.next_episode)
         state |= {"in_play": self._in_play, "generators": generators}
         return state | save_episodes(stepper) if with_episodes and self._in_play else state
 
     def set_state(self, state: State) -> str | None:
         """Take back a state, and return why its unfinished episodes must restart, if they must."""
-        self._in_play, self._next_episode = False, state["next_episode"]
+        self._in_play, self._seeds.next_episode = False, state["next_episode"]
         for policy_id, collector in self._stepper.collectors.items():
             if policy_id in state["generators"]:
                 collector.generator.bit_generator.state = state["generators"][policy_id]

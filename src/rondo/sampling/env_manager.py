@@ -75,7 +75,7 @@ class EnvManager:
         for index in indices:
             if index in self.waiting:
                 _close(self._envs.envs[index])
-                self._envs.envs[index] = self.waiting.pop(index)
+                self._envs.replace(index, self.waiting.pop(index))
 
     def _drop_waiting(self) -> None:
         while self.waiting:

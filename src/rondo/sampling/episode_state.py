@@ -41,11 +41,12 @@ def restore_episodes(stepper: EnvStepper, state: State) -> str | None:
     for policy_id, team in stepper.teams.items():
         team.set_state(state["teams"][policy_id])
     stepper.presence.alive[:] = state["alive"]
-    stepper.episodes = [
+    episodes = [
         Episode.from_state(saved, env, stepper.mapping, stepper.envs)
         for env, saved in enumerate(state["episodes"])
     ]
+    stepper.set_episodes(episodes)
     try:
-        return stepper.log.replay(state["replay"], [episode.seed for episode in stepper.episodes])
+        return stepper.log.replay(state["replay"], [episode.seed for episode in episodes])
     except EnvError as error:
         return f"replaying them failed: {error}"

@@ -10,10 +10,34 @@ from rondo.config.diff import copied
 from rondo.envs.batch import EnvBatch
 from rondo.envs.spec import SOLE_AGENT, AgentId
 from rondo.errors import ConfigError
-from rondo.maths.trees import State
+from rondo.maths.seeds import derive_seed, episode_seed
+from rondo.maths.trees import Array, State
 from rondo.reporting.metrics import EpisodeSummary
 
 Mapper = Callable[[AgentId, "Episode"], str]
+
+
+class EpisodeSeeds:
+    """The seeds of one runner's episodes. Runners take turns at the run's episode numbers."""
+
+    def __init__(self, run_seed: int, first: int, num_runners: int) -> None:
+        # Higher bits change no seed, and without them the arithmetic fits an int64.
+        self.key = derive_seed(run_seed, "episodes") % 2**62
+        self.next_episode, self.stride = first, num_runners
+
+    def draw(self) -> int:
+        """The next episode's seed."""
+        return episode_seed(self.key, self.skip(1))
+
+    def draw_many(self, count: int) -> Array:
+        """The seeds of the next `count` episodes."""
+        numbers: Any = np.arange(self.skip(count), self.next_episode, self.stride)
+        return np.asarray(episode_seed(self.key, numbers))
+
+    def skip(self, count: int) -> int:
+        """Pass over `count` episodes, and return the number of the first."""
+        self.next_episode += count * self.stride
+        return self.next_episode - count * self.stride
 
 
 @foreign_names.advising("episode method")
@@ -86,7 +110,7 @@ class Episode:
             return
         self._length = envs.episode_length(self.env_index)
         for slot, agent in enumerate(envs.env_spec.agents, self.env_index * envs.num_agents):
-            total = envs.returns[slot]
+            total = float(envs.returns[slot])
             if total or agent in self.policies or envs.num_agents == 1:
                 self._returns[agent], self._infos[agent] = total, envs.infos[slot]
 

@@ -1,5 +1,6 @@
 """What passes between the main process and a runner: updates go out, fragments come back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ class Fragment:
 
     env_steps: int
     tables: dict[str, Table]
-    episodes: list[EpisodeSummary]
+    episodes: Sequence[EpisodeSummary]
     logged: LoggedValues
     runner: int = 0
     next_episode: int = 0
@@ -27,6 +28,7 @@ class Fragment:
     timers: dict[str, float] = field(default_factory=dict)
     masked: list[str] = field(default_factory=list)  # The policies that were given action masks.
     running: RunningEpisodes = _NONE_RUNNING  # As they were when it was cut.
+    path: str = "python"  # How it was sampled: "compiled", "batched", "vector" or "python".
     has_time_limit: bool = False  # Whether the envs declare one.
     # For the diagnostics: the rewards, the actions and a few observations of tables that stayed.
     excerpts: dict[str, Columns] = field(default_factory=dict)

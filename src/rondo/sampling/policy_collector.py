@@ -12,7 +12,7 @@ from rondo.envs.batch import EnvBatch, Observations
 from rondo.envs.spaces import stack
 from rondo.experience.table import Table
 from rondo.experience.writer import OutcomeWriter, TableWriter
-from rondo.maths.trees import Columns, State, Tree, tree_from_state, tree_to_state
+from rondo.maths.trees import Array, Columns, State, Tree, tree_from_state, tree_to_state
 from rondo.policy.building import warm_up
 from rondo.policy.neural import NeuralPolicy
 from rondo.policy.on_gpu import GpuPolicy
@@ -154,14 +154,8 @@ class PolicyCollector:
         if self._uses_dataset_actions:
             recorded = [self._envs.env_at(slot).recorded_action() for slot in slots.tolist()]
             observed = observed | {"imposed": stack(self.policy.action_space, recorded)}
-        if self._noise_left < len(slots):
-            self._noise_left = max(self._noise_rows, len(slots))
-            generator = self.generator if self.explores else None
-            self._noise = self.policy.noise(generator, self._noise_left)
-        rows = slice(self._noise_left - len(slots), self._noise_left)
-        self._noise_left = rows.start
         decided, actions = self.policy.select_actions(
-            observed, self._noise[rows], self._memory, self._trains
+            observed, self.take_noise(len(slots)), self._memory, self._trains
         )
         if self._writer is not None:
             self._writer.write_decisions(
@@ -169,19 +163,69 @@ class PolicyCollector:
             )
         return slots, actions, decided.get("actions")
 
+    def take_noise(self, rows: int, steps: int = 1) -> Array:
+        """Noise for up to `steps` steps of `rows` decisions, with the first step's at the end."""
+        if self._noise_left < rows:
+            self._noise_left = max(self._noise_rows, rows)
+            generator = self.generator if self.explores else None
+            self._noise = self.policy.noise(generator, self._noise_left)
+        stop = self._noise_left
+        self._noise_left -= rows * min(steps, stop // rows)
+        return self._noise[self._noise_left : stop]
+
+    def write_steps(
+        self,
+        observations: Observations | None,
+        last_looks: Array,
+        decided: Columns,
+        endings: Array,
+        last_rewards: Array,
+        final: Observations | None,
+    ) -> None:
+        """Record many steps that a kernel took, from the pending observations on.
+
+        Args:
+            observations: the later ones, if any, but for those that `observe` will be given next.
+            last_looks: which of those ended a truncated episode.
+            decided: the decisions for the pending observations and for the other later ones.
+            endings: for each termination, its slot and how many of `observations` came before it.
+            last_rewards: the reward of each termination.
+            final: the observation of each, if the learner asks for `next_obs`.
+        """
+        if (writer := self._writer) is None:
+            return
+        writer.write_decisions(decided if self._split is None else {"actions": decided["actions"]})
+        if len(endings):
+            writer.terminate_many(endings[:, 0], last_rewards, endings[:, 1])
+        if final is not None and self._outcomes is not None:
+            self._outcomes.note_final(self._as_stored(final), None, len(endings))
+        if observations is not None:
+            written = self._look(observations, ending=False)[1]
+            writer.write_steps(written, observations.rewards, last_looks)
+
     def terminate(self, slot: int, reward: float) -> None:
         """End one agent's episode, with nothing to bootstrap from."""
         if self._writer is not None:
             self._writer.terminate(slot, reward)
             if self._outcomes is not None:
-                infos = None if self._infos is None else self._infos.read([slot])
-                self._outcomes.note_final(self._final_obs(slot), infos)
+                self._note_final(self._outcomes, [slot])
 
-    def _final_obs(self, slot: int) -> Tree | None:
+    def terminate_many(self, slots: list[int]) -> None:
+        """`terminate` for each of these agents, which all have a final observation."""
+        if self._writer is not None:
+            rows = np.array(slots)
+            self._writer.terminate_many(rows, self._envs.rewards[rows])
+            if self._outcomes is not None:
+                self._note_final(self._outcomes, slots)
+
+    def _note_final(self, outcomes: OutcomeWriter, slots: list[int]) -> None:
         assert self.data_spec is not None
-        if not self.data_spec.next_obs or slot in self._envs.unobserved_ends:
-            return None
-        (observations,) = self._envs.final_observations(np.array([slot]))
+        infos, obs = None if self._infos is None else self._infos.read(slots), None
+        if self.data_spec.next_obs and slots[0] not in self._envs.unobserved_ends:
+            obs = self._as_stored(*self._envs.final_observations(np.array(slots)))
+        outcomes.note_final(obs, infos, len(slots))
+
+    def _as_stored(self, observations: Observations) -> Tree:
         # Not as training, so that no statistics count it. The slot's memory is reset next.
         observed = self.policy.preprocess(observations, self._memory, False, self._split)
         return observed["obs" if self._split is None else "stored"]

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from rondo.callbacks import HOOK_ARGUMENTS, Hooks
+from rondo.envs.arrays import ArrayBatch
 from rondo.envs.batch import Moves, Observations, StepResult
 from rondo.maths.seeds import generator
+from rondo.maths.trees import Array
 from rondo.reporting.metrics import EpisodeSummary, MetricsLogger
 from rondo.sampling.action_log import ActionLog
 from rondo.sampling.env_manager import EnvManager
@@ -22,6 +24,7 @@ class EnvStepper:
     recording all act through it.
 
     After `start`, a round goes: `step`; `finish` and `reset` for each finished env; `observe`.
+    Where there is a `bulk_collector`, it may go: `step(in_bulk=True)`; `reset_many`; `observe`.
     `env_runner` is what episode hooks get under that name.
     """
 
@@ -44,9 +47,35 @@ class EnvStepper:
         """Step the manager's active envs from now on. Their episodes have yet to `start`."""
         self.envs = envs = self.env_manager.active
         self.log, self.presence = ActionLog(envs), Presence(envs, self._policy_of)
-        self.episodes: list[Episode] = []
+        self.set_episodes([])
         for collector in self.collectors.values():
             collector.move_to(envs, self.presence)
+
+    def set_episodes(self, episodes: list[Episode]) -> None:
+        """Take these as the envs' current episodes."""
+        self._episodes, self._is_behind = episodes, False
+        self.seeds = np.zeros(self.envs.num_envs, np.int64)  # Kept up only by rounds in bulk.
+
+    @property
+    def episodes(self) -> list[Episode]:
+        """Each env's current episode. Rounds in bulk note only seeds, so it is made on demand."""
+        if self._is_behind:
+            self._is_behind = False
+            for env, seed in enumerate(self.seeds.tolist()):
+                if self._episodes[env].seed != seed:
+                    self._episodes[env] = Episode(seed, env, self.mapping, self.envs)
+        return self._episodes
+
+    @property
+    def bulk_collector(self) -> PolicyCollector | None:
+        """The one collector, if the envs take arrays and no hook or mapping needs an `Episode`."""
+        is_plain = isinstance(self.envs, ArrayBatch) and not self._hooked
+        return self._sole_collector if is_plain else None
+
+    def begin_bulk(self) -> None:
+        """Get ready for rounds in bulk."""
+        if not self._is_behind:
+            self.seeds[:], self._is_behind = [episode.seed for episode in self._episodes], True
 
     def set_hooks(self, hooks: Hooks) -> None:
         """Call these episode hooks from now on."""
@@ -132,17 +161,13 @@ class EnvStepper:
         self.log.steps.clear()
         self.env_manager.renew(*range(envs.num_envs))
         envs.reset_all([*seeds, *[seeds[0]] * (envs.num_envs - len(seeds))])
-        self.episodes = [
-            Episode(seeds[env], env, self.mapping, envs)
-            if env < len(seeds)
-            else Episode(seeds[0], env, self.mapping, None)
-            for env in range(envs.num_envs)
-        ]
+        spare = [Episode(seeds[0], e, self.mapping, None) for e in range(len(seeds), envs.num_envs)]
+        self.set_episodes([Episode(s, e, self.mapping, envs) for e, s in enumerate(seeds)] + spare)
         for episode in self.episodes[: len(seeds)]:
             self._call("on_episode_start", episode)
         self.observe([])
 
-    def step(self) -> StepResult:
+    def step(self, in_bulk: bool = False) -> StepResult:
         """Have every waiting agent act, step the envs, and close the rows of those who ended."""
         envs = self.envs
         moves = {
@@ -163,6 +188,12 @@ class EnvStepper:
             for team in self.teams.values():
                 team.write_actions(moves)
                 team.settle(step_result, truncated)
+        if in_bulk and self._sole_collector is not None:
+            if step_result.terminated:
+                self._sole_collector.terminate_many(step_result.terminated)
+            for observations in truncated:
+                self._sole_collector.truncate(observations)
+            return step_result
         for slot in step_result.terminated:
             self._lane_of(slot).terminate(slot, envs.rewards[slot])
         if truncated:
@@ -189,6 +220,14 @@ class EnvStepper:
         self.episodes[env] = Episode(seed, env, self.mapping, self.envs)
         if self._hooked:
             self._call("on_episode_start", self.episodes[env])
+
+    def reset_many(self, envs: Array, seeds: Array) -> None:
+        """Begin the next episodes in finished envs, in a round in bulk."""
+        assert isinstance(self.envs, ArrayBatch)
+        if self.env_manager.waiting:
+            self.env_manager.renew(*envs.tolist())
+        self.envs.reset_many(envs, seeds)
+        self.seeds[envs] = seeds
 
     def observe(self, finished: list[int]) -> None:
         """Hand the pending observations to their collectors, once `finished` envs are reset."""

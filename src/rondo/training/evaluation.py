@@ -172,7 +172,7 @@ class Evaluator:
 def _scores(fragments: list[Fragment]) -> Result:
     played = [episode for fragment in fragments for episode in fragment.episodes]
     metrics = EpisodeMetrics(len(played))
-    metrics.add(played, [fragment.logged for fragment in fragments])
+    metrics.add([played], [fragment.logged for fragment in fragments])
     scores = metrics.report()
     del scores["num_episodes_lifetime"]
     scores["num_env_steps_sampled"] = sum(fragment.env_steps for fragment in fragments)

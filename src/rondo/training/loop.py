@@ -29,6 +29,7 @@ class TrainingLoop:
         self._buffered_steps: dict[str, int] = {}
         self._interrupted = False
         self._running: dict[int, RunningEpisodes] = {}  # By runner, from its latest fragment.
+        self._path: str | None = None  # How the latest fragment was sampled.
         self._runners, self._monitor = runners, Monitor()
         self.attach(settings, policy_manager, runners)
 
@@ -128,7 +129,7 @@ class TrainingLoop:
         """Count and merge all that fragments hold besides tables, and return their env steps."""
         self._monitor.observe(fragments)
         policies = self._policy_manager.policies
-        episodes = [episode for fragment in fragments for episode in fragment.episodes]
+        episodes = [fragment.episodes for fragment in fragments]
         # A dataset's returns say nothing about the policy.
         self._episodes.add(
             [] if self._settings.dataset else episodes, [f.logged for f in fragments]
@@ -138,6 +139,7 @@ class TrainingLoop:
         for fragment in fragments:
             add_to(timers, fragment.timers)
             self._running[fragment.runner] = fragment.running
+            self._path = fragment.path
             for policy_id in fragment.masked:
                 policies[policy_id].masked = True
         steps = sum(fragment.env_steps for fragment in fragments)
@@ -153,6 +155,7 @@ class TrainingLoop:
             "env_runners": {
                 **self._episodes.report(),
                 **report_running(() if self._settings.dataset else self._running.values()),
+                "sampling_path": self._path,
                 "num_env_steps_sampled": new_steps,
                 "num_env_steps_sampled_lifetime": self.steps_sampled,
             },

@@ -1,0 +1,1 @@
+"""Envs written as two plain functions, which Numba compiles. `env.py` is what users see."""

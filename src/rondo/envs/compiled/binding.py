@@ -1,0 +1,176 @@
+"""Copies of a user's functions, bound to what they read at this moment.
+
+Numba freezes globals into compiled code, and its cache does not notice when they change. It cannot
+read a class's constants or call plain helpers, and it runs `@njit` helpers without checking their
+indices. So each function is copied with globals of its own, which also yields a key for the cache.
+"""
+
+import dis
+import enum
+import hashlib
+import random
+from collections.abc import Callable, Iterator
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+from numba.extending import is_jitted
+
+from rondo.errors import EnvError
+
+_LIBRARIES = {"builtins", "cmath", "math", "numba", "numpy", "operator", "_operator"}
+_GENERATORS = random.Random, np.random.RandomState, np.random.Generator
+_CONSTANTS = bool, int, float, complex, str, bytes, type(None), np.generic, np.dtype, enum.Enum
+# What Numba compiles without checking indices, and what to write in its place.
+_UNCHECKED = {
+    "flat": "Use reshape(-1)",
+    "take_along_axis": "Use a loop",
+    "as_strided": "Use a loop",
+    "ctypes": "Use the array itself",
+    "carray": "Use an array",
+}
+
+
+class Binder:
+    """A maker of such copies. Each goes through `wrap`, which may compile it."""
+
+    def __init__(self, wrap: Callable[[FunctionType], Any]) -> None:
+        self._wrap, self._bound = wrap, dict[FunctionType, Any]()
+        self.copies: list[FunctionType] = []
+        self.digest = hashlib.sha256()  # Of all the code and constants that have been bound.
+
+    def bind(self, function: Any) -> Any:
+        """The copy of a function. The helpers that it calls are copied too.
+
+        Raises:
+            EnvError: it reads something that compiled code cannot, or should not.
+        """
+        function = function.py_func if is_jitted(function) else function
+        if function in self._bound:
+            self._note("again", list(self._bound).index(function))
+            return self._bound[function]
+        code, outer = function.__code__, function.__closure__ or ()
+        scope = {"__builtins__": function.__builtins__, "__name__": __name__}
+        cells = {name: CellType() for name in code.co_freevars}
+        copy = FunctionType(code, scope, None, function.__defaults__, (*cells.values(),) or None)
+        copy.__kwdefaults__ = function.__kwdefaults__
+        self.copies.append(copy)
+        self._bound[function] = self._wrap(copy)
+        self._note(function.__defaults__, function.__kwdefaults__)
+
+        enclosed = {n: cell.cell_contents for n, cell in zip(cells, outer, strict=True)}
+        closure: dict[str, Any] = {}
+        for part in _parts(code):
+            constants = [_shown(each) for each in part.co_consts]
+            self._note(part.co_code, constants, part.co_names, part.co_varnames, part.co_argcount)
+            for is_global, path, line in _reads(part):
+                source, target = (function.__globals__, scope) if is_global else (enclosed, closure)
+                place = f"{code.co_name}() uses {'.'.join(path)} (at {code.co_filename}:{line})"
+                if path[0] in source:
+                    self._follow(source[path[0]], path, target, place)
+                elif is_global and path[0] not in function.__builtins__:
+                    raise EnvError(f"{place}, which is not defined.")
+                elif unchecked := [name for name in path[1:] if name in _UNCHECKED]:
+                    raise _unchecked(place, unchecked[0])
+        for name, cell in cells.items():
+            cell.cell_contents = closure.get(name)
+        return self._bound[function]
+
+    def _note(self, *facts: Any) -> None:
+        self.digest.update(repr(facts).encode())
+
+    def _follow(self, value: Any, path: list[str], target: dict[str, Any], place: str) -> None:
+        """Put into `target` what `path` leads to. A user's class or module becomes a new module,
+        with just the attributes that are read."""
+        name, *rest = path
+        if rest and isinstance(value, type | ModuleType) and not _is_from_library(value):
+            _refuse_generator(value, place)
+            stand_in = target.setdefault(name, ModuleType(name))
+            if isinstance(stand_in, ModuleType) and hasattr(value, rest[0]):
+                self._follow(getattr(value, rest[0]), rest, vars(stand_in), place)
+            return
+        target[name] = self._frozen(value, place)
+        if unchecked := [n for n in (getattr(value, "__name__", ""), *rest) if n in _UNCHECKED]:
+            raise _unchecked(place, unchecked[0])
+        for attribute in rest if isinstance(value, ModuleType) else ():
+            _refuse_generator(value := getattr(value, attribute, None), place)
+
+    def _frozen(self, value: Any, place: str) -> Any:
+        _refuse_generator(value, place)
+        if isinstance(value, _CONSTANTS):
+            self._note(type(value).__name__, value)
+        elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            self._note(value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest())
+            value = np.array(value, order="C")
+            value.flags.writeable = False
+        elif isinstance(value, tuple):
+            self._note(len(value), getattr(value, "_fields", None))
+            parts = [self._frozen(part, place) for part in value]
+            return getattr(type(value), "_make", tuple)(parts)
+        elif is_jitted(value) or (isinstance(value, FunctionType) and not _is_from_library(value)):
+            return self.bind(value)
+        elif _is_from_library(value) or (
+            isinstance(value, type) and issubclass(value, BaseException | tuple)
+        ):
+            self._note(_home(value), getattr(value, "__name__", ""), getattr(value, "_fields", ""))
+        else:
+            raise EnvError(
+                f"{place}, a {type(value).__name__}. Compiled code can read numbers, strings, "
+                "tuples and NumPy arrays, and call plain functions: make it one of those, or pass "
+                "its numbers in `params`."
+            )
+        return value
+
+
+def _home(value: Any) -> str:
+    name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+    return "numpy" if isinstance(value, np.ufunc) else name or ""
+
+
+def _is_from_library(value: Any) -> bool:
+    return _home(value).partition(".")[0] in _LIBRARIES
+
+
+def _refuse_generator(value: Any, place: str) -> None:
+    if f"{_home(value)}.".startswith(("random.", "numpy.random.")) or isinstance(
+        getattr(value, "__self__", value), _GENERATORS
+    ):
+        raise EnvError(f"{place}, which the episode's seed does not set. Draw from `rng`.")
+
+
+def _unchecked(place: str, name: str) -> EnvError:
+    return EnvError(f"{place}, whose indices Numba cannot check. {_UNCHECKED[name]}.")
+
+
+def _shown(constant: Any) -> str:
+    """A constant of some code, as text that is the same in every process."""
+    if isinstance(constant, frozenset):
+        return repr(sorted(map(repr, constant)))
+    return "code" if isinstance(constant, CodeType) else repr(constant)
+
+
+def _parts(code: CodeType) -> Iterator[CodeType]:
+    """The code, and that of the comprehensions and functions inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _parts(constant)
+
+
+def _reads(code: CodeType) -> list[tuple[bool, list[str], int | None]]:
+    """Each dotted name that it loads: whether that starts with a global, its parts, and its line.
+    The first part is empty if the attributes are those of something else."""
+    reads: list[tuple[bool, list[str], int | None]] = []
+    goes_on = False
+    for step in dis.get_instructions(code):
+        line = step.positions and step.positions.lineno
+        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+            reads.append((step.opname == "LOAD_GLOBAL", [step.argval], line))
+            goes_on = True
+        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            if not goes_on:
+                reads.append((False, [""], line))
+            reads[-1][1].append(step.argval)
+        elif step.opname != "EXTENDED_ARG":
+            goes_on = False
+    return reads

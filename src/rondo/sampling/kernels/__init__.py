@@ -1,0 +1,1 @@
+"""The kernel that samples whole fragments of compiled envs."""
