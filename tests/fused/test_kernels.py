@@ -67,11 +67,12 @@ def test_gradients_match_autograd(learner, masked):
     network, generator = learner.network, np.random.default_rng(2)
     observed, noise = observations(network, masked)
     batch = observed | network.sample_actions(observed, noise)
+    batch["loss_mask"] = np.ones(ROWS, bool)
     batch["advantages"], batch["value_targets"] = generator.standard_normal((2, ROWS), np.float32)
     shake(network, 0.02)  # Away from the old policy, so that clipping and KL take part.
     fused, reference = learner.gradients(batch), Autograd(learner.backward, batch, learner.device)
     assert type(fused) is not Autograd
-    for size in 64, 13, 1:
+    for size in ROWS, 64, 13, 1:
         rows = generator.permutation(ROWS)[:size]
         expected_loss, expected = (
             reference.compute(rows),
@@ -91,12 +92,12 @@ def test_acting_and_valuing_match_torch(learner):
     for masked, explore in (False, True), (True, True), (True, False):
         observed, noise = observations(network, masked)
         found, expected = (
-            by.sample_actions(observed, noise * explore) for by in (FusedActor(network), network)
+            by.sample_actions(observed, noise * explore) for by in (FusedActor(network, learner.policy.env_to_module.output_space), network)
         )
         for name, column in expected.items():
             np.testing.assert_allclose(found[name], column, 1e-3, 1e-4, err_msg=name, strict=True)
         assert found["action_logp"].min() > -100  # No forbidden option was chosen.
-    found = learner.fused.values(observed["obs"])
+    found = learner.fused.values(observed)
     expected = network.values({"obs": torch.from_numpy(observed["obs"])}).detach().numpy()
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
@@ -109,13 +110,13 @@ def test_recurrent_acting_matches_torch(kind, model):
     with build("mixed", model_config={kind: True, "lstm_cell_size": 11, **model}) as algo:
         learner = learner_of(algo)
     network = learner.network
-    assert learner.policy.kernels and not learner.fused
+    assert learner.fused
     shake(network, 0.2)
     observed, noise = observations(network, masked=True)
     observed["state_in"] = np.random.default_rng(3).standard_normal(
         (ROWS, network.state_size), np.float32
     )
-    found, expected = (by.sample_actions(observed, noise) for by in (FusedActor(network), network))
+    found, expected = (by.sample_actions(observed, noise) for by in (FusedActor(network, learner.policy.env_to_module.output_space), network))
     for name, column in expected.items():
         np.testing.assert_allclose(found[name], column, 1e-3, 1e-4, err_msg=name, strict=True)
 

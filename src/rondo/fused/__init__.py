@@ -1,4 +1,4 @@
-"""The fast back end: built-in dense networks on flat buffers, computed by Numba kernels.
+"""The fast back end: networks of standard layers, traced into programs for Numba kernels.
 
 Torch is the reference, and the kernels are tested against it. `gate.py` decides what runs here.
 """

@@ -2,84 +2,61 @@
 
 import numpy as np
 
-from rondo.fused.flat_parameters import flat_weights
-from rondo.fused.kernels.acting import act
-from rondo.fused.kernels.dense import INPUTS, WIDTH, predict
-from rondo.fused.kernels.recurrent import recur
-from rondo.fused.mlp import layer_table, require_width, transform_of
+from rondo.envs.spaces import Space
+from rondo.fused.kernels.acting import act, choose
+from rondo.fused.kernels.threads import ALONE
+from rondo.fused.networks import PARAMETERS, network_program, transform_of
+from rondo.fused.programs import joined, require_width
 from rondo.maths.scaling import standardise
 from rondo.maths.trees import Array, Columns
-from rondo.networks.normalisers import NO_TRANSFORM
+from rondo.networks.checks import check_decision
 from rondo.networks.policy_network import PolicyNetwork
-from rondo.networks.recurrent import RecurrentEncoder
 
-_FLOAT32 = np.dtype(np.float32)
 _NO_MASK = np.zeros((0, 0), bool)
 
 
-class _RecurrentStep:
-    def __init__(self, weights: Array, part: RecurrentEncoder) -> None:
-        self._weights, self._layers = weights, layer_table(weights, [part.encoder])[0]
-        self._span = part.span
-        self._inputs = int(self._layers[0, INPUTS]) if len(self._layers) else part.rnn.input_size
-        self._cell = [parameter.detach().numpy() for parameter in part.rnn.parameters()]
-
-    def __call__(self, obs: Array, states: Array) -> Array:
-        require_width("An observation", obs.shape[1], self._inputs)
-        inputs = predict(self._weights, self._layers, obs) if len(self._layers) else obs
-        return recur(inputs, np.ascontiguousarray(states[:, self._span]), *self._cell)
-
-
 class FusedActor:
-    """A built-in network's decisions, from the flat buffer `weights` that its parameters view."""
+    """A network's decisions on observations of `space`, by kernel.
 
-    def __init__(self, network: PolicyNetwork) -> None:
-        self.weights, self._layout = flat_weights(network), network.layout
-        self._transform = transform_of(network)
-        self._squashes_mean = network.squashes_mean
+    Raises:
+        Untraceable: the kernels are not sure to compute what the network does.
+    """
+
+    def __init__(self, network: PolicyNetwork, space: Space) -> None:
+        self.program = network_program(network, space, "forward_policy", [PARAMETERS])
+        self._network, self._layout = network, network.layout
+        self._transform, self._is_custom = transform_of(network), network.is_custom
         self.squashes_sample = network.squashes_sample and network.layout.num_values > 0
-        parts = [part for part in network.modules() if isinstance(part, RecurrentEncoder)]
-        self._recurrences = [_RecurrentStep(self.weights, part) for part in parts]
-        path = [network.policy_head] if parts else [network.encoder, network.policy_head]
-        self._layers = layer_table(self.weights, path)[0]
-        if (log_std := getattr(network, "log_std", None)) is not None:
-            self._log_std = log_std.detach().numpy()
-        else:  # A deterministic actor's noise is scaled already. Other heads give the deviations.
-            self._log_std = np.zeros(network.squashes_mean * network.layout.num_values, np.float32)
-        self._inputs, outputs = int(self._layers[0, INPUTS]), self._layers[-1, WIDTH]
-        needed = self._layout.width + self._layout.num_values - len(self._log_std)
-        require_width("The policy's output", outputs, needed)
-        self.is_recurrent = bool(parts)
+        self.is_recurrent = network.state_size > 0
         # Those of the kernel `act` that come before the observations.
         self.arguments = (
-            *(self.weights, self._layers, self._transform, self._log_std),
-            *(self._squashes_mean, self._layout.choice_sizes),
+            *(ALONE, self.program.code, self.program.weights, self._transform),
+            *(network.squashes_mean, self._layout.choice_sizes),
         )
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether a user's code in the network would no longer compute what was traced."""
+        return self.program.watch.has_users_code and not self.program.watch.holds()
 
     def sample_actions(self, observed: Columns, noise: Array) -> Columns:
         """The columns that `PolicyNetwork.sample_actions` gives."""
-        obs, layers = np.ascontiguousarray(observed["obs"], _FLOAT32), self._layers
-        transform = self._transform
-        if self._recurrences:
-            obs, transform = standardise(obs, transform), NO_TRANSFORM
-            states = [step(obs, observed["state_in"]) for step in self._recurrences]
-            obs = np.ascontiguousarray(states[0][:, : layers[0, INPUTS]])
-        require_width("An observation", obs.shape[1], self._inputs)
-        actions, logp, parameters = act(
-            self.weights,
-            layers,
-            transform,
-            self._log_std,
-            self._squashes_mean,
-            self._layout.choice_sizes,
-            obs,
-            observed.get("action_mask", _NO_MASK),
-            noise,
-        )
-        actions = (
+        obs, mask, decided = joined(observed["obs"]), observed.get("action_mask", _NO_MASK), {}
+        require_width("An observation", obs.shape[1], self.program.inputs)
+        if self.is_recurrent:
+            states, program = joined(observed["state_in"]), self.program
+            done = program.forward(standardise(obs, self._transform), states, remembers=False)
+            actions, logp, parameters = choose(*self.arguments[-2:], done.outputs[:, 0].copy(), mask, noise)
+            # A user's module has a last column, which says that the episode has begun.
+            decided["state_out"] = np.ones_like(states)
+            decided["state_out"][:, : program.state] = done.outputs[:, 0, program.width :]
+        else:
+            actions, logp, parameters = act(*self.arguments, obs, mask, noise)
+        decided |= {"actions": actions, "action_logp": logp, "action_dist_inputs": parameters}
+        if self._is_custom and not all(np.isfinite(column).all() for column in decided.values()):
+            network = self._network
+            check_decision(type(network.module).__name__, network.policy_output, decided, self._layout)
+        decided["actions"] = (
             np.tanh(actions) if self.squashes_sample else self._layout.to_action_dtype(actions)
         )
-        decided = {"actions": actions, "action_logp": logp, "action_dist_inputs": parameters}
-        if self._recurrences:
-            decided["state_out"] = np.hstack(states) if len(states) > 1 else states[0]
         return decided

@@ -1,12 +1,13 @@
 """DQN's gradient by kernel. `DQNLearner.loss` is the reference."""
 
+import math
 from typing import Any
 
-from rondo.fused.flat_parameters import flat_weights
-from rondo.fused.kernels.dense import INPUTS, workspace
 from rondo.fused.kernels.dqn import dqn_gradient
-from rondo.fused.loss import FusedLoss, require_in_bounds
-from rondo.fused.mlp import layer_table
+from rondo.fused.kernels.threads import current_board
+from rondo.fused.loss import FusedLoss, require_actions, require_sizes
+from rondo.fused.networks import PARAMETERS, network_program
+from rondo.fused.programs import joined
 from rondo.maths.trees import Array, Columns
 
 
@@ -15,39 +16,33 @@ class FusedDQN(FusedLoss):
 
     def __init__(self, learner: Any) -> None:
         super().__init__(learner)
-        module, self._layout = learner.network.module, learner.network.layout
-        self._weights, self._target = flat_weights(module), flat_weights(learner.target)
-        heads = [head for head in (module.policy_head, module.value_head) if head is not None]
-        paths = [(module.encoder, head) for head in heads]
-        self._layers, (self._head, *_) = layer_table(self._weights, *paths)
+        online = self._trained(network_program(learner.network, self._space, None, [PARAMETERS]), "policy")
+        target = self._trained(network_program(learner.target, self._space, None, [PARAMETERS]))
+        self._networks = online.code, online.weights, target.code, target.weights
         self._widths = {
-            **dict.fromkeys(("obs", "next_obs"), int(self._layers[0, INPUTS])),
+            **dict.fromkeys(("obs", "next_obs"), online.inputs),
+            "next_action_mask": online.width,
             **dict.fromkeys(("actions", "rewards", "discounts", "weights"), 1),
-            "next_action_mask": self._layout.num_logits,
         }
 
     @staticmethod
     def suits(learner: Any) -> bool:
         return (learner.network, learner.target) in learner.runtime.targets.pairs
 
-    def _backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
-        require_in_bounds(batch, self._widths, self._layout)
+    def backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
+        batch = batch | {"obs": joined(batch["obs"]), "next_obs": joined(batch["next_obs"])}
+        require_sizes(batch, len(batch["actions"]), self._widths)
         settings = self.learner.settings
         loss, mean_q, mean_error, errors = dqn_gradient(
-            self._weights,
-            self._target,
+            current_board(),
+            *self._networks,
             self.gradient_of["policy"],
-            self._layers,
-            self._head,
-            workspace(self._layers, len(batch["actions"])),
+            self._transform,
+            self._rewards.scale,
             settings.double_q,
             settings.td_error_loss_fn == "huber",
-            batch["obs"],
-            batch["next_obs"],
-            batch["next_action_mask"],
-            batch["actions"],
-            batch["rewards"],
-            batch["discounts"],
-            batch["weights"],
+            *map(batch.__getitem__, self._widths),
         )
+        if math.isnan(loss):
+            require_actions(batch["actions"], self._layout)
         return loss, {"qf_mean": mean_q, "td_error_mean": mean_error}, errors

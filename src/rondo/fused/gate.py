@@ -1,33 +1,24 @@
 """Whether the kernels may stand in for torch. They may only where they are sure to compute the
-same: for exactly the built-in classes, with no method overridden that they would bypass."""
+same: for networks that can be traced, and for losses with no method overridden that they bypass."""
 
 import inspect
+from contextlib import suppress
 from typing import Any
 
-import torch
 from torch import nn
 
+from rondo.envs.spaces import Space
+from rondo.fused.acting import FusedActor
+from rondo.fused.autograd import FusedLayers
 from rondo.fused.dqn import FusedDQN
 from rondo.fused.loss import FusedLoss
 from rondo.fused.ppo import FusedPPO
+from rondo.fused.tracing import Untraceable
 from rondo.fused.twin_critics import FusedSAC, FusedTD3
-from rondo.networks.actor_critic import ActorCritic, StochasticActor
-from rondo.networks.default_modules import ActorCriticModule, ActorModule, QModule
-from rondo.networks.dense import Dense, DenseStack
-from rondo.networks.deterministic import DeterministicActor, RelaxedActor
+from rondo.fused.vetting import has_gradient_hooks
 from rondo.networks.modes import is_built_in
-from rondo.networks.normalisers import ObservationNormaliser
-from rondo.networks.q_critics import QCritics
-from rondo.networks.q_network import QNetwork
-from rondo.networks.recurrent import RecurrentEncoder
-from rondo.networks.squashed import SquashedActor
+from rondo.networks.policy_network import PolicyNetwork
 
-_DENSE = {
-    *(ActorCritic, StochasticActor, QNetwork, SquashedActor, DeterministicActor, RelaxedActor),
-    *(ActorCriticModule, ActorModule, QModule, DenseStack, Dense),
-}
-_RECURRENT = {RecurrentEncoder, nn.LSTM, nn.GRU}
-_CRITICS = {QCritics, nn.ModuleList}
 _LOSSES: dict[str, type[FusedLoss]] = {
     "ppo": FusedPPO,
     "dqn": FusedDQN,
@@ -57,42 +48,13 @@ def note_methods(cls: type) -> None:
         }
 
 
-def _is_plain(part: Any) -> bool:
-    """Whether a built-in part is as Rondo makes it: no hook, no patch, and layers in stacks."""
-    added = *part._forward_pre_hooks.values(), *filter(callable, vars(part).values())
-    if any(type(one) is not ObservationNormaliser for one in added):
-        return False
-    if part._forward_hooks or part._backward_hooks or part._backward_pre_hooks:
-        return False
-    if isinstance(part, RecurrentEncoder):
-        rnn = part.rnn
-        if rnn.hidden_size != part.output_size or len(list(rnn.parameters())) != 4:
-            return False
-    if isinstance(part, Dense):
-        return part.bias is not None and part.weight.shape == (len(part.bias), part.in_features)
-    return all(
-        isinstance(layer, Dense) == isinstance(part, DenseStack) for layer in part.children()
-    )
-
-
-def _is_made_of(module: nn.Module, classes: set[Any]) -> bool:
-    parameters = [p for _, p in module.named_parameters(remove_duplicate=False)]
-    return (
-        all(type(part) in classes for part in module.modules())
-        and all(map(_is_plain, module.modules()))
-        and all(parameter.dtype == torch.float32 for parameter in parameters)
-        and len(set(parameters)) == len(parameters)  # Tied weights need a sum of gradients.
-    )
-
-
-def is_dense(network: nn.Module) -> bool:
-    """Whether the kernels can run a network forward and back."""
-    return _is_made_of(network, _DENSE)
-
-
-def can_act(network: nn.Module) -> bool:
-    """Whether the kernels can choose a network's actions."""
-    return _is_made_of(network, _DENSE | _RECURRENT)
+def find_obstacle(network: PolicyNetwork, space: Space) -> str | None:
+    """Why the kernels cannot choose a network's actions, if they cannot."""
+    try:
+        FusedActor(network, space)
+    except Untraceable as error:
+        return str(error)
+    return None
 
 
 def fused_loss_of(learner: Any) -> type[FusedLoss] | None:
@@ -112,20 +74,34 @@ def fused_loss_of(learner: Any) -> type[FusedLoss] | None:
 
 def fuse(learner: Any) -> FusedLoss | None:
     """The fused form of a learner's loss, or None if torch must compute it."""
-    loss, runtime = fused_loss_of(learner), learner.runtime
-    if loss is None or not learner.policy.kernels or runtime.device.type != "cpu":
+    cls, runtime = fused_loss_of(learner), learner.runtime
+    if cls is None or not learner.policy.kernels or runtime.device.type != "cpu":
         return None
-    modules = [*runtime.trained, *(target for _, target in runtime.targets.pairs)]
-    is_plain = (
-        not runtime.has_extras
-        and all(_is_made_of(m, _DENSE | _CRITICS) or _is_one_number(m) for m in modules)
-        and all(
-            p.requires_grad and not (p._backward_hooks or p._post_accumulate_grad_hooks)
-            for optimiser in runtime.optimisers
-            for p in optimiser.parameters
-        )
-    )
-    return loss(learner) if is_plain and loss.suits(learner) else None
+    parameters = [p for optimiser in runtime.optimisers for p in optimiser.parameters]
+    if runtime.has_extras or any(not p.requires_grad or has_gradient_hooks(p) for p in parameters):
+        return None
+    with suppress(Untraceable):
+        if cls.suits(learner):
+            loss = cls(learner)
+            traced = {id(p) for program in loss.programs for p in program.parameters}
+            modules = [*runtime.trained, *(target for _, target in runtime.targets.pairs)]
+            if all(_is_one_number(m) or traced.issuperset(map(id, m.parameters())) for m in modules):
+                loss.take_over()
+                return loss
+    return None
+
+
+def fuse_layers(learner: Any) -> dict[nn.Module, FusedLayers]:
+    """For a loss in torch, a stand-in for each network and target network that can have one."""
+    runtime, found = learner.runtime, {}
+    for policy_id, policy in learner.policies.items():
+        network = runtime.networks[policy_id]
+        targets = [target for source, target in runtime.targets.pairs if source is network]
+        if policy.kernels and runtime.device.type == "cpu":
+            with suppress(Untraceable):
+                for one in network, *targets:
+                    found[one] = FusedLayers(one, policy.env_to_module.output_space)
+    return found
 
 
 def _is_one_number(module: nn.Module) -> bool:

@@ -10,9 +10,11 @@ from torch import nn
 from rondo.errors import ConfigError
 from rondo.fused.flat_parameters import flat_weights
 from rondo.fused.kernels.adam import adam_step, norm_of
-from rondo.fused.mlp import transform_of
+from rondo.fused.networks import transform_of
+from rondo.fused.programs import Program, joined
+from rondo.fused.tracing import Untraceable
 from rondo.maths.scaling import standardise
-from rondo.maths.trees import Array, Columns
+from rondo.maths.trees import Array, Columns, Tree
 from rondo.networks.actions import ActionLayout
 
 
@@ -38,46 +40,48 @@ class FusedAdam:
 
 
 class FusedLoss:
-    """A built-in learner's loss and its gradient, by kernel. Making one moves that learner's
-    optimisers and target networks onto flat buffers."""
+    """A built-in learner's loss and its gradient, by kernel.
+
+    Raises:
+        Untraceable: the kernels are not sure to compute what one of its networks does.
+    """
 
     covers_every_case = True  # Whether it serves its algorithm under all settings and spaces.
 
     def __init__(self, learner: Any) -> None:
-        self.learner, runtime = learner, learner.runtime
-        self._transform, self._rewards = (
-            transform_of(learner.network),
-            learner.network.reward_normaliser,
-        )
+        self.learner, self.programs = learner, list[Program]()
+        self._space = learner.policy.env_to_module.output_space
+        self._transform = transform_of(learner.network)
+        self._rewards, self._layout = learner.network.reward_normaliser, learner.network.layout
+        self.gradient_of: dict[str, Array] = {
+            optimiser.name: optimiser.gradient.numpy() for optimiser in learner.runtime.optimisers
+        }
+
+    def _trained(self, program: Program, group: str | None = None) -> Program:
+        """Take on a program, whose gradient goes to the optimiser of `group` if it has one."""
+        if group is not None:
+            trained = next((o.parameters for o in self.learner.runtime.optimisers if o.name == group), [])
+            if [*map(id, trained)] != [*map(id, program.parameters)] or not program.uses_all_parameters:
+                raise Untraceable("some of its parameters are shared or unused")
+        self.programs.append(program)
+        return program
+
+    def take_over(self) -> None:
+        """Have the learner's optimisers and target networks work on the flat buffers."""
+        runtime = self.learner.runtime
         for optimiser in runtime.optimisers:
             optimiser.kernel = FusedAdam(optimiser)
-        self.gradient_of: dict[str, Array] = {
-            optimiser.name: optimiser.gradient.numpy() for optimiser in runtime.optimisers
-        }
         runtime.targets.buffers = [
             (torch.from_numpy(flat_weights(online)), torch.from_numpy(flat_weights(target)))
             for online, target in runtime.targets.pairs
         ]
 
-    def _inputs(self, obs: Array) -> Array:
-        """Observations as the first layer reads them."""
-        return standardise(
-            np.ascontiguousarray(obs, np.float32).reshape(len(obs), -1), self._transform
-        )
+    def _inputs(self, obs: Tree) -> Array:
+        """Observations as the programs read them."""
+        return standardise(joined(obs), self._transform)
 
     def backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
         """Compute the gradient as a replay learner's `backward` does, for a batch of arrays."""
-        scale = self._rewards.scale
-        scaled = {name: self._inputs(batch[name]) for name in ("obs", "next_obs")}
-        loss, metrics, errors = self._backward(
-            {**batch, **scaled, "rewards": batch["rewards"] / scale}
-        )
-        metrics["qf_mean"] *= scale
-        metrics["td_error_mean"] *= scale
-        return loss, metrics, errors * scale
-
-    def _backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
-        """The same, with observations and rewards at the scale of the layers."""
         raise NotImplementedError
 
     @staticmethod
@@ -86,14 +90,17 @@ class FusedLoss:
         return True
 
 
-def require_in_bounds(batch: Columns, widths: dict[str, int], layout: ActionLayout) -> None:
+def require_sizes(columns: Columns, rows: int, widths: dict[str, int]) -> None:
     """Refuse a batch that would take a kernel outside its arrays. Kernels do not test indices."""
-    rows = len(batch["actions"])
     for name, width in widths.items():
-        if len(batch[name]) != rows or batch[name].size != rows * width:
+        if len(columns[name]) != rows or columns[name].size != rows * width:
             raise ConfigError(
-                f"The batch's column {name!r} has shape {batch[name].shape}, and must have {rows} "
-                f"rows of {width} number(s)."
+                f"The batch's column {name!r} has shape {columns[name].shape}, and must have "
+                f"{rows} rows of {width} number(s)."
             )
-    if (fault := layout.find_fault(batch["actions"])) is not None:
+
+
+def require_actions(actions: Array, layout: ActionLayout) -> None:
+    """Refuse actions outside their space."""
+    if (fault := layout.find_fault(actions)) is not None:
         raise ConfigError(f"The batch to learn from has {fault}.")

@@ -5,19 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from rondo.fused.flat_parameters import flat_weights, offset_of
+from rondo.fused.kernels import ppo
 from rondo.fused.kernels.acting import log_softmax
-from rondo.fused.kernels.dense import INPUTS, predict, workspace
-from rondo.fused.kernels.ppo import METRICS, ppo_gradient
-from rondo.fused.loss import FusedLoss, require_in_bounds
-from rondo.fused.mlp import layer_table
-from rondo.maths.trees import Array, Columns
+from rondo.fused.kernels.threads import current_board
+from rondo.fused.loss import FusedLoss, require_actions, require_sizes
+from rondo.fused.networks import PARAMETERS, network_program, require_default_unroll
+from rondo.fused.programs import NO_LENGTHS, NO_STATES, by_length, joined, require_lengths
+from rondo.maths.trees import Array, Columns, map_tree
 
-_TARGETS = "action_logp", "advantages", "value_targets"
-
-
-def _matrix(column: Array) -> Array:
-    return np.ascontiguousarray(column, np.float32).reshape(len(column), -1)
+_RECORDED = "loss_mask", "action_logp", "advantages", "value_targets", "action_dist_inputs", "actions"
 
 
 class FusedPPO(FusedLoss):
@@ -25,63 +21,61 @@ class FusedPPO(FusedLoss):
 
     def __init__(self, learner: Any) -> None:
         super().__init__(learner)
-        module = learner.network.module
-        self._weights = flat_weights(module)
-        critic = module.encoder if module.value_encoder is None else module.value_encoder
-        policy_path, value_path = (module.encoder, module.policy_head), (critic, module.value_head)
-        self._layers, (self._head, _) = layer_table(self._weights, policy_path, value_path)
-        self._value_layers = layer_table(self._weights, value_path)[0]
-        self._log_std_at = (
-            -1 if module.log_std is None else offset_of(module.log_std, self._weights)
-        )
+        arguments = learner.network, self._space
+        require_default_unroll(learner.network)
+        self._program = self._trained(network_program(*arguments, None, [PARAMETERS, "value"]), "policy")
+        self._critic = network_program(*arguments, "forward_value", ["value"])
 
-    def values(self, obs: Array) -> Array:
+    def values(self, observed: Columns) -> Array:
         """The critic's estimates."""
-        inputs = self._inputs(obs).reshape(len(obs), self._layers[0, INPUTS])
-        outputs: Array = predict(self._weights, self._value_layers, inputs)
-        return outputs[:, 0] * float(self._rewards.scale)
+        states = joined(observed["state_in"]) if self._critic.state else NO_STATES
+        done = self._critic.forward(self._inputs(observed["obs"]), states, remembers=False)
+        return done.outputs[:, 0, 0] * float(self._rewards.scale)
 
     def gradients(self, batch: Columns) -> "FusedPPO":
-        """Take the batch from which `compute` will draw its rows."""
-        learner, layout = self.learner, self.learner.network.layout
-        widths = {
-            "obs": self._layers[0, INPUTS],
-            "actions": layout.num_choices + layout.num_values,
-            "action_dist_inputs": layout.width + layout.num_values,
-        }
-        require_in_bounds(batch, widths | dict.fromkeys(_TARGETS, 1), layout)
+        """Take the batch from which `compute` will draw its rows or sequences."""
+        learner, layout, program = self.learner, self._layout, self._program
+        count, steps, states, self._lengths = len(batch["actions"]), 1, NO_STATES, NO_LENGTHS
+        columns = {name: batch[name] for name in ("obs", *_RECORDED)}
+        if program.state:
+            steps, states = batch["loss_mask"].shape[1], joined(batch["state_in"])
+            self._lengths = np.ascontiguousarray(batch["seq_lens"], np.int64)
+            require_lengths(self._lengths, count, steps)
+            require_sizes({"state_in": states}, count, {"state_in": learner.network.state_size})
+            columns = map_tree(lambda column: column.reshape(-1, *column.shape[2:]), columns)
+        columns["obs"] = joined(columns["obs"])
+        widths = dict.fromkeys(columns, 1) | {"obs": program.inputs}
+        widths["actions"] = layout.num_choices + layout.num_values
+        widths["action_dist_inputs"] = program.width - 1
+        require_sizes(columns, count * steps, widths)
+        require_actions(columns["actions"], layout)
+
         settings, scale = learner.settings, self._rewards.scale
-        batch = batch | {"value_targets": batch["value_targets"] / scale}
-        coefficients = [
-            learner.clip,
-            (settings.vf_clip_param or math.inf) / scale**2,
-            settings.vf_loss_coeff,
-        ]
-        self._totals, self._count, self._most_rows = np.zeros(len(METRICS)), 0, 0
-        self._network = (
-            *(self._weights, self.gradient_of["policy"], self._layers, self._head),
-            *(self._log_std_at, layout.choice_sizes),
-        )
-        self._batch = (
-            self._inputs(batch["obs"]),
-            _matrix(batch["actions"]),
-            log_softmax(_matrix(batch["action_dist_inputs"]), layout.choice_sizes),
-            _matrix(np.stack([batch[name] for name in _TARGETS], axis=1)),
-            np.array([*coefficients, learner.entropy_coeff, learner.kl_coeff], float),
-            self._totals,
+        columns["value_targets"] = columns["value_targets"] / scale
+        columns["action_dist_inputs"] = log_softmax(joined(columns["action_dist_inputs"]), layout.choice_sizes)
+        records = joined(tuple(columns[name] for name in _RECORDED))
+        coefficients = [learner.clip, (settings.vf_clip_param or math.inf) / scale**2]
+        coefficients += [settings.vf_loss_coeff, learner.entropy_coeff, learner.kl_coeff]
+        self._totals, self._count = np.zeros(len(ppo.METRICS)), 0
+        self._arguments = (
+            *(current_board(), program.code, program.weights, self.gradient_of["policy"]),
+            layout.choice_sizes,
+            self._inputs(columns["obs"]).reshape(count, steps, -1),
+            *(states, self._lengths, records.reshape(count, steps, -1)),
+            *(np.array(coefficients, float), self._totals),
         )
         return self
 
     def compute(self, rows: Array) -> float:
         """Put the gradient of these rows' loss in the optimiser, and return that loss."""
-        if len(rows) > self._most_rows:
-            self._most_rows, self._work = len(rows), workspace(self._layers, len(rows))
         self._count += 1
-        return ppo_gradient(*self._network, self._work, *self._batch, rows)
+        if not len(rows):
+            return math.nan  # The mean of nothing, as in torch.
+        return ppo.ppo_gradient(*self._arguments, by_length(rows, self._lengths))
 
     def take_metrics(self) -> dict[str, Any]:
         """The means since the last call."""
-        means = dict(zip(METRICS, (self._totals / self._count).tolist(), strict=True))
+        means = dict(zip(ppo.METRICS, (self._totals / self._count).tolist(), strict=True))
         self._totals[:] = self._count = 0
         # The critic's error is reported in the env's units.
         growth = self._rewards.scale**2 - 1

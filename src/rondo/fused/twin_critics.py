@@ -1,26 +1,20 @@
 """SAC's and TD3's gradients for Box actions. Their time goes to matrix products, so each is a few
-lines of NumPy around the dense passes. The learners' `loss` methods are the reference."""
+lines of NumPy around the networks' passes. The learners' `loss` methods are the reference."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from rondo.fused.loss import FusedLoss
-from rondo.fused.mlp import DensePass
+from rondo.fused.networks import critics_program, network_program
+from rondo.fused.programs import require_width
 from rondo.maths.constants import HALF_LOG_2PI, LOG_STD_LIMIT
 from rondo.maths.trees import Array, Columns
-from rondo.networks.q_critics import QCritics
 
 
-def _actor_pass(network: Any) -> DensePass:
-    return DensePass(network, (network.encoder, network.policy_head))
-
-
-def _q_values(critics: Sequence[DensePass], obs: Array, actions: Array) -> Array:
-    inputs = np.hstack([obs, actions])
-    return np.array([critic(inputs)[:, 0] for critic in critics])
+def _beside(left: Array, right: Array) -> Array:
+    return np.concatenate([left, right], axis=1, dtype=np.float32)
 
 
 def _squashed(outputs: Array, normal: Array) -> tuple[Array, Array]:
@@ -37,29 +31,42 @@ class _FusedTwinCritics(FusedLoss):
 
     def __init__(self, learner: Any) -> None:
         super().__init__(learner)
-        self._actor = _actor_pass(learner.network)
-        self._critics, self._target_critics = (
-            [DensePass(critics, [head]) for head in critics.heads]
-            for critics in (learner.critics, learner.target_critics)
-        )
+        arguments = learner.network, self._space
+        self._actor = self._trained(network_program(*arguments, None, ["logits"]), "policy")
+        self._critics = self._trained(critics_program(learner.critics, *arguments), "critics")
+        self._target_critics = self._trained(critics_program(learner.target_critics, *arguments))
+        require_width("The policy's output", self._actor.width, learner.network.policy_widths[0])
 
     @staticmethod
     def suits(learner: Any) -> bool:
-        is_built_in = learner.settings.encoder is None and type(learner.critics) is QCritics
-        if not is_built_in or learner.network.layout.num_choices:
-            return False
         has_its_target = (learner.critics, learner.target_critics) in learner.runtime.targets.pairs
-        return has_its_target and not list(learner.critics.encoders.parameters())
+        return has_its_target and not learner.network.layout.num_choices
+
+    def backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
+        scale = self._rewards.scale
+        scaled = {name: self._inputs(batch[name]) for name in ("obs", "next_obs")}
+        loss, metrics, errors = self._backward({**batch, **scaled, "rewards": batch["rewards"] / scale})
+        metrics["qf_mean"] *= scale
+        metrics["td_error_mean"] *= scale
+        return loss, metrics, errors * scale
+
+    def _backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
+        """The same, with observations and rewards at the scale of the layers."""
+        raise NotImplementedError
+
+    def _least_target(self, next_obs: Array, actions: Array) -> Array:
+        done = self._target_critics.forward(_beside(next_obs, actions), remembers=False)
+        return np.minimum(done.outputs[:, 0, 0], done.outputs[:, 0, -1])
 
     def _fit_critics(self, batch: Columns, next_values: Array) -> tuple[dict[str, Any], Array]:
         """`critic_loss` and its gradient. Returns its metrics and each row's error."""
         targets = batch["rewards"] + batch["discounts"] * next_values
-        q = _q_values(self._critics, batch["obs"], batch["actions"].clip(-1, 1))
+        done = self._critics.forward(_beside(batch["obs"], batch["actions"].clip(-1, 1)))
+        q = done.outputs[:, 0].T.copy()
         errors = q - targets
-        for critic, error in zip(self._critics, errors, strict=True):
-            grads = 2 / len(error) * batch["weights"] * error
-            critic.backward(grads[:, None], self.gradient_of["critics"])
-        loss, sizes = (batch["weights"] * errors**2).sum() / len(targets), abs(errors).mean(0)
+        weighted = batch["weights"] * errors / len(targets)
+        self._critics.backward(done, 2 * weighted.T, self.gradient_of["critics"])
+        loss, sizes = (weighted * errors).sum(), abs(errors).mean(0)
         return {"qf_loss": float(loss), "qf_mean": q.mean(), "td_error_mean": sizes.mean()}, sizes
 
 
@@ -68,31 +75,30 @@ class FusedSAC(_FusedTwinCritics):
 
     def _backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
         learner, (rows, width) = self.learner, batch["actions"].shape
-        alpha, noises = (
-            learner.alpha,
-            learner.generator.standard_normal((2, rows, width), np.float32),
-        )
-        actions, logp = _squashed(self._actor(batch["next_obs"]), noises[0])
-        q = _q_values(self._target_critics, batch["next_obs"], actions)
-        metrics, errors = self._fit_critics(batch, q.min(0) - alpha * logp)
+        alpha, noises = learner.alpha, learner.generator.standard_normal((2, rows, width), np.float32)
+        outputs = self._actor.forward(batch["next_obs"], remembers=False).outputs[:, 0]
+        actions, logp = _squashed(outputs, noises[0])
+        next_values = self._least_target(batch["next_obs"], actions) - alpha * logp
+        metrics, errors = self._fit_critics(batch, next_values)
 
-        outputs = self._actor(batch["obs"])
-        actions, logp = _squashed(outputs, noises[1])
-        q = _q_values(self._critics, batch["obs"], actions)
-        lesser = q.argmin(0)[:, None]
-        by_action = sum(c.input_grads(lesser == i, width) for i, c in enumerate(self._critics))
+        acted = self._actor.forward(batch["obs"])
+        actions, logp = _squashed(outputs := acted.outputs[:, 0], noises[1])
+        judged = self._critics.forward(_beside(batch["obs"], actions))
+        q = judged.outputs[:, 0]
+        is_lesser = np.arange(q.shape[1]) == q.argmin(1)[:, None]
+        by_action = self._critics.backward(judged, is_lesser)[:, -width:]
         # With a = tanh(u) and u = mean + std * noise: da/du = 1 - a^2, and dlogp/du = 2a.
         by_mean, log_std = 2 * alpha * actions - by_action * (1 - actions**2), outputs[:, width:]
         deviations = np.exp(log_std.clip(-LOG_STD_LIMIT, LOG_STD_LIMIT))
         by_log_std = by_mean * deviations * noises[1] - alpha
-        grads = np.hstack([by_mean, by_log_std * (abs(log_std) <= LOG_STD_LIMIT)])
-        self._actor.backward(grads / rows, self.gradient_of["policy"])
+        grads = _beside(by_mean, by_log_std * (abs(log_std) <= LOG_STD_LIMIT))
+        self._actor.backward(acted, grads / rows, self.gradient_of["policy"])
 
         entropy, wanted = -float(logp.mean()), learner.settings.target_entropy
         surplus = entropy - (-width if wanted == "auto" else wanted)
         self.gradient_of["temperature"][0] = surplus
         metrics |= {
-            "policy_loss": -float(q.min(0).mean()) - alpha * entropy,
+            "policy_loss": -float(np.minimum(q[:, 0], q[:, -1]).mean()) - alpha * entropy,
             "alpha_loss": learner.temperature.log_scale.item() * surplus,
             "entropy": entropy,
         }
@@ -104,19 +110,21 @@ class FusedTD3(_FusedTwinCritics):
 
     def __init__(self, learner: Any) -> None:
         super().__init__(learner)
-        self._target_actor = _actor_pass(learner.target_actor)
+        self._target_actor = self._trained(network_program(learner.target_actor, self._space, None, ["logits"]))
+        self._judge = critics_program(learner.critics, learner.network, self._space, count=1)
 
     def _backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
         learner, (rows, width) = self.learner, batch["actions"].shape
         scale, limit = learner.settings.target_noise, learner.settings.target_noise_clip
         noise = scale * learner.generator.standard_normal((rows, width), np.float32)
-        actions = np.tanh(self._target_actor(batch["next_obs"]))
+        actions = np.tanh(self._target_actor.forward(batch["next_obs"], remembers=False).outputs[:, 0])
         actions = (actions + noise.clip(-limit, limit)).clip(-1, 1)
-        q = _q_values(self._target_critics, batch["next_obs"], actions)
-        metrics, errors = self._fit_critics(batch, q.min(0))
+        metrics, errors = self._fit_critics(batch, self._least_target(batch["next_obs"], actions))
         if learner.is_actors_turn:
-            actions, critic = np.tanh(self._actor(batch["obs"])), self._critics[0]
-            metrics["policy_loss"] = -float(critic(np.hstack([batch["obs"], actions])).mean())
-            grads = critic.input_grads(np.full((rows, 1), -1 / rows), width) * (1 - actions**2)
-            self._actor.backward(grads, self.gradient_of["policy"])
+            acted = self._actor.forward(batch["obs"])
+            actions = np.tanh(acted.outputs[:, 0])
+            judged = self._judge.forward(_beside(batch["obs"], actions))
+            metrics["policy_loss"] = -float(judged.outputs.mean())
+            by_action = self._judge.backward(judged, np.full(rows, -1 / rows))[:, -width:]
+            self._actor.backward(acted, by_action * (1 - actions**2), self.gradient_of["policy"])
         return metrics["qf_loss"] + metrics.get("policy_loss", 0.0), metrics, errors

@@ -19,8 +19,9 @@ from rondo.connectors.base import Connector
 from rondo.connectors.learner_pipeline import LearnerPipeline
 from rondo.envs.spaces import Space
 from rondo.errors import ConfigError
-from rondo.fused.gate import fuse, note_methods
+from rondo.fused.gate import note_methods
 from rondo.learning.attributes import uncopied
+from rondo.learning.back_end import BackEnd
 from rondo.learning.devices import CPU, choose_device
 from rondo.learning.feeds import Feed
 from rondo.learning.means import Means, Number, as_number, read
@@ -84,7 +85,7 @@ class Learner(ABC, Generic[S]):
         self.data_spec = DataSpec()
         self.runtime = Runtime(spec, self.choose_device(self.settings))
         self.network: Any = self.runtime.networks[self.policy_id]
-        self.fused: Any = None  # The kernels' form of the loss, where they stand in for torch.
+        self.back_end = BackEnd()
 
     @classmethod
     def create(cls, spec: LearnerSpec) -> Self:
@@ -117,7 +118,7 @@ class Learner(ABC, Generic[S]):
         self._is_loss_checked = False
         for policy in self.policies.values():
             policy.reconsider_kernels()
-        self.fused = fuse(self)
+        self.back_end.choose(self)
 
     # What subclasses override
 
@@ -195,6 +196,7 @@ class Learner(ABC, Generic[S]):
             "lr": self.lr,
             "num_gradient_updates_lifetime": self.num_updates,
             "compute": "torch" + place if self.fused is None else "kernels",
+            "layers": "kernels" if self.back_end.has_kernels else "torch",
         }
 
     def get_state(self) -> State:
@@ -259,6 +261,11 @@ class Learner(ABC, Generic[S]):
     def device(self) -> torch.device:
         """The device on which the learner computes."""
         return self.runtime.device
+
+    @property
+    def fused(self) -> Any:
+        """The kernels' form of the loss, or None where torch computes it."""
+        return self.back_end.loss
 
     @property
     def pipeline(self) -> LearnerPipeline:
@@ -326,7 +333,7 @@ class Learner(ABC, Generic[S]):
         # Dropout draws from torch's global generator.
         draws = seeded(int(self.generator.integers(2**63)), self.device) if modules else None
         try:
-            with draws or nullcontext(), training_mode(modules):
+            with draws or nullcontext(), training_mode(modules), self.back_end.standing_in():
                 result = self.loss(batch)
         except KeyError as error:
             error.add_note(
@@ -386,7 +393,7 @@ class Learner(ABC, Generic[S]):
     def report(self) -> dict[str, dict[str, Any]]:
         """For each policy, the means since the last report and the values in force."""
         self.runtime.check_optimisers_used()
-        self._is_loss_checked = False
+        self._is_loss_checked = self.back_end.is_reviewed = False
         values = {**self.current_values(), **self.feed.report()}
         return {
             policy_id: read({"total_loss": None, **means.take(), **values})

@@ -157,6 +157,7 @@ class ReplayLearner(Learner[S]):
         if not updates:
             return 0
         before = self.num_updates
+        self.back_end.review(self)
         try:
             with self.runtime.computing(), self.reproducibly("update"):
                 self._take_updates(updates)

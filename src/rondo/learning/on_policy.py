@@ -132,6 +132,7 @@ class OnPolicyLearner(Learner[S]):
         if self.asynchronous:
             for table in tables:
                 self.note_lag(table.weights_version)
+        self.back_end.review(self)
         with self.runtime.computing(), ExitStack() as unless_updated:
             unless_updated.callback(
                 self.policy.set_normaliser_state, self.policy.normaliser_state()
@@ -285,8 +286,9 @@ class OnPolicyLearner(Learner[S]):
     def values(self, observed: Columns) -> Array:
         """The critic's estimate for each row of a batch of arrays."""
         if self.fused is not None:
-            return np.asarray(self.fused.values(observed["obs"]))
-        values = self._in_pieces(self.critic_values, observed)
+            values: Array = self.fused.values(observed)
+        else:
+            values = self._in_pieces(self.critic_values, observed)
         if self.network.is_custom:
             require_finite(type(self.network.module).__name__, "'value'", values)
         return values
@@ -303,7 +305,8 @@ class OnPolicyLearner(Learner[S]):
         starts = range(0, len(columns["slots"]), _PIECE_ROWS)
         pieces = (take(columns, slice(start, start + _PIECE_ROWS)) for start in starts)
         seed = derive_seed(self.spec.seed, "estimates", self.num_updates)
-        with seeded(seed, self.device) if self.network.is_custom else nullcontext():
+        draws = seeded(seed, self.device) if self.network.is_custom else nullcontext()
+        with draws, self.back_end.standing_in():
             return torch.cat([function(self.tensors(piece)) for piece in pieces]).cpu().numpy()
 
     def note_lag(self, weights_version: int) -> None:

@@ -5,7 +5,7 @@ layers see and predict numbers of about 1.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -62,6 +62,12 @@ def _is_plain(obs: Tree) -> bool:
     )
 
 
+class Standardised(NamedTuple):
+    """Observations that are standardised elsewhere, and that the normaliser only unwraps."""
+
+    obs: Tree
+
+
 class ObservationNormaliser:
     """(x - mean) / deviation for each float of an observation, clipped to 10, by the moments of all
     that has been learnt from. It is a forward pre-hook of the layers that read observations."""
@@ -73,6 +79,8 @@ class ObservationNormaliser:
             for index, part in enumerate(parts)
             if isinstance(part, spaces.Box) and part.dtype.kind == "f"
         }
+        self._shapes = [part.shape for part in parts]
+        self._joined: Array | None = None
         # One kernel call costs a fraction of torch's four, which small networks would notice.
         is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1 and self._leaves
         self._vector = self._leaves[0].transform if is_vector else None
@@ -83,14 +91,31 @@ class ObservationNormaliser:
         self._tensors: dict[torch.device, dict[int, Tensor]] = {}
         for leaf in self._leaves.values():
             leaf.refresh(self.is_on)
+        self._rejoin()
+
+    def _rejoin(self) -> None:
+        if self._joined is None:
+            return
+        start = 0
+        for index, shape in enumerate(self._shapes):
+            if leaf := self._leaves.get(index):
+                whole = np.broadcast_to(leaf.transform.reshape(3, *leaf.shape), (3, *shape))
+                self._joined[:, start : start + math.prod(shape)] = whole.reshape(3, -1)
+            start += math.prod(shape)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_tensors": {}}
 
     @property
-    def transforms(self) -> list[Array]:
-        """The arrays that it applies, which change in place."""
-        return [leaf.transform for leaf in self._leaves.values()]
+    def transform(self) -> Array:
+        """The argument of `standardise` for all leaves, flat and joined. It changes in place."""
+        if self._vector is not None:
+            return self._vector
+        if self._joined is None:
+            neutral = np.array([[0], [1], [np.finfo(np.float32).max]], np.float32)
+            self._joined = neutral.repeat(sum(map(math.prod, self._shapes)), axis=1)
+            self._rejoin()
+        return self._joined
 
     @property
     def has_counted(self) -> bool:
@@ -116,6 +141,8 @@ class ObservationNormaliser:
 
     def standardise(self, obs: Tree) -> Tree:
         """A tree of tensors as the layers read it."""
+        if isinstance(obs, Standardised):
+            return obs.obs
         if self._vector is not None and _is_plain(obs) and obs.shape[1:] == self._vector.shape[1:]:
             return torch.from_numpy(standardise(obs.contiguous().numpy(), self._vector))
         parts = leaves(obs)
@@ -141,6 +168,7 @@ class ObservationNormaliser:
         for leaf, (moments, transform) in zip(self._leaves.values(), arrays, strict=True):
             leaf.moments[:], leaf.transform[:] = moments, transform
         self._tensors = {}  # Those on a GPU are copies.
+        self._rejoin()
 
     def moments(self) -> State:
         """The moments of each Box: rows of the count, the mean, the summed squared deviations,

@@ -1,8 +1,10 @@
 """`PolicyNetwork`: a `Module`, with the masks, memory and exploration that make it a policy."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from contextvars import ContextVar
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -28,6 +30,11 @@ from rondo.networks.user_code import blaming, make_user_module, model_config_of,
 from rondo.networks.weights import clone, load_arrays, named_tensors, to_arrays
 
 _LAYERS = "encoder", "policy_head", "value_encoder", "value_head", "log_std"
+# By network, a faster way to its module's outputs, given the method and its arguments. Where it
+# returns None, the module is called.
+stand_ins = ContextVar[Mapping[nn.Module, Callable[..., Outputs | None]]](
+    "stand_ins", default=MappingProxyType({})
+)
 
 
 class PolicyNetwork(nn.Module):
@@ -139,6 +146,9 @@ class PolicyNetwork(nn.Module):
 
     def _call(self, method: str | None, rows: int, *arguments: Any) -> Outputs:
         module = self.module
+        if not torch.compiler.is_compiling() and (stand_in := stand_ins.get().get(self)):
+            if (computed := stand_in(method, *arguments)) is not None:
+                return computed
         function = module if method is None else method_of(module, method)
         if self.is_custom and self.obs_normaliser is not None:
             arguments = self.obs_normaliser.standardise(arguments[0]), *arguments[1:]

@@ -61,13 +61,16 @@ class QCritics(Critics):
 
     def forward(self, obs: Tree, actions: Tensor | None = None) -> Tensor:
         """Each critic's Q-values."""
-        values = [
+        return torch.stack(self.unscaled(obs, actions)) * self._rewards.scale
+
+    def unscaled(self, obs: Tree, actions: Tensor | None) -> list[Tensor]:
+        """Each critic's output, in units of the rewards' scale."""
+        return [
             head(encoder(obs))
             if actions is None
             else head(torch.cat([encoder(obs), actions], 1))[:, 0]
             for encoder, head in zip(self.encoders, self.heads, strict=True)
         ]
-        return torch.stack(values) * self._rewards.scale
 
 
 class CustomCritics(Critics, nn.ModuleList):

@@ -122,7 +122,7 @@ def assemble(
         )
     if (level := settings.exploration_at(sys.maxsize)) is not None:
         network.exploration = level  # A frozen policy explores as if it had trained for long.
-    kernels = uses_kernels(settings, network)
+    kernels = uses_kernels(settings, network, inputs)
     return NeuralPolicy(env_to_module, network, module_to_env, kernels, joint, config)
 
 
@@ -158,11 +158,14 @@ def warm_up(policy: NeuralPolicy) -> None:
             policy.backend.sample_actions(blank, np.zeros((1, policy.layout.width)))
 
 
-def uses_kernels(settings: Settings, network: PolicyNetwork) -> bool:
-    """Whether a policy with this network acts by kernel."""
-    if settings.compute == "kernels" and (network.is_custom or not gate.is_dense(network)):
+def uses_kernels(settings: Settings, network: PolicyNetwork, inputs: Space) -> bool:
+    """Whether a policy with this network acts by kernel, on observations of `inputs`."""
+    if settings.compute == "torch":
+        return False
+    is_shared = settings.module is not None and settings.shared_modules
+    obstacle = "it may have shared modules" if is_shared else gate.find_obstacle(network, inputs)
+    if obstacle and settings.compute == "kernels":
         raise ConfigError(
-            "compute='kernels' runs only the built-in dense networks, and this one is recurrent, "
-            "convolutional or custom. Use compute='auto'."
+            f"compute='kernels' cannot run this network: {obstacle}. Use compute='auto'."
         )
-    return settings.compute != "torch" and not network.is_custom and gate.can_act(network)
+    return obstacle is None

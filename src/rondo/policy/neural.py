@@ -3,6 +3,7 @@
 import copy
 import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,9 @@ from rondo.envs.batch import Observations
 from rondo.envs.spaces import Space
 from rondo.envs.spec import AgentId
 from rondo.errors import ConfigError
-from rondo.fused import gate
 from rondo.fused.acting import FusedActor
 from rondo.fused.flat_parameters import pack
+from rondo.fused.tracing import Untraceable
 from rondo.maths.trees import Array, Columns, State, Tree, count_rows
 from rondo.networks.policy_network import PolicyNetwork
 from rondo.networks.weights import tensors_of
@@ -119,18 +120,24 @@ class NeuralPolicy(Policy):
         if self._backend is None:
             if not self.network.is_custom:
                 pack(self.network)
-            self._backend = FusedActor(self.network) if self.kernels else self.network
+            self._backend = self.network
+            if self.kernels:
+                with suppress(Untraceable):
+                    self._backend = FusedActor(self.network, self.env_to_module.output_space)
+        elif isinstance(self._backend, FusedActor) and self._backend.is_stale:
+            self._backend = self.network
         return self._backend
 
     def reconsider_kernels(self) -> None:
-        """Go over to torch if a learner has changed the network into one that no kernel runs."""
-        self.kernels, self._backend = self.kernels and gate.can_act(self.network), None
+        """Trace the network again, since a learner may have changed it."""
+        self._backend = None
 
     def _arrays(self) -> list[Array]:
+        """The weights, in one array where every copy of the policy is sure to have one."""
         backend = self.backend
-        if isinstance(backend, FusedActor):
-            return [backend.weights]
-        return [tensor.numpy() for tensor in tensors_of(backend)]
+        if isinstance(backend, FusedActor) and not backend.program.watch.has_users_code:
+            return [backend.program.weights]
+        return [tensor.numpy() for tensor in tensors_of(self.network)]
 
     def normaliser_state(self) -> State:
         """The statistics of the normalisers that are on."""

@@ -77,7 +77,8 @@ class PolicySet:
             may_share = spec.checkpoint is None and config.module and config.shared_modules
             if may_share and trains != (policy_id in previous.plan.trained):
                 policy = self._rebuild(config, policy_id, kept)
-        if (kernels := uses_kernels(config.settings, policy.network)) != policy.kernels:
+        kernels = uses_kernels(config.settings, policy.network, policy.env_to_module.output_space)
+        if kernels != policy.kernels:
             policy = copy.copy(policy)
             policy.kernels = kernels
         if policy is not kept:

@@ -4,6 +4,7 @@ Torch's pool and BLAS's spin while idle, and slow each other and the envs down m
 both get one thread, except that a large update gets the one pool that it uses.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -12,16 +13,16 @@ from typing import Any
 import torch
 from threadpoolctl import ThreadpoolController
 
+from rondo.fused.kernels.passes import BLOCK
+from rondo.fused.kernels.threads import kernel_threads
 from rondo.learning.learner import Learner
 
 # Below this many multiply-adds in one forward pass, waking threads costs more than it saves.
-_WORTH_THREADS = 3e7
+_WORTH_THREADS, _WORTH_KERNEL_THREADS = 3e7, 2e6
 
 
 @cache
 def _blas() -> Any:
-    import scipy.linalg.cython_blas  # type: ignore[import-untyped]  # noqa: F401  Numba's BLAS.
-
     return ThreadpoolController().select(user_api="blas")
 
 
@@ -47,9 +48,14 @@ def one_thread() -> Iterator[int]:
 def is_large(learner: Learner[Any]) -> bool:
     """Whether a learner's gradient step is worth several threads."""
     size = sum(optimiser.size for optimiser in learner.runtime.optimisers)
-    return learner.device.type == "cpu" and size * learner.settings.rows_per_update > _WORTH_THREADS
+    rows = learner.settings.rows_per_update
+    if learner.back_end.has_kernels:
+        return bool(rows > BLOCK and size * rows > _WORTH_KERNEL_THREADS)
+    return learner.device.type == "cpu" and size * rows > _WORTH_THREADS
 
 
 def threads_for(learner: Learner[Any], available: int) -> Any:
     """A block in which the pool that this learner computes with has all the threads."""
-    return _limits(1, available) if learner.fused else _limits(available, 1)
+    if learner.back_end.has_kernels:
+        return kernel_threads(min(available, math.ceil(learner.settings.rows_per_update / BLOCK)))
+    return _limits(available, 1)

@@ -1,78 +1,56 @@
-"""Activations and their derivatives, as loops that the compiler can vectorise."""
+"""Activations of vectors. NaN passes through each."""
 
-from typing import Any
+import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rondo.maths.compiling import helper
+from rondo.fused.kernels.vectors import Vector, inlined, to_exponent, where
 
-LINEAR, TANH, RELU, ELU, SILU = range(5)
-CODES = {"linear": LINEAR, "tanh": TANH, "relu": RELU, "elu": ELU, "silu": SILU, "swish": SILU}
-
-# Plain Python literals would promote the arithmetic to float64.
-ZERO, ONE, TWO = np.float32(0), np.float32(1), np.float32(2)
-_LOG2_E, _LIMIT = np.float32(np.log2(np.e)), np.float32(80)
-_C1, _C2, _C3, _C4, _C5, _C6 = np.cumprod(np.log(2) / np.arange(1, 7)).astype(np.float32)
+_LOG2_E = math.log2(math.e)
+_C1, _C2, _C3, _C4, _C5, _C6 = np.cumprod(np.log(2) / np.arange(1, 7)).tolist()
+# Adding it rounds a float32 to a whole number, and leaves that number's exponent in the low bits.
+_ROUNDER = 1.5 * 2**23 + 127
 
 
-@helper
-def exp(x: Any) -> Any:
-    """e^x as 2^whole * 2^fraction, within 1e-5 relative. A call to libm would not vectorise."""
-    x = _LIMIT if x > _LIMIT else x
-    x = -_LIMIT if x < -_LIMIT else x
-    power = x * _LOG2_E
-    whole = np.rint(power)
-    f = power - whole
-    series = ONE + f * (_C1 + f * (_C2 + f * (_C3 + f * (_C4 + f * (_C5 + f * _C6)))))
-    return series * np.int32((np.int32(whole) + np.int32(127)) << np.int32(23)).view(np.float32)
+@inlined
+def clamp(x: Vector, low: float, high: float) -> Vector:
+    """Each lane, within the bounds."""
+    x = where(x < low, low, x)
+    return where(x > high, high, x)
 
 
-@helper
-def tanh(x: Any) -> Any:
-    """The hyperbolic tangent, by `exp`."""
-    return ONE - TWO / (exp(TWO * x) + ONE)
+@inlined
+def exp(x: Vector) -> Vector:
+    """e^x as 2^whole * 2^fraction, within 1e-5 relative, and for x from -80 to 80."""
+    power = clamp(x, -80.0, 80.0) * _LOG2_E
+    rounded = power + _ROUNDER
+    f = power - (rounded - _ROUNDER)
+    series = 1.0 + f * (_C1 + f * (_C2 + f * (_C3 + f * (_C4 + f * (_C5 + f * _C6)))))
+    return series * to_exponent(rounded)
 
 
-@helper
-def sigmoid(x: Any) -> Any:
-    """The logistic function, by `exp`."""
-    return ONE / (ONE + exp(-x))
+@inlined
+def tanh(x: Vector) -> Vector:
+    """The hyperbolic tangent."""
+    return 1.0 - 2.0 / (exp(x + x) + 1.0)
 
 
-@helper
-def activate(kind: int, values: NDArray[Any], sums: NDArray[Any]) -> None:
-    """In place. Only SiLU's derivative needs what went in, which is kept in `sums`."""
-    if kind == TANH:
-        for i in range(values.size):
-            values[i] = tanh(values[i])
-    elif kind == RELU:
-        for i in range(values.size):
-            values[i] = ZERO if values[i] < ZERO else values[i]
-    elif kind == ELU:
-        for i in range(values.size):
-            values[i] = values[i] if values[i] > ZERO else exp(values[i]) - ONE
-    elif kind == SILU:
-        for i in range(values.size):
-            sums[i] = values[i]
-            values[i] *= sigmoid(values[i])
+@inlined
+def sigmoid(x: Vector) -> Vector:
+    """The logistic function."""
+    return 1.0 / (1.0 + exp(0.0 - x))
 
 
-@helper
-def activation_backward(
-    kind: int, sums: NDArray[Any], outputs: NDArray[Any], grads: NDArray[Any]
-) -> None:
-    """Turn slopes with respect to the outputs into slopes with respect to the sums."""
-    if kind == TANH:
-        for i in range(grads.size):
-            grads[i] *= ONE - outputs[i] * outputs[i]
-    elif kind == RELU:
-        for i in range(grads.size):
-            grads[i] = grads[i] if outputs[i] > ZERO else ZERO
-    elif kind == ELU:
-        for i in range(grads.size):
-            grads[i] *= ONE if outputs[i] > ZERO else outputs[i] + ONE
-    elif kind == SILU:
-        for i in range(grads.size):
-            gate = sigmoid(sums[i])
-            grads[i] *= gate + outputs[i] * (ONE - gate)
+@inlined
+def normal_density(x: Vector) -> Vector:
+    """The density of the standard normal distribution."""
+    return exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
+
+
+@inlined
+def normal_cdf(x: Vector) -> Vector:
+    """Its distribution function, within 1e-6 (Abramowitz and Stegun 1964, 26.2.17)."""
+    t = 1.0 / (1.0 + 0.2316419 * where(x < 0.0, 0.0 - x, x))
+    series = 0.31938153 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429)))
+    tail = normal_density(x) * t * series
+    return where(x < 0.0, tail, 1.0 - tail)

@@ -1,80 +1,59 @@
 """The gradient of DQN's loss for one batch. `algorithms/dqn.py` has the loss itself."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rondo.fused.kernels.dense import GRADS, OUTPUTS, backward, forward, grid
-from rondo.maths.compiling import helper, kernel
-
-
-@helper
-def _q_values(
-    weights: NDArray[Any], layers: NDArray[Any], head: int, obs: NDArray[Any], work: NDArray[Any]
-) -> NDArray[Any]:
-    forward(weights, layers, obs, work)
-    q = grid(work, OUTPUTS, layers[head], len(obs)).copy()
-    if head < len(layers) - 1:
-        values = grid(work, OUTPUTS, layers[-1], len(obs))
-        for row in range(len(q)):
-            total = np.float32(0)
-            for action in range(q.shape[1]):
-                total += q[row, action]
-            for action in range(q.shape[1]):
-                q[row, action] += values[row, 0] - total / q.shape[1]
-    return q
+from rondo.fused.kernels.passes import Array, rows_forward, run_backward
+from rondo.maths.compiling import kernel
+from rondo.maths.scaling import standardise
 
 
 @kernel
 def dqn_gradient(
-    weights: NDArray[Any],
-    target_weights: NDArray[Any],
-    gradient: NDArray[Any],
-    layers: NDArray[Any],
-    head: int,
-    work: NDArray[Any],
+    board: Array,
+    program: Array,
+    weights: Array,
+    target_program: Array,
+    target_weights: Array,
+    gradient: Array,
+    transform: Array,
+    reward_scale: float,
     double: bool,
     huber: bool,
-    obs: NDArray[Any],
-    next_obs: NDArray[Any],
-    next_mask: NDArray[Any],
-    actions: NDArray[Any],
-    rewards: NDArray[Any],
-    discounts: NDArray[Any],
-    importance: NDArray[Any],
-) -> tuple[float, float, float, NDArray[Any]]:
-    """Fill `gradient`. Return the loss, the mean Q, the mean absolute TD error, and each row's.
-
-    `head` is the layer with an output for each action. If another follows, it is the dueling value.
-    """
-    count, dueling = len(obs), head < len(layers) - 1
-    next_q = _q_values(target_weights, layers, head, next_obs, work)
-    ranking = _q_values(weights, layers, head, next_obs, work) if double else next_q
-    q = _q_values(weights, layers, head, obs, work)
-    grads, value_grads = (
-        grid(work, GRADS, layers[head], count),
-        grid(work, GRADS, layers[-1], count),
-    )
-    errors = np.empty(count, np.float32)
+    obs: Array,
+    next_obs: Array,
+    next_mask: Array,
+    actions: Array,
+    rewards: Array,
+    discounts: Array,
+    importance: Array,
+) -> tuple[float, float, float, Array]:
+    """Fill `gradient`. Return the loss and, in the env's units, the mean Q, the mean absolute TD
+    error, and each row's. The loss is NaN if an action is not among the outputs."""
+    count, next_obs, no = len(obs), standardise(next_obs, transform), np.bool_(False)
+    next_q = rows_forward(board, target_program, target_weights, next_obs, no)[0]
+    ranking = rows_forward(board, program, weights, next_obs, no)[0] if double else next_q
+    q, work = rows_forward(board, program, weights, standardise(obs, transform), not no)
+    grads, errors = np.empty((count, 1, q.shape[1]), np.float32), np.empty(count, np.float32)
+    order = np.empty(count, np.int64)
     loss = q_total = error_total = 0.0
     for row in range(count):
+        if not 0 <= actions[row] < q.shape[1]:
+            return math.nan, 0.0, 0.0, errors
         best, best_rank = 0, -math.inf
         for action in range(q.shape[1]):
+            grads[row, 0, action] = 0
             if next_mask[row, action] and ranking[row, action] > best_rank:
                 best, best_rank = action, ranking[row, action]
-        error = q[row, actions[row]] - (rewards[row] + discounts[row] * next_q[row, best])
+        target = rewards[row] / reward_scale + discounts[row] * next_q[row, best]
+        error = q[row, actions[row]] - target
         linear = huber and abs(error) > 1
         loss += importance[row] * (abs(error) - 0.5 if linear else 0.5 * error * error)
-        slope = importance[row] * (math.copysign(1.0, error) if linear else error) / count
-        for action in range(q.shape[1]):
-            grads[row, action] = -slope / q.shape[1] if dueling else 0.0
-        grads[row, actions[row]] += slope
-        if dueling:
-            value_grads[row, 0] = slope
-        errors[row] = abs(error)
-        q_total += q[row, actions[row]]
-        error_total += abs(error)
-    backward(weights, layers, obs, work, gradient)
+        slope = math.copysign(1.0, error) if linear else error
+        grads[row, 0, actions[row]] = importance[row] * slope / count
+        errors[row], order[row] = abs(error) * reward_scale, row
+        q_total += q[row, actions[row]] * reward_scale
+        error_total += errors[row]
+    run_backward(board, program, weights, order[:0], order, work, grads, gradient)
     return loss / count, q_total / count, error_total / count, errors

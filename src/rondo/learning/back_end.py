@@ -1,0 +1,51 @@
+"""How much of a learner's arithmetic the kernels do."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torch import nn
+
+from rondo.fused import gate
+from rondo.fused.autograd import FusedLayers
+from rondo.fused.loss import FusedLoss
+from rondo.networks.policy_network import stand_ins
+
+
+class BackEnd:
+    """The kernels' share of one learner: its whole `loss`, or else its networks' layers."""
+
+    def __init__(self) -> None:
+        self.loss: FusedLoss | None = None
+        self._layers: dict[nn.Module, FusedLayers] = {}
+        self.is_reviewed = True
+
+    @property
+    def has_kernels(self) -> bool:
+        """Whether they compute the layers at least."""
+        return self.loss is not None or bool(self._layers)
+
+    def choose(self, learner: Any) -> None:
+        """Give the kernels all that they are sure of."""
+        learner.runtime.targets.buffers = None
+        for adam in learner.runtime.adams:
+            adam.kernel = None
+        self.loss = gate.fuse(learner)
+        self._layers = {} if self.loss else gate.fuse_layers(learner)
+
+    def review(self, learner: Any) -> None:
+        """Choose again if a network has changed. Callbacks can do that between iterations."""
+        if not self.is_reviewed:
+            self.is_reviewed = True
+            traced: list[Any] = self.loss.programs if self.loss else [*self._layers.values()]
+            if not all(one.watch.holds() for one in traced):
+                self.choose(learner)
+
+    @contextmanager
+    def standing_in(self) -> Iterator[None]:
+        """A block in which the networks' layers run by kernel."""
+        token = stand_ins.set(self._layers)
+        try:
+            yield
+        finally:
+            stand_ins.reset(token)
