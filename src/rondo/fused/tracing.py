@@ -27,13 +27,14 @@ def _refuse(*_: Any) -> NoReturn:
     raise Untraceable("it branches on a tensor's values or on the number of rows")
 
 
-class _Rows:
+class _Rows(int):
     """The size of the batch, which may only be handed to `view`, `reshape` or `expand`."""
 
-    __eq__ = __bool__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __floordiv__ = __mod__ = _refuse
 
 
-_ROWS = _Rows()
+_ROWS = _Rows(1)
 
 
 def _need(condition: object, what: str) -> None:
