@@ -11,7 +11,6 @@ from rondo import ConfigError, ConnectorError, RondoError
 from rondo.algorithms import APPOLearner, DQNLearner, PPOLearner, SACLearner, TD3Learner
 from rondo.connectors import Connector
 from rondo.fused import gate
-from rondo.fused.acting import FusedActor
 from rondo.networks import ActorCritic, DenseStack
 from rondo.networks.dense import Dense
 from tests.algorithms.task import Task, demonstrate
@@ -118,6 +117,14 @@ CHANGES = {
     "repeated layer": lambda n: n.encoder.extend([Dense(16, 16, "tanh", None)] * 2),
     "tied weights": replace(lambda n: n.value_encoder[0], "weight", lambda n: first(n).weight),
 }
+TRACEABLE = (
+    "layer's class",
+    "no bias",
+    "bare layer",
+    "nested stack",
+    "repeated layer",
+    "tied weights",
+)
 
 
 def building(change):
@@ -133,9 +140,14 @@ def test_a_changed_network_trains_as_in_torch_or_is_refused(run, change):
     mine = building(CHANGES[change])
     auto, reference = (run("PPO", learner_class=mine, compute=c) for c in ("auto", "torch"))
     auto.train(), reference.train()
-    np.testing.assert_equal(auto.get_weights(), reference.get_weights())
-    with pytest.raises(ConfigError, match="compute='auto'"):
-        run("PPO", learner_class=mine, compute="kernels")
+    found, expected = (algo.get_weights()["default_policy"] for algo in (auto, reference))
+    for name in expected:
+        np.testing.assert_allclose(found[name], expected[name], atol=2e-5)
+    if change in TRACEABLE:
+        assert learner_of(auto).fused
+    else:
+        with pytest.raises(ConfigError, match="compute='auto'"):
+            run("PPO", learner_class=mine, compute="kernels")
 
 
 @pytest.mark.parametrize(
@@ -174,7 +186,7 @@ def test_layers_of_the_wrong_size_reach_no_kernel(run, name, sizes):
 
 
 def test_a_narrow_observation_reaches_no_kernel(run):
-    actor = FusedActor(learner_of(run("PPO")).network)
+    actor = learner_of(run("PPO")).policy.backend
     with pytest.raises(ConfigError, match="has 2 numbers, where the network needs 3"):
         actor.sample_actions({"obs": np.zeros((1, 2), np.float32)}, np.zeros((1, 4)))
 

@@ -92,7 +92,8 @@ def test_acting_and_valuing_match_torch(learner):
     for masked, explore in (False, True), (True, True), (True, False):
         observed, noise = observations(network, masked)
         found, expected = (
-            by.sample_actions(observed, noise * explore) for by in (FusedActor(network, learner.policy.env_to_module.output_space), network)
+            by.sample_actions(observed, noise * explore)
+            for by in (FusedActor(network, learner.policy.env_to_module.output_space), network)
         )
         for name, column in expected.items():
             np.testing.assert_allclose(found[name], column, 1e-3, 1e-4, err_msg=name, strict=True)
@@ -116,7 +117,10 @@ def test_recurrent_acting_matches_torch(kind, model):
     observed["state_in"] = np.random.default_rng(3).standard_normal(
         (ROWS, network.state_size), np.float32
     )
-    found, expected = (by.sample_actions(observed, noise) for by in (FusedActor(network, learner.policy.env_to_module.output_space), network))
+    found, expected = (
+        by.sample_actions(observed, noise)
+        for by in (FusedActor(network, learner.policy.env_to_module.output_space), network)
+    )
     for name, column in expected.items():
         np.testing.assert_allclose(found[name], column, 1e-3, 1e-4, err_msg=name, strict=True)
 
@@ -157,12 +161,12 @@ def test_both_paths_train_alike_and_share_one_state_format():
 
 def run_a_small_kernel(**environment):
     script = (
-        "import numpy as np; from rondo.fused.kernels.dense import workspace;"
-        "print(workspace(np.ones((1, 8), int), 3).shape)"
+        "import numpy as np; from rondo.fused.kernels.adam import norm_of;"
+        "print(norm_of(np.array([3, 4], np.float32)))"
     )
     command, env = [sys.executable, "-c", script], os.environ | environment
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
-    assert done.stdout == "(4, 6)\n", done.stderr
+    assert done.stdout == "5.0\n", done.stderr
     return done.stderr
 
 

@@ -2,12 +2,30 @@
 
 import numpy as np
 import pytest
+from torch import nn
 
 from rondo.algorithms import SACLearner
 from rondo.networks import DenseStack
 from tests.support import learner_of
 
+
+def dense_encoder(space, model_config):
+    return DenseStack(space.shape[0], [space.shape[0]], "tanh")
+
+
+class Critic(nn.Module):
+    def __init__(self, observation_space, action_space, model_config):
+        super().__init__()
+        self.seen, self.done = nn.Linear(3, 9), nn.Linear(action_space.shape[0], 9)
+        self.out = nn.Sequential(nn.LayerNorm(9), nn.GELU(), nn.Linear(9, 1))
+
+    def forward(self, obs, actions):
+        return self.out(self.seen(obs) + self.done(actions.flatten(1)))
+
+
 MODELS = {
+    "own encoder": {"encoder": dense_encoder},
+    "own critic": {"critic": Critic, "normalize_observations": True},
     "default": {},
     "no hidden layer": {"model_config.fcnet_hiddens": []},
     "deep, one critic": {
@@ -26,7 +44,8 @@ def test_gradients_match_autograd(run, name, model):
     algo.train()
     learner = learner_of(algo)
     assert learner.fused
-    for size in 17, 1:  # TD3's actor has its turn in one of the two.
+    learner.runtime.with_training_mode.clear()  # So that torch draws no seed before the noise.
+    for size in 150, 17, 1:  # TD3's actor has its turn at every other.
         sampled = learner.feed.sampler.sample(np.random.default_rng(0), size, 2, 0.9, beta=0.5)
         batch, noise = learner.feed.batch_of(sampled), learner.generator.bit_generator.state
         loss, metrics, errors = learner.backward(learner.tensors(batch))
@@ -60,15 +79,10 @@ class Eager(SACLearner):
         return super().backward(batch | {"rewards": 10 * batch["rewards"]})
 
 
-def dense_encoder(space, model_config):
-    return DenseStack(space.shape[0], [space.shape[0]], "tanh")
-
-
 @pytest.mark.parametrize(
     ("kind", "own"),
     [
         *(("box", {"learner_class": kind}) for kind in (Pessimist, Restless, Eager)),
-        ("box", {"encoder": dense_encoder}),
         ("masked", {}),
     ],
 )

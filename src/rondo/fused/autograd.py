@@ -30,9 +30,19 @@ def _split(program: Program, outputs: Array) -> tuple[Tensor, ...]:
 class _Layers(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, program: Program, batch: Any, real: Any, in_torch: Callable[[], Outputs], *parameters: Tensor
+        ctx: Any,
+        program: Program,
+        batch: Any,
+        real: Any,
+        in_torch: Callable[[], Outputs],
+        *parameters: Tensor,
     ) -> tuple[Tensor, ...]:
-        ctx.program, ctx.done, ctx.real, ctx.in_torch = program, program.forward(*batch), real, in_torch
+        ctx.program, ctx.done, ctx.real, ctx.in_torch = (
+            program,
+            program.forward(*batch),
+            real,
+            in_torch,
+        )
         ctx.save_for_backward(*parameters)
         ctx.set_materialize_grads(False)
         return _split(program, ctx.done.outputs[real])
@@ -45,7 +55,11 @@ class _Layers(torch.autograd.Function):
             outputs, names = ctx.in_torch(), list(program.shapes)
             free = [parameter for parameter in parameters if parameter.requires_grad]
             ends = [outputs[names[n]] for n in given]
-            found = iter(torch.autograd.grad(ends, free, [*given.values()], create_graph=True, allow_unused=True))
+            found = iter(
+                torch.autograd.grad(
+                    ends, free, [*given.values()], create_graph=True, allow_unused=True
+                )
+            )
             return *[None] * 4, *(next(found) if p.requires_grad else None for p in parameters)
         slopes, start = np.zeros_like(ctx.done.outputs), 0
         for n, shape in enumerate(program.shapes.values()):
@@ -56,7 +70,9 @@ class _Layers(torch.autograd.Function):
         program.backward(ctx.done, slopes, gradient := np.empty_like(program.weights))
         used = set[int]().union(*(program.used[n] for n in given))
         return *[None] * 4, *(
-            torch.from_numpy(gradient[place : place + p.numel()].reshape(p.shape)) if place in used else None
+            torch.from_numpy(gradient[place : place + p.numel()].reshape(p.shape))
+            if place in used
+            else None
             for place, p in zip(program.places, parameters, strict=True)
         )
 
@@ -84,7 +100,9 @@ class FusedLayers:
                 self._programs[method] = None
         return self._programs[method]
 
-    def __call__(self, method: str | None, obs: Tree, state: Tree, mask: Tensor | None = None) -> Outputs | None:
+    def __call__(
+        self, method: str | None, obs: Tree, state: Tree, mask: Tensor | None = None
+    ) -> Outputs | None:
         """The module's outputs, or None if this call is one for torch."""
         axes = 1 if mask is None else 2
         tensors = leaves(obs if state is None else (obs, state))
@@ -95,12 +113,16 @@ class FusedLayers:
             and (state is None) == (not self._network.state_size)
             # A single step of memory must also give a state that gradients pass through.
             and (state is None or mask is not None or method == "forward_value")
-            and not (torch._C._are_functorch_transforms_active() or torch.is_autocast_enabled("cpu"))
+            and not (
+                torch._C._are_functorch_transforms_active() or torch.is_autocast_enabled("cpu")
+            )
         )
         if not (is_plain and self.watch.holds() and (program := self._program(method))):
             return None
         inputs = joined(map_tree(Tensor.numpy, obs), axes)
-        inputs = standardise(inputs.reshape(-1, program.inputs), self._transform).reshape(inputs.shape)
+        inputs = standardise(inputs.reshape(-1, program.inputs), self._transform).reshape(
+            inputs.shape
+        )
         states = NO_STATES if state is None else joined(map_tree(Tensor.numpy, state))
         real = (slice(None), 0) if mask is None else mask.numpy()
         batch = inputs, states, NO_LENGTHS if mask is None else mask.numpy().sum(1)

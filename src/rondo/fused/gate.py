@@ -85,7 +85,9 @@ def fuse(learner: Any) -> FusedLoss | None:
             loss = cls(learner)
             traced = {id(p) for program in loss.programs for p in program.parameters}
             modules = [*runtime.trained, *(target for _, target in runtime.targets.pairs)]
-            if all(_is_one_number(m) or traced.issuperset(map(id, m.parameters())) for m in modules):
+            if all(
+                _is_one_number(m) or traced.issuperset(map(id, m.parameters())) for m in modules
+            ):
                 loss.take_over()
                 return loss
     return None

@@ -80,7 +80,9 @@ def assemble(inputs: Node, state: Node, outputs: Sequence[Span], after: Sequence
         a, b = [*operands, (0, 0), (0, 0)][:2]
         is_first = all(span.node in from_inputs for span in sources)
         constants = map(_bits, node.constants)
-        rows.append([node.kind, target, node.width, *a, *b, node.matrix, node.bias, *constants, is_first])
+        rows.append(
+            [node.kind, target, node.width, *a, *b, node.matrix, node.bias, *constants, is_first]
+        )
 
     for node in nodes:
         first = node.sources[0] if node.sources else None

@@ -60,8 +60,12 @@ class FusedLoss:
     def _trained(self, program: Program, group: str | None = None) -> Program:
         """Take on a program, whose gradient goes to the optimiser of `group` if it has one."""
         if group is not None:
-            trained = next((o.parameters for o in self.learner.runtime.optimisers if o.name == group), [])
-            if [*map(id, trained)] != [*map(id, program.parameters)] or not program.uses_all_parameters:
+            trained = next(
+                (o.parameters for o in self.learner.runtime.optimisers if o.name == group), []
+            )
+            if [*map(id, trained)] != [
+                *map(id, program.parameters)
+            ] or not program.uses_all_parameters:
                 raise Untraceable("some of its parameters are shared or unused")
         self.programs.append(program)
         return program

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rondo.envs.spaces import Space, allocate
 from rondo.fused.programs import Program
-from rondo.fused.tracing import Traced, Untraceable, constant
+from rondo.fused.tracing import Traced, Untraceable, constant, require_width
 from rondo.maths.trees import Array, Tree, leaves, map_tree
 from rondo.networks.actor_critic import ActorCritic, StochasticActor
 from rondo.networks.deterministic import DeterministicActor, RelaxedActor
@@ -44,7 +44,7 @@ def _parameters(network: PolicyNetwork, outputs: dict[str, Any]) -> Any:
     policy, layout = outputs[network.policy_output], network.layout
     values, width = layout.num_values, policy.shape[1]
     if width not in network.policy_widths:
-        raise Untraceable(f"the policy's output has {width} numbers, where the network needs {layout.width}")
+        require_width("The policy's output", width, network.policy_widths[-1])
     if not values or width > layout.width:
         return policy
     if not network.squashes_mean:
@@ -71,7 +71,11 @@ def network_program(
 
     def function(obs: Tree, state: Tree) -> tuple[dict[str, Any], Tree]:
         call = network.module if method is None else method_of(network.module, method)
-        outputs = {k: v for k, v in call(Standardised(obs) if has_hooks else obs, state).items() if v is not None}
+        outputs = {
+            k: v
+            for k, v in call(Standardised(obs) if has_hooks else obs, state).items()
+            if v is not None
+        }
         after = outputs.pop("state", state)
         if "distribution" in outputs:
             raise Untraceable("it gives a distribution of its own")
@@ -109,4 +113,6 @@ def critics_program(critics: Any, network: PolicyNetwork, space: Space, count: i
         return {str(number): q.reshape(-1) for number, q in enumerate(values)}, None
 
     actions = np.zeros((1, layout.num_values), np.float32)
-    return Program(critics, function, (allocate(space, 1), layout.unflatten(actions) if is_custom else actions))
+    return Program(
+        critics, function, (allocate(space, 1), layout.unflatten(actions) if is_custom else actions)
+    )

@@ -13,7 +13,14 @@ from rondo.fused.networks import PARAMETERS, network_program, require_default_un
 from rondo.fused.programs import NO_LENGTHS, NO_STATES, by_length, joined, require_lengths
 from rondo.maths.trees import Array, Columns, map_tree
 
-_RECORDED = "loss_mask", "action_logp", "advantages", "value_targets", "action_dist_inputs", "actions"
+_RECORDED = (
+    "loss_mask",
+    "action_logp",
+    "advantages",
+    "value_targets",
+    "action_dist_inputs",
+    "actions",
+)
 
 
 class FusedPPO(FusedLoss):
@@ -23,7 +30,9 @@ class FusedPPO(FusedLoss):
         super().__init__(learner)
         arguments = learner.network, self._space
         require_default_unroll(learner.network)
-        self._program = self._trained(network_program(*arguments, None, [PARAMETERS, "value"]), "policy")
+        self._program = self._trained(
+            network_program(*arguments, None, [PARAMETERS, "value"]), "policy"
+        )
         self._critic = network_program(*arguments, "forward_value", ["value"])
 
     def values(self, observed: Columns) -> Array:
@@ -52,7 +61,9 @@ class FusedPPO(FusedLoss):
 
         settings, scale = learner.settings, self._rewards.scale
         columns["value_targets"] = columns["value_targets"] / scale
-        columns["action_dist_inputs"] = log_softmax(joined(columns["action_dist_inputs"]), layout.choice_sizes)
+        columns["action_dist_inputs"] = log_softmax(
+            joined(columns["action_dist_inputs"]), layout.choice_sizes
+        )
         records = joined(tuple(columns[name] for name in _RECORDED))
         coefficients = [learner.clip, (settings.vf_clip_param or math.inf) / scale**2]
         coefficients += [settings.vf_loss_coeff, learner.entropy_coeff, learner.kl_coeff]

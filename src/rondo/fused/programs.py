@@ -14,7 +14,7 @@ from rondo.fused.graph import INPUT, Node, Span, ancestry, assemble
 from rondo.fused.kernels import layers
 from rondo.fused.kernels.passes import run_backward, run_forward
 from rondo.fused.kernels.threads import current_board
-from rondo.fused.tracing import Traced, Tracer, Untraceable
+from rondo.fused.tracing import Traced, Tracer, Untraceable, require_width
 from rondo.fused.vetting import Watch
 from rondo.maths.trees import Array, Tree, from_leaves, leaves
 
@@ -41,12 +41,6 @@ def joined(tree: Tree, axes: int = 1) -> Array:
     return np.concatenate(flat, axis=-1, dtype=np.float32)
 
 
-def require_width(what: str, found: int, expected: int) -> None:
-    """Refuse sizes that would take a kernel outside its arrays. Kernels do not test indices."""
-    if found != expected:
-        raise ConfigError(f"{what} has {found} numbers, where the network needs {expected}.")
-
-
 def _stand_ins(example: Tree) -> tuple[Node, Tree]:
     shapes = [leaf.shape[1:] for leaf in ([] if example is None else leaves(example))]
     node, parts, start = Node(INPUT, sum(map(math.prod, shapes))), [], 0
@@ -71,10 +65,13 @@ class Program:
         Untraceable: the kernels are not sure to compute the same.
     """
 
-    def __init__(self, module: nn.Module, function: Function, inputs: Tree, state: Tree = None) -> None:
+    def __init__(
+        self, module: nn.Module, function: Function, inputs: Tree, state: Tree = None
+    ) -> None:
         self.watch, self.parameters = Watch(module), list(module.parameters())
-        if not self.parameters or not all(p.is_cpu and p.is_contiguous() for p in self.parameters):
-            raise Untraceable("it has no parameters of the usual kind")
+        addresses = {p.data_ptr() for p in self.parameters if p.is_cpu and p.is_contiguous()}
+        if not 0 < len(addresses) == len(self.parameters):
+            raise Untraceable("its parameters are not separate, contiguous tensors on the CPU")
         self.weights = flat_weights(module)
         self.watch.renew()
         self.places = [offset_of(parameter, self.weights) for parameter in self.parameters]
@@ -87,11 +84,15 @@ class Program:
         except Untraceable:
             raise
         except Exception as error:  # It has met a stand-in that lacks something of a tensor's.
+            if isinstance(error, ConfigError) and not self.watch.has_users_code:
+                raise
             raise Untraceable(f"it cannot be traced ({describe(error)})") from error
         if sum(span.width for span in carried) != memory.width:
             raise Untraceable("its state changes in size")
         self.code = assemble(first, memory, spans, carried)
-        self.inputs, self.state, self.width = self.code[0, [layers.INPUTS, layers.STATE, layers.OUTPUTS]].tolist()
+        self.inputs, self.state, self.width = self.code[
+            0, [layers.INPUTS, layers.STATE, layers.OUTPUTS]
+        ].tolist()
         self.shapes = {name: output.row_shape for name, output in outputs.items()}
         self.used = [
             {place for node in ancestry([span, *carried]) for place in (node.matrix, node.bias)}
@@ -106,7 +107,11 @@ class Program:
         return set[int]().union(*self.used).issuperset(self.places)
 
     def forward(
-        self, inputs: Array, states: Array = NO_STATES, lengths: Array = NO_LENGTHS, remembers: bool = True
+        self,
+        inputs: Array,
+        states: Array = NO_STATES,
+        lengths: Array = NO_LENGTHS,
+        remembers: bool = True,
     ) -> Pass:
         """The outputs for rows of `inputs`; or, with `lengths`, for sequences of them."""
         require_width("An observation", inputs.shape[-1], self.inputs)
@@ -117,7 +122,9 @@ class Program:
             require_lengths(lengths, *inputs.shape[:2])
         order = by_length(np.arange(count), lengths)
         batch = inputs if has_steps else inputs.reshape(count, 1, self.inputs), states, lengths
-        outputs, work = run_forward(current_board(), self.code, self.weights, batch, order, remembers)
+        outputs, work = run_forward(
+            current_board(), self.code, self.weights, batch, order, remembers
+        )
         return Pass(outputs, lengths, order, work)
 
     def backward(self, done: Pass, by_outputs: Array, gradient: Array = _NO_GRADIENT) -> Array:
@@ -125,7 +132,9 @@ class Program:
         gradient with respect to the inputs."""
         by_outputs = np.ascontiguousarray(by_outputs, np.float32).reshape(done.outputs.shape)
         require_width("A gradient", len(gradient) or len(self.weights), len(self.weights))
-        return run_backward(current_board(), self.code, self.weights, *done[1:], by_outputs, gradient)
+        return run_backward(
+            current_board(), self.code, self.weights, *done[1:], by_outputs, gradient
+        )
 
     def _check(self, function: Function, inputs: Tree, state: Tree) -> None:
         """Compare outputs and gradients with torch's, on made-up rows."""
@@ -158,7 +167,9 @@ class Program:
                     expected, [*free.values()], torch.from_numpy(by_outputs), materialize_grads=True
                 )
                 found = [gradient[place:][: one.numel()] for place, one in free.items()]
-                pairs.append((np.concatenate(found), torch.cat([s.flatten() for s in slopes]).numpy()))
+                pairs.append(
+                    (np.concatenate(found), torch.cat([s.flatten() for s in slopes]).numpy())
+                )
         for ours, theirs in pairs:
             margin = 1e-5 + 1e-3 * abs(theirs).max()
             if ours.shape != theirs.shape or not abs(ours - theirs).max() <= margin:
@@ -173,7 +184,9 @@ def _tensors(tree: Tree) -> Tree:
 def require_lengths(lengths: Array, count: int, steps: int) -> None:
     """Refuse sequences that would take a kernel outside its arrays."""
     if lengths.shape != (count,) or lengths.max(initial=0) > steps:
-        raise ConfigError(f"The batch's 'seq_lens' do not fit its {count} sequences of {steps} steps.")
+        raise ConfigError(
+            f"The batch's 'seq_lens' do not fit its {count} sequences of {steps} steps."
+        )
 
 
 def by_length(rows: Array, lengths: Sequence[int] | Array) -> Array:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from rondo.errors import ConfigError
 from rondo.fused.flat_parameters import offset_of
 from rondo.fused.graph import JOIN, Node, Span
 from rondo.fused.kernels import layers
@@ -21,6 +22,12 @@ from rondo.maths.trees import Array
 
 class Untraceable(Exception):
     """A module does something that the kernels are not sure to do alike. The message says what."""
+
+
+def require_width(what: str, found: int, expected: int) -> None:
+    """Refuse sizes that would take a kernel outside its arrays. Kernels do not test indices."""
+    if found != expected:
+        raise ConfigError(f"{what} has {found} numbers, where the network needs {expected}.")
 
 
 def _refuse(*_: Any) -> NoReturn:
@@ -81,7 +88,9 @@ class Traced:
         if isinstance(other, int | float):
             return self._affine(1, sign * other) if kind == layers.ADD else self._affine(other, 0)
         if isinstance(other, Tensor):
-            return (torch.mul if kind == layers.MULTIPLY else torch.add if sign > 0 else torch.sub)(self, other)  # type: ignore[return-value, arg-type]
+            return (torch.mul if kind == layers.MULTIPLY else torch.add if sign > 0 else torch.sub)(
+                self, other
+            )  # type: ignore[return-value, arg-type]
         shapes = sorted([self.row_shape, other.row_shape], key=math.prod)
         _need(shapes[0] in (shapes[1], (1,) * len(shapes[1])), "this broadcast")
         return _layer(kind, shapes[1], self, other, constants=(sign, 0))
@@ -176,7 +185,9 @@ class Traced:
         rows, *rest = shape[0] if isinstance(shape[0], tuple | list) else shape
         if rows is _ROWS and -1 in rest:
             rest[rest.index(-1)] = self.span.width // -math.prod(rest)
-        _need((rows is _ROWS or rows == -1) and math.prod(rest) == self.span.width, "this reshaping")
+        _need(
+            (rows is _ROWS or rows == -1) and math.prod(rest) == self.span.width, "this reshaping"
+        )
         return Traced(self.span, rest, self)
 
     view = reshape
@@ -276,27 +287,36 @@ class Tracer(TorchFunctionMode):
         _need(type(parameter) is nn.Parameter, "tensors other than parameters")
         place = offset_of(parameter, self._weights)
         _need(0 <= place <= len(self._weights) - parameter.numel(), "another module's parameters")
-        if parameter.shape != shape:
-            raise Untraceable(f"a layer's weights of shape {tuple(parameter.shape)} do not fit its input")
+        require_width("A layer's input", shape[-1], parameter.shape[-1])
+        _need(parameter.shape == shape, "weights of this shape")
         return place
 
     def parameter(self, parameter: Tensor) -> Traced:
         """A vector of weights, in every row."""
         _need(parameter.shape[:-1] in ((), (1,)), "a matrix outside a linear layer")
-        return _layer(layers.PARAMETER, (parameter.numel(),), bias=self._place(parameter, *parameter.shape))
+        return _layer(
+            layers.PARAMETER, (parameter.numel(),), bias=self._place(parameter, *parameter.shape)
+        )
 
     def _with_parameters(self, method: Callable[..., Traced]) -> Callable[..., Traced]:
-        return lambda *pair: method(*(self.parameter(x) if isinstance(x, Tensor) else x for x in pair))
+        return lambda *pair: method(
+            *(self.parameter(x) if isinstance(x, Tensor) else x for x in pair)
+        )
 
     def _expand(self, parameter: Tensor, *shape: Any) -> Traced:
         rows, width = shape[0] if len(shape) == 1 else shape
         vector = self.parameter(parameter)
-        _need(rows is _ROWS and vector.span.width in (1, abs(width)) or width == -1, "this expansion")
+        _need(
+            (rows is _ROWS and vector.span.width in (1, abs(width))) or width == -1, "this expansion"
+        )
         return _layer(layers.AFFINE, (max(width, vector.span.width),), vector, constants=(1, 0))
 
     def _linear(self, input: Traced, weight: Tensor, bias: Tensor | None = None) -> Traced:
         width = len(weight)
-        places = {"matrix": self._place(weight, width, input._last_axis(1)), "bias": self._place(bias, width)}
+        places = {
+            "matrix": self._place(weight, width, input._last_axis(1)),
+            "bias": self._place(bias, width),
+        }
         return _layer(layers.LINEAR, (width,), input, **places)
 
     def _norm(

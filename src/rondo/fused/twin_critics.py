@@ -8,7 +8,7 @@ import numpy as np
 
 from rondo.fused.loss import FusedLoss
 from rondo.fused.networks import critics_program, network_program
-from rondo.fused.programs import require_width
+from rondo.fused.tracing import require_width
 from rondo.maths.constants import HALF_LOG_2PI, LOG_STD_LIMIT
 from rondo.maths.trees import Array, Columns
 
@@ -45,7 +45,9 @@ class _FusedTwinCritics(FusedLoss):
     def backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
         scale = self._rewards.scale
         scaled = {name: self._inputs(batch[name]) for name in ("obs", "next_obs")}
-        loss, metrics, errors = self._backward({**batch, **scaled, "rewards": batch["rewards"] / scale})
+        loss, metrics, errors = self._backward(
+            {**batch, **scaled, "rewards": batch["rewards"] / scale}
+        )
         metrics["qf_mean"] *= scale
         metrics["td_error_mean"] *= scale
         return loss, metrics, errors * scale
@@ -75,7 +77,10 @@ class FusedSAC(_FusedTwinCritics):
 
     def _backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
         learner, (rows, width) = self.learner, batch["actions"].shape
-        alpha, noises = learner.alpha, learner.generator.standard_normal((2, rows, width), np.float32)
+        alpha, noises = (
+            learner.alpha,
+            learner.generator.standard_normal((2, rows, width), np.float32),
+        )
         outputs = self._actor.forward(batch["next_obs"], remembers=False).outputs[:, 0]
         actions, logp = _squashed(outputs, noises[0])
         next_values = self._least_target(batch["next_obs"], actions) - alpha * logp
@@ -110,14 +115,18 @@ class FusedTD3(_FusedTwinCritics):
 
     def __init__(self, learner: Any) -> None:
         super().__init__(learner)
-        self._target_actor = self._trained(network_program(learner.target_actor, self._space, None, ["logits"]))
+        self._target_actor = self._trained(
+            network_program(learner.target_actor, self._space, None, ["logits"])
+        )
         self._judge = critics_program(learner.critics, learner.network, self._space, count=1)
 
     def _backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
         learner, (rows, width) = self.learner, batch["actions"].shape
         scale, limit = learner.settings.target_noise, learner.settings.target_noise_clip
         noise = scale * learner.generator.standard_normal((rows, width), np.float32)
-        actions = np.tanh(self._target_actor.forward(batch["next_obs"], remembers=False).outputs[:, 0])
+        actions = np.tanh(
+            self._target_actor.forward(batch["next_obs"], remembers=False).outputs[:, 0]
+        )
         actions = (actions + noise.clip(-limit, limit)).clip(-1, 1)
         metrics, errors = self._fit_critics(batch, self._least_target(batch["next_obs"], actions))
         if learner.is_actors_turn:

@@ -58,7 +58,8 @@ class Watch:
         if any(self._sized):
             raise Untraceable("a hook is registered for all modules")
         self.has_users_code = not all(
-            is_built_in(part) or type(part) in (nn.LSTM, nn.GRU, nn.ModuleList) for part in self._parts
+            is_built_in(part) or type(part) in (nn.LSTM, nn.GRU, nn.ModuleList)
+            for part in self._parts
         )
         for part in self._parts:
             self._vet_part(part)
@@ -76,10 +77,14 @@ class Watch:
 
     def _read(self) -> tuple[list[Any], list[Any]]:
         values = [
-            mapping.get(key, _ABSENT) for mapping, key in zip(self._mappings, self._keys, strict=True)
+            mapping.get(key, _ABSENT)
+            for mapping, key in zip(self._mappings, self._keys, strict=True)
         ]
         facts = [(p.data_ptr(), p.requires_grad, has_gradient_hooks(p)) for p in self._parameters]
-        return values + [cell.cell_contents for cell in self._cells], [*map(len, self._sized), *facts]
+        return values + [cell.cell_contents for cell in self._cells], [
+            *map(len, self._sized),
+            *facts,
+        ]
 
     def holds(self) -> bool:
         """Whether nothing that the trace relied on has changed."""
@@ -131,7 +136,9 @@ class Watch:
         elif isinstance(value, FunctionType):
             self._vet_function(value)
         else:
-            raise Untraceable(f"it uses `{name}`, a {type(value).__name__} that may change or have effects")
+            raise Untraceable(
+                f"it uses `{name}`, a {type(value).__name__} that may change or have effects"
+            )
 
     def _vet_function(self, function: FunctionType) -> None:
         if function in self._seen:
@@ -146,8 +153,12 @@ class Watch:
         self._vet_value(f"a default of {function.__name__}", defaults)
         for instruction in _instructions(code):
             operation, name = instruction.opname, instruction.argval
-            if operation.startswith(_EFFECTS) or (operation == "STORE_DEREF" and name in code.co_freevars):
-                raise Untraceable(f"{function.__qualname__} sets an attribute, imports or handles errors")
+            if operation.startswith(_EFFECTS) or (
+                operation == "STORE_DEREF" and name in code.co_freevars
+            ):
+                raise Untraceable(
+                    f"{function.__qualname__} sets an attribute, imports or handles errors"
+                )
             if operation == "LOAD_GLOBAL":
                 self._vet_entry(function.__globals__, name)
             elif operation in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):

@@ -19,6 +19,7 @@ from rondo.envs.spaces import Space, allocate, same_form
 from rondo.envs.spec import AgentId, EnvSpec
 from rondo.errors import ConfigError
 from rondo.fused import gate
+from rondo.fused.acting import FusedActor
 from rondo.networks.actions import ActionLayout
 from rondo.networks.modes import is_built_in, put_to_rest
 from rondo.networks.policy_network import PolicyNetwork
@@ -151,7 +152,7 @@ def _add_normalisers(network: PolicyNetwork, settings: Settings, pipeline: Actin
 
 def warm_up(policy: NeuralPolicy) -> None:
     """Compile the acting kernels here and once, not in every runner process."""
-    if policy.kernels:
+    if policy.kernels and isinstance(policy.backend, FusedActor):
         blank = {"obs": allocate(policy.env_to_module.output_space, 1)}
         blank["state_in"] = np.zeros((1, policy.network.state_size), np.float32)
         with collector_paused():  # The first call of a kernel loads most of Numba.

@@ -133,10 +133,9 @@ class NeuralPolicy(Policy):
         self._backend = None
 
     def _arrays(self) -> list[Array]:
-        """The weights, in one array where every copy of the policy is sure to have one."""
         backend = self.backend
-        if isinstance(backend, FusedActor) and not backend.program.watch.has_users_code:
-            return [backend.program.weights]
+        if isinstance(backend, FusedActor):
+            return backend.arrays
         return [tensor.numpy() for tensor in tensors_of(self.network)]
 
     def normaliser_state(self) -> State:

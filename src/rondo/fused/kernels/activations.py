@@ -51,6 +51,8 @@ def normal_density(x: Vector) -> Vector:
 def normal_cdf(x: Vector) -> Vector:
     """Its distribution function, within 1e-6 (Abramowitz and Stegun 1964, 26.2.17)."""
     t = 1.0 / (1.0 + 0.2316419 * where(x < 0.0, 0.0 - x, x))
-    series = 0.31938153 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429)))
+    series = 0.31938153 + t * (
+        -0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429))
+    )
     tail = normal_density(x) * t * series
     return where(x < 0.0, tail, 1.0 - tail)

@@ -45,7 +45,10 @@ def to_tiles(
     for i in range(width if len(picked) % LANES else 0):
         store(tiles, len(picked) // LANES * features + i, 0)
     for n in range(len(picked)):
-        row, cell = at(rows, picked[n] * stride), at(tiles, n // LANES * features * LANES + n % LANES)
+        row, cell = (
+            at(rows, picked[n] * stride),
+            at(tiles, n // LANES * features * LANES + n % LANES),
+        )
         for i in range(width):
             cell[i * LANES] = row[i]
 
@@ -55,7 +58,10 @@ def _from_tiles(
     tiles: Pointer, features: int, rows: Pointer, stride: int, picked: Array, width: int
 ) -> None:
     for n in range(len(picked)):
-        row, cell = at(rows, picked[n] * stride), at(tiles, n // LANES * features * LANES + n % LANES)
+        row, cell = (
+            at(rows, picked[n] * stride),
+            at(tiles, n // LANES * features * LANES + n % LANES),
+        )
         for i in range(width):
             row[i] = cell[i * LANES]
 
@@ -159,7 +165,9 @@ def _forward_shard(arguments: Any, shard: int, worker: int) -> None:
         steps, tiles = extent(batch[2], picked)
         for step in range(steps):
             found = at(values, (step * tiles * features + program[0, OUTPUT_AT]) * LANES)
-            _from_tiles(found, features, at(outputs, step * width), outputs.shape[1] * width, picked, width)
+            _from_tiles(
+                found, features, at(outputs, step * width), outputs.shape[1] * width, picked, width
+            )
 
 
 @kernel
@@ -185,7 +193,9 @@ def run_forward(
 
 @helper
 def _backward_shard(arguments: Any, shard: int, worker: int) -> None:
-    program, weights, lengths, order, work, by_outputs, scratch, gradient, others, by_inputs = arguments
+    program, weights, lengths, order, work, by_outputs, scratch, gradient, others, by_inputs = (
+        arguments
+    )
     size, blocks, shards, numbers = plan(program, len(order), by_outputs.shape[1])
     features, (_, length, width) = program[0, FEATURES], by_outputs.shape
     own, grads = shard_gradient(gradient, others, shard), at(aligned(scratch), worker * numbers)
@@ -219,7 +229,18 @@ def run_backward(
     scratch = np.empty(board[THREADS] * numbers + SPARE, np.float32)
     others = np.empty((shards - 1, len(gradient)), np.float32)
     by_inputs = np.empty((len(order), 0 if len(gradient) else program[0, INPUTS]), np.float32)
-    arguments = program, weights, lengths, order, work, by_outputs, scratch, gradient, others, by_inputs
+    arguments = (
+        program,
+        weights,
+        lengths,
+        order,
+        work,
+        by_outputs,
+        scratch,
+        gradient,
+        others,
+        by_inputs,
+    )
     share(board, job_of(_backward_shard, arguments), shards, arguments)
     sum_shards(gradient, others)
     return by_inputs

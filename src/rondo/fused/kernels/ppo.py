@@ -19,7 +19,18 @@ from rondo.fused.kernels.passes import (
     to_tiles,
 )
 from rondo.fused.kernels.threads import THREADS, job_of, share
-from rondo.fused.kernels.vectors import LANES, Pointer, aligned, at, full, load, log, store, total, where
+from rondo.fused.kernels.vectors import (
+    LANES,
+    Pointer,
+    aligned,
+    at,
+    full,
+    load,
+    log,
+    store,
+    total,
+    where,
+)
 from rondo.maths.compiling import helper, kernel
 from rondo.maths.constants import HALF_LOG_2PI, LOG_STD_LIMIT, MASKED_LOGIT
 
@@ -43,8 +54,16 @@ def _tile_loss(
     sums: Pointer,
 ) -> None:
     """`outputs` are the policy's `width` parameters and then the value. They are overwritten."""
-    clip, entropy_coeff, kl_coeff = coefficients[CLIP], coefficients[ENTROPY_COEFF], coefficients[KL_COEFF]
-    old, actions, choices = at(record, OLD * LANES), at(record, (OLD + width) * LANES), len(choice_sizes)
+    clip, entropy_coeff, kl_coeff = (
+        coefficients[CLIP],
+        coefficients[ENTROPY_COEFF],
+        coefficients[KL_COEFF],
+    )
+    old, actions, choices = (
+        at(record, OLD * LANES),
+        at(record, (OLD + width) * LANES),
+        len(choice_sizes),
+    )
     logp, entropy, kl, start = full(0), full(0), full(0), 0
     # Each output becomes the slope of log p, and `grads` gets that of the entropy and KL terms.
     for choice in range(choices):
@@ -121,7 +140,9 @@ def _shard(arguments: Any, shard: int, worker: int) -> None:
         steps, tiles = extent(batch[2], picked)
         clear(grads, steps * tiles * features * LANES)
         for step in range(steps):
-            to_tiles(record, columns, at(records, step * columns), length * columns, picked, columns)
+            to_tiles(
+                record, columns, at(records, step * columns), length * columns, picked, columns
+            )
             for tile in range(tiles):
                 first = ((step * tiles + tile) * features + program[0, OUTPUT_AT]) * LANES
                 _tile_loss(

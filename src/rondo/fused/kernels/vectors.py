@@ -124,7 +124,9 @@ def _arithmetic(name: str) -> Callable[..., Any]:
 
 
 def _comparison(sign: str) -> Callable[..., Any]:
-    return lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(sign, a, b, "", _STRICT), FLOATS)
+    return lambda builder, a, b: builder.uitofp(
+        builder.fcmp_ordered(sign, a, b, "", _STRICT), FLOATS
+    )
 
 
 _define([operator.add, operator.iadd], _arithmetic("fadd"))
@@ -164,7 +166,9 @@ def log(builder: Any, vector: Any) -> Any:
 @returning(VECTOR)
 def to_exponent(builder: Any, vector: Any) -> Any:
     """The floats whose exponent bits are the lowest bits of these."""
-    return builder.bitcast(builder.shl(builder.bitcast(vector, _WORDS), _WORDS([23] * LANES)), FLOATS)
+    return builder.bitcast(
+        builder.shl(builder.bitcast(vector, _WORDS), _WORDS([23] * LANES)), FLOATS
+    )
 
 
 @returning(types.float32)
