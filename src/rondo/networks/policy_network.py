@@ -146,9 +146,9 @@ class PolicyNetwork(nn.Module):
 
     def _call(self, method: str | None, rows: int, *arguments: Any) -> Outputs:
         module = self.module
-        if not torch.compiler.is_compiling() and (stand_in := stand_ins.get().get(self)):
-            if (computed := stand_in(method, *arguments)) is not None:
-                return computed
+        stand_in = None if torch.compiler.is_compiling() else stand_ins.get().get(self)
+        if stand_in is not None and (computed := stand_in(method, *arguments)) is not None:
+            return computed
         function = module if method is None else method_of(module, method)
         if self.is_custom and self.obs_normaliser is not None:
             arguments = self.obs_normaliser.standardise(arguments[0]), *arguments[1:]
