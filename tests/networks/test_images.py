@@ -8,7 +8,8 @@ from gymnasium import spaces
 
 from rondo import ConfigError
 from rondo.connectors import FrameStacking
-from rondo.networks import build_encoder, convolutional
+from rondo.networks import build_encoder, cpu_layers
+from rondo.networks.tensors import seeded
 from tests.connectors.helpers import image, policy_for, spy_on_loss
 from tests.support import PPO
 from tests.toy_envs import AnySpaces, box
@@ -119,6 +120,14 @@ def plainly(encoder, planes, activation):
     return features
 
 
+def derivatives(features, weights):
+    """A loss's gradient, and that of a penalty on its gradient."""
+    loss = features.square().mean()
+    first = torch.autograd.grad(loss, weights, retain_graph=True)
+    penalty = sum(g.square().sum() for g in torch.autograd.grad(loss, weights, create_graph=True))
+    return *first, *torch.autograd.grad(penalty, weights)
+
+
 @pytest.mark.parametrize("activation", ["relu", "tanh"])
 @pytest.mark.parametrize(
     ("space", "to_planes"),
@@ -131,23 +140,24 @@ def plainly(encoder, planes, activation):
     ],
 )
 def test_pieces_and_layouts_change_no_output_or_gradient(space, to_planes, activation, monkeypatch):
-    monkeypatch.setattr(convolutional, "_PIECE_FLOATS", 5000)
-    monkeypatch.setattr(convolutional, "_WIDE_WEIGHTS", 0)
-    monkeypatch.setattr(convolutional, "_mkl_lags", lambda: True)
-    encoder = build_encoder(space, {"fcnet_hiddens": [8, 4], "conv_activation": activation})
+    monkeypatch.setattr(cpu_layers, "_PIECE_FLOATS", 5000)
+    monkeypatch.setattr(cpu_layers, "_WIDE_WEIGHTS", 0)
+    monkeypatch.setattr(cpu_layers, "_mkl_lags", torch.backends.mkldnn.is_available)
+    with seeded(0):
+        encoder = build_encoder(space, {"fcnet_hiddens": [8, 4], "conv_activation": activation})
     space.seed(0)
     images = torch.from_numpy(np.stack([space.sample() for _ in range(70)]))
     before, weights = images.clone(), list(encoder.parameters())
     found = encoder(images)
     expected = plainly(encoder, to_planes(images), getattr(torch, activation))
-    gradients = (torch.autograd.grad(out.square().mean(), weights) for out in (found, expected))
-    torch.testing.assert_close(found, expected.float(), atol=1e-5, rtol=1e-4)
-    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
     assert torch.equal(images, before)
+    np.testing.assert_allclose(found.detach(), expected.detach(), atol=1e-5)
+    for one, other in zip(*(derivatives(out, weights) for out in (found, expected)), strict=True):
+        np.testing.assert_allclose(one, other, atol=2e-3 * other.abs().max().item())
 
 
 def test_a_hook_on_a_convolution_sees_its_whole_batch_unchanged(monkeypatch):
-    monkeypatch.setattr(convolutional, "_PIECE_FLOATS", 100)
+    monkeypatch.setattr(cpu_layers, "_PIECE_FLOATS", 100)
     encoder, seen = build_encoder(spaces.Box(-1, 1, (7, 7, 2)), {}), []
     encoder.parts["image_0"].layers[0].register_forward_hook(lambda *call: seen.append(call[2]))
     encoder(torch.randn(9, 7, 7, 2))

@@ -1,8 +1,6 @@
 """The default encoder for images, alone or beside a vector."""
 
 import math
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import torch
@@ -13,15 +11,10 @@ from rondo.config.settings import ModelSettings
 from rondo.envs.spaces import Space, channel_axis
 from rondo.errors import ConfigError
 from rondo.maths.trees import Tree
-from rondo.networks.dense import ACTIVATIONS, Dense, DenseStack
+from rondo.networks.cpu_layers import WideDense, are_plain, convolve, runs_on_cpu
+from rondo.networks.dense import ACTIVATIONS, DenseStack
 
 _VECTOR_WIDTH = 64
-# On a CPU a batch goes through the convolutions in pieces, whose widest layer has this many floats
-# for each thread. Those stay in the cache, and the allocator reuses their memory. A whole batch's
-# would be returned to the system after each pass, and paged in again for the next.
-_PIECE_FLOATS = 2**20
-# From these sizes, `WideDense` gains more than it spends on laying the weights out for oneDNN.
-_WIDE_ROWS, _WIDE_WEIGHTS = 64, 2**18
 
 
 def default_filters(height: int, width: int) -> list[list[Any]]:
@@ -36,12 +29,6 @@ def default_filters(height: int, width: int) -> list[list[Any]]:
         filters.append([min(64, 2 * filters[-1][0]), 3, 2])
         side = math.ceil(side / 2)
     return filters
-
-
-def _runs_on_cpu(tensor: Tensor) -> bool:
-    """Whether it is computed on a CPU here and now, and not exported or under `torch.func`."""
-    is_traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
-    return not is_traced and tensor.device.type == "cpu"
 
 
 class ImageEncoder(nn.Module):
@@ -88,65 +75,12 @@ class ImageEncoder(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """The features, of shape (rows, output_size)."""
         planes = self._as_planes(images)
-        if not _runs_on_cpu(planes) or self._is_altered():
-            return self._convolve(planes.float() * self.factor, ACTIVATIONS[self.activation])
-        count = math.ceil(len(planes) * self._widest / (_PIECE_FLOATS * torch.get_num_threads()))
-        if min(count, len(planes)) <= 1:
-            return self._convolve_piece(planes)
-        pieces = planes.tensor_split(min(count, len(planes)))
-        return torch.cat([self._convolve_piece(piece) for piece in pieces])
-
-    def _is_altered(self) -> bool:
-        """Whether a user's layer or hook is among the layers. Those must see whole batches."""
-        return any(
-            type(layer) is not nn.Conv2d
-            or layer._forward_hooks
-            or layer._forward_pre_hooks
-            or layer._backward_hooks
-            or layer._backward_pre_hooks
-            for layer in self.layers
-        )
-
-    def _convolve_piece(self, planes: Tensor) -> Tensor:
-        """With channels last in memory, oneDNN converts no layer's input or output. The weights
-        keep the usual layout, in which they are saved and optimised."""
-        floats = planes.to(torch.float32, memory_format=torch.channels_last, copy=True)
-        if self.factor != 1:
-            floats.mul_(self.factor)
-        activation = torch.relu_ if self.activation == "relu" else ACTIVATIONS[self.activation]
-        return self._convolve(floats, activation)
-
-    def _convolve(self, planes: Tensor, activation: Callable[[Tensor], Tensor]) -> Tensor:
+        if runs_on_cpu(planes) and are_plain(self.layers):
+            return convolve(planes, self.factor, self.layers, self.activation, self._widest)
+        planes = planes.float() * self.factor
         for layer in self.layers:
-            planes = activation(layer(planes))
+            planes = ACTIVATIONS[self.activation](layer(planes))
         return planes.flatten(1)
-
-
-@cache
-def _mkl_lags() -> bool:
-    """Whether this is one of AMD's CPUs with AVX-512, which oneDNN uses there and MKL does not."""
-    features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
-    has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
-    return bool(has_both and features.get("sse4a") and features.get("avx512_f"))
-
-
-class WideDense(Dense):
-    """A dense layer after the convolutions, where most of a CNN's weights are. On a CPU whose
-    convolutions are faster than its matrix products, it computes as a convolution of 1x1."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        """The activations."""
-        if not (
-            _runs_on_cpu(input)
-            and input.ndim == 2
-            and len(input) >= _WIDE_ROWS
-            and self.weight.numel() >= _WIDE_WEIGHTS
-            and _mkl_lags()
-        ):
-            return super().forward(input)
-        pixels = input[None, None].permute(0, 3, 1, 2)  # One image, with a pixel for each row.
-        sums = nn.functional.conv2d(pixels, self.weight[:, :, None, None], self.bias)
-        return ACTIVATIONS[self.activation](sums.permute(0, 2, 3, 1).flatten(0, 2))
 
 
 class MixedEncoder(nn.Module):
