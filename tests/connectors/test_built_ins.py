@@ -141,10 +141,11 @@ def test_resizing_averages_areas_and_scaling_gives_floats():
 @pytest.mark.parametrize("channels_first", [True, False])
 @pytest.mark.parametrize("size", [(6, 8), (7, 9), (15, 20), (30, 50)])
 def test_any_size_averages_the_pixels_that_it_covers(size, channels_first, grey):
-    pictures = np.random.default_rng(0).integers(256, size=(2, 15, 50, 3), dtype=np.uint8)
+    pictures = np.random.default_rng(0).integers(256, size=(70, 15, 50, 3), dtype=np.uint8)
     # Each old pixel becomes so many small ones that each new pixel covers a whole number of them.
-    fine = pictures.repeat(size[0], 1).repeat(size[1], 2).reshape(2, size[0], 15, size[1], 50, 3)
-    expected = fine.mean((2, 4)) @ ([[0.299], [0.587], [0.114]] if grey else np.eye(3))
+    rows = pictures.repeat(size[0], 1).reshape(70, size[0], 15, 50, 3).mean(2)
+    means = rows.repeat(size[1], 2).reshape(70, *size, 50, 3).mean(3)
+    expected = means @ ([[0.299], [0.587], [0.114]] if grey else np.eye(3))
     given = pictures.transpose(0, 3, 1, 2) if channels_first else pictures
     bench = Bench(image(*given.shape[1:]), c.ImagePreprocessing(grey, size))
     assert_allclose(bench(given), expected, atol=0.501)

@@ -12,6 +12,7 @@ from rondo.envs.spaces import Space, channel_axis, is_image, space_from_tree, sp
 from rondo.maths.trees import Array, Tree, leaves
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
+_PIECE_FLOATS = 2**17  # Images become floats so many at a time, which stay in the cache.
 
 
 class ImagePreprocessing(Connector):
@@ -81,6 +82,14 @@ class ImagePlan:
         self.space = spaces.Box(low, high, shape, self.dtype)
 
     def __call__(self, rows: Array) -> Array:
+        step = max(1, _PIECE_FLOATS // math.prod(self.shape))
+        if len(rows) <= step:
+            return self._prepare(rows)
+        return np.concatenate(
+            [self._prepare(rows[i : i + step]) for i in range(0, len(rows), step)]
+        )
+
+    def _prepare(self, rows: Array) -> Array:
         count, (height, width, channels) = len(rows), self.space.shape
         images = rows.reshape(count, *self.shape)
         if not self.channels_first and not self.greys:
