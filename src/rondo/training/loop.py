@@ -13,7 +13,7 @@ from rondo.reporting.metrics import EpisodeMetrics, Result, RunningEpisodes, add
 from rondo.sampling.groups import RunnerGroup
 from rondo.sampling.messages import Fragment
 from rondo.training.policy_manager import PolicyManager
-from rondo.training.threads import is_large, threads_for
+from rondo.training.threads import acts_with_threads, is_large, threads_for, torch_threads
 
 
 class TrainingLoop:
@@ -67,12 +67,17 @@ class TrainingLoop:
         length = max([least, *batches]) or self._settings.train_batch_size
         streams = self._settings.num_env_runners > 0 and any(each.asynchronous for each in learners)
         large = [learner for learner in learners if threads > 1 and is_large(learner)]
+        acts_here = threads > 1 and self._settings.num_env_runners == 0
+        gpus = self._policy_manager.gpus
+        on_cpu = [policy for p, policy in self._policy_manager.policies.items() if p not in gpus]
+        acts_wide = acts_here and acts_with_threads(on_cpu, runners.num_envs)
         start, sampling_time, learning_time = self.steps_sampled, 0.0, 0.0
         trained, timers = dict.fromkeys(learners, 0), dict[str, float]()
 
         while self.steps_sampled < start + length:
             began = time.perf_counter()
-            fragments, due = self._sample_any() if streams else self._sample_all(length)
+            with torch_threads(threads) if acts_wide else nullcontext():
+                fragments, due = self._sample_any() if streams else self._sample_all(length)
             steps = self._merge_fragments(fragments, timers)
             sampled = time.perf_counter()
             for learner in learners:

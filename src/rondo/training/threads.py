@@ -1,11 +1,12 @@
 """How many threads the arithmetic gets.
 
 Torch's pool and BLAS's spin while idle, and slow each other and the envs down many times over. So
-both get one thread, except that a large update gets the one pool that it uses.
+both get one thread, except that a large update gets the one pool that it uses, and so does a large
+network that acts in this process.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -16,6 +17,8 @@ from threadpoolctl import ThreadpoolController
 from rondo.fused.kernels.passes import BLOCK
 from rondo.fused.kernels.threads import kernel_threads
 from rondo.learning.learner import Learner
+from rondo.policy.neural import NeuralPolicy
+from rondo.policy.policy import Policy
 
 # Below this many multiply-adds in one forward pass, waking threads costs more than it saves.
 _WORTH_THREADS, _WORTH_KERNEL_THREADS = 3e7, 2e6
@@ -27,21 +30,21 @@ def _blas() -> Any:
 
 
 @contextmanager
-def _limits(for_torch: int, for_blas: int) -> Iterator[None]:
+def torch_threads(count: int) -> Iterator[None]:
+    """A block in which torch has this many threads."""
     before = torch.get_num_threads()
-    with _blas().limit(limits=for_blas):
-        torch.set_num_threads(for_torch)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @contextmanager
 def one_thread() -> Iterator[int]:
     """Gives the number that torch had, which is the caller's say in how many an update may use."""
     available = torch.get_num_threads()
-    with _limits(1, 1):
+    with _blas().limit(limits=1), torch_threads(1):
         yield available
 
 
@@ -58,4 +61,15 @@ def threads_for(learner: Learner[Any], available: int) -> Any:
     """A block in which the pool that this learner computes with has all the threads."""
     if learner.back_end.has_kernels:
         return kernel_threads(min(available, math.ceil(learner.settings.rows_per_update / BLOCK)))
-    return _limits(available, 1)
+    return torch_threads(available)
+
+
+def acts_with_threads(policies: Iterable[Policy], rows: int) -> bool:
+    """Whether any of the policies acts in torch, with a network that is worth several threads on
+    so many rows at a time."""
+    return any(
+        isinstance(policy, NeuralPolicy)
+        and not policy.kernels
+        and rows * sum(p.numel() for p in policy.network.parameters()) > _WORTH_THREADS
+        for policy in policies
+    )
