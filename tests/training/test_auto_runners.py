@@ -1,7 +1,8 @@
-"""`num_env_runners="auto"`. Timings are given, or come from a clock that the env itself moves."""
+"""`num_env_runners="auto"`. Timings are given, or come from an env that sleeps or moves a clock."""
 
 import random
 import threading
+import time
 from contextlib import closing
 
 import numpy as np
@@ -24,7 +25,11 @@ def machine(monkeypatch):
     play = auto_runners.seconds_per_step
 
     def machine(seconds, cores=8):
-        monkeypatch.setattr(auto_runners, "seconds_per_step", lambda envs: play(envs) * 0 + seconds)
+        def seconds_per_step(envs):
+            play(envs)
+            return seconds
+
+        monkeypatch.setattr(auto_runners, "seconds_per_step", seconds_per_step)
         monkeypatch.setattr(auto_runners, "usable_cores", lambda: cores)
 
     return machine
@@ -60,6 +65,17 @@ def test_the_choice_and_its_reason(machine, caplog, seconds, cores, settings, co
 def test_replay_needs_a_slower_env(machine, seconds, count):
     machine(seconds)
     assert chosen(DQNConfig().environment(Dial)) == count
+
+
+def test_an_env_that_only_waits_gets_runners(monkeypatch):
+    class Waiting(Dial):
+        def step(self, action):
+            time.sleep(0.02)
+            return super().step(action)
+
+    monkeypatch.setattr(auto_runners, "usable_cores", lambda: 2)
+    monkeypatch.setattr(auto_runners, "_TIMING_SECONDS", 0)
+    assert chosen(small(Waiting)) == 2
 
 
 class Clocked(Dial):
@@ -148,7 +164,7 @@ def test_the_spare_env_is_closed_and_the_run_is_that_of_the_number(machine):
 def test_the_number_is_recorded_resumed_and_chosen_again_on_request(machine, tmp_path):
     machine(1e-3, cores=2)
     (tmp_path / "a.yaml").write_text("num_env_runners: auto")
-    config = AlgorithmConfig.from_yaml(tmp_path / "a.yaml", small(Dial).given())
+    config = AlgorithmConfig.from_yaml(tmp_path / "a.yaml", small(Dial, compute="torch").given())
     with config.build() as algo:
         result = algo.fit(iterations=1, out=tmp_path / "run", progress=False)
         assert result["fault_tolerance"]["num_healthy_workers"] == 2
