@@ -14,6 +14,7 @@ from rondo import Algorithm, AlgorithmConfig, ConfigError, DQNConfig, EnvError
 from rondo.callbacks import Hooks
 from rondo.envs.making import make_batch
 from rondo.training import auto_runners
+from rondo.workers.inline import InlineWorkers
 from tests.checkpoint.helpers import Dial
 from tests.toy_envs import GAMES, vector_of
 from tests.training.helpers import small
@@ -161,10 +162,11 @@ def test_the_spare_env_is_closed_and_the_run_is_that_of_the_number(machine):
     np.testing.assert_equal(*weights)
 
 
-def test_the_number_is_recorded_resumed_and_chosen_again_on_request(machine, tmp_path):
+def test_the_number_is_recorded_resumed_and_chosen_again_on_request(machine, tmp_path, monkeypatch):
+    monkeypatch.setattr("rondo.sampling.starting.workers_for", lambda *_: InlineWorkers())
     machine(1e-3, cores=2)
     (tmp_path / "a.yaml").write_text("num_env_runners: auto")
-    config = AlgorithmConfig.from_yaml(tmp_path / "a.yaml", small(Dial, compute="torch").given())
+    config = AlgorithmConfig.from_yaml(tmp_path / "a.yaml", small(Dial).given())
     with config.build() as algo:
         result = algo.fit(iterations=1, out=tmp_path / "run", progress=False)
         assert result["fault_tolerance"]["num_healthy_workers"] == 2
