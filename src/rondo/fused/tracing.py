@@ -255,7 +255,7 @@ _METHODS = (
 
 
 class Tracer(TorchFunctionMode):
-    """A block in which torch's functions add layers to a graph, for parameters that view `weights`."""
+    """A block in which torch's functions add layers to a graph. Parameters must view `weights`."""
 
     def __init__(self, weights: Array) -> None:
         super().__init__()  # type: ignore[no-untyped-call]

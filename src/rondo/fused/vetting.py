@@ -1,7 +1,7 @@
 """Whether one trace of a module stands for all its calls.
 
-A kernel runs none of the module's Python. So that code may do nothing but compute, and may read only
-what is known to stay as it was, or can be watched for changes.
+A kernel runs none of the module's Python. So that code may do nothing but compute, and may read
+only what can be watched for changes.
 """
 
 import builtins

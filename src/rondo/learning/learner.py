@@ -196,7 +196,7 @@ class Learner(ABC, Generic[S]):
             "lr": self.lr,
             "num_gradient_updates_lifetime": self.num_updates,
             "compute": "torch" + place if self.fused is None else "kernels",
-            "layers": "kernels" if self.back_end.has_kernels else "torch",
+            "compiled_layers": self.back_end.has_kernels,
         }
 
     def get_state(self) -> State:

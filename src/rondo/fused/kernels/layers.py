@@ -138,7 +138,7 @@ def _backward_tile(
     a, by_a = at(values, program[row, A] * LANES), at(grads, program[row, A] * LANES)
     b, by_b = at(values, program[row, B] * LANES), at(grads, program[row, B] * LANES)
     a_step, b_step = np.int64(inputs > 1), np.int64(program[row, B_WIDTH] > 1)
-    c, d = _float(program[row, C]), _float(program[row, D])
+    c = _float(program[row, C])
     # In place, a's gradient takes the place of the target's. Otherwise it is added to.
     kept = full(np.int64(program[row, TARGET] != program[row, A]))
     if kind == NORM:
@@ -222,7 +222,7 @@ def backward(
     gradient_tiles: int,
 ) -> None:
     """Carry the outputs' `grads` back through some tiles, whose other `grads` start at 0, and add
-    to `gradient` from `gradient_tiles` tiles. Those beyond `tiles` have been carried back before."""
+    to `gradient` from `gradient_tiles` tiles. Any beyond `tiles` were carried back before."""
     features = program[0, FEATURES]
     for row in range(len(program) - 1, 0, -1):
         kind = program[row, KIND]

@@ -1,9 +1,9 @@
 """A program's passes over a batch, in blocks that stay in the cache.
 
 A batch is sequences: `inputs` of (sequences, steps, numbers), each one's first `states`, and their
-`lengths`. Without memory they are one step long, and `lengths` is empty. A block's tiles lie step by
-step. Blocks are dealt into *shards* by the batch's size alone, each shard has a gradient of its own,
-and these are summed in order. So no result depends on which thread ran which shard.
+`lengths`. Without memory they are one step long, and `lengths` is empty. A block's tiles lie step
+by step. Blocks are dealt into *shards* by the batch's size alone, each shard has a gradient of its
+own, and these are summed in order. So no result depends on which thread ran which shard.
 """
 
 from typing import Any
