@@ -14,7 +14,9 @@ import rondo
 from rondo import NumericalError
 from rondo.fused.acting import FusedActor
 from rondo.fused.flat_parameters import flat_weights
+from rondo.fused.kernels.threads import kernel_threads
 from rondo.learning.gradients import Autograd
+from rondo.training import threads
 from tests.algorithms.helpers import ACTIONS, build, learner_of
 
 MODELS = {
@@ -123,6 +125,65 @@ def test_recurrent_acting_matches_torch(kind, model):
     )
     for name, column in expected.items():
         np.testing.assert_allclose(found[name], column, 1e-3, 1e-4, err_msg=name, strict=True)
+
+
+@pytest.mark.parametrize("kind", ["use_lstm", "use_gru"])
+@pytest.mark.parametrize(("steps", "shared"), [(1, True), (3, False), (20, True)])
+def test_gradients_through_time_match_autograd(kind, steps, shared):
+    model = {kind: True, "lstm_cell_size": 11, "fcnet_hiddens": [7], "vf_share_layers": shared}
+    with build("mixed", model_config=model, entropy_coeff=0.3) as algo:
+        learner = learner_of(algo)
+    network, generator, count = learner.network, np.random.default_rng(2), ROWS // steps
+    shake(network, 0.2)
+    observed, noise = observations(network, masked=True)
+    observed["state_in"] = generator.standard_normal((ROWS, network.state_size), np.float32)
+    batch = observed | network.sample_actions(observed, noise)
+    batch["advantages"], batch["value_targets"] = generator.standard_normal((2, ROWS), np.float32)
+    batch = {name: x.reshape(count, steps, *x.shape[1:]) for name, x in batch.items()}
+    batch["state_in"], batch["seq_lens"] = batch["state_in"][:, 0], 1 + np.arange(count) % steps
+    batch["loss_mask"] = np.arange(steps) < batch["seq_lens"][:, None]
+    batch["loss_mask"][::2, 1:2] = False  # Steps that are unrolled and do not count.
+    fused, reference = learner.gradients(batch), Autograd(learner.backward, batch, learner.device)
+    gradient, rows = learner.runtime.optimisers[0].gradient.numpy(), generator.permutation(count)
+    loss, expected = reference.compute(rows), gradient.copy()
+    gradient[:] = np.nan
+    assert fused.compute(rows) == pytest.approx(loss, rel=1e-3)
+    np.testing.assert_allclose(gradient, expected, 1e-3, 2e-4 * abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "settings"),
+    [
+        ("PPO", "box", {"minibatch_size": 1300}),
+        ("PPO", "masked", {"minibatch_size": 650, "model_config.use_lstm": True}),
+        ("A2C", "discrete", {}),
+        ("SAC", "box", {"train_batch_size": 400, "training_intensity": 40}),
+        ("DQN", "discrete", {"train_batch_size": 400, "training_intensity": 40}),
+    ],
+)
+def test_a_seed_gives_the_same_weights_on_any_number_of_threads(
+    run, monkeypatch, name, kind, settings
+):
+    used, weights, before = [], [], torch.get_num_threads()
+    monkeypatch.setattr(threads, "kernel_threads", lambda n: used.append(n) or kernel_threads(n))
+    settings = {"train_batch_size": 1300, "model_config.fcnet_hiddens": [64, 80]} | settings
+    try:
+        for count in 1, 2, 3:
+            torch.set_num_threads(count)
+            (algo := run(name, kind, **settings)).train()
+            weights.append(algo.get_weights())
+    finally:
+        torch.set_num_threads(before)
+    assert set(used) == {2, 3}
+    np.testing.assert_equal(weights[1:], weights[:1] * 2)
+
+
+def test_a_rows_outputs_do_not_depend_on_its_batch():
+    with build(model_config={"fcnet_hiddens": [37, 50]}) as algo:
+        program = learner_of(algo).policy.backend.program
+    inputs = np.random.default_rng(0).standard_normal((ROWS, 5), np.float32)
+    alone = [program.forward(row[None]).outputs[0] for row in inputs]
+    np.testing.assert_array_equal(program.forward(inputs).outputs, alone)
 
 
 @pytest.mark.parametrize("compute", ["torch", "kernels"])

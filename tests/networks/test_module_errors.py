@@ -225,7 +225,6 @@ def test_a_mistake_in_a_critic_is_named(edit, error, message):
         ({"model_config": {"widht": 5}}, "Plain does not read 'model_config.widht'"),
         ({"model_config": {"use_lstm": True}}, "Plain has no memory"),
         ({"encoder": nn.Linear}, "takes no encoder"),
-        ({"compute": "kernels"}, "compute='auto'"),
     ],
 )
 def test_a_setting_that_a_module_cannot_honour_is_refused(settings, message):

@@ -1,7 +1,7 @@
 """From a torch module to a program for the kernels, and that program's passes."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,12 +42,25 @@ def joined(tree: Tree, axes: int = 1) -> Array:
 
 
 def _stand_ins(example: Tree) -> tuple[Node, Tree]:
-    shapes = [leaf.shape[1:] for leaf in ([] if example is None else leaves(example))]
-    node, parts, start = Node(INPUT, sum(map(math.prod, shapes))), [], 0
-    for shape in shapes:
-        parts.append(Traced(Span(node, start, math.prod(shape)), shape))
-        start += math.prod(shape)
+    node, parts = Node(INPUT, 0), []
+    for leaf in [] if example is None else leaves(example):
+        parts.append(Traced(Span(node, node.width, leaf[0].size), leaf.shape[1:]))
+        parts[-1].dtype = torch.from_numpy(leaf).dtype
+        node.width += leaf[0].size
     return node, None if example is None else from_leaves(example, parts)
+
+
+@contextmanager
+def _in_doubt(has_users_code: bool) -> Iterator[None]:
+    """A block in which an error leaves the module to torch, which raises any real one again."""
+    try:
+        yield
+    except Untraceable:
+        raise
+    except Exception as error:
+        if isinstance(error, ConfigError) and not has_users_code:
+            raise
+        raise Untraceable(f"it cannot be traced ({describe(error)})") from error
 
 
 class Program:
@@ -76,17 +89,11 @@ class Program:
         self.watch.renew()
         self.places = [offset_of(parameter, self.weights) for parameter in self.parameters]
         (first, given), (memory, remembered) = _stand_ins(inputs), _stand_ins(state)
-        try:
+        with _in_doubt(self.watch.has_users_code):
             with torch.enable_grad(), Tracer(self.weights):
                 outputs, after = function(given, remembered)
             spans = [output.span for output in outputs.values()]
             carried = [] if state is None else [part.span for part in leaves(after)]
-        except Untraceable:
-            raise
-        except Exception as error:  # It has met a stand-in that lacks something of a tensor's.
-            if isinstance(error, ConfigError) and not self.watch.has_users_code:
-                raise
-            raise Untraceable(f"it cannot be traced ({describe(error)})") from error
         if sum(span.width for span in carried) != memory.width:
             raise Untraceable("its state changes in size")
         self.code = assemble(first, memory, spans, carried)
@@ -99,7 +106,8 @@ class Program:
             for span in spans
         ]
         if self.watch.has_users_code:
-            self._check(function, inputs, state)
+            with _in_doubt(has_users_code=True):
+                self._check(function, inputs, state)
 
     @property
     def uses_all_parameters(self) -> bool:

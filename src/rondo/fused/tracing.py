@@ -6,7 +6,7 @@ Anything else raises, and the module stays with torch.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import torch
 from torch import Tensor, nn
@@ -51,12 +51,13 @@ def _need(condition: object, what: str) -> None:
 
 def _layer(kind: int, shape: Sequence[int], *sources: "Traced", **details: Any) -> "Traced":
     _need(torch.is_grad_enabled(), "layers that take no gradient")
+    _need(all(source.dtype == torch.float32 for source in sources), "arithmetic on integers")
     node = Node(kind, math.prod(shape), [source.span for source in sources], **details)
     return Traced(node.whole, shape)
 
 
 class Traced:
-    """A stand-in for a float tensor of shape (rows, *`row_shape`). Its methods are torch's."""
+    """A stand-in for a tensor of shape (rows, *`row_shape`). Its methods are torch's."""
 
     dtype, device = torch.float32, torch.device("cpu")
     __eq__ = __bool__ = __len__ = __iter__ = _refuse
@@ -66,7 +67,7 @@ class Traced:
         self.shape, self.ndim = (_ROWS, *row_shape), 1 + len(row_shape)
         self.is_shared = base is not None  # Whether a change in place would show in another.
         if base is not None:
-            base.is_shared = True
+            self.dtype, base.is_shared = base.dtype, True
 
     @classmethod
     def __torch_function__(cls, *_: Any, **__: Any) -> NoReturn:
@@ -88,9 +89,8 @@ class Traced:
         if isinstance(other, int | float):
             return self._affine(1, sign * other) if kind == layers.ADD else self._affine(other, 0)
         if isinstance(other, Tensor):
-            return (torch.mul if kind == layers.MULTIPLY else torch.add if sign > 0 else torch.sub)(
-                self, other
-            )  # type: ignore[return-value, arg-type]
+            function: Any = torch.mul if kind == layers.MULTIPLY else torch.add
+            return cast(Traced, (function if sign > 0 else torch.sub)(self, other))
         shapes = sorted([self.row_shape, other.row_shape], key=math.prod)
         _need(shapes[0] in (shapes[1], (1,) * len(shapes[1])), "this broadcast")
         return _layer(kind, shapes[1], self, other, constants=(sign, 0))
@@ -106,7 +106,7 @@ class Traced:
 
     def div(self, other: Any) -> "Traced":
         _need(isinstance(other, int | float), "division by a tensor")
-        return self._affine(1 / other, 0)
+        return self.float()._affine(1 / other, 0)
 
     def neg(self) -> "Traced":
         return self._affine(-1, 0)
@@ -229,11 +229,11 @@ class Traced:
         return self
 
     def to(self, dtype: Any) -> "Traced":
-        _need(dtype in (self.dtype, self.device), "types other than float32")
-        return self
+        _need(dtype in (torch.float32, self.device), "types other than float32")
+        return self if dtype == self.device else self.float()
 
     def float(self) -> "Traced":
-        return self
+        return self if self.dtype == torch.float32 else Traced(self.span, self.row_shape)
 
 
 def join(tensors: Sequence[Traced], dim: int = 0) -> Traced:
@@ -287,7 +287,8 @@ class Tracer(TorchFunctionMode):
         _need(type(parameter) is nn.Parameter, "tensors other than parameters")
         place = offset_of(parameter, self._weights)
         _need(0 <= place <= len(self._weights) - parameter.numel(), "another module's parameters")
-        require_width("A layer's input", shape[-1], parameter.shape[-1])
+        if parameter.ndim == 2:
+            require_width("A layer's input", shape[-1], parameter.shape[-1])
         _need(parameter.shape == shape, "weights of this shape")
         return place
 
@@ -306,9 +307,8 @@ class Tracer(TorchFunctionMode):
     def _expand(self, parameter: Tensor, *shape: Any) -> Traced:
         rows, width = shape[0] if len(shape) == 1 else shape
         vector = self.parameter(parameter)
-        _need(
-            (rows is _ROWS and vector.span.width in (1, abs(width))) or width == -1, "this expansion"
-        )
+        fits = width == -1 or vector.span.width in (1, width)
+        _need(rows is _ROWS and fits, "this expansion")
         return _layer(layers.AFFINE, (max(width, vector.span.width),), vector, constants=(1, 0))
 
     def _linear(self, input: Traced, weight: Tensor, bias: Tensor | None = None) -> Traced:

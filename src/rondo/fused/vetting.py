@@ -25,7 +25,11 @@ _STANDARD = {
     *(nn.Tanh, nn.Sigmoid, nn.ReLU, nn.LeakyReLU, nn.ELU, nn.SiLU, nn.GELU),
     *(nn.Sequential, nn.ModuleList, nn.ModuleDict),
 }
-_ENTRIES = "__call__ forward forward_policy forward_value initial_state"
+# The methods of a user's class that torch or Rondo may call, besides those of any built-in base.
+_ENTRIES = {
+    *("__call__", "__getattr__", "__getattribute__", "__getitem__", "__iter__", "train", "eval"),
+    *("forward", "forward_policy", "forward_value", "initial_state"),
+}
 _HOOKS = "_forward_pre_hooks _forward_hooks _backward_pre_hooks _backward_hooks"
 _HARMLESS = [
     *(torch, nn, nn.functional, math, len, range, zip, enumerate, reversed, sorted, sum, super),
@@ -63,8 +67,11 @@ class Watch:
         )
         for part in self._parts:
             self._vet_part(part)
-        for name in _ENTRIES.split():
-            self._vet_attribute(name)
+        for part in filter(_own_classes, self._parts):
+            bases = [cls for cls in type(part).__mro__ if cls.__module__.startswith("rondo.")]
+            inherited = {name for cls in bases for name in vars(cls) if not name.startswith("__")}
+            for name in sorted(_ENTRIES | inherited - {"unroll"}):
+                self._vet_attribute(name)
         self._parameters = list(root.parameters())
         if any(parameter.dtype != torch.float32 for parameter in self._parameters):
             raise Untraceable("it has parameters other than float32")
@@ -97,7 +104,7 @@ class Watch:
             raise Untraceable(f"its {cls.__name__} has a hook")
         if cls.__module__.startswith("torch.") and cls not in _STANDARD:
             raise Untraceable(f"no kernel has {cls.__name__}")
-        if any(name in vars(part) for name in _ENTRIES.split()):
+        if any(name in vars(part) for name in _ENTRIES):
             raise Untraceable(f"a method of its {cls.__name__} has been replaced")
         self._sized += [*hooks, part._modules, part._parameters]
         settings = ("forward", "activation", *getattr(cls, "__constants__", ()))
@@ -107,12 +114,15 @@ class Watch:
             self._entries += [(held, name) for name in held]
 
     def _vet_attribute(self, name: str) -> None:
+        if name in self._seen:
+            return
+        self._seen.add(name)
         for part in self._parts:
             if name in part._buffers:
                 raise Untraceable(f"it reads the buffer `{name}`")
-            own = [cls for cls in type(part).__mro__ if not _is_ours_or_torchs(cls)]
+            own = _own_classes(part)
             for mapping in vars(part), *map(vars, own):
-                if name in mapping and (own or name not in _ENTRIES.split()):
+                if name in mapping:
                     self._vet_entry(mapping, name)
             if own:  # It may yet get an attribute that hides its class's.
                 self._entries.append((vars(part), name))
@@ -164,9 +174,7 @@ class Watch:
             elif operation in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
                 if name in _MODES:
                     raise Untraceable(f"{function.__qualname__} uses `{name}`")
-                if name not in self._seen:
-                    self._seen.add(name)
-                    self._vet_attribute(name)
+                self._vet_attribute(name)
 
 
 def has_gradient_hooks(parameter: nn.Parameter) -> bool:
@@ -178,8 +186,9 @@ def _is_torchs(code: Any) -> bool:
     return (code.__module__ or "").partition(".")[0] in ("torch", "math")
 
 
-def _is_ours_or_torchs(cls: type) -> bool:
-    return cls.__module__.partition(".")[0] in ("rondo", "torch", "builtins", "typing")
+def _own_classes(part: nn.Module) -> list[type]:
+    known = "rondo", "torch", "builtins", "typing", "abc"
+    return [cls for cls in type(part).__mro__ if cls.__module__.partition(".")[0] not in known]
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
