@@ -138,7 +138,7 @@ class FusedLayers:
                 stand_ins.reset(token)
 
         if torch.is_grad_enabled() and any(p.requires_grad for p in program.parameters):
-            outputs = _Layers.apply(program, batch, real, in_torch, *program.parameters)
+            outputs = _Layers.apply(program, batch, real, in_torch, *program.parameters)  # type: ignore[no-untyped-call]
         else:
             outputs = _split(program, program.forward(*batch, remembers=False).outputs[real])
         return dict(zip(program.shapes, outputs, strict=True))

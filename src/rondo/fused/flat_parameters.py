@@ -1,23 +1,32 @@
 """A module's parameters as views of one buffer, which kernels read and write."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
 from rondo.maths.trees import Array
 
 
+def flat_view(parameters: Sequence[Tensor]) -> Tensor | None:
+    """The parameters as one vector, if they lie end to end in one buffer and fill it."""
+    first, size = parameters[0].detach(), 0
+    start = first.untyped_storage().data_ptr()
+    for parameter in parameters:
+        if parameter.data_ptr() != start + 4 * size or not parameter.is_contiguous():
+            return None
+        size += parameter.numel()
+    fills = first.untyped_storage().nbytes() == 4 * size
+    return first.as_strided((size,), (1,), 0) if fills else None
+
+
 def flat_weights(module: nn.Module) -> Array:
     """The buffer that the module's parameters view, in their order. If there is none yet, as in a
     new or a copied module, they are moved into one."""
     parameters = list(module.parameters())
+    if (flat := flat_view(parameters)) is not None:
+        return flat.numpy()
     sizes = [parameter.numel() for parameter in parameters]
-    first, start = parameters[0].detach(), 0
-    is_flat = first.untyped_storage().nbytes() == 4 * sum(sizes)
-    for parameter, size in zip(parameters, sizes, strict=True):
-        is_flat &= parameter.data_ptr() == first.untyped_storage().data_ptr() + 4 * start
-        start += size
-    if is_flat:
-        return first.as_strided((start,), (1,), 0).numpy()
     flat = torch.cat([parameter.detach().reshape(-1) for parameter in parameters])
     for parameter, part in zip(parameters, flat.split(sizes), strict=True):  # type: ignore[no-untyped-call]
         parameter.data = part.view_as(parameter)

@@ -102,5 +102,6 @@ def assemble(inputs: Node, state: Node, outputs: Sequence[Span], after: Sequence
             from_inputs.add(node)
     # With an odd length, the same feature of several tiles falls in different sets of the cache.
     width = sum(span.width for span in outputs)
-    rows[0][:5] = features | 1, inputs.width, state.width, places[last], width
+    header = features | 1, inputs.width, state.width, places[last], width, len(rows) - 1
+    rows[0][:8] = *header, *layers.addresses()
     return np.array(rows, np.int64)

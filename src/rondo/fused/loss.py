@@ -60,7 +60,7 @@ class FusedLoss:
     def _trained(self, program: Program, group: str | None = None) -> Program:
         """Take on a program, whose gradient goes to the optimiser of `group` if it has one."""
         if group is not None:
-            trained = next(
+            trained: list[Any] = next(
                 (o.parameters for o in self.learner.runtime.optimisers if o.name == group), []
             )
             if [*map(id, trained)] != [

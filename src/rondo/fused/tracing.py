@@ -56,6 +56,10 @@ def _layer(kind: int, shape: Sequence[int], *sources: "Traced", **details: Any) 
     return Traced(node.whole, shape)
 
 
+def _in_place(operation: Callable[..., "Traced"]) -> Any:
+    return lambda self, other: self._become(operation(self, other))
+
+
 class Traced:
     """A stand-in for a tensor of shape (rows, *`row_shape`). Its methods are torch's."""
 
@@ -89,8 +93,8 @@ class Traced:
         if isinstance(other, int | float):
             return self._affine(1, sign * other) if kind == layers.ADD else self._affine(other, 0)
         if isinstance(other, Tensor):
-            function: Any = torch.mul if kind == layers.MULTIPLY else torch.add
-            return cast(Traced, (function if sign > 0 else torch.sub)(self, other))
+            name = "mul" if kind == layers.MULTIPLY else "add" if sign > 0 else "sub"
+            return cast(Traced, getattr(torch, name)(self, other))
         shapes = sorted([self.row_shape, other.row_shape], key=math.prod)
         _need(shapes[0] in (shapes[1], (1,) * len(shapes[1])), "this broadcast")
         return _layer(kind, shapes[1], self, other, constants=(sign, 0))
@@ -118,17 +122,7 @@ class Traced:
     def __rsub__(self, other: Any) -> "Traced":
         return self.neg().add(other)
 
-    def __iadd__(self, other: Any) -> "Traced":
-        return self._become(self.add(other))
-
-    def __isub__(self, other: Any) -> "Traced":
-        return self._become(self.sub(other))
-
-    def __imul__(self, other: Any) -> "Traced":
-        return self._become(self.mul(other))
-
-    def __itruediv__(self, other: Any) -> "Traced":
-        return self._become(self.div(other))
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, (add, sub, mul, div))
 
     def _activated(self, kind: int, inplace: bool = False, *constants: float) -> "Traced":
         result = _layer(kind, self.row_shape, self, constants=(*constants, 0, 0)[:2])
@@ -216,8 +210,9 @@ class Traced:
 
     def split(self, split_size: int | Sequence[int], dim: int = 0) -> tuple["Traced", ...]:
         width, parts, start = self._last_axis(dim), [], 0
-        is_even = isinstance(split_size, int)
-        for size in [split_size] * math.ceil(width / split_size) if is_even else split_size:  # type: ignore[operator, union-attr]
+        if isinstance(split_size, int):
+            split_size = [split_size] * math.ceil(width / split_size)
+        for size in split_size:
             parts.append(self[:, start : start + size])
             start += size
         return tuple(parts)
@@ -258,7 +253,7 @@ class Tracer(TorchFunctionMode):
     """A block in which torch's functions add layers to a graph. Parameters must view `weights`."""
 
     def __init__(self, weights: Array) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._weights = weights
         self._rules: dict[Any, Callable[..., Any]] = {
             getattr(owner, name): getattr(Traced, name)

@@ -15,6 +15,7 @@ from torch.optim.adam import adam
 
 from rondo.config.settings import Settings
 from rondo.errors import ConfigError
+from rondo.fused.flat_parameters import flat_view
 from rondo.learning.means import Number, as_number
 from rondo.maths.constants import BETA1, BETA2
 from rondo.maths.trees import State
@@ -136,7 +137,12 @@ class Adam(Optimiser):
         if decay and (reached := [p for p in self.parameters if p.grad is not None]):
             torch._foreach_mul_(list[Tensor](reached), 1 - lr * decay)
         self.gradient *= clip
-        weights = torch.cat([parameter.reshape(-1) for parameter in self.parameters]).float()
+        is_plain = all(
+            parameter.requires_grad and parameter.is_cpu for parameter in self.parameters
+        )
+        weights = in_place = flat_view(self.parameters) if is_plain else None
+        if weights is None:
+            weights = torch.cat([parameter.reshape(-1) for parameter in self.parameters]).float()
         # The functional form spares the second that the class spends importing dynamo.
         adam(
             *([weights], [self.gradient], [self.mean], [self.square], []),
@@ -150,6 +156,9 @@ class Adam(Optimiser):
             eps=epsilon,
             maximize=False,
         )
+        if in_place is not None:
+            torch.autograd.graph.increment_version(self.parameters)
+            return
         for parameter, part in zip(self.parameters, self._split(weights), strict=True):
             if parameter.requires_grad:
                 parameter.copy_(part)

@@ -75,6 +75,19 @@ def kernel(function: Function, calls: tuple[str, ...] = (), **options: Any) -> F
         return cast(Function, numba.njit(**options)(function))
 
 
+@cache
+def c_function(function: Callable[..., Any], signature: Any) -> Any:
+    """`function`, compiled now and cached on disk. Kernels call it by its `address`: Numba would
+    otherwise optimise a copy of it in each caller, and in each caller of those."""
+    function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent):08x}"
+    options = {name: value for name, value in _OPTIONS.items() if name != "nogil"}
+    try:
+        return numba.cfunc(signature, cache=True, **options)(function)
+    except RuntimeError:
+        _announcer.cached = False
+        return numba.cfunc(signature, **options)(function)
+
+
 def checked_kernel(function: Function) -> Function:
     """A kernel that checks its indices, because they may come from a file."""
     return kernel(function, boundscheck=True)

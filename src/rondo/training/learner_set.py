@@ -90,7 +90,7 @@ class LearnerSet:
             load_state(learner, state_of(before), reseed=before.spec.seed != spec.seed)
         if config.compute == "kernels" and learner.fused is None:
             loss = fused_loss_of(config.default_learner)
-            if loss is not None and loss.covers_every_case:
+            if loss is not None and loss.covers_every_case and fused_loss_of(learner) is None:
                 raise ConfigError(
                     "No kernel computes your learner_class's loss: use compute='auto'."
                 )

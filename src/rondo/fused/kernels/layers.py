@@ -11,27 +11,30 @@ A program is a matrix of integers: a header, and then a row for each layer, in o
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numba import types
 
 from rondo.fused.kernels.activations import clamp, exp, normal_cdf, normal_density, sigmoid, tanh
 from rondo.fused.kernels.products import add_outer_product, add_product
 from rondo.fused.kernels.vectors import (
     LANES,
+    POINTER,
     Pointer,
     add_to,
     at,
     full,
     inlined,
     load,
+    returning,
     sqrt,
     store,
     total,
     where,
 )
-from rondo.maths.compiling import helper
+from rondo.maths.compiling import c_function, helper
 
 # The header. A tile starts with the inputs and then the state. The next state follows the outputs.
-FEATURES, INPUTS, STATE, OUTPUT_AT, OUTPUTS = range(5)
+# FORWARD and BACKWARD are the addresses of those functions in this process.
+FEATURES, INPUTS, STATE, OUTPUT_AT, OUTPUTS, LAYERS, FORWARD, BACKWARD = range(8)
 # A layer writes WIDTH features from TARGET on, and reads those at A and at B. An operand of width 1
 # is broadcast. MATRIX and BIAS are places in `weights`, or -1. C and D are the bits of two floats.
 # IS_FIRST says that A comes from the inputs alone. TARGET may be A.
@@ -51,20 +54,26 @@ KIND, TARGET, WIDTH, A, A_WIDTH, B, B_WIDTH, MATRIX, BIAS, C, D, IS_FIRST = rang
     ELU,
     NORMAL_CDF,
 ) = range(13)
+_INTEGERS = types.CPointer(types.int64)
+
+
+@returning(_INTEGERS)
+def _row_of(builder: Any, program: Any, start: Any) -> Any:
+    return builder.gep(program, [start])
 
 
 @inlined
 def _float(bits: int) -> float:
-    return np.int64(bits).view(np.float64)  # type: ignore[return-value]
+    return np.int64(bits).view(np.float64)
 
 
 @helper
-def _forward_tile(program: NDArray[Any], row: int, weights: Pointer, values: Pointer) -> None:
-    kind, width, inputs = program[row, KIND], program[row, WIDTH], program[row, A_WIDTH]
-    y, a = at(values, program[row, TARGET] * LANES), at(values, program[row, A] * LANES)
-    b, matrix, bias = at(values, program[row, B] * LANES), program[row, MATRIX], program[row, BIAS]
-    a_step, b_step = np.int64(inputs > 1), np.int64(program[row, B_WIDTH] > 1)
-    c, d = _float(program[row, C]), _float(program[row, D])
+def _forward_tile(layer: Pointer, weights: Pointer, values: Pointer) -> None:
+    kind, width, inputs = layer[KIND], layer[WIDTH], layer[A_WIDTH]
+    y, a = at(values, layer[TARGET] * LANES), at(values, layer[A] * LANES)
+    b, matrix, bias = at(values, layer[B] * LANES), layer[MATRIX], layer[BIAS]
+    a_step, b_step = np.int64(inputs > 1), np.int64(layer[B_WIDTH] > 1)
+    c, d = _float(layer[C]), _float(layer[D])
     if kind in (LINEAR, PARAMETER):
         for i in range(width):
             store(y, i, weights[bias + i] if bias >= 0 else np.float32(0))
@@ -116,33 +125,31 @@ def _forward_tile(program: NDArray[Any], row: int, weights: Pointer, values: Poi
             store(y, i, normal_cdf(load(a, i)))
 
 
-@helper
-def forward(program: NDArray[Any], weights: Pointer, values: Pointer, tiles: int) -> None:
+def forward(program: Pointer, weights: Pointer, values: Pointer, tiles: int) -> None:
     """Compute every feature of some tiles from their inputs and state."""
-    features = program[0, FEATURES]
-    for row in range(1, len(program)):
+    features = program[FEATURES]
+    for row in range(1, program[LAYERS] + 1):
+        layer = _row_of(program, row * COLUMNS)
         for tile in range(tiles):
-            _forward_tile(program, row, weights, at(values, tile * features * LANES))
-        if program[row, KIND] == LINEAR:
-            y, a = at(values, program[row, TARGET] * LANES), at(values, program[row, A] * LANES)
-            matrix, inputs = at(weights, program[row, MATRIX]), program[row, A_WIDTH]
-            add_product(y, a, tiles, features, matrix, program[row, WIDTH], inputs, inputs, 1)
+            _forward_tile(layer, weights, at(values, tile * features * LANES))
+        if layer[KIND] == LINEAR:
+            y, a = at(values, layer[TARGET] * LANES), at(values, layer[A] * LANES)
+            matrix, inputs = at(weights, layer[MATRIX]), layer[A_WIDTH]
+            add_product(y, a, tiles, features, matrix, layer[WIDTH], inputs, inputs, 1)
 
 
 @helper
-def _backward_tile(
-    program: NDArray[Any], row: int, weights: Pointer, values: Pointer, grads: Pointer
-) -> None:
-    kind, width, inputs = program[row, KIND], program[row, WIDTH], program[row, A_WIDTH]
-    y, by_y = at(values, program[row, TARGET] * LANES), at(grads, program[row, TARGET] * LANES)
-    a, by_a = at(values, program[row, A] * LANES), at(grads, program[row, A] * LANES)
-    b, by_b = at(values, program[row, B] * LANES), at(grads, program[row, B] * LANES)
-    a_step, b_step = np.int64(inputs > 1), np.int64(program[row, B_WIDTH] > 1)
-    c = _float(program[row, C])
+def _backward_tile(layer: Pointer, weights: Pointer, values: Pointer, grads: Pointer) -> None:
+    kind, width, inputs = layer[KIND], layer[WIDTH], layer[A_WIDTH]
+    y, by_y = at(values, layer[TARGET] * LANES), at(grads, layer[TARGET] * LANES)
+    a, by_a = at(values, layer[A] * LANES), at(grads, layer[A] * LANES)
+    b, by_b = at(values, layer[B] * LANES), at(grads, layer[B] * LANES)
+    a_step, b_step = np.int64(inputs > 1), np.int64(layer[B_WIDTH] > 1)
+    c = _float(layer[C])
     # In place, a's gradient takes the place of the target's. Otherwise it is added to.
-    kept = full(np.int64(program[row, TARGET] != program[row, A]))
+    kept = full(np.int64(layer[TARGET] != layer[A]))
     if kind == NORM:
-        mean, scale, matrix = load(y, width), load(y, width + 1), program[row, MATRIX]
+        mean, scale, matrix = load(y, width), load(y, width + 1), layer[MATRIX]
         summed, along = full(0), full(0)
         for i in range(width):
             g = load(by_y, i) * weights[matrix + i] if matrix >= 0 else load(by_y, i)
@@ -188,18 +195,18 @@ def _backward_tile(
 
 @helper
 def _add_gradient(
-    program: NDArray[Any], row: int, values: Pointer, grads: Pointer, tiles: int, gradient: Pointer
+    layer: Pointer, features: int, values: Pointer, grads: Pointer, tiles: int, gradient: Pointer
 ) -> None:
-    features, width = program[0, FEATURES], program[row, WIDTH]
-    y, by_y = at(values, program[row, TARGET] * LANES), at(grads, program[row, TARGET] * LANES)
-    a, matrix, bias = at(values, program[row, A] * LANES), program[row, MATRIX], program[row, BIAS]
+    width = layer[WIDTH]
+    y, by_y = at(values, layer[TARGET] * LANES), at(grads, layer[TARGET] * LANES)
+    a, matrix, bias = at(values, layer[A] * LANES), layer[MATRIX], layer[BIAS]
     for i in range(width if bias >= 0 else 0):
         summed = full(0)
         for tile in range(tiles):
             summed += load(by_y, tile * features + i)
         gradient[bias + i] += total(summed)
-    if program[row, KIND] == LINEAR:
-        inputs = program[row, A_WIDTH]
+    if layer[KIND] == LINEAR:
+        inputs = layer[A_WIDTH]
         add_outer_product(at(gradient, matrix), by_y, a, tiles, features, width, inputs)
         return
     for i in range(width if matrix >= 0 else 0):
@@ -210,30 +217,39 @@ def _add_gradient(
         gradient[matrix + i] += total(summed)
 
 
-@helper
 def backward(
-    program: NDArray[Any],
+    program: Pointer,
     weights: Pointer,
     values: Pointer,
     grads: Pointer,
     tiles: int,
-    to_inputs: bool,
+    to_inputs: int,
     gradient: Pointer,
     gradient_tiles: int,
 ) -> None:
     """Carry the outputs' `grads` back through some tiles, whose other `grads` start at 0, and add
     to `gradient` from `gradient_tiles` tiles. Any beyond `tiles` were carried back before."""
-    features = program[0, FEATURES]
-    for row in range(len(program) - 1, 0, -1):
-        kind = program[row, KIND]
+    features = program[FEATURES]
+    for row in range(program[LAYERS], 0, -1):
+        layer = _row_of(program, row * COLUMNS)
+        kind = layer[KIND]
         if gradient_tiles and kind <= PARAMETER:
-            _add_gradient(program, row, values, grads, gradient_tiles, gradient)
-        if kind == PARAMETER or (program[row, IS_FIRST] and not to_inputs):
+            _add_gradient(layer, features, values, grads, gradient_tiles, gradient)
+        if kind == PARAMETER or (layer[IS_FIRST] and not to_inputs):
             continue
         if kind == LINEAR:
-            by_y, by_a = at(grads, program[row, TARGET] * LANES), at(grads, program[row, A] * LANES)
-            matrix, inputs = at(weights, program[row, MATRIX]), program[row, A_WIDTH]
-            add_product(by_a, by_y, tiles, features, matrix, inputs, program[row, WIDTH], 1, inputs)
+            by_y, by_a = at(grads, layer[TARGET] * LANES), at(grads, layer[A] * LANES)
+            matrix, inputs = at(weights, layer[MATRIX]), layer[A_WIDTH]
+            add_product(by_a, by_y, tiles, features, matrix, inputs, layer[WIDTH], 1, inputs)
             continue
         for start in range(0, tiles * features * LANES, features * LANES):
-            _backward_tile(program, row, weights, at(values, start), at(grads, start))
+            _backward_tile(layer, weights, at(values, start), at(grads, start))
+
+
+def addresses() -> tuple[int, int]:
+    """The header's FORWARD and BACKWARD."""
+    first, count = (_INTEGERS, POINTER, POINTER), types.int64
+    return (
+        c_function(forward, types.void(*first, count)).address,
+        c_function(backward, types.void(*first, POINTER, count, count, POINTER, count)).address,
+    )

@@ -12,16 +12,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rondo.fused.kernels.layers import (
+    BACKWARD,
     FEATURES,
+    FORWARD,
     INPUTS,
     OUTPUT_AT,
     OUTPUTS,
     STATE,
-    backward,
-    forward,
 )
 from rondo.fused.kernels.threads import MOST_THREADS, THREADS, job_of, share
-from rondo.fused.kernels.vectors import LANES, Pointer, add_to, aligned, at, inlined, load, store
+from rondo.fused.kernels.vectors import (
+    LANES,
+    Pointer,
+    add_to,
+    aligned,
+    at,
+    call_at,
+    inlined,
+    load,
+    store,
+)
 from rondo.maths.compiling import helper, kernel
 
 Array = NDArray[Any]
@@ -99,7 +109,7 @@ def forward_block(
             if n >= len(picked) or lengths[picked[n]] <= step:  # So that no padding overflows.
                 for i in range(width, width + memory):
                     now[(n // LANES * features + i) * LANES + n % LANES] = 0
-        forward(program, at(weights, 0), now, tiles)
+        call_at(program[0, FORWARD], program, weights, now, tiles)
 
 
 @helper
@@ -118,7 +128,7 @@ def backward_block(
     steps: int,
     tiles: int,
     gradient: Pointer,
-    to_inputs: bool,
+    to_inputs: bool | np.bool_,
 ) -> None:
     """Carry the outputs' `grads` back through time, and add to `gradient`; or with `to_inputs`,
     carry them on to the inputs, and leave `gradient` alone."""
@@ -130,7 +140,8 @@ def backward_block(
             at(grads, step * tiles * features * LANES),
         )
         summed = 0 if step or to_inputs else steps * tiles
-        backward(program, at(weights, 0), now, by_now, tiles, to_inputs, gradient, summed)
+        address, flag = program[0, BACKWARD], np.int64(to_inputs)
+        call_at(address, program, weights, now, by_now, tiles, flag, gradient, summed)
         for tile in range(tiles if step else 0):
             for i in range(program[0, STATE]):
                 later = load(by_now, tile * features + width + i)
@@ -248,7 +259,7 @@ def run_backward(
 
 @helper
 def rows_forward(
-    board: Array, program: Array, weights: Array, rows: Array, remembers: bool
+    board: Array, program: Array, weights: Array, rows: Array, remembers: Any
 ) -> tuple[Array, Array]:
     """`run_forward` for a matrix of inputs, and a program without memory."""
     (count, width), no_lengths = rows.shape, np.empty(0, np.int64)

@@ -19,7 +19,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from rondo.fused.kernels.vectors import returning
+from rondo.fused.kernels.vectors import call_at, returning
 from rondo.maths.compiling import helper, kernel
 
 MOST_THREADS = 8
@@ -77,11 +77,6 @@ def _give_way(builder: Any) -> None:
     builder.call(cgutils.get_or_insert_function(builder.module, form, _YIELD), [])
 
 
-@returning(types.none)
-def _run(builder: Any, task: Any, *arguments: Any) -> None:
-    builder.call(builder.inttoptr(task, _TASK_FORM.as_pointer()), arguments)
-
-
 @intrinsic  # type: ignore[untyped-decorator]
 def job_of(typing: Any, task: Any, arguments: Any) -> Any:
     """The addresses of a helper function and of a tuple for it, which last as long as the caller.
@@ -112,7 +107,7 @@ def _work(board: NDArray[Any], worker: int) -> int:
         if left <= 0:
             return left
         if _take_part(board, left):  # The job cannot change until this part is done.
-            _run(_read(board, _TASK), _read(board, _ARGUMENTS), left - 1, worker)
+            call_at(_read(board, _TASK), _read(board, _ARGUMENTS), left - 1, worker)
             _add(board, _DONE, 1)
 
 
@@ -128,7 +123,7 @@ def share(board: NDArray[Any], job: tuple[int, int], parts: int, arguments: Any)
     an array after its last use, so the job's `arguments` are passed to keep theirs alive."""
     if board[THREADS] == 1 or parts == 1:
         for part in range(parts):
-            _run(job[0], job[1], part, 0)
+            call_at(job[0], job[1], part, 0)
     else:
         board[_DONE], board[_TASK], board[_ARGUMENTS] = 0, job[0], job[1]
         _add(board, _LEFT, parts)

@@ -6,7 +6,7 @@ Pointers are unchecked, and do not keep their arrays alive.
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import llvmlite.binding
 import numba
@@ -23,7 +23,8 @@ if _features is None:
     _features = llvmlite.binding.get_host_cpu_features().flatten()
 LANES = 16 if "+avx512f" in _features else 8
 
-Vector = Pointer = Any
+Vector: TypeAlias = Any
+Pointer: TypeAlias = Any
 FLOATS, _WORDS = (ir.VectorType(kind, LANES) for kind in (ir.FloatType(), ir.IntType(32)))
 _STRICT = ("contract",)  # Without a flag of its own, an instruction would be free to reassociate.
 
@@ -218,3 +219,10 @@ def add_to(builder: Any, pointer: Any, index: Any, vector: Any) -> None:
     address = place(builder, pointer, index)
     summed = builder.fadd(builder.load(address, align=4), vector, flags=_STRICT)
     builder.store(summed, address, align=4)
+
+
+@returning(types.none)
+def call_at(builder: Any, address: Any, *arguments: Any) -> None:
+    """Call the C function at an address, which must take just these types."""
+    form = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    builder.call(builder.inttoptr(address, form.as_pointer()), arguments)
