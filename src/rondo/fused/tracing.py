@@ -100,19 +100,24 @@ class Traced:
         return _layer(kind, shapes[1], self, other, constants=(sign, 0))
 
     def add(self, other: Any) -> "Traced":
+        """The sum with a number, a vector of weights or another stand-in."""
         return self._combined(layers.ADD, other)
 
     def sub(self, other: Any) -> "Traced":
+        """The difference from the same."""
         return self._combined(layers.ADD, other, -1.0)
 
     def mul(self, other: Any) -> "Traced":
+        """The product with the same."""
         return self._combined(layers.MULTIPLY, other)
 
     def div(self, other: Any) -> "Traced":
+        """The quotient by a number."""
         _need(isinstance(other, int | float), "division by a tensor")
         return self.float()._affine(1 / other, 0)
 
     def neg(self) -> "Traced":
+        """The negation."""
         return self._affine(-1, 0)
 
     __add__ = __radd__ = add
@@ -129,33 +134,41 @@ class Traced:
         return self._become(result) if inplace else result
 
     def tanh(self) -> "Traced":
+        """The hyperbolic tangent."""
         return self._activated(layers.TANH)
 
     def sigmoid(self) -> "Traced":
+        """The logistic function."""
         return self._activated(layers.SIGMOID)
 
     def relu(self, inplace: bool = False) -> "Traced":
+        """The positive part."""
         return self._activated(layers.RELU, inplace)
 
     def leaky_relu(self, negative_slope: float = 0.01, inplace: bool = False) -> "Traced":
+        """A ReLU with a slope below 0."""
         _need(negative_slope >= 0, "a falling leaky ReLU")
         return self._activated(layers.RELU, inplace, negative_slope)
 
     def elu(self, alpha: float = 1.0, inplace: bool = False) -> "Traced":
+        """The exponential linear unit."""
         _need(alpha == 1, "an ELU with this alpha")
         return self._activated(layers.ELU, inplace)
 
     def silu(self, inplace: bool = False) -> "Traced":
+        """x sigmoid(x)."""
         result = self * self.sigmoid()
         return self._become(result) if inplace else result
 
     def gelu(self, approximate: str = "none") -> "Traced":
+        """x times the normal distribution function of x, or its approximation by tanh."""
         if approximate == "none":
             return self * self._activated(layers.NORMAL_CDF)
         cubic = self * (self * self * 0.044715 + 1)
         return self * (cubic * math.sqrt(8 / math.pi)).sigmoid()
 
     def clamp(self, min: float | None = None, max: float | None = None) -> "Traced":
+        """The values, within bounds that are numbers."""
         bounds = -math.inf if min is None else min, math.inf if max is None else max
         _need(all(isinstance(bound, int | float) for bound in bounds), "bounds that are tensors")
         return self._activated(layers.CLAMP, False, *bounds)
@@ -163,19 +176,24 @@ class Traced:
     clip = clamp
 
     def sum(self, dim: int, keepdim: bool = False) -> "Traced":
+        """Each row's sum."""
         self._last_axis(dim)
         return _layer(layers.SUM, (1,) if keepdim else (), self)
 
     def mean(self, dim: int, keepdim: bool = False) -> "Traced":
+        """Each row's mean."""
         return self.sum(dim, keepdim) / self.row_shape[0]
 
     def dim(self) -> int:
+        """The number of axes."""
         return self.ndim
 
     def size(self, dim: int | None = None) -> Any:
+        """The shape, or one axis of it."""
         return self.shape if dim is None else self.shape[dim]
 
     def reshape(self, *shape: Any) -> "Traced":
+        """A view in which each row has another shape."""
         rows, *rest = shape[0] if isinstance(shape[0], tuple | list) else shape
         if rows is _ROWS and -1 in rest:
             rest[rest.index(-1)] = self.span.width // -math.prod(rest)
@@ -187,15 +205,18 @@ class Traced:
     view = reshape
 
     def flatten(self, start_dim: int = 0) -> "Traced":
+        """A view whose last axes are one."""
         start = start_dim % self.ndim
         return self.reshape(*self.shape[:start], -1)
 
     def squeeze(self, dim: int) -> "Traced":
+        """A view without an axis of size 1."""
         axis = dim % self.ndim
         kept = [size for i, size in enumerate(self.shape) if i != axis or size != 1]
         return self.reshape(kept)
 
     def unsqueeze(self, dim: int) -> "Traced":
+        """A view with a new axis of size 1."""
         axis = dim % (self.ndim + 1)
         return self.reshape(*self.shape[:axis], 1, *self.shape[axis:])
 
@@ -209,6 +230,7 @@ class Traced:
         return Traced(span, (len(part),) if part is picked else (), self)
 
     def split(self, split_size: int | Sequence[int], dim: int = 0) -> tuple["Traced", ...]:
+        """Views of so many columns each."""
         width, parts, start = self._last_axis(dim), [], 0
         if isinstance(split_size, int):
             split_size = [split_size] * math.ceil(width / split_size)
@@ -218,16 +240,20 @@ class Traced:
         return tuple(parts)
 
     def chunk(self, chunks: int, dim: int = 0) -> tuple["Traced", ...]:
+        """So many views, of equal width."""
         return self.split(math.ceil(self._last_axis(dim) / chunks), dim)
 
     def contiguous(self) -> "Traced":
+        """Itself."""
         return self
 
     def to(self, dtype: Any) -> "Traced":
+        """Itself, as float32 on the CPU."""
         _need(dtype in (torch.float32, self.device), "types other than float32")
         return self if dtype == self.device else self.float()
 
     def float(self) -> "Traced":
+        """Itself, as float32."""
         return self if self.dtype == torch.float32 else Traced(self.span, self.row_shape)
 
 
