@@ -250,8 +250,12 @@ class OnPolicyLearner(Learner[S]):
             The indices of each part.
         """
         order = self.generator.permutation(len(batch["loss_mask"]))
-        rows = batch["loss_mask"].reshape(len(order), -1).sum(axis=1)[order]
-        starts = (np.flatnonzero(np.diff((np.cumsum(rows) - rows) // size)) + 1).tolist()
+        rows = batch["loss_mask"]
+        if rows.ndim == 1 and rows.all():
+            starts = list(range(size, len(order), size))
+        else:
+            rows = rows.reshape(len(order), -1).sum(axis=1)[order]
+            starts = (np.flatnonzero(np.diff((np.cumsum(rows) - rows) // size)) + 1).tolist()
         ends_with_one = starts and rows[starts[-1] :].sum() == 1
         if ends_with_one and any(map(has_batch_statistics, self.runtime.trained)):
             starts.pop()  # Batch normalisation cannot take a single row.

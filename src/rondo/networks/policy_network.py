@@ -197,7 +197,11 @@ class PolicyNetwork(nn.Module):
 
     def noise(self, generator: np.random.Generator, rows: int) -> Array:
         """Exploration, as the argument of `ActionDistribution.sample`."""
-        gumbel = generator.gumbel(size=(rows, self.layout.num_logits))
+        # The draws of `generator.gumbel`, whose logarithms are not vectorised.
+        uniform = 1 - generator.random((rows, self.layout.num_logits))
+        gumbel = -np.log(1e-300 - np.log(uniform))
+        if not self.layout.num_values:
+            return gumbel
         return np.hstack([gumbel, generator.standard_normal((rows, self.layout.num_values))])
 
     @property
