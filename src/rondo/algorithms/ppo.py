@@ -53,8 +53,8 @@ class PPOSettings(ActorCriticSettings, MinibatchSettings):
 class PPOLearner(ActorCriticLearner[PPOSettings]):
     """The learner of PPO.
 
-    With a built-in dense network, a kernel computes the gradient of `loss`, and `loss` itself is
-    not called. `compute="torch"`, or any subclass that overrides it, has it run.
+    With a network of standard layers, a kernel computes the gradient of `loss`, and `loss` itself
+    is not called. `compute="torch"`, or any subclass that overrides it, has it run.
     """
 
     fused_loss = "ppo"
