@@ -1,8 +1,8 @@
 """How many threads the arithmetic gets.
 
-Torch's pool and BLAS's spin while idle, and slow each other and the envs down many times over. So
-both get one thread, except that a large update gets the one pool that it uses, and so does a large
-network that acts in this process.
+Pools of threads spin while idle, and slow each other and the envs down many times over. So torch,
+BLAS and the kernels get one thread, except that a large update gets the one pool that it uses, and
+so does a large network that acts in this process.
 """
 
 import math
@@ -48,18 +48,31 @@ def one_thread() -> Iterator[int]:
         yield available
 
 
+def _size(learner: Learner[Any]) -> int:
+    return sum(optimiser.size for optimiser in learner.runtime.optimisers)
+
+
+def _is_mostly_kernels(learner: Learner[Any]) -> bool:
+    """A loss in torch also runs there whatever modules the learner holds, such as critics."""
+    if learner.fused or not learner.back_end.has_kernels:
+        return bool(learner.fused)
+    held = sum(
+        p.numel() for module in learner.runtime.modules.values() for p in module.parameters()
+    )
+    return 2 * held < _size(learner)
+
+
 def is_large(learner: Learner[Any]) -> bool:
     """Whether a learner's gradient step is worth several threads."""
-    size = sum(optimiser.size for optimiser in learner.runtime.optimisers)
-    rows = learner.settings.rows_per_update
-    if learner.back_end.has_kernels:
+    size, rows = _size(learner), learner.settings.rows_per_update
+    if _is_mostly_kernels(learner):
         return bool(rows > BLOCK and size * rows > _WORTH_KERNEL_THREADS)
     return learner.device.type == "cpu" and size * rows > _WORTH_THREADS
 
 
 def threads_for(learner: Learner[Any], available: int) -> Any:
     """A block in which the pool that this learner computes with has all the threads."""
-    if learner.back_end.has_kernels:
+    if _is_mostly_kernels(learner):
         return kernel_threads(min(available, math.ceil(learner.settings.rows_per_update / BLOCK)))
     return torch_threads(available)
 
