@@ -155,6 +155,13 @@ def test_its_attributes_are_live():
         env.state_size = 3
 
 
+def test_params_are_copied_unless_they_are_read_only():
+    prices = np.arange(3.0)
+    assert not np.shares_memory(CompiledEnv(prices).params, prices)
+    prices.flags.writeable = False
+    assert CompiledEnv(prices).params is prices
+
+
 def test_bad_calls_are_refused():
     env = CartPole()
     with pytest.raises(gymnasium.error.ResetNeeded):
@@ -213,6 +220,11 @@ def test_code_that_cannot_be_compiled_gets_a_short_error_with_its_line(message):
     assert len(str(caught.value).replace(__file__, "")) < 260
 
 
+def replace_state(state, params, action, rng, obs):
+    state = state + 1
+    return 0.0, False
+
+
 def write_params(state, params, action, rng, obs):
     params[0] = 1
     return 0.0, False
@@ -222,6 +234,12 @@ def write_params(state, params, action, rng, obs):
     ("attributes", "message"),
     [
         ({"advance": staticmethod(write_params)}, "`params`.* read-only .*test_compiled.py:"),
+        ({"advance": staticmethod(replace_state)}, r"makes a new `state` .*`state\[:\] = "),
+        ({"advance": staticmethod(lambda s, p, a, r, o: (r.normal(size=2), False))}, "one number"),
+        (
+            {"advance": staticmethod(lambda s, p, a, r, o: (1, o["grid"] > 0))},
+            "a number and a bool",
+        ),
         ({"advance": staticmethod(lambda s, p, a, r, o: 1.0)}, "must return two values"),
         ({"advance": staticmethod(lambda s, p, a, r, o: (s, False))}, "must return two values"),
         ({"advance": lambda self, s, p, a, r, o: (1.0, False)}, "@staticmethod `def advance"),
@@ -237,4 +255,5 @@ def write_params(state, params, action, rng, obs):
 )
 def test_a_wrong_definition_is_explained(attributes, message):
     with pytest.raises((rondo.RondoError, TypeError), match=message):
-        changed(**attributes).reset()
+        env = changed(**attributes)
+        env.reset(), env.step(5)

@@ -1,8 +1,9 @@
-"""Compiled envs in a run: every path gives the same rows, and the fast one combines with the rest."""
+"""Compiled envs in a run: every path gives the same rows, and combines with the rest."""
 
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium.spaces import Box, MultiBinary, MultiDiscrete
 
 import rondo
@@ -48,30 +49,54 @@ CASES = {
 }
 
 
+def contents(fragment):
+    table, ended = fragment.tables[POLICY], fragment.episodes
+    scores = np.array([[e.finished_at, e.length, e.by_policy[POLICY]] for e in ended])
+    counts = np.array([*fragment.running, fragment.next_episode, fragment.env_steps])
+    return table.columns, table.tail, table.next, scores, counts
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_every_path_gives_the_same_fragments(case, monkeypatch):
     monkeypatch.setattr(policy_collector, "_MOST_NOISE", 200)  # So a fragment draws several times.
     algorithm, env, data_spec = CASES[case]
     config = tiny(algorithm, env)
     policy, by_path = policy_of(config), {}
-    policy.kernels = True  # A policy that is taken from a run acts with torch.
+    policy.kernels = True  # One that is taken from a run acts with torch.
     for path in "compiled", "batched", "python":
         own = tiny(algorithm, wrapped(env)) if path == "python" else config
         group = group_for(own, policy, data_spec)
-        group.set_hooks(Hooks([], {"on_episode_end": (lambda: None) if path == "batched" else None}))
+        group.set_hooks(
+            Hooks([], {"on_episode_end": (lambda: None) if path == "batched" else None})
+        )
         fragments = [group.sample(length, [POLICY], 0)[0] for length in (1, 2, 210, 7)]
         assert {fragment.path for fragment in fragments} == {path} and fragments[2].episodes
-        by_path[path] = [
-            (table.columns, table.tail, table.next, np.array(f.running), f.next_episode)
-            + tuple(np.array([e.finished_at, e.length, e.by_policy[POLICY]]) for e in f.episodes)
-            for f in fragments
-            for table in [f.tables[POLICY]]
-        ]
+        by_path[path] = list(map(contents, fragments))
     np.testing.assert_equal(by_path["batched"], by_path["python"])
     for pair in zip(*(leaves(tuple(by_path[p])) for p in ("compiled", "python")), strict=True):
         # NumPy's tanh and Numba's differ in the last bit.
         tolerance = 2e-3 if case == "squashed" else 0
         np.testing.assert_allclose(*pair, rtol=tolerance, atol=tolerance, strict=True)
+
+
+class Encoder(torch.nn.Module):
+    def __init__(self, observation_space, model_config):
+        super().__init__()
+        self.output_size = 8
+        self.turn, self.grid = torch.nn.Linear(1, 8), torch.nn.Linear(4, 8)
+
+    def forward(self, obs):
+        turn = self.turn(obs["turn"].float().unsqueeze(1))
+        return torch.tanh(turn + self.grid(obs["grid"].flatten(1)))
+
+
+def test_a_users_encoder_runs_in_whole_fragments_and_learns_the_same():
+    weights = {}
+    for path, settings in ("compiled", {}), ("batched", HOOKED):
+        with small(Board, encoder=Encoder, **settings).build() as algo:
+            assert [path_of(algo.train()) for _ in range(2)] == [path, path]
+            weights[path] = algo.get_weights()
+    np.testing.assert_equal(*weights.values())
 
 
 class Stepped(CartPole):

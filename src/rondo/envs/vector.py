@@ -87,12 +87,12 @@ class VectorBatch(ArrayBatch):
         actions, resetting, rewards = self._as_batch(actions), self._resetting, self.rewards
         self.infos.clear()
         infos = [self._step_members(span, actions) for span in self._spans]
-        if not np.isfinite(rewards).all():
+        if np.count_nonzero(np.isfinite(rewards)) < self.num_envs:
             env = int(np.argmin(np.isfinite(rewards)))
             self._reward(env, rewards[env])
         ended = self._terminated | self._truncated
         if idle := np.count_nonzero(resetting):
-            rewards[resetting] = ended[resetting] = 0
+            rewards[resetting], ended[resetting] = 0.0, False
         self.returns += rewards
         self._first, self._resetting = resetting, np.zeros(self.num_envs, bool)
         (finished,) = ended.nonzero()
@@ -146,6 +146,12 @@ class VectorBatch(ArrayBatch):
     def _write_all(
         self, batch: Tree, rows: Any, values: Any, name: str = "the observation"
     ) -> None:
+        if type(values) is type(batch) is np.ndarray and type(rows) is slice:
+            target = batch[rows]  # The commonest case, which needs none of the checks of `write`.
+            is_alike = values.dtype == target.dtype or values.dtype.kind == target.dtype.kind == "f"
+            if is_alike and values.shape == target.shape:
+                target[...] = values
+                return
         try:
             write(batch, rows, values, name)
         except SpaceMismatch as mismatch:
@@ -229,7 +235,7 @@ class VectorBatch(ArrayBatch):
         return masks
 
     def pending_observations(self) -> list[Observations]:
-        if not self._resetting.any():
+        if not np.count_nonzero(self._resetting):
             return [self._read(0, self._all_slots)]
         return self.final_observations((~self._resetting).nonzero()[0])
 

@@ -64,7 +64,7 @@ class TableWriter:
         self._num_terminations += 1
 
     def terminate_many(self, slots: Array, rewards: Array, after: Array | None = None) -> None:
-        """`terminate` for each slot: now, or `after` that many of the rows that are written next."""
+        """`terminate` for each slot: now, or `after` that many of the next rows."""
         when = np.full(len(slots), self._size) if after is None else self._size + after
         self._gather_terminations().append((slots, when, rewards))
         self._num_terminations += len(slots)

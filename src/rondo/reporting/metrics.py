@@ -74,7 +74,7 @@ class EpisodeColumns(Sequence[EpisodeSummary]):
         ]
 
     def __iter__(self) -> Iterator[EpisodeSummary]:
-        return iter(self[:])
+        yield from self[:]
 
 
 class RunningEpisodes(NamedTuple):

@@ -64,9 +64,10 @@ class EnvCollector:
     def _choose_path(self) -> None:
         stepper, self._rollout = self._stepper, None
         envs, collector = stepper.envs, stepper.bulk_collector
-        if stepper.env_manager.spec.evaluation or not isinstance(envs, CompiledBatch):
+        if stepper.env_manager.spec.evaluation or collector is None:
             return
-        if collector is not None and can_roll_out(envs, collector):
+        self._seeds.draw_many(0)  # Compiled now, so that it is never taken for a hang of the env.
+        if isinstance(envs, CompiledBatch) and can_roll_out(envs, collector):
             self._rollout = Rollout(stepper, collector)
 
     def collect(
@@ -81,7 +82,7 @@ class EnvCollector:
         stepper.load(updates)
         in_play, self._in_play = self._in_play, False  # An error leaves the episodes in doubt.
         if not in_play:
-            stepper.start(self._seeds.draw_many(envs.num_envs).tolist())
+            stepper.start([self._seeds.draw() for _ in range(envs.num_envs)])
         for collector in stepper.collectors.values():
             collector.begin_fragment(env_steps)
         step = self._step_each if stepper.bulk_collector is None else self._step_in_bulk
@@ -107,6 +108,8 @@ class EnvCollector:
         (policy_id,) = stepper.collectors
         ended = EpisodeColumns(policy_id, envs.env_spec.agents[0], envs.steps)
         stepper.begin_bulk()
+        if self._rollout is not None and self._rollout.is_outdated:
+            self._choose_path()
         if self._rollout is not None:
             for taken in self._rollout.collect(env_steps, self._seeds, ended):
                 steps += taken

@@ -13,6 +13,7 @@ from rondo.errors import ConfigError
 from rondo.maths.seeds import derive_seed, episode_seed
 from rondo.maths.trees import Array, State
 from rondo.reporting.metrics import EpisodeSummary
+from rondo.sampling.kernels.seeds import episode_seeds
 
 Mapper = Callable[[AgentId, "Episode"], str]
 
@@ -31,8 +32,7 @@ class EpisodeSeeds:
 
     def draw_many(self, count: int) -> Array:
         """The seeds of the next `count` episodes."""
-        numbers: Any = np.arange(self.skip(count), self.next_episode, self.stride)
-        return np.asarray(episode_seed(self.key, numbers))
+        return episode_seeds(self.key, self.skip(count), self.stride, count)
 
     def skip(self, count: int) -> int:
         """Pass over `count` episodes, and return the number of the first."""

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -14,6 +13,7 @@ from rondo.envs.batch import Observations
 from rondo.envs.compiled.batch import CompiledBatch
 from rondo.envs.spaces import choices_of, mask_rows, same_form, space_tree
 from rondo.fused.acting import FusedActor
+from rondo.fused.kernels.acting import act
 from rondo.maths.trees import Array, leaves, map_tree
 from rondo.policy.neural import NeuralPolicy
 from rondo.reporting.metrics import EpisodeColumns
@@ -59,13 +59,20 @@ class Rollout:
         self._keeps_final = bool(collector.data_spec and collector.data_spec.next_obs)
         self._reading = *_reading(envs, policy), policy.layout.choice_sizes, self._keeps_final
         self._playing = (
-            *(bool(self._actor.squashes_sample), *_fit(policy)),
+            *(bool(policy.network.is_custom), bool(self._actor.squashes_sample), *_fit(policy)),
             *(envs.action_words, envs.endings),
         )
         self._most_steps = 16  # In one call. It follows how long they take.
         # Compiled now, so that it is never taken for a hang of the env.
-        noise = policy.noise(np.random.default_rng(0), 1)[:0]
-        self._call(envs.addresses, (0, 0, 0, 0), noise)
+        noise, inputs = policy.noise(np.random.default_rng(0), 1), self._reading[2][:1]
+        parameters = act(*self._actor.arguments, inputs, np.zeros((0, 0), bool), noise)[2]
+        self._widths = envs.layout.obs_words, envs.action_words.shape[1], parameters.shape[1]
+        self._call(envs.addresses, (0, 0, 0, 0), noise[:0])
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the policy has come to act in another way."""
+        return self._policy.backend is not self._actor
 
     def collect(self, env_steps: int, seeds: EpisodeSeeds, ended: EpisodeColumns) -> Iterator[int]:
         """Take at least `env_steps`, and note the episodes that end. Yields each call's steps."""
@@ -81,13 +88,15 @@ class Rollout:
             collector.observe(*envs.pending_observations())
             yield len(noise)
 
-    def _call(self, successors: Array, counts: tuple[int, ...], noise: Array) -> Any:
+    def _call(
+        self, successors: Array, counts: tuple[int, int, int, int], noise: Array
+    ) -> tuple[rollout.Records, tuple[int, ...]]:
         envs = self._envs
+        records = rollout.Records.empty(len(noise), *self._widths, self._keeps_final)
         episodes = envs.rewards, envs.returns, envs.started_at, self._stepper.seeds, successors
-        return rollout.roll_out(
-            *(envs.arguments, episodes, counts, self._actor.arguments),  # type: ignore[arg-type]
-            *(self._reading, self._playing, noise),
-        )
+        policy = self._actor.arguments, self._reading, self._playing
+        outcome = rollout.roll_out(envs.arguments, episodes, counts, *policy, noise, tuple(records))
+        return records, outcome
 
     def _play(self, noise: Array, seeds: EpisodeSeeds, ended: EpisodeColumns) -> None:
         envs, manager, successors = self._envs, self._stepper.env_manager, self._envs.addresses
@@ -95,32 +104,40 @@ class Rollout:
             successors = successors.copy()
             successors[waiting] = envs.addresses_of(manager.waiting.values())
         counts = envs.steps, seeds.key, seeds.next_episode, seeds.stride
-        fault, observed, decisions, terminations, episodes = self._call(successors, counts, noise)
-        place, env, steps = fault
+        records, (place, env, steps, *sizes, episodes) = self._call(successors, counts, noise)
         envs.steps += steps
         envs.note_starts()
         if waiting:
             manager.renew(*np.flatnonzero(envs.addresses == successors).tolist())
         if place == rollout.IN_OBSERVATION:
             envs.final_observations(np.array([env]))  # Which raises, and says what is wrong.
+        if place == rollout.IN_POLICY:  # Likewise.
+            self._actor.sample_actions({"obs": self._reading[2]}, noise[: envs.num_envs])
         if place != rollout.FINE:
             envs.raise_fault(env, starts=place == rollout.IN_START)
+        if episodes:
+            seeds.skip(episodes)
+            finished_at, lengths = records.spans[:episodes].T.copy()
+            ended.add(finished_at, lengths, records.returns[:episodes].copy())
+        self._write(records, *sizes)
 
-        spans, returns = episodes
-        seeds.skip(len(returns))
-        ended.add(spans[:, 0], spans[:, 1], returns)
-        *rows, last_looks = observed
-        actions, logp, parameters = decisions
-        if not self._actor.squashes_sample:
-            actions = self._policy.layout.to_action_dtype(actions)
-        decided = {"actions": actions, "action_logp": logp, "action_dist_inputs": parameters}
-        endings, last_rewards, final_words = terminations
-        final = None
-        if self._keeps_final and len(endings):
-            blank = np.zeros(len(endings), bool)
-            final = self._as_observations(final_words, last_rewards, endings[:, 0], blank)
-        seen = self._as_observations(*rows) if len(rows[0]) else None
-        self._collector.write_steps(seen, last_looks, decided, endings, last_rewards, final)
+    def _write(self, records: rollout.Records, rows: int, looks: int, terminated: int) -> None:
+        actions, layout = records.actions, self._policy.layout
+        decided = {
+            "actions": actions if self._actor.squashes_sample else layout.to_action_dtype(actions),
+            "action_logp": records.logp,
+            "action_dist_inputs": records.parameters,
+        }
+        endings, rewards = records.terminations[:terminated], records.last_rewards[:terminated]
+        seen = final = None
+        if rows:
+            seen = self._as_observations(*(column[:rows] for column in records[:4]))
+        if terminated and self._keeps_final:
+            first = np.zeros(terminated, bool)
+            words = records.final_obs[:terminated]
+            final = self._as_observations(words, rewards, endings[:, 0], first)
+        last_looks = records.last_looks[:looks]
+        self._collector.write_steps(seen, last_looks, decided, endings, rewards, final)
 
     def _as_observations(
         self, words: Array, rewards: Array, slots: Array, first: Array

@@ -9,7 +9,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from rondo.envs.arrays import ArrayBatch
 from rondo.envs.batch import Observations, StepResult
-from rondo.envs.compiled.block import ELAPSED, HEADER, LIMIT, NO_LIMIT, WRAPPERS_LIMIT
+from rondo.envs.compiled.block import CODE, ELAPSED, HEADER, LIMIT, NO_LIMIT, WRAPPERS_LIMIT
 from rondo.envs.compiled.env import CompiledEnv
 from rondo.envs.compiled.kernels import NOBODY, start_many, step_all
 from rondo.errors import ConfigError
@@ -56,7 +56,7 @@ class CompiledBatch(ArrayBatch):
 
     def addresses_of(self, envs: Iterable[Any]) -> Array:
         """The addresses of these envs' blocks, which are made ready for the kernels."""
-        addresses, size = [], len(self._saved)
+        addresses, size, codes = [], len(self._saved), dict[Any, Any]()
         for env in envs:
             *wrappers, inner = _layers(env)
             if inner._layout.obs_dtype != self.layout.obs_dtype:
@@ -64,7 +64,10 @@ class CompiledBatch(ArrayBatch):
                     f"Copies of {self.env_spec.env_name} must list the keys of their observation "
                     "space in the same order."
                 )
-            inner._code  # noqa: B018  It compiles, and puts its address into the block.
+            functions = inner.start, inner.advance
+            if functions not in codes:
+                codes[functions] = inner._code
+            inner._code, inner._block[CODE] = codes[functions], codes[functions].address
             limits = [w._max_episode_steps for w in wrappers if isinstance(w, TimeLimit)]
             inner._block[WRAPPERS_LIMIT] = min(limits, default=NO_LIMIT)
             for wrapper in wrappers:
@@ -154,7 +157,6 @@ class CompiledBatch(ArrayBatch):
         return None
 
     def _checksum(self) -> int:
-        checksum = zlib.crc32(repr(self.layout.obs_dtype).encode())
-        for env in self.envs:
-            checksum = zlib.crc32(env.unwrapped.params, checksum)
-        return checksum
+        params = [env.unwrapped.params for env in self.envs]
+        sums = {key: zlib.crc32(one) for key, one in {id(p): p for p in params}.items()}
+        return zlib.crc32(repr((self.layout.obs_dtype, [sums[id(p)] for p in params])).encode())

@@ -10,6 +10,7 @@ import enum
 import hashlib
 import random
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -120,6 +121,25 @@ class Binder:
                 "its numbers in `params`."
             )
         return value
+
+
+def require_written_in_place(function: Any) -> None:
+    """Refuse `obs = ...` and `state = state + ...`, which would leave the env's arrays as they are.
+    They are the first and the last argument of `function`."""
+    code = (function.py_func if is_jitted(function) else function).__code__
+    arguments = code.co_varnames[: code.co_argcount]
+    names, read = {*arguments[:1], *arguments[-1:]}, set[str]()
+    for before, step in pairwise(dis.get_instructions(code)):
+        if step.opname == "STORE_FAST" and (name := step.argval) in names:
+            is_sum = before.opname == "BINARY_OP" and before.argrepr[-1] not in "=]"
+            if is_sum or name not in read:
+                line = step.positions and step.positions.lineno
+                raise EnvError(
+                    f"{code.co_name}() makes a new `{name}` (at {code.co_filename}:{line}), which "
+                    f"Rondo would not see. Write into it, as in `{name}[:] = ...`."
+                )
+        elif "FAST" in step.opname:
+            read.update(step.argval if isinstance(step.argval, tuple) else [step.argval])
 
 
 def _home(value: Any) -> str:

@@ -30,7 +30,7 @@ class Layout:
                 f"The action space of {owner} is {action_space}. A compiled env takes Discrete, "
                 "MultiDiscrete, MultiBinary or Box."
             )
-        self.action_shape: tuple[int, ...] = action_space.shape
+        self.action_shape = action_space.shape or ()
         self.action_dtype = np.dtype(np.float64 if action_space.dtype.kind == "f" else np.int64)
         self.obs_dtype = _dtype_of(observation_space, owner)
         self.obs_at = HEADER + math.prod(self.action_shape)

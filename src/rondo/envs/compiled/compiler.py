@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 import numba
 import numpy as np
 from numba import carray, types
-from numba.core.errors import NumbaError, NumbaWarning, UnsupportedBytecodeError
+from numba.core.errors import NumbaWarning
 
-from rondo.envs.compiled.binding import Binder
+from rondo.envs.compiled.binding import Binder, require_written_in_place
 from rondo.envs.compiled.block import (
     ELAPSED,
     FAULT,
@@ -41,32 +41,32 @@ ENV: Any = None  # Each copy of `_play` has its own: the user's functions, and t
 
 def _play(address: int, starts: int) -> int:
     """Start an episode from the seed in the block, or play the action in it."""
-    block = carray(pointer(address), ENV.state_at, np.int64)
-    state = carray(pointer(address + 8 * ENV.state_at), block[SIZE] - ENV.state_at, np.float64)
-    params = carray(pointer(block[PARAMS]), block[NUM_PARAMS], np.float64)
-    action = carray(pointer(address + 8 * HEADER), ENV.action_shape, ENV.action_dtype)[0]
+    block, floats = pointer(address, np.int64), pointer(address, np.float64)
+    state = carray(pointer(address + 8 * ENV.state_at, np.float64), block[SIZE] - ENV.state_at)
+    params = carray(pointer(block[PARAMS], np.float64), block[NUM_PARAMS])
+    action = carray(pointer(address + 8 * HEADER, ENV.action_dtype), ENV.action_shape)[0]
     obs = ENV.view_obs(address + 8 * ENV.obs_at, ENV.obs_form)
     rng = retyped(address + 8 * RANDOM, RNG_TYPE)
     if starts:
         block[ELAPSED] = 0
         for word in range(REWARD, block[SIZE]):
-            carray(pointer(address + 8 * word), 1, np.int64)[0] = 0
+            block[word] = 0
         try:
             return 0 if ENV.start(state, params, rng, obs) is None else FAULT
         except Exception:
             return FAULT
     try:
         reward, terminated = ENV.advance(state, params, action, rng, obs)
+        floats[REWARD], status = np.float64(reward), TERMINATED if terminated else 0
     except Exception:
         return FAULT
-    carray(pointer(address + 8 * REWARD), 1, np.float64)[0] = reward
     block[ELAPSED] += 1
     is_late = block[ELAPSED] >= min(block[LIMIT], block[WRAPPERS_LIMIT])
-    return (TERMINATED if terminated else 0) | (TRUNCATED if is_late else 0)
+    return status | (TRUNCATED if is_late else 0)
 
 
 def _view_array(address: int, form: tuple[Any, Any]) -> Any:
-    return carray(pointer(address), form[0], form[1])
+    return carray(pointer(address, form[1]), form[0])
 
 
 def compile_env(name: str, start: Any, advance: Any, layout: Layout) -> Any:
@@ -78,6 +78,8 @@ def compile_env(name: str, start: Any, advance: Any, layout: Layout) -> Any:
     binder = Binder(numba.njit(boundscheck=True, no_cpython_wrapper=True, no_cfunc_wrapper=True))
     env, dtype = ModuleType("env"), layout.obs_dtype
     try:
+        for function in start, advance:
+            require_written_in_place(function)
         vars(env).update(start=binder.bind(start), advance=binder.bind(advance))
     except EnvError as error:
         raise EnvError(f"{name} cannot be compiled: {error}") from None
@@ -102,8 +104,8 @@ def compile_env(name: str, start: Any, advance: Any, layout: Layout) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", NumbaWarning)  # Code with large arrays is not cached.
             _compiled[key] = _as_c_function(play)
-    except (NumbaError, UnsupportedBytecodeError) as error:
-        reason = _explain(str(error), binder.copies)
+    except Exception as error:  # Numba has errors of many kinds for code that it cannot take.
+        reason = _explain(error, binder.copies)
         raise EnvError(f"{name} cannot be compiled: {reason}") from None
     return _compiled[key]
 
@@ -116,27 +118,32 @@ def _as_c_function(play: Callable[[int, int], int]) -> Any:
         return numba.cfunc(signature, locals=_LOCALS)(play)
 
 
-def _explain(message: str, functions: list[FunctionType]) -> str:
+def _explain(error: Exception, functions: list[FunctionType]) -> str:
     """The cause in one of Numba's long messages, and the innermost of the user's lines in it."""
-    message = re.sub(r"\x1b\[[\d;]*m", "", message)
+    message = re.sub(r"\x1b\[[\d;]*m", "", str(error))
     files = {re.split(r"[\\/]", f.__code__.co_filename)[-1]: f.__code__ for f in functions}
-    places = re.findall(r'File "(.+?)", line (\d+)|at (.+?) \((\d+)\)', message)
+    places = re.findall(r'File "(.+?)", line (\d+)|(?:at|from) (.+?) \((\d+)\)', message)
     for file, line in (filter(None, place) for place in places):
         if code := files.get(re.split(r"[\\/]", file)[-1]):
             where = f"(at {code.co_filename}:{line})"
             break
     else:
-        return f"{_RETURNS}."
+        if __file__ in message:  # The functions compiled, and `_play` cannot take their results.
+            return f"{_RETURNS}."
+        code = functions[0].__code__
+        where = f"(in the functions from {code.co_filename}:{code.co_firstlineno} on)"
     if "setitem(readonly" in message:
         return f"it writes to `params` or a global array, which are read-only {where}. Use `state`."
     if entry := re.search(r"The observation has no entry .*", message):
         return f"{entry[0]} {where}"
     lines = [line.strip() for line in message.splitlines()]
-    lines = [line for line in lines if line and not line.startswith("Failed in ")]
+    lines = [line for line in lines if line and not line.startswith(("Failed in ", "- Resol"))]
     call = next((line[4:] for line in lines if line.startswith(">>> ")), None)
     is_call = call and lines[0].startswith("No implementation")
-    cause = f"Numba has no {call}" if is_call else lines[0]
-    return f"{cause[:300].rstrip('.:')} {where}."
+    cause = f"Numba has no {call}" if is_call else (lines or [repr(error)])[0]
+    if method := re.search(r"resolving callee type: BoundFunction.*'(\w+)'\) for rng", message):
+        cause = f"rng.{method[1]} draws one number, and does not take these arguments"
+    return f"{cause.partition(' Raised from')[0][:300].rstrip('.:')} {where}."
 
 
 def raise_fault(
@@ -158,6 +165,8 @@ def raise_fault(
         given = plain(state, params, *([] if starts else [action]), rng, obs)
     if starts and given is not None:
         raise TypeError("start() returned a value. It must write the observation into `obs`")
+    if not starts and (not isinstance(given, tuple) or any(map(np.ndim, given))):
+        raise TypeError(f"it returned {given!r}, but {_RETURNS}")
     code = plain.__code__
     raise RuntimeError(
         f"{code.co_name}() failed when compiled, but not in plain Python. Look for a whole number "

@@ -44,6 +44,7 @@ class CompiledEnv(gymnasium.Env[Any, Any]):
 
     Args:
         params: the numbers that the functions get as `params`, such as those of `env_config`.
+            They are copied, unless they are a read-only float64 array.
 
     Attributes:
         state_size: how many numbers an episode's state has.
@@ -139,14 +140,17 @@ class CompiledEnv(gymnasium.Env[Any, Any]):
         if "_block" in state:
             self._block = state["_block"].copy()
             self._block[WRAPPERS_LIMIT] = NO_LIMIT
-        self.params = self.params  # A copy, whose address goes into the header.
+        self.params = self.params  # Its address goes into the header.
 
     def _as_params(self, values: Any) -> Array:
         try:
-            params = np.array(values, np.float64)
+            is_shared = isinstance(values, np.ndarray) and not values.flags.writeable
+            params = np.array(values, np.float64, order="C", copy=None if is_shared else True)
         except (TypeError, ValueError):
             params = np.zeros(())
-        if params.ndim != 1 or any(each is None for each in values[:1024]):
+        if params.ndim != 1 or (
+            isinstance(values, list | tuple) and any(x is None for x in values)
+        ):
             raise ConfigError(
                 f"The params of {type(self).__name__} must be a flat list of numbers, not "
                 f"{values!r}."

@@ -9,7 +9,6 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import carray
 
 from rondo.envs.compiled.block import CODE, FAULT, HEADER, RANDOM, REWARD, SIZE, TERMINATED
 from rondo.envs.compiled.pointers import call, pointer
@@ -21,7 +20,7 @@ NOBODY = -1  # In place of the env that failed.
 
 @helper
 def _play(address: int, starts: Any, obs: Array, env: int, obs_at: int, saved: Array) -> int:
-    block = carray(pointer(address), len(saved), np.int64)
+    block = pointer(address, np.int64)
     for word in range(block[SIZE]):
         saved[word] = block[word]
     status: int = call(block[CODE], address, starts)
@@ -33,7 +32,7 @@ def _play(address: int, starts: Any, obs: Array, env: int, obs_at: int, saved: A
 @kernel
 def start_one(addresses: Array, obs: Array, obs_at: int, saved: Array, env: int, seed: int) -> bool:
     """Start an episode, and return whether that worked."""
-    carray(pointer(addresses[env]), HEADER, np.int64)[RANDOM] = seed
+    pointer(addresses[env], np.int64)[RANDOM] = seed
     return not _play(addresses[env], np.int64(1), obs, env, obs_at, saved)
 
 
@@ -64,11 +63,11 @@ def step_all(
     not finite."""
     count = 0
     for env in range(len(addresses)):
-        block = carray(pointer(addresses[env]), obs_at, np.int64)
+        block = pointer(addresses[env], np.int64)
         for word in range(actions.shape[1]):
             block[HEADER + word] = actions[env, word]
         status = _play(addresses[env], np.int64(0), obs, env, obs_at, saved)
-        reward = carray(pointer(addresses[env]), HEADER, np.float64)[REWARD]
+        reward = pointer(addresses[env], np.float64)[REWARD]
         rewards[env] = 0.0 if status & FAULT else reward
         if status & FAULT or not math.isfinite(reward):
             return count, env

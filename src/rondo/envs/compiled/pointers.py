@@ -15,11 +15,13 @@ from rondo.errors import suggest
 _WORD = ir.IntType(64)
 
 
-def _pointer(typing: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
+def _pointer(typing: Any, address: Any, dtype: Any) -> Any:
+    result = types.CPointer(dtype.dtype)
 
-    return types.voidptr(types.int64), generate
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(result))
+
+    return result(types.int64, dtype), generate
 
 
 def _call(typing: Any, code: Any, first: Any, second: Any) -> Any:
@@ -34,7 +36,7 @@ def _retyped(typing: Any, address: Any, kind: Any) -> Any:
     return kind.instance_type(address, kind), lambda context, builder, signature, given: given[0]
 
 
-pointer = intrinsic(_pointer)  # pointer(address), for `numba.carray`.
+pointer = intrinsic(_pointer)  # pointer(address, dtype), to index or to give to `numba.carray`.
 call = intrinsic(_call)  # call(code, a, b), of the C function on integers at the address `code`.
 retyped = intrinsic(_retyped)  # retyped(address, type), between int64 and an `Address`.
 
@@ -53,10 +55,10 @@ class Entries(Address):
 
     def find(self, key: str) -> tuple[np.dtype[Any], int]:
         """An entry's dtype, with its shape, and its offset."""
-        fields = self.layout.fields or {}
+        fields: Any = self.layout.fields or {}
         if key not in fields:
             raise TypingError(f"The observation has no entry {key!r}. {suggest(key, fields)}")
-        return fields[key][:2]
+        return fields[key][0], fields[key][1]
 
 
 def address_model(manager: Any, kind: Any) -> Any:
@@ -68,13 +70,13 @@ def _get_entry(obs: Any, key: Any) -> Any:
     if not (isinstance(obs, Entries) and isinstance(key, types.StringLiteral)):
         return None
     dtype, offset = obs.find(key.literal_value)
-    base, shape = dtype.base, (1, *dtype.shape)
+    base, shape = dtype.base, dtype.shape
     if dtype.names:
         inner = Entries(dtype)
         return lambda obs, key: retyped(retyped(obs, types.int64) + offset, inner)
-    return lambda obs, key: numba.carray(pointer(retyped(obs, types.int64) + offset), shape, base)[
-        0
-    ]
+    if not shape:
+        return lambda obs, key: pointer(retyped(obs, types.int64) + offset, base)[0]
+    return lambda obs, key: numba.carray(pointer(retyped(obs, types.int64) + offset, base), shape)
 
 
 def _set_entry(obs: Any, key: Any, value: Any) -> Any:
@@ -84,7 +86,7 @@ def _set_entry(obs: Any, key: Any, value: Any) -> Any:
     base, shape = dtype.base, (1, *dtype.shape)
 
     def assign(obs: Any, key: Any, value: Any) -> None:
-        numba.carray(pointer(retyped(obs, types.int64) + offset), shape, base)[0] = value
+        numba.carray(pointer(retyped(obs, types.int64) + offset, base), shape)[0] = value
 
     return None if dtype.names else assign
 

@@ -1,6 +1,7 @@
 """The random generator of one episode, which draws the same in Python and in compiled code."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numba
@@ -65,14 +66,12 @@ _compiled_fraction = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)(
 
 
 def _random(self: Any) -> float:
-    fraction: float = _compiled_fraction(
-        numba.carray(pointer(retyped(self, types.int64)), 1, np.uint64)
-    )
+    fraction: float = _compiled_fraction(pointer(retyped(self, types.int64), np.uint64))
     return fraction
 
 
 register_model(_RngType)(address_model)
-_method = lambda name: overload_method(_RngType, name, strict=False)  # noqa: E731
+_method = partial(overload_method, _RngType, strict=False)
 _method("random")(lambda self: _random)
 _method("uniform")(lambda self, low=0.0, high=1.0: Rng.uniform)
 _method("normal")(lambda self, loc=0.0, scale=1.0: Rng.normal)

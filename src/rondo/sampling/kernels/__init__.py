@@ -1,1 +1,1 @@
-"""The kernel that samples whole fragments of compiled envs."""
+"""Kernels for sampling: whole fragments of compiled envs, and episodes' seeds."""

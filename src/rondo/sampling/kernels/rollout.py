@@ -3,17 +3,16 @@ rows are those that it would write, in the same order."""
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import carray
 
 from rondo.envs.compiled.kernels import NOBODY, start_one, step_all
 from rondo.envs.compiled.pointers import pointer
 from rondo.fused.kernels.acting import act
 from rondo.maths.compiling import helper, kernel
-from rondo.maths.seeds import episode_seed
 from rondo.maths.trees import Array
+from rondo.sampling.kernels.seeds import episode_seed
 
 # A leaf of the observation is a row of these: where it lies and its place in KINDS; how many
 # numbers it has and the place of the first among all; and where it goes in the input and the mask.
@@ -23,35 +22,68 @@ NOT_THERE = -1
 # An action's number is a column of these. A choice has its first option as its CENTRE.
 CENTRE, RADIUS, LOW, HIGH = range(4)
 CHOICE, SINGLE, DOUBLE, WHOLE = range(4)  # Forms of action.
-FINE, IN_START, IN_ADVANCE, IN_OBSERVATION = range(4)  # Where a fault lies.
+FINE, IN_START, IN_ADVANCE, IN_OBSERVATION, IN_POLICY = range(5)  # Where a fault lies.
 
 # Without fast maths, actions are the same to the last bit as those that NumPy stretches.
 _exact = partial(helper, fastmath=False)
-_episode_seed = helper(episode_seed)
+_whole: Any = np.int64  # Numba would compile a helper anew for each literal that it is given.
+
+
+class Records(NamedTuple):
+    """The arrays that `roll_out` fills."""
+
+    # A row for each observation, but for the first step's and those that await the next decision.
+    obs: Array
+    rewards: Array
+    slots: Array
+    first: Array
+    last_looks: Array  # The rows that ended a truncated episode.
+    # A row for each decision.
+    actions: Array
+    logp: Array
+    parameters: Array
+    # A row for each termination.
+    terminations: Array  # Its slot, and how many observations came before it.
+    last_rewards: Array
+    final_obs: Array
+    # A row for each finished episode.
+    spans: Array  # The step at which it ended, and its length.
+    returns: Array
+
+    @classmethod
+    def empty(cls, steps: int, obs: int, actions: int, parameters: int, final: bool) -> "Records":
+        """Room for `steps` env steps, with matrices of these widths."""
+        new, whole, single = np.empty, np.int64, np.float32
+        return cls(
+            *(new((2 * steps, obs), whole), new(2 * steps), new(2 * steps, whole)),
+            *(new(2 * steps, bool), new(steps, whole)),
+            *(new((steps, actions), single), new(steps, single), new((steps, parameters), single)),
+            *(new((steps, 2), whole), new(steps), new((steps * final, obs), whole)),
+            *(new((steps, 2), whole), new(steps)),
+        )
 
 
 @_exact
 def _number(address: int, kind: int, index: int) -> Any:
-    at = pointer(address)
     if kind == 0:
-        return np.float64(carray(at, 1, np.float32)[index])
+        return np.float64(pointer(address, np.float32)[index])
     if kind == 1:
-        return np.float64(carray(at, 1, np.int64)[index])
+        return np.float64(pointer(address, np.int64)[index])
     if kind == 2:
-        return carray(at, 1, np.float64)[index]
+        return pointer(address, np.float64)[index]
     if kind == 3:
-        return np.float64(carray(at, 1, np.int8)[index])
+        return np.float64(pointer(address, np.int8)[index])
     if kind == 4:
-        return np.float64(carray(at, 1, np.uint8)[index])
+        return np.float64(pointer(address, np.uint8)[index])
     if kind == 5:
-        return np.float64(carray(at, 1, np.int16)[index])
+        return np.float64(pointer(address, np.int16)[index])
     if kind == 6:
-        return np.float64(carray(at, 1, np.uint16)[index])
+        return np.float64(pointer(address, np.uint16)[index])
     if kind == 7:
-        return np.float64(carray(at, 1, np.int32)[index])
+        return np.float64(pointer(address, np.int32)[index])
     if kind == 8:
-        return np.float64(carray(at, 1, np.uint32)[index])
-    return np.float64(carray(at, 1, np.uint64)[index])
+        return np.float64(pointer(address, np.uint32)[index])
+    return np.float64(pointer(address, np.uint64)[index])
 
 
 @_exact
@@ -100,7 +132,7 @@ def _free_the_stuck(masks: Array, choice_sizes: Array) -> None:
 @_exact
 def _for_envs(actions: Array, form: int, fit: Array, words: Array) -> None:
     """Write the network's actions as the envs take them. `ClipActions` is the reference."""
-    values = words.view(np.float64)
+    values = pointer(np.int64(words.ctypes.data), np.float64)
     for env in range(len(words)):
         for i in range(words.shape[1]):
             value = fit[CENTRE, i] + fit[RADIUS, i] * np.float64(actions[env, i])
@@ -110,16 +142,24 @@ def _for_envs(actions: Array, form: int, fit: Array, words: Array) -> None:
             if form in (CHOICE, WHOLE):
                 words[env, i] = np.int64(value)
             else:
-                values[env, i] = np.float32(value) if form == SINGLE else value
+                value = np.float64(np.float32(value)) if form == SINGLE else value
+                values[env * words.shape[1] + i] = value
+
+
+@_exact
+def _is_finite(values: Array) -> bool:
+    is_finite = True
+    for value in values.flat:
+        is_finite &= math.isfinite(value)
+    return is_finite
 
 
 @_exact
 def _copy(source: Array, start: int, count: int, target: Array, at: int) -> None:
     """`target[at : at + count] = source[start : start + count]`, for matrices of equal width."""
-    width = source.shape[1]
-    giver, taker = source.reshape(-1)[start * width :], target.reshape(-1)[at * width :]
+    width, giver, taker = source.shape[1], source.flat, target.flat
     for i in range(count * width):
-        taker[i] = giver[i]
+        taker[at * width + i] = giver[start * width + i]
 
 
 @partial(kernel, calls=("envs/compiled", "fused/kernels"), fastmath=False)
@@ -129,9 +169,10 @@ def roll_out(
     counts: tuple[int, int, int, int],
     actor: tuple[Any, ...],
     reading: tuple[Array, Array, Array, Array, Array, bool],
-    playing: tuple[bool, int, Array, Array, Array],
+    playing: tuple[bool, bool, int, Array, Array, Array],
     noise: Array,
-) -> tuple[Any, ...]:
+    records: tuple[Array, ...],
+) -> tuple[int, ...]:
     """A step of all envs for each `len(addresses)` rows of `noise`, which is used from its end.
 
     envs: `CompiledBatch.arguments`.
@@ -141,29 +182,23 @@ def roll_out(
     actor: `FusedActor.arguments`.
     reading: the arguments of `_read`, the sizes of the choices, and whether the observation that
         ends a terminated episode is needed.
-    playing: whether tanh is applied to actions, the arguments of `_for_envs`, and `endings`.
+    playing: whether the network is a user's, whose outputs must be finite; whether tanh is applied
+        to actions; the arguments of `_for_envs`; and `endings`.
 
-    Returns the fault, as its place, its env and the steps taken; the rows that were observed, but
-    for those that await the next decision; the decisions; and the episodes that ended.
+    Returns the place of any fault and its env; the number of steps; and how many rows, last looks,
+    terminations and episodes it has written into `records`, the fields of `Records`.
     """
     addresses, obs, obs_at, saved = envs
     rewards, returns, started_at, seeds, successors = episodes
     now, key, number, stride = counts
     leaves, options, inputs, masks, choice_sizes, keeps_final = reading
-    squashes, form, fit, words, endings = playing
+    is_custom, squashes, form, fit, words, endings = playing
     width, total = len(addresses), len(noise)
-
-    seen, seen_rewards = np.empty((2 * total, obs.shape[1]), np.int64), np.empty(2 * total)
-    slots, first = np.empty(2 * total, np.int64), np.empty(2 * total, np.bool_)
-    last_looks = np.empty(total, np.int64)
-    actions, logp = np.empty((total, words.shape[1]), np.float32), np.empty(total, np.float32)
-    parameters = np.empty((0, 0), np.float32)
-    terminations, last_rewards = np.empty((total, 2), np.int64), np.empty(total)
-    final_obs = np.empty((total if keeps_final else 0, obs.shape[1]), np.int64)
-    scores, spans = np.empty(total), np.empty((total, 2), np.int64)  # When each ended; its length.
-    zero, one = np.int64(0), np.int64(1)  # Numba would compile a helper anew for each literal.
+    seen, seen_rewards, slots, first, last_looks = records[:5]
+    actions, logp, parameters, terminations, last_rewards, final_obs, spans, scores = records[5:]
+    zero, one = _whole(0), _whole(1)
     rows = looks = terminated = ended = step = zero
-    place, failed = FINE, np.int64(NOBODY)
+    place, failed = FINE, _whole(NOBODY)
 
     while step * width < total:
         failed = _read(obs, zero, width, leaves, options, inputs, masks)
@@ -179,8 +214,9 @@ def roll_out(
         _free_the_stuck(masks, choice_sizes)
         drawn = noise[total - (step + 1) * width : total - step * width]
         chosen, chosen_logp, distributions = act(*(actor + (inputs, masks, drawn)))  # noqa: RUF005
-        if not step:
-            parameters = np.empty((total, distributions.shape[1]), np.float32)
+        if is_custom and not _is_finite(distributions):
+            place = IN_POLICY
+            break
         for env in range(width):
             logp[step * width + env] = chosen_logp[env]
             for i in range(chosen.shape[1] if squashes else 0):
@@ -213,7 +249,7 @@ def roll_out(
                 rows, looks = rows + 1, looks + 1
             scores[ended] = returns[env]
             spans[ended, 0], spans[ended, 1] = now + step, now + step - started_at[env]
-            seeds[env] = _episode_seed(key, number + stride * ended)
+            seeds[env] = episode_seed(key, number + stride * ended)
             ended += 1
             rewards[env], returns[env], started_at[env] = 0.0, 0.0, now + step
             addresses[env] = successors[env]
@@ -222,10 +258,4 @@ def roll_out(
                 break
         if place != FINE:
             break
-    return (
-        (place, failed, step),
-        (seen[:rows], seen_rewards[:rows], slots[:rows], first[:rows], last_looks[:looks]),
-        (actions, logp, parameters),
-        (terminations[:terminated], last_rewards[:terminated], final_obs[:terminated]),
-        (spans[:ended], scores[:ended]),
-    )
+    return place, failed, step, rows, looks, terminated, ended
