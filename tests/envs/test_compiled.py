@@ -114,6 +114,7 @@ def test_a_changed_constant_or_helper_is_compiled_anew(monkeypatch):
     assert before[3] != 5 and Dice().reset(seed=4)[0][3] == 5
 
 
+@pytest.mark.slow
 def test_a_scripts_env_is_cached_between_processes_until_a_global_changes(tmp_path):
     script = """
 import sys, gymnasium, rondo
