@@ -1,6 +1,7 @@
 """Users' modules: those of standard layers run by kernel, and any other stays with torch."""
 
 import copy
+import pickle
 import random
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch.nn import functional as F
 import rondo
 from rondo import ConfigError
 from rondo.algorithms import A2CLearner, PPOLearner
+from rondo.fused.flat_parameters import flat_weights
 from rondo.fused.programs import Program, joined
 from rondo.fused.tracing import Untraceable
 from rondo.networks.default_modules import ActorCriticModule
@@ -29,7 +31,8 @@ class Parts(nn.Module):
         self.a, self.b, self.c = nn.Linear(6, 10), nn.Linear(10, 10, bias=False), nn.Linear(10, 1)
         self.norm, self.plain = nn.LayerNorm(10), nn.LayerNorm(10, elementwise_affine=False)
         self.gain, self.one = nn.Parameter(torch.ones(10)), nn.Parameter(torch.ones(()))
-        self.notes, self.factor = [], 3
+        self.notes, self.factor, self.flat = [], 3, nn.Flatten()
+        self.half_width, self.size, self.place = np.int64(5), np.float32(2), torch.device("cpu")
         self.register_buffer("shift", torch.zeros(10))
         for parameter in self.parameters():
             nn.init.normal_(parameter, 0, 0.5)
@@ -75,6 +78,10 @@ STANDARD = {
     "shapes": lambda self, x: self.c(self.a(x.view(-1, 2, 3).flatten(1))).squeeze(-1),
     "slices": lambda self, x: self.a(x)[:, 2:7].tanh()[..., -2] + x[:, 0],
     "squares": lambda self, x: ((h := self.a(x)) * h + h).sum(1),
+    "flatten": lambda self, x: self.a(self.flat(x.clone().view(-1, 2, 3))),
+    "constants": lambda self, x: self.size * self.a(x.to(self.place))[:, : self.half_width],
+    "bounded parameter": lambda self, x: self.gain.clamp(max=0.2).expand_as(h := self.a(x)) * h,
+    "repeated column": lambda self, x: self.b(self.c(h := self.a(x)).expand_as(h)),
     "in place": in_place,
     "reused": reused,
     "gated": gated,
@@ -299,6 +306,99 @@ def test_changes_between_iterations_take_effect(run, monkeypatch):
     assert report(runs[0].train())["compute"] == "torch" and torch.equal(layer.weight, before)
 
 
+@pytest.mark.parametrize("name", ["PPO", "DQN"])
+def test_a_layer_frozen_before_the_first_iteration_stays_as_it_is(run, name):
+    algo = run(name, env=Parted, encoder=Encoder)
+    layer = learner_of(algo).network.encoder.layers[0].requires_grad_(False)
+    before = layer.weight.clone()
+    assert report(algo.train())["grad_norm"] > 0 and torch.equal(layer.weight, before)
+
+
+def test_a_change_within_an_iteration_takes_effect(run, monkeypatch):
+    def trained(compute):
+        monkeypatch.setattr(Encoder, "temperature", 1.0)
+        algo = run("DQN", env=Parted, encoder=Encoder, compute=compute, adam_epsilon=1e-3)
+        learner = learner_of(algo)
+        learner.runtime.with_training_mode.clear()
+        store = learner.feed.store
+
+        def cooling(fragments):
+            Encoder.temperature *= 0.9
+            store(fragments)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(learner.feed, "store", cooling)
+            algo.train()
+        return algo
+
+    auto, reference = trained("auto"), trained("torch")
+    assert_trained_alike(auto, reference, iterations=0)
+    assert report(auto.train())["compute"] == "kernels"
+
+
+class Rescaling(nn.Module):
+    def __init__(self, observation_space, action_space, model_config):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(5, 8), nn.ReLU(), nn.Linear(8, 1))
+
+    def forward(self, obs, actions):
+        obs *= 3
+        return self.layers(torch.cat([obs, actions], 1))
+
+
+def test_a_critic_that_writes_into_its_input_leaves_its_twins_alone(run):
+    runs = [run("TD3", "box", critic=Rescaling, compute=c) for c in ("auto", "torch")]
+    learner_of(runs[1]).runtime.with_training_mode.clear()
+    found, expected = (report(algo.train()) for algo in runs)
+    assert found["compute"] == "kernels"
+    assert found["qf_loss"] == pytest.approx(expected["qf_loss"], rel=1e-3)
+
+
+class Featured(rondo.Module):
+    def __init__(self, observation_space, action_space, model_config):
+        super().__init__()
+        self.encoder, self.heads = Encoder(None, None), nn.Linear(12, 5)
+
+    def forward(self, obs, state):
+        out = self.heads(features := self.encoder(obs))
+        return {"logits": out[:, :4], "value": out[:, 4], "features": features}
+
+
+class Signed(Featured):
+    def forward(self, obs, state):
+        out = self.heads(self.encoder(obs))
+        return {"logits": out[:, :4], "value": out[:, 4], "sign": obs["sign"]}
+
+
+def test_a_loss_may_differentiate_one_output_by_another(run):
+    def penalty(self, batch):
+        outputs = self.network.outputs(batch)
+        slopes = torch.autograd.grad(outputs["value"].sum(), outputs["features"], create_graph=True)
+        return slopes[0].square().sum()
+
+    mine = subclass(A2CLearner, term=penalty)
+    assert report(run("A2C", env=Parted, module=Featured, learner_class=mine).train())["grad_norm"]
+
+
+def test_an_output_keeps_its_type(run):
+    types = set()
+    mine = subclass(
+        A2CLearner, term=lambda s, batch: types.add(s.network.outputs(batch)["sign"].dtype) or 0
+    )
+    run("A2C", env=Parted, module=Signed, learner_class=mine).train()
+    assert types == {torch.int8}
+
+
+def test_a_pickle_holds_the_flat_weights_once():
+    layers = nn.Sequential(*(nn.Linear(100, 100) for _ in range(5)))
+    weights = flat_weights(layers)
+    assert len(pickle.dumps(layers)) < 1.1 * weights.nbytes
+    weights[:] = 2
+    address = weights.ctypes.data
+    del weights
+    assert flat_weights(layers).ctypes.data == address and (layers[4].bias == 2).all()
+
+
 class Unrolling(Remembering):
     def unroll(self, obs, state, mask):
         CALLS.append("unroll")
@@ -340,3 +440,4 @@ def test_asking_for_kernels_names_the_obstacle(run):
 def test_joined_inputs_follow_the_order_of_leaves():
     tree = {"b": np.array([[[1, 2]]], np.int8), "a": np.array([0.5])}
     np.testing.assert_array_equal(joined(tree), np.float32([[0.5, 1, 2]]), strict=True)
+    assert joined({name: leaf[:0] for name, leaf in tree.items()}).shape == (0, 3)

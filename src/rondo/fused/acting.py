@@ -43,7 +43,7 @@ class FusedActor:
     @property
     def is_stale(self) -> bool:
         """Whether a user's code in the network would no longer compute what was traced."""
-        return self.program.watch.has_users_code and not self.program.watch.holds()
+        return self.program.is_stale
 
     def sample_actions(self, observed: Columns, noise: Array) -> Columns:
         """The columns that `PolicyNetwork.sample_actions` gives."""

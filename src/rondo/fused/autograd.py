@@ -88,14 +88,20 @@ class FusedLayers:
         require_default_unroll(network)
         self._network, self._space, self._transform = network, space, transform_of(network)
         self._forms = [leaf.shape[1:] for leaf in leaves(allocate(space, 1))]
-        whole = network_program(network, space, None)
+        whole = self._trace(None)
         self._programs: dict[str | None, Program | None] = {None: whole, "unroll": whole}
         self.watch = whole.watch
+
+    def _trace(self, method: str | None) -> Program:
+        program = network_program(self._network, self._space, method)
+        if program.has_nested_outputs:  # A loss may hook the inner one, or differentiate by it.
+            raise Untraceable("one of its outputs is computed from another")
+        return program
 
     def _program(self, method: str | None) -> Program | None:
         if method not in self._programs:
             try:
-                self._programs[method] = network_program(self._network, self._space, method)
+                self._programs[method] = self._trace(method)
             except Untraceable:
                 self._programs[method] = None
         return self._programs[method]

@@ -19,6 +19,7 @@ from rondo.networks.policy_network import PolicyNetwork
 from rondo.networks.q_critics import CustomCritics, QCritics
 from rondo.networks.q_network import QNetwork
 from rondo.networks.squashed import SquashedActor
+from rondo.networks.tensors import copied_tensors
 
 _NETWORKS = ActorCritic, StochasticActor, QNetwork, SquashedActor, DeterministicActor, RelaxedActor
 PARAMETERS = "the distribution's parameters"  # An output: the policy's, with any log deviations.
@@ -108,7 +109,10 @@ def critics_program(critics: Any, network: PolicyNetwork, space: Space, count: i
     is_custom, layout = isinstance(critics, CustomCritics), network.layout
 
     def function(inputs: Tree, _: None) -> tuple[dict[str, Tensor], None]:
-        values = [critic(*inputs) for critic in critics] if is_custom else critics.unscaled(*inputs)
+        if is_custom:
+            values = [critic(*copied_tensors(inputs)) for critic in critics]
+        else:
+            values = critics.unscaled(*inputs)
         values = [q["q_values"] if isinstance(q, dict) else q for q in values[:count]]
         return {str(number): q.reshape(-1) for number, q in enumerate(values)}, None
 

@@ -1,5 +1,6 @@
 """From a torch module to a program for the kernels, and that program's passes."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -37,7 +38,7 @@ def joined(tree: Tree, axes: int = 1) -> Array:
     """A tree's leaves as one float32 array: flat after the first `axes`, and side by side."""
     if type(tree) is np.ndarray and tree.ndim == axes + 1:
         return np.ascontiguousarray(tree, np.float32)
-    flat = [np.reshape(leaf, (*leaf.shape[:axes], -1)) for leaf in leaves(tree)]
+    flat = [x.reshape(*x.shape[:axes], math.prod(x.shape[axes:])) for x in leaves(tree)]
     return np.concatenate(flat, axis=-1, dtype=np.float32)
 
 
@@ -73,6 +74,7 @@ class Program:
         code: the kernels' argument `program`.
         shapes: the shape of a row of each output, in order.
         used: for each output, where in `weights` the parameters that it depends on start.
+        has_nested_outputs: whether one output is computed from another.
 
     Raises:
         Untraceable: the kernels are not sure to compute the same.
@@ -94,6 +96,8 @@ class Program:
                 outputs, after = function(given, remembered)
             spans = [output.span for output in outputs.values()]
             carried = [] if state is None else [part.span for part in leaves(after)]
+        if any(output.dtype != torch.float32 for output in outputs.values()):
+            raise Untraceable("it has an output other than float32")
         if sum(span.width for span in carried) != memory.width:
             raise Untraceable("its state changes in size")
         self.code = assemble(first, memory, spans, carried)
@@ -105,9 +109,16 @@ class Program:
             {place for node in ancestry([span, *carried]) for place in (node.matrix, node.bias)}
             for span in spans
         ]
+        inner = ancestry([source for span in spans for source in span.node.sources])
+        self.has_nested_outputs = any(s.node in inner and s.node is not first for s in spans)
         if self.watch.has_users_code:
-            with _in_doubt(has_users_code=True):
+            with _in_doubt(has_users_code=True), np.errstate(invalid="ignore"):
                 self._check(function, inputs, state)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether a user's code in the module would no longer compute what was traced."""
+        return self.watch.has_users_code and not self.watch.holds()
 
     @property
     def uses_all_parameters(self) -> bool:

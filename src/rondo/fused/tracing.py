@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -42,6 +43,7 @@ class _Rows(int):
 
 
 _ROWS = _Rows(1)
+_NUMBERS = int, float, np.integer, np.floating
 
 
 def _need(condition: object, what: str) -> None:
@@ -65,6 +67,7 @@ class Traced:
 
     dtype, device = torch.float32, torch.device("cpu")
     __eq__ = __bool__ = __len__ = __iter__ = _refuse
+    __array_ufunc__ = None  # So that NumPy's numbers leave arithmetic to it.
 
     def __init__(self, span: Span, row_shape: Sequence[int], base: "Traced | None" = None) -> None:
         self.span, self.row_shape = span, tuple(row_shape)
@@ -90,8 +93,9 @@ class Traced:
         return _layer(layers.AFFINE, self.row_shape, self, constants=(factor, shift))
 
     def _combined(self, kind: int, other: Any, sign: float = 1.0) -> "Traced":
-        if isinstance(other, int | float):
-            return self._affine(1, sign * other) if kind == layers.ADD else self._affine(other, 0)
+        if isinstance(other, _NUMBERS):
+            number = float(other)
+            return self._affine(1, sign * number) if kind == layers.ADD else self._affine(number, 0)
         if isinstance(other, Tensor):
             name = "mul" if kind == layers.MULTIPLY else "add" if sign > 0 else "sub"
             return cast(Traced, getattr(torch, name)(self, other))
@@ -113,8 +117,8 @@ class Traced:
 
     def div(self, other: Any) -> "Traced":
         """The quotient by a number."""
-        _need(isinstance(other, int | float), "division by a tensor")
-        return self.float()._affine(1 / other, 0)
+        _need(isinstance(other, _NUMBERS), "division by a tensor")
+        return self.float()._affine(1 / float(other), 0)
 
     def neg(self) -> "Traced":
         """The negation."""
@@ -170,7 +174,7 @@ class Traced:
     def clamp(self, min: float | None = None, max: float | None = None) -> "Traced":
         """The values, within bounds that are numbers."""
         bounds = -math.inf if min is None else min, math.inf if max is None else max
-        _need(all(isinstance(bound, int | float) for bound in bounds), "bounds that are tensors")
+        _need(all(isinstance(bound, _NUMBERS) for bound in bounds), "bounds that are tensors")
         return self._activated(layers.CLAMP, False, *bounds)
 
     clip = clamp
@@ -204,10 +208,22 @@ class Traced:
 
     view = reshape
 
-    def flatten(self, start_dim: int = 0) -> "Traced":
-        """A view whose last axes are one."""
-        start = start_dim % self.ndim
-        return self.reshape(*self.shape[:start], -1)
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> "Traced":
+        """A view in which some consecutive axes are one."""
+        start, end = start_dim % self.ndim, end_dim % self.ndim
+        return self.reshape(*self.shape[:start], -1, *self.shape[end + 1 :])
+
+    def expand(self, *shape: Any) -> "Traced":
+        """A view in which a single column is repeated."""
+        rows, width = shape[0] if len(shape) == 1 else shape
+        own = self._last_axis(1)
+        _need(rows is _ROWS and (width == -1 or own in (1, width)), "this expansion")
+        repeated = _layer(layers.AFFINE, (max(width, own),), self, constants=(1, 0))
+        return Traced(repeated.span, repeated.row_shape, self)
+
+    def expand_as(self, other: "Traced") -> "Traced":
+        """The same, in the shape of another."""
+        return self.expand(other.shape)
 
     def squeeze(self, dim: int) -> "Traced":
         """A view without an axis of size 1."""
@@ -243,6 +259,12 @@ class Traced:
         """So many views, of equal width."""
         return self.split(math.ceil(self._last_axis(dim) / chunks), dim)
 
+    def clone(self) -> "Traced":
+        """A copy, which may be changed in place."""
+        twin = Traced(self.span, self.row_shape)
+        twin.dtype = self.dtype
+        return twin
+
     def contiguous(self) -> "Traced":
         """Itself."""
         return self
@@ -271,7 +293,7 @@ def constant(value: float, width: int) -> Traced:
 
 _METHODS = (
     "add sub mul div neg tanh sigmoid relu leaky_relu elu silu gelu clamp clip sum mean reshape "
-    "flatten squeeze unsqueeze chunk split"
+    "clone flatten squeeze unsqueeze chunk split"
 )
 
 
@@ -290,11 +312,10 @@ class Tracer(TorchFunctionMode):
         self._rules |= {functional.linear: self._linear, functional.layer_norm: self._norm}
         self._rules |= {torch.lstm_cell: self._lstm, torch.gru_cell: self._gru}
         self._rules |= dict.fromkeys([torch.cat, torch.concat, torch.concatenate], join)
-        self._rules |= {torch.hstack: lambda tensors: join(tensors, 1), Tensor.expand: self._expand}
-        self._rules |= {Tensor.expand_as: lambda tensor, other: self._expand(tensor, other.shape)}
-        for name in "add", "sub", "mul":
+        self._rules |= {torch.hstack: lambda tensors: join(tensors, 1)}
+        for name in "add", "sub", "mul", "clamp", "clip", "expand", "expand_as":
             rule = self._with_parameters(getattr(Traced, name))
-            self._rules |= {getattr(owner, name): rule for owner in (torch, Tensor)}
+            self._rules |= {getattr(o, name): rule for o in (torch, Tensor) if hasattr(o, name)}
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -321,16 +342,9 @@ class Tracer(TorchFunctionMode):
         )
 
     def _with_parameters(self, method: Callable[..., Traced]) -> Callable[..., Traced]:
-        return lambda *pair: method(
-            *(self.parameter(x) if isinstance(x, Tensor) else x for x in pair)
+        return lambda *arguments, **keywords: method(
+            *(self.parameter(x) if isinstance(x, Tensor) else x for x in arguments), **keywords
         )
-
-    def _expand(self, parameter: Tensor, *shape: Any) -> Traced:
-        rows, width = shape[0] if len(shape) == 1 else shape
-        vector = self.parameter(parameter)
-        fits = width == -1 or vector.span.width in (1, width)
-        _need(rows is _ROWS and fits, "this expansion")
-        return _layer(layers.AFFINE, (max(width, vector.span.width),), vector, constants=(1, 0))
 
     def _linear(self, input: Traced, weight: Tensor, bias: Tensor | None = None) -> Traced:
         width = len(weight)

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.modules import module as torch_modules
@@ -33,8 +34,9 @@ _ENTRIES = {
 _HOOKS = "_forward_pre_hooks _forward_hooks _backward_pre_hooks _backward_hooks"
 _HARMLESS = [
     *(torch, nn, nn.functional, math, len, range, zip, enumerate, reversed, sorted, sum, super),
-    *(isinstance, dict, list, tuple, int, min, max),
+    *(isinstance, dict, list, tuple, int, float, min, max),
 ]
+_CONSTANTS = int, float, np.integer, np.floating, str, slice, torch.dtype, torch.device
 _EFFECTS = "STORE_ATTR", "STORE_GLOBAL", "DELETE_ATTR", "DELETE_GLOBAL", "IMPORT", "PUSH_EXC_INFO"
 # What differs between acting and learning, and the methods by which modules change.
 _MODES = {"training", "is_grad_enabled", "no_grad", "manual_seed", *vars(nn.Module)}
@@ -133,7 +135,7 @@ class Watch:
 
     def _vet_value(self, name: str, value: Any) -> None:
         value = value.__func__ if isinstance(value, staticmethod) else value
-        if value is None or isinstance(value, int | float | str | slice | torch.dtype):
+        if value is None or isinstance(value, _CONSTANTS):
             return
         if any(value is known for known in (*_HARMLESS, *self._parts, *map(type, self._parts))):
             return

@@ -18,7 +18,7 @@ class BackEnd:
     def __init__(self) -> None:
         self.loss: FusedLoss | None = None
         self._layers: dict[nn.Module, FusedLayers] = {}
-        self.is_reviewed = True
+        self.is_reviewed = self._is_paused = False
 
     @property
     def has_kernels(self) -> bool:
@@ -27,19 +27,26 @@ class BackEnd:
 
     def choose(self, learner: Any) -> None:
         """Give the kernels all that they are sure of."""
-        learner.runtime.targets.buffers = None
-        for adam in learner.runtime.adams:
-            adam.kernel = None
-        self.loss = gate.fuse(learner)
+        self._drop_loss(learner)
+        self.loss, self._is_paused = gate.fuse(learner), False
         self._layers = {} if self.loss else gate.fuse_layers(learner)
 
+    def _drop_loss(self, learner: Any) -> None:
+        self.loss = learner.runtime.targets.buffers = None
+        for adam in learner.runtime.adams:
+            adam.kernel = None
+
     def review(self, learner: Any) -> None:
-        """Choose again if a network has changed. Callbacks can do that between iterations."""
+        """Choose again if a network has changed before this iteration's first update. If a user's
+        code changes later, as an episode hook may do at any step, torch finishes the iteration."""
         if not self.is_reviewed:
             self.is_reviewed = True
             traced: list[Any] = self.loss.programs if self.loss else [*self._layers.values()]
-            if not all(one.watch.holds() for one in traced):
+            if self._is_paused or not all(one.watch.holds() for one in traced):
                 self.choose(learner)
+        elif self.loss and any(program.is_stale for program in self.loss.programs):
+            self._drop_loss(learner)
+            self._is_paused = True
 
     @contextmanager
     def standing_in(self) -> Iterator[None]:
