@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -176,6 +177,17 @@ def test_a_seed_gives_the_same_weights_on_any_number_of_threads(
         torch.set_num_threads(before)
     assert set(used) == {2, 3}
     np.testing.assert_equal(weights[1:], weights[:1] * 2)
+
+
+def test_a_thread_may_go_on_after_the_pool_has_shut_down(monkeypatch):
+    (pool := ThreadPoolExecutor()).shutdown()
+    monkeypatch.setattr("rondo.fused.kernels.threads._helpers", pool)
+    with build() as algo:
+        program = learner_of(algo).policy.backend.program
+    inputs = np.random.default_rng(0).standard_normal((ROWS, 5), np.float32)
+    with kernel_threads(2):
+        outputs = program.forward(inputs).outputs
+    np.testing.assert_array_equal(outputs, program.forward(inputs).outputs)
 
 
 def test_a_rows_outputs_do_not_depend_on_its_batch():

@@ -336,6 +336,13 @@ def test_a_change_within_an_iteration_takes_effect(run, monkeypatch):
     assert report(auto.train())["compute"] == "kernels"
 
 
+def test_a_hook_for_all_modules_may_be_registered_after_the_build(run):
+    runs = [run("PPO", compute=c, adam_epsilon=1e-3) for c in ("auto", "torch")]
+    with nn.modules.module.register_module_forward_hook(lambda *_: None):
+        assert_trained_alike(*runs)
+        assert not report(runs[0].train())["compiled_layers"]
+
+
 class Rescaling(nn.Module):
     def __init__(self, observation_space, action_space, model_config):
         super().__init__()

@@ -315,7 +315,11 @@ class NeuralPolicy(Policy):
 
     def load_snapshot(self, snapshot: Any) -> None:
         arrays, normalisers, vars(self.network)["exploration"], self.updates, statistics = snapshot
-        for target, source in zip(self._arrays(), arrays, strict=True):
+        if len(targets := self._arrays()) != len(arrays):  # Only one of the two acts by kernel.
+            flat = np.concatenate([array.ravel() for array in arrays])
+            parts = np.split(flat, np.cumsum([target.size for target in targets])[:-1])
+            arrays = [part.reshape(t.shape) for part, t in zip(parts, targets, strict=True)]
+        for target, source in zip(targets, arrays, strict=True):
             target[...] = source
         for normaliser, source in zip(self.network.normalisers.values(), normalisers, strict=True):
             normaliser.load_snapshot(source)

@@ -8,7 +8,7 @@ The posting thread takes parts of the job too, so it never depends on a helper t
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -47,8 +47,9 @@ def kernel_threads(count: int) -> Iterator[None]:
     token = _board.set(board)
     try:
         _help(ALONE, 0)  # Compiled here, where an error is seen.
-        for worker in range(1, board[THREADS]):
-            _helpers.submit(_help, board, worker)
+        with suppress(RuntimeError):  # The pool takes no work once the main thread has ended.
+            for worker in range(1, board[THREADS]):
+                _helpers.submit(_help, board, worker)
         yield
     finally:
         board[_LEFT] = -1
