@@ -16,6 +16,8 @@ def say(message: str) -> None:
 
 
 def machine() -> str:
+    from rondo.fused.kernels.vectors import LANES  # The peers import this module without Rondo.
+
     processor, cores = platform.processor() or platform.machine(), os.cpu_count()
     if sys.platform == "linux":
         cores = len(os.sched_getaffinity(0))
@@ -24,16 +26,7 @@ def machine() -> str:
                 processor = line.partition(":")[2].strip()
                 break
     system = f"{platform.system()}, Python {platform.python_version()}"
-    return f"{processor}, {cores} cores, {system}, BLAS kernels: {_blas_kernels()}"
-
-
-def _blas_kernels() -> str:
-    """AVX-512 kernels nearly halve the time of a product, and OPENBLAS_CORETYPE can bar them."""
-    import scipy.linalg  # noqa: F401  It loads the BLAS that Numba calls.
-    from threadpoolctl import threadpool_info
-
-    pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
-    return ", ".join(sorted({pool.get("architecture", pool["internal_api"]) for pool in pools}))
+    return f"{processor}, {cores} cores, {system}, {LANES * 32}-bit vectors"
 
 
 def three_digits(value: float) -> str:
