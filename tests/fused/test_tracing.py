@@ -32,6 +32,7 @@ class Parts(nn.Module):
         self.norm, self.plain = nn.LayerNorm(10), nn.LayerNorm(10, elementwise_affine=False)
         self.gain, self.one = nn.Parameter(torch.ones(10)), nn.Parameter(torch.ones(()))
         self.notes, self.factor, self.flat = [], 3, nn.Flatten()
+        self.widths = [2, 5]
         self.half_width, self.size, self.place = np.int64(5), np.float32(2), torch.device("cpu")
         self.register_buffer("shift", torch.zeros(10))
         for parameter in self.parameters():
@@ -69,6 +70,10 @@ STANDARD = {
     "leaky": lambda self, x: F.leaky_relu(self.b(F.elu(self.a(x))), 0.2),
     "silu": lambda self, x: F.silu(self.a(x)),
     "gelu": lambda self, x: F.gelu(self.b(F.gelu(self.a(x))), approximate="tanh"),
+    "bounded": lambda self, x: F.relu6(4 * self.a(x)) + F.hardtanh(self.a(x)),
+    "selu": lambda self, x: F.glu(F.selu(self.a(x))),
+    "prelu": lambda self, x: F.prelu(self.a(x), self.gain),
+    "list": lambda self, x: torch.cat([self.a(x)[:, :width] for width in self.widths], 1),
     "dueling": lambda self, x: self.c(h := self.a(x)) + h - h.mean(1, keepdim=True),
     "broadcast": lambda self, x: (h := self.a(x)) * self.c(h),
     "numbers": lambda self, x: 1 - self.a(x / 4 + 1) * self.factor * GAIN,
@@ -189,6 +194,12 @@ def test_a_change_that_outdates_a_trace_is_seen(change, monkeypatch):
     module.a.weight.data.add_(1)
     assert program.watch.holds()
     CHANGES[change](module, monkeypatch)
+    assert not program.watch.holds()
+
+
+def test_a_change_within_a_list_is_seen():
+    module, program = program_of(STANDARD["list"])
+    module.widths[1] = 4
     assert not program.watch.holds()
 
 

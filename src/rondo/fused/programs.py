@@ -96,6 +96,8 @@ class Program:
                 outputs, after = function(given, remembered)
             spans = [output.span for output in outputs.values()]
             carried = [] if state is None else [part.span for part in leaves(after)]
+        if not self.watch.holds():
+            raise Untraceable("it changes a list")
         if any(output.dtype != torch.float32 for output in outputs.values()):
             raise Untraceable("it has an output other than float32")
         if sum(span.width for span in carried) != memory.width:
@@ -190,8 +192,8 @@ class Program:
                     (np.concatenate(found), torch.cat([s.flatten() for s in slopes]).numpy())
                 )
         for ours, theirs in pairs:
-            margin = 1e-5 + 1e-3 * abs(theirs).max()
-            if ours.shape != theirs.shape or not abs(ours - theirs).max() <= margin:
+            margin = 1e-5 + 1e-3 * (abs(theirs) + min(abs(theirs).max(), 10))
+            if ours.shape != theirs.shape or not (abs(ours - theirs) <= margin).all():
                 raise Untraceable("its trace does not compute what torch does")
 
 

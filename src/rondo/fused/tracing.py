@@ -271,8 +271,8 @@ class Traced:
 
     def to(self, dtype: Any) -> "Traced":
         """Itself, as float32 on the CPU."""
-        _need(dtype in (torch.float32, self.device), "types other than float32")
-        return self if dtype == self.device else self.float()
+        _need(dtype in (torch.float32, self.device, "cpu"), "types other than float32")
+        return self.float() if dtype == torch.float32 else self
 
     def float(self) -> "Traced":
         """Itself, as float32."""
@@ -289,6 +289,28 @@ def constant(value: float, width: int) -> Traced:
     """The same number in every row."""
     zero = _layer(layers.PARAMETER, (1,))
     return _layer(layers.AFFINE, (width,), zero, constants=(0, value))
+
+
+def _hardtanh(
+    input: Traced, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Traced:
+    result = input.clamp(min_val, max_val)
+    return input._become(result) if inplace else result
+
+
+def _relu6(input: Traced, inplace: bool = False) -> Traced:
+    return _hardtanh(input, 0.0, 6.0, inplace)
+
+
+def _selu(input: Traced, inplace: bool = False) -> Traced:
+    positive = input.relu()
+    result = (positive + (input.elu() - positive) * 1.6732632423543772) * 1.0507009873554805
+    return input._become(result) if inplace else result
+
+
+def _glu(input: Traced, dim: int = -1) -> Traced:
+    value, gate = input.chunk(2, dim)
+    return value * gate.sigmoid()
 
 
 _METHODS = (
@@ -313,6 +335,8 @@ class Tracer(TorchFunctionMode):
         self._rules |= {torch.lstm_cell: self._lstm, torch.gru_cell: self._gru}
         self._rules |= dict.fromkeys([torch.cat, torch.concat, torch.concatenate], join)
         self._rules |= {torch.hstack: lambda tensors: join(tensors, 1)}
+        self._rules |= {functional.hardtanh: _hardtanh, functional.relu6: _relu6}
+        self._rules |= {functional.selu: _selu, functional.glu: _glu, torch.prelu: self._prelu}
         for name in "add", "sub", "mul", "clamp", "clip", "expand", "expand_as":
             rule = self._with_parameters(getattr(Traced, name))
             self._rules |= {getattr(o, name): rule for o in (torch, Tensor) if hasattr(o, name)}
@@ -320,7 +344,10 @@ class Tracer(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        _need(function in self._rules, getattr(function, "__name__", "this function"))
+        if function not in self._rules:
+            name = getattr(function, "__name__", function)
+            name = function.__self__.__name__ if name == "__get__" else name  # As in `weight.T`.
+            raise Untraceable(f"no kernel has `{name}`")
         return self._rules[function](*args, **(kwargs or {}))
 
     def _place(self, parameter: Tensor | None, *shape: int) -> int:
@@ -345,6 +372,10 @@ class Tracer(TorchFunctionMode):
         return lambda *arguments, **keywords: method(
             *(self.parameter(x) if isinstance(x, Tensor) else x for x in arguments), **keywords
         )
+
+    def _prelu(self, input: Traced, weight: Tensor) -> Traced:
+        positive = input.relu()
+        return positive + (input - positive) * self.parameter(weight)
 
     def _linear(self, input: Traced, weight: Tensor, bias: Tensor | None = None) -> Traced:
         width = len(weight)

@@ -24,6 +24,7 @@ from rondo.networks.normalisers import ObservationNormaliser
 _STANDARD = {
     *(nn.Linear, nn.LayerNorm, nn.LSTMCell, nn.GRUCell, nn.LSTM, nn.GRU, nn.Flatten, nn.Identity),
     *(nn.Tanh, nn.Sigmoid, nn.ReLU, nn.LeakyReLU, nn.ELU, nn.SiLU, nn.GELU),
+    *(nn.Hardtanh, nn.ReLU6, nn.SELU, nn.GLU, nn.PReLU),
     *(nn.Sequential, nn.ModuleList, nn.ModuleDict),
 }
 # The methods of a user's class that torch or Rondo may call, besides those of any built-in base.
@@ -58,6 +59,7 @@ class Watch:
         self._parts, self._seen = list(root.modules()), set[Any]()
         self._entries: list[tuple[Mapping[str, Any], str]] = []
         self._cells: list[Any] = []
+        self._lists: dict[int, list[Any]] = {}
         self._sized: list[Any] = [
             getattr(torch_modules, f"_global{name}") for name in _HOOKS.split()
         ]
@@ -90,10 +92,9 @@ class Watch:
             for mapping, key in zip(self._mappings, self._keys, strict=True)
         ]
         facts = [(p.data_ptr(), p.requires_grad, has_gradient_hooks(p)) for p in self._parameters]
-        return values + [cell.cell_contents for cell in self._cells], [
-            *map(len, self._sized),
-            *facts,
-        ]
+        values += [cell.cell_contents for cell in self._cells]
+        values += [entry for entries in self._lists.values() for entry in entries]
+        return values, [*map(len, (*self._sized, *self._lists.values())), *facts]
 
     def holds(self) -> bool:
         """Whether nothing that the trace relied on has changed."""
@@ -139,7 +140,11 @@ class Watch:
             return
         if any(value is known for known in (*_HARMLESS, *self._parts, *map(type, self._parts))):
             return
-        if isinstance(value, tuple):
+        if type(value) is list:  # Its entries are watched, so a trace that changes one is stale.
+            if id(value) not in self._lists:
+                self._lists[id(value)] = value
+                self._vet_value(name, tuple(value))
+        elif isinstance(value, tuple):
             for entry in value:
                 self._vet_value(name, entry)
         elif isinstance(value, FunctionType | BuiltinFunctionType) and _is_torchs(value):
