@@ -127,6 +127,7 @@ _DQN = _REPLAY | {
     "epsilon": 0.05,  # Constant: a library may skip its network on a random move.
     "dueling": False,
     "double_q": False,
+    "td_error_loss_fn": "huber",
     "grad_clip": 10.0,
     "model_config": {"fcnet_hiddens": [64, 64], "fcnet_activation": "relu"},
 }

@@ -22,6 +22,7 @@ def dqn() -> DQNConfig:
     return (
         DQNConfig()
         .training(gamma=0.95, replay_buffer_config={"capacity": 100_000}, **NO_NORMALISERS)
+        .training(train_batch_size=64, td_error_loss_fn="huber")
         .rl_module(model_config={**DENSE, "fcnet_hiddens": [64, 64]})
     )
 

@@ -38,8 +38,7 @@ class Tag(BaseParallelWrapper):
 def dqn() -> DQNConfig:
     return (
         DQNConfig()
-        .training(gamma=0.9, td_error_loss_fn="mse")  # Huber would play down the rare catches.
-        .training(**NO_NORMALISERS)
+        .training(gamma=0.9, train_batch_size=64, **NO_NORMALISERS)
         .rl_module(model_config={"fcnet_hiddens": [64, 64]})
     )
 

@@ -23,7 +23,7 @@ class DQNSettings(ReplayLearnerSettings):
     defaults = {
         "lr": 5e-4,
         "grad_clip": 10.0,
-        "train_batch_size": 64,
+        "train_batch_size": 128,
         "n_step": 3,
         "target_network_update_freq": 500,
         "tau": 1.0,
@@ -39,7 +39,7 @@ class DQNSettings(ReplayLearnerSettings):
         True, "training", "Whether the built-in Q is a value plus advantages.", fixed=True
     )
     td_error_loss_fn: Literal["huber", "mse"] = setting(
-        "huber", "training", "The loss of a TD error e: e^2 / 2, which huber makes linear past 1."
+        "mse", "training", "The loss of a TD error e: e^2 / 2, which huber makes linear past 1."
     )
 
     network_class = QNetwork
