@@ -114,6 +114,14 @@ def test_a_changed_constant_or_helper_is_compiled_anew(monkeypatch):
     assert before[3] != 5 and Dice().reset(seed=4)[0][3] == 5
 
 
+def test_a_changed_default_of_a_helper_is_compiled_anew(monkeypatch):
+    for factor in 0.0, 2.0:
+        table = np.zeros(2000)  # So long that its text leaves out the middle.
+        table[1000] = factor
+        monkeypatch.setitem(globals(), "twice", lambda x, table=table: table[1000] * x)
+        assert (Dice().reset(seed=4)[0][3] == 5) == (factor == 0)
+
+
 @pytest.mark.slow
 def test_a_scripts_env_is_cached_between_processes_until_a_global_changes(tmp_path):
     script = """
@@ -161,6 +169,50 @@ def test_params_are_copied_unless_they_are_read_only():
     assert not np.shares_memory(CompiledEnv(prices).params, prices)
     prices.flags.writeable = False
     assert CompiledEnv(prices).params is prices
+
+
+class Sums(CompiledEnv):
+    """It adds as many numbers to each row of its state as `params` says, in one of two ways."""
+
+    observation_space, action_space, state_size = Discrete(1), Discrete(2), 6
+    params = (3,)
+    start = staticmethod(lambda state, params, rng, obs: None)
+
+    @staticmethod
+    def advance(state, params, action, rng, obs):
+        state = state.reshape(2, 3)
+        if action:
+            state += np.ones(int(params[0]))
+        else:
+            np.add(state, np.ones(int(params[0])), state)
+        return 0.0, False
+
+
+@pytest.mark.parametrize("action", [0, 1])
+def test_operations_in_place_check_their_shapes(action):
+    env = Sums()
+    env.reset(), env.step(action)
+    env.params = [1]
+    env.step(action)
+    assert env.state.tolist() == [2] * 6
+    for env.params in [2], [4]:
+        with pytest.raises(ValueError, match="could not be broadcast"):
+            env.step(action)
+
+
+def test_missing_params_are_explained():
+    env = Sums([])
+    with pytest.raises(IndexError, match=r"`params` is empty: call `super\(\).__init__"):
+        env.reset(), env.step(0)
+
+
+def test_a_copy_made_by_a_subclass_reads_its_own_params():
+    env = changed(__setstate__=lambda self, state: vars(self).update(state))
+    env.state = [0]
+    other = copy.deepcopy(env)
+    env.params[0] = 7
+    other.reset(seed=0)
+    assert other.step(5)[1] == 1
 
 
 def test_bad_calls_are_refused():
@@ -226,6 +278,20 @@ def replace_state(state, params, action, rng, obs):
     return 0.0, False
 
 
+def clip_state(state, params, action, rng, obs):
+    state = np.clip(state + 1, 0, 1)
+    return state[0], False
+
+
+def list_state(state, params, action, rng, obs):
+    state = np.array([state[i] + 1 for i in range(1)])
+    return 0.0, False
+
+
+def look(state, obs):
+    obs = state * 2  # noqa: F841
+
+
 def write_params(state, params, action, rng, obs):
     params[0] = 1
     return 0.0, False
@@ -236,6 +302,11 @@ def write_params(state, params, action, rng, obs):
     [
         ({"advance": staticmethod(write_params)}, "`params`.* read-only .*test_compiled.py:"),
         ({"advance": staticmethod(replace_state)}, r"makes a new `state` .*`state\[:\] = "),
+        ({"advance": staticmethod(clip_state)}, "makes a new `state`"),
+        ({"advance": staticmethod(list_state)}, "makes a new `state`"),
+        ({"start": staticmethod(lambda s, p, r, o: look(s, o))}, r"look\(\) makes a new `obs`"),
+        ({"advance": staticmethod(lambda s, p, a, r, o: (s[0] > 1, -1.0))}, "a number and a bool"),
+        ({"max_episode_steps": property(lambda self: 5)}, "cannot be a property"),
         ({"advance": staticmethod(lambda s, p, a, r, o: (r.normal(size=2), False))}, "one number"),
         (
             {"advance": staticmethod(lambda s, p, a, r, o: (1, o["grid"] > 0))},

@@ -1,5 +1,7 @@
 """Compiled envs in a run: every path gives the same rows, and combines with the rest."""
 
+import copy
+
 import gymnasium
 import numpy as np
 import pytest
@@ -227,3 +229,21 @@ def test_a_fault_names_its_env_and_step(fault, limit, message, settings):
     with config.build() as algo, pytest.raises(EnvError, match=rf"\(env 0\).*{message}") as caught:
         algo.train()
     assert fault not in Faulty.RAISES or line_with(fault) in str(caught.value)
+
+
+def test_a_fault_just_after_a_change_of_env_config_has_the_users_line():
+    with small(Faulty, env_config={"fault": "index", "limit": 2}).build() as algo:
+        algo.train()
+        algo.reconfigure(algo.config.copy().environment(env_config={"fault": "index", "limit": 9}))
+        with pytest.raises(EnvError, match="IndexError") as caught:
+            algo.train()
+    assert line_with("index") in str(caught.value)
+
+
+def test_a_copy_of_a_running_env_can_look_ahead():
+    def look_ahead(env):
+        return copy.deepcopy(env).step(1)[0][0], env.state[0] + 0.02 * env.state[1]
+
+    with small(CartPole).build() as algo:
+        algo.train()
+        np.testing.assert_allclose(*np.transpose(algo.foreach_env(look_ahead)), rtol=1e-6)

@@ -92,6 +92,28 @@ def test_the_python_calls_do_not_grow_with_the_members(mode):
     assert counts[1] - counts[0] < 300
 
 
+def test_a_reset_that_reuses_the_infos_leaves_those_of_other_members():
+    class Reusing(Clocks):
+        def __init__(self):
+            super().__init__(AutoresetMode.DISABLED)
+            self.infos = {"ended": np.zeros(6, bool)}
+
+        def reset(self, **arguments):
+            self.infos["ended"][:] = False
+            return super().reset(**arguments)[0], self.infos
+
+        def step(self, actions):
+            obs, rewards, terminated, truncated, _ = super().step(self.time % 2)
+            self.infos["ended"][:] = terminated | truncated
+            return obs, rewards, terminated, truncated, self.infos
+
+    seen = set()
+    hook = {"callbacks_on_episode_end": lambda episode: seen.add(episode.get_infos()["ended"])}
+    with small(lambda: Reusing(), **hook).build() as algo:
+        algo.train()
+    assert seen == {True}
+
+
 def test_the_latest_episodes_of_several_runners_are_merged_in_time_order():
     runners = [EpisodeColumns("p", "a", 10), EpisodeColumns("p", "a", 50)]
     runners[0].add(*np.array([[11, 12], [1, 2], [1, 2]]))

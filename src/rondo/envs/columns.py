@@ -39,3 +39,10 @@ def entry_of(column: Any, member: int) -> Any:
         if not (str(key).startswith("_") and key[1:] in column)
         and (f"_{key}" not in column or column[f"_{key}"][member])
     }
+
+
+def copy_of(column: Any) -> Any:
+    """A copy of a column, or of a dict of them. The entries themselves are shared."""
+    if isinstance(column, dict):
+        return {key: copy_of(part) for key, part in column.items()}
+    return column.copy() if isinstance(column, np.ndarray | list) else column

@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode
 
 from rondo.envs.arrays import ArrayBatch
 from rondo.envs.batch import Observations, StepResult
-from rondo.envs.columns import ColumnInfos, entry_of
+from rondo.envs.columns import ColumnInfos, copy_of, entry_of
 from rondo.envs.masks import find_vector_mask_method
 from rondo.envs.spaces import SpaceMismatch, mask_rows, space_tree, without_tensors, write
 from rondo.maths.trees import Array, Tree, map_tree, put, take
@@ -165,7 +165,8 @@ class VectorBatch(ArrayBatch):
         """Take one vector env's infos for some of its slots, and the masks in them."""
         if not isinstance(infos, dict):
             raise self.failed(span.start, f"the info must be a dict of columns, not {type(infos)}")
-        self.infos.assign(slots, infos)
+        # Its `reset` of some members, which may reuse the columns, comes before others' are read.
+        self.infos.assign(slots, copy_of(infos) if self._mode is AutoresetMode.DISABLED else infos)
         if (column := infos.get("action_mask")) is None:
             if (masks := self._info_masks[0]) is not None:
                 masks[slots], self._has_info_mask[slots] = True, False

@@ -68,6 +68,8 @@ class CompiledBatch(ArrayBatch):
             if functions not in codes:
                 codes[functions] = inner._code
             inner._code, inner._block[CODE] = codes[functions], codes[functions].address
+            inner._fill_header(inner._block)
+            inner._has_started = True  # Or a copy of it would refuse to step.
             limits = [w._max_episode_steps for w in wrappers if isinstance(w, TimeLimit)]
             inner._block[WRAPPERS_LIMIT] = min(limits, default=NO_LIMIT)
             for wrapper in wrappers:
@@ -75,7 +77,8 @@ class CompiledBatch(ArrayBatch):
                     wrapper._has_reset = True  # Or it would refuse to render.
             addresses.append(inner._block.ctypes.data)
             size = max(size, len(inner._block))
-        self._saved = np.zeros(size, np.int64)
+        if size > len(self._saved):  # Otherwise it stays, since it may hold a call that failed.
+            self._saved = np.zeros(size, np.int64)
         return np.array(addresses, np.int64)
 
     @property

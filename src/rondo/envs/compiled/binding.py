@@ -9,8 +9,8 @@ import dis
 import enum
 import hashlib
 import random
+import re
 from collections.abc import Callable, Iterator
-from itertools import pairwise
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -22,6 +22,7 @@ from rondo.errors import EnvError
 _LIBRARIES = {"builtins", "cmath", "math", "numba", "numpy", "operator", "_operator"}
 _GENERATORS = random.Random, np.random.RandomState, np.random.Generator
 _CONSTANTS = bool, int, float, complex, str, bytes, type(None), np.generic, np.dtype, enum.Enum
+_VIEWS = "reshape", "ravel", "view", "transpose", "T"
 # What Numba compiles without checking indices, and what to write in its place.
 _UNCHECKED = {
     "flat": "Use reshape(-1)",
@@ -53,11 +54,13 @@ class Binder:
         code, outer = function.__code__, function.__closure__ or ()
         scope = {"__builtins__": function.__builtins__, "__name__": __name__}
         cells = {name: CellType() for name in code.co_freevars}
-        copy = FunctionType(code, scope, None, function.__defaults__, (*cells.values(),) or None)
-        copy.__kwdefaults__ = function.__kwdefaults__
+        place = f"{code.co_name}() has a default (at {code.co_filename}:{code.co_firstlineno})"
+        keywords = (*(function.__kwdefaults__ or {}).items(),)
+        defaults, keywords = self._frozen((function.__defaults__, keywords), place)
+        copy = FunctionType(code, scope, None, defaults, (*cells.values(),) or None)
+        copy.__kwdefaults__ = dict(keywords) or None
         self.copies.append(copy)
         self._bound[function] = self._wrap(copy)
-        self._note(function.__defaults__, function.__kwdefaults__)
 
         enclosed = {n: cell.cell_contents for n, cell in zip(cells, outer, strict=True)}
         closure: dict[str, Any] = {}
@@ -123,23 +126,49 @@ class Binder:
         return value
 
 
-def require_written_in_place(function: Any) -> None:
-    """Refuse `obs = ...` and `state = state + ...`, which would leave the env's arrays as they are.
-    They are the first and the last argument of `function`."""
+def require_written_in_place(function: Any, is_helper: bool = False) -> None:
+    """Refuse `obs = ...` and `state = np.clip(state, ...)`, which would leave the env's arrays as
+    they are. They are the first and the last argument of `function`. A helper may compute with its
+    arguments, so there the mistake is to assign to an `obs` or `state` that is never read."""
     code = (function.py_func if is_jitted(function) else function).__code__
-    arguments = code.co_varnames[: code.co_argcount]
-    names, read = {*arguments[:1], *arguments[-1:]}, set[str]()
-    for before, step in pairwise(dis.get_instructions(code)):
-        if step.opname == "STORE_FAST" and (name := step.argval) in names:
-            is_sum = before.opname == "BINARY_OP" and before.argrepr[-1] not in "=]"
-            if is_sum or name not in read:
-                line = step.positions and step.positions.lineno
+    arguments, steps = code.co_varnames[: code.co_argcount], list(dis.get_instructions(code))
+    names = {*arguments[:1], *arguments[-1:]}
+    if is_helper:
+        names = ({"obs", "state"} & {*arguments}) - _variables(steps, "LOAD") - {*code.co_cellvars}
+    for index, step in enumerate(steps):
+        for name in names & _variables([step], "STORE"):
+            line, start = _line(step), index
+            while start and _line(steps[start - 1]) >= line:
+                start -= 1
+            statement, last = steps[start:index], steps[index - 1]
+            is_same_memory = (
+                last.opname in ("BINARY_SUBSCR", "BINARY_SLICE")
+                or (last.opname == "BINARY_OP" and last.argrepr[-1] in "=]")
+                or any(each.argval in _VIEWS for each in statement)
+            )
+            if not is_same_memory or name not in _variables(statement, "LOAD"):
                 raise EnvError(
                     f"{code.co_name}() makes a new `{name}` (at {code.co_filename}:{line}), which "
                     f"Rondo would not see. Write into it, as in `{name}[:] = ...`."
                 )
-        elif "FAST" in step.opname:
-            read.update(step.argval if isinstance(step.argval, tuple) else [step.argval])
+
+
+def _variables(steps: list[dis.Instruction], verb: str) -> set[str]:
+    """The local variables that these instructions LOAD or STORE. One may do two such things."""
+    return {
+        name
+        for step in steps
+        for done, name in zip(
+            re.findall("(LOAD|STORE)_(?:FAST|DEREF)", step.opname),
+            step.argval if isinstance(step.argval, tuple) else [step.argval],
+            strict=False,
+        )
+        if done == verb
+    }
+
+
+def _line(step: dis.Instruction) -> int:
+    return (step.positions and step.positions.lineno) or 0
 
 
 def _home(value: Any) -> str:

@@ -29,6 +29,7 @@ from rondo.envs.compiled.block import (
 )
 from rondo.envs.compiled.pointers import Entries, pointer, retyped
 from rondo.envs.compiled.rng import RNG_TYPE, Rng
+from rondo.envs.compiled.shapes import ShapeChecking
 from rondo.errors import EnvError
 from rondo.maths.compiling import checksum
 from rondo.maths.trees import Array
@@ -57,6 +58,8 @@ def _play(address: int, starts: int) -> int:
             return FAULT
     try:
         reward, terminated = ENV.advance(state, params, action, rng, obs)
+        if isinstance(reward, bool) and isinstance(terminated, float):  # In the wrong order.
+            return FAULT
         floats[REWARD], status = np.float64(reward), TERMINATED if terminated else 0
     except Exception:
         return FAULT
@@ -75,12 +78,15 @@ def compile_env(name: str, start: Any, advance: Any, layout: Layout) -> Any:
     Raises:
         EnvError: they cannot be compiled. It names the line.
     """
-    binder = Binder(numba.njit(boundscheck=True, no_cpython_wrapper=True, no_cfunc_wrapper=True))
+    checks = {"boundscheck": True, "pipeline_class": ShapeChecking}
+    binder = Binder(numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **checks))
     env, dtype = ModuleType("env"), layout.obs_dtype
     try:
         for function in start, advance:
             require_written_in_place(function)
         vars(env).update(start=binder.bind(start), advance=binder.bind(advance))
+        for function in binder.copies:
+            require_written_in_place(function, is_helper=True)
     except EnvError as error:
         raise EnvError(f"{name} cannot be compiled: {error}") from None
     form = dtype, dtype.descr, layout.action_shape, layout.action_dtype
@@ -161,11 +167,20 @@ def raise_fault(
     obs = obs[0] if dtype.names or dtype.shape else obs
     action = layout.actions(block[None, HEADER : layout.obs_at])[0]
     plain = Binder(lambda copy: copy).bind(function)
-    with np.errstate(all="ignore", divide="raise", invalid="raise"):
-        given = plain(state, params, *([] if starts else [action]), rng, obs)
+    try:
+        with np.errstate(all="ignore", divide="raise", invalid="raise"):
+            given = plain(state, params, *([] if starts else [action]), rng, obs)
+    except (IndexError, ValueError) as error:
+        if not len(params) and re.search(r"with size 0$|, got 0\)$", str(error)):
+            error.args = (f"{error}. `params` is empty: call `super().__init__(params=[...])`",)
+        raise
     if starts and given is not None:
         raise TypeError("start() returned a value. It must write the observation into `obs`")
-    if not starts and (not isinstance(given, tuple) or any(map(np.ndim, given))):
+    if not starts and (
+        not isinstance(given, tuple)
+        or any(map(np.ndim, given))
+        or [np.asarray(value).dtype.kind for value in given] == ["b", "f"]
+    ):
         raise TypeError(f"it returned {given!r}, but {_RETURNS}")
     code = plain.__code__
     raise RuntimeError(

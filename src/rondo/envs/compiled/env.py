@@ -34,6 +34,7 @@ from rondo.maths.trees import Array, map_tree
 
 _ARGUMENTS = {"start": "state, params, rng, obs", "advance": "state, params, action, rng, obs"}
 _FIXED = "observation_space", "action_space", "state_size", *_ARGUMENTS
+_LIVE = "params", "max_episode_steps"
 
 
 class CompiledEnv(gymnasium.Env[Any, Any]):
@@ -44,7 +45,8 @@ class CompiledEnv(gymnasium.Env[Any, Any]):
 
     Args:
         params: the numbers that the functions get as `params`, such as those of `env_config`.
-            They are copied, unless they are a read-only float64 array.
+            They are copied, unless they are a read-only float64 array. By default they are the
+            class's `params`, if it has any.
 
     Attributes:
         state_size: how many numbers an episode's state has.
@@ -58,8 +60,8 @@ class CompiledEnv(gymnasium.Env[Any, Any]):
     max_episode_steps: int | None = None
     params: Array = np.zeros(0)
 
-    def __init__(self, params: ArrayLike = ()) -> None:
-        self.params = params  # type: ignore[assignment]
+    def __init__(self, params: ArrayLike | None = None) -> None:
+        self.params = self.params if params is None else params  # type: ignore[assignment]
 
     @staticmethod
     def start(state: Array, params: Array, rng: Any, obs: Any) -> None:
@@ -124,12 +126,17 @@ class CompiledEnv(gymnasium.Env[Any, Any]):
         is_in_use = "_block" in vars(self)
         if name in _FIXED and is_in_use and value != getattr(self, name):
             raise ConfigError(f"{type(self).__name__}.{name} cannot change once it is in use.")
+        if name in _LIVE and isinstance(getattr(type(self), name), property):
+            raise ConfigError(
+                f"{type(self).__name__}.{name} cannot be a property, which compiled code would not "
+                "call. Assign to it when it changes."
+            )
         if name == "params":
             value = self._as_params(value)
         elif name == "max_episode_steps" and value is not None:
             self._require_count(name, value, 1)
         super().__setattr__(name, value)
-        if is_in_use and name in ("params", "max_episode_steps"):
+        if is_in_use and name in _LIVE:
             self._fill_header(self._block)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -198,6 +205,7 @@ class CompiledEnv(gymnasium.Env[Any, Any]):
                 raise ConfigError(f"{owner} needs a @staticmethod `def {name}({arguments})`.")
         code = compile_env(owner, self.start, self.advance, self._layout)
         self._block[CODE] = code.address
+        self._fill_header(self._block)  # A subclass's `__setstate__` may have left an old address.
         return code
 
     @cached_property
