@@ -200,6 +200,16 @@ def test_operations_in_place_check_their_shapes(action):
             env.step(action)
 
 
+def apply(function, x):
+    return function(x)
+
+
+def test_a_function_that_is_passed_on_checks_its_indices():
+    env = changed(advance=staticmethod(lambda s, p, a, r, o: (apply(lambda x: x[1], s), False)))
+    with pytest.raises(IndexError):
+        env.reset(), env.step(5)
+
+
 def test_missing_params_are_explained():
     env = Sums([])
     with pytest.raises(IndexError, match=r"`params` is empty: call `super\(\).__init__"):

@@ -27,9 +27,9 @@ from rondo.envs.compiled.block import (
     WRAPPERS_LIMIT,
     Layout,
 )
+from rondo.envs.compiled.checks import checked
 from rondo.envs.compiled.pointers import Entries, pointer, retyped
 from rondo.envs.compiled.rng import RNG_TYPE, Rng
-from rondo.envs.compiled.shapes import ShapeChecking
 from rondo.errors import EnvError
 from rondo.maths.compiling import checksum
 from rondo.maths.trees import Array
@@ -78,8 +78,7 @@ def compile_env(name: str, start: Any, advance: Any, layout: Layout) -> Any:
     Raises:
         EnvError: they cannot be compiled. It names the line.
     """
-    checks = {"boundscheck": True, "pipeline_class": ShapeChecking}
-    binder = Binder(numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **checks))
+    binder = Binder(checked)
     env, dtype = ModuleType("env"), layout.obs_dtype
     try:
         for function in start, advance:

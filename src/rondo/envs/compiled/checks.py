@@ -1,20 +1,30 @@
-"""A Numba pipeline that checks the shapes in `a += b` and `np.add(a, b, out)`.
+"""How users' functions are compiled: with the checks that Numba's `boundscheck` leaves out.
 
-Numba loops over the array that is written to, and reads past the end of a shorter operand, even
-with `boundscheck`.
+In `a += b` and `np.add(a, b, out)` Numba loops over the array that is written to, and reads past
+the end of a shorter operand. And it compiles an inner function that is passed on with no checks.
 """
 
 import operator
 from typing import Any
 
+import numba
 import numpy as np
 from numba import types
+from numba.core import ir
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
-from numba.core.compiler_machinery import register_pass
+from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.lowering import Lower
 from numba.core.typed_passes import NativeLowering
+from numba.core.untyped_passes import MakeFunctionToJitFunction
+from numba.extending import is_jitted
 
 from rondo.maths.trees import Array
+
+
+def checked(function: Any) -> Any:
+    """`function`, to be compiled with all checks when compiled code calls it."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(function, boundscheck=True, pipeline_class=_Compiler, **options)
 
 
 def _require_fit(source: Array, target: Array) -> None:
@@ -52,17 +62,31 @@ class _Lowering(NativeLowering):  # type: ignore[misc]
     _name, lowering_class = "rondo_lowering", _Lower
 
 
-register_pass(mutates_CFG=True, analysis_only=False)(_Lowering)
+class _InnerFunctions(FunctionPass):  # type: ignore[misc]
+    _name = "rondo_inner_functions"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        for block in state.func_ir.blocks.values():
+            for read in (statement.value for statement in block.find_insts(ir.Assign)):
+                is_function = isinstance(read, ir.Global) and is_jitted(read.value)
+                if is_function and not read.value.targetoptions.get("boundscheck"):
+                    read.value = checked(read.value.py_func)
+        return True
 
 
-class ShapeChecking(CompilerBase):  # type: ignore[misc]
-    """The `pipeline_class` of users' functions."""
+for _pass in _Lowering, _InnerFunctions:
+    register_pass(mutates_CFG=True, analysis_only=False)(_pass)
 
+
+class _Compiler(CompilerBase):  # type: ignore[misc]
     def define_pipelines(self) -> list[Any]:
-        """Numba's own passes, with the lowering that adds the checks."""
         pipeline = DefaultPassBuilder.define_nopython_pipeline(self.state)
         pipeline.passes = [
             (_Lowering if step is NativeLowering else step, name) for step, name in pipeline.passes
         ]
+        pipeline.add_pass_after(_InnerFunctions, MakeFunctionToJitFunction)
         pipeline.finalize()
         return [pipeline]
