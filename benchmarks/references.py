@@ -7,7 +7,13 @@ from typing import Any
 
 from benchmarks.inventory import Inventory
 from benchmarks.recorded_cartpole import lead_over_cloning, recorded
-from benchmarks.scores import GreedyMean, Scorer, share_of_base_stock
+from benchmarks.scores import (
+    GreedyMean,
+    Scorer,
+    lead_over_plain_replay,
+    share_of_base_stock,
+    share_that_arrive,
+)
 from benchmarks.tictactoe import LossMargin
 from benchmarks.units import LARGE, SMALL
 from rondo import AlgorithmConfig
@@ -70,9 +76,19 @@ REFERENCES = {
         LossMargin(first=0.02, second=0.05),
         mark_text="loses at most 2% / 5%",
     ),
+    "ppo-curiosity": Reference("ppo_curiosity_mountain_car.yaml", -120, 1_000_000),
     **_in_three_units("dqn-cartpole", "DQN", "CartPole-v1", 450, 100_000),
     "dqn-acrobot": Reference("dqn_acrobot.yaml", -100, 50_000),
     "dqn-battle": Reference("dqn_battle.yaml", 15, 40_000, GreedyMean(policy="red")),
+    "dqn-lstm": Reference("dqn_lstm_stateless_cartpole.yaml", 350, 100_000),
+    "dqn-hindsight": Reference(
+        "dqn_hindsight_bit_flip.yaml",
+        90,
+        150_000,
+        lead_over_plain_replay,
+        mark_text="90% arrive, against under 10%",
+    ),
+    "dqn-rainbow": Reference("dqn_rainbow_breakout.yaml", 12, 400_000, seeds=3),
     "maddpg-speaker-listener": Reference(
         "maddpg_speaker_listener.yaml", -12, 100_000, GreedyMean(unit=2)
     ),
@@ -82,6 +98,11 @@ REFERENCES = {
     **_in_three_units("sac-pendulum", "SAC", "Pendulum-v1", -200, 8_000),
     "sac-inventory": _inventory("SAC", 90, 30_000),
     "sac-half-cheetah": Reference(("SAC", "HalfCheetah-v5"), 5500, 100_000, seeds=3),
+    "sac-lstm": Reference("sac_lstm_stateless_pendulum.yaml", -250, 20_000),
+    "sac-hindsight": Reference(
+        "sac_hindsight_point_maze.yaml", 80, 50_000, share_that_arrive, mark_text="80% arrive"
+    ),
+    "tqc-hopper": Reference(("TQC", "Hopper-v5"), 1500, 100_000, seeds=3),
     **_in_three_units("td3-pendulum", "TD3", "Pendulum-v1", -200, 8_000),
     "a2c-cartpole": _cartpole("A2C", 300_000),
     "a3c-cartpole": _cartpole("A3C", 300_000),

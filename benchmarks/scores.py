@@ -33,6 +33,21 @@ class GreedyMean:
         return Score(mean, f"{mean:,.1f}" if abs(mean) < 100 else f"{mean:,.0f}")
 
 
+def share_that_arrive(algo: Algorithm, steps: int) -> Score:
+    """The percentage of 100 greedy episodes that end at their goal."""
+    share = algo.evaluate(EPISODES)["env_runners"]["is_success"]
+    return Score(100 * share, f"{share:.0%}")
+
+
+def lead_over_plain_replay(algo: Algorithm, steps: int) -> Score:
+    """`share_that_arrive`, if under 10% arrive after the same run without hindsight; else 0."""
+    plain = algo.config.copy().training(replay_buffer_config={"type": "uniform"})
+    with plain.build() as other:
+        other.fit(env_steps=steps, progress=False)
+        own, theirs = (share_that_arrive(run, steps) for run in (algo, other))
+    return Score(own.value * (theirs.value < 10), f"{own.text} against {theirs.text}")
+
+
 def share_of_base_stock(algo: Algorithm, steps: int) -> Score:
     """The greedy profit, in percent of what the base-stock rule earns on the same 100 episodes."""
     config = PPOConfig().environment(Inventory)

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
         PPOConfig,
         SACConfig,
         TD3Config,
+        TQCConfig,
     )
     from rondo.compat.rllib.algorithms import APPO, BC, DQN, IMPALA, MARWIL, PPO, SAC
     from rondo.config.builder import AlgorithmConfig
@@ -82,6 +83,7 @@ __all__ = [
     "SACConfig",
     "SelfPlay",
     "TD3Config",
+    "TQCConfig",
     "WandbLogger",
     "import_rllib",
     "register_algorithm",

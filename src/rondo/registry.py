@@ -26,6 +26,7 @@ ALGORITHMS = {
     "PPO": "rondo.algorithms.ppo:PPOConfig",
     "SAC": "rondo.algorithms.sac:SACConfig",
     "TD3": "rondo.algorithms.td3:TD3Config",
+    "TQC": "rondo.algorithms.tqc:TQCConfig",
 }
 RLLIBS_ALGORITHMS = "APPO", "BC", "DQN", "IMPALA", "MARWIL", "PPO", "SAC"
 CONNECTORS = "rondo.connectors"

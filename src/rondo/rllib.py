@@ -13,6 +13,7 @@ from rondo.algorithms import (
     MARWILConfig,
     PPOConfig,
     SACConfig,
+    TQCConfig,
 )
 from rondo.callbacks import Callback
 from rondo.compat.rllib.algorithms import APPO, BC, DQN, IMPALA, MARWIL, PPO, SAC
@@ -62,6 +63,7 @@ __all__ = [
     "PolicySpec",
     "RLlibCallback",
     "SACConfig",
+    "TQCConfig",
     "register_env",
 ]
 

@@ -12,6 +12,7 @@ from rondo.algorithms.marwil import MARWILConfig, MARWILLearner
 from rondo.algorithms.ppo import PPOConfig, PPOLearner
 from rondo.algorithms.sac import SACConfig, SACLearner
 from rondo.algorithms.td3 import TD3Config, TD3Learner
+from rondo.algorithms.tqc import TQCConfig, TQCLearner
 from rondo.learning.learner import Learner
 
 __all__ = [
@@ -40,4 +41,6 @@ __all__ = [
     "SACLearner",
     "TD3Config",
     "TD3Learner",
+    "TQCConfig",
+    "TQCLearner",
 ]

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from rondo.algorithms.twin_critics import require_bounds
 from rondo.config.fields import NonNegative, Positive, Schedule, setting, value_at
 from rondo.config.typed import MADDPGBuilder
+from rondo.errors import ConfigError
 from rondo.experience.samplers import Transitions
 from rondo.learning.central_critic import CentralCriticSettings, team_of
 from rondo.learning.joint_batches import JointBatches
@@ -61,6 +62,12 @@ class MADDPGSettings(ReplayLearnerSettings, CentralCriticSettings):
         """Refuse unbounded Box spaces."""
         require_bounds("MADDPG", layout, self)
 
+    def check(self) -> None:
+        """Refuse hindsight."""
+        super().check()
+        if self.replay_buffer_config.type == "hindsight":
+            raise ConfigError("MADDPG has no hindsight replay. Give each agent SAC, TD3 or DQN.")
+
     def exploration_at(self, env_steps: int) -> float:
         """The deviation of the noise on Box actions."""
         return value_at(self.exploration_noise, env_steps)
@@ -97,6 +104,12 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
         names, mapping = tuple(self.policies), self.spec.mapping
         if mapping.env_spec.turn_based:
             raise turn_based_refusal(names[0], f"{mapping.env_spec.env_name} is an AEC env")
+        for policy in self.policies.values():
+            if policy.network.state_size:
+                raise ConfigError(
+                    "MADDPG takes no network with memory. Use MAPPO, or SAC, TD3 or DQN for each "
+                    "agent, or .connectors(env_to_module=[FrameStacking(4)])."
+                )
         team, extra_agents = team_of(self.spec)
         self.data_spec = DataSpec(
             central=team, policy_ids=names, extra_agents=extra_agents, shared=True

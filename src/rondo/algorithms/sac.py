@@ -1,5 +1,5 @@
-"""Soft actor-critic with a tuned temperature (Haarnoja et al. 2018, arXiv:1812.05905). For Discrete
-actions its expectations are exact sums (Christodoulou 2019, arXiv:1910.07207)."""
+"""Soft actor-critic with a tuned temperature (Haarnoja et al. 2018, arXiv:1812.05905). For choices
+its expectations are exact sums (Christodoulou 2019, arXiv:1910.07207)."""
 
 import math
 from typing import Annotated, Any, Literal
@@ -45,10 +45,11 @@ class SACSettings(TwinCriticSettings):
     network_class = SquashedActor
 
     def check_actions(self, layout: ActionLayout) -> None:
-        """Refuse all but Discrete and bounded Box spaces."""
-        if layout.num_choices and not layout.is_one_choice:
+        """Refuse unbounded Boxes, and Boxes together with choices."""
+        if layout.num_choices and layout.num_values:
             raise ConfigError(
-                f"SAC needs Box or Discrete actions, not {layout.space}. PPO can drive any."
+                f"SAC needs Box actions or choices, not both as in {layout.space}. PPO can drive "
+                "any."
             )
         require_bounds("SAC", layout, self)
 
@@ -100,19 +101,26 @@ class SACLearner(TwinCriticLearner[SACSettings]):
             The values and the entropies. Where a Box needs a gradient, every row has the mean Q.
         """
         alpha = self.alpha * self.reward_scale
-        if self.network.layout.is_one_choice:
-            (log_probs,) = self.network(obs, mask).log_probs
+        if choices := self.network.layout.num_choices:
+            log_probs = torch.cat(self.network(obs, mask).log_probs, 1)
             with torch.no_grad():
-                q = critics(obs).amin(0)
+                q = critics(obs)
             entropy = -(log_probs.exp() * log_probs).sum(1)
-            return (log_probs.exp() * q).sum(1) + alpha * entropy, entropy
+            if choices == 1:
+                return (log_probs.exp() * q.amin(0)).sum(1) + alpha * entropy, entropy
+            # Only the mean over the choices is learnt, so two critics' options cannot be compared.
+            return (log_probs.exp() * q).sum(2).amin(0) / choices + alpha * entropy, entropy
         gaussian = self.network(obs)
         actions, logp = squashed_sample(gaussian.mean, gaussian.log_std, self.normal(gaussian.mean))
         if actions.requires_grad:
-            q = actor_objective(actions, lambda probe: critics(obs, probe).amin(0))
+            q = actor_objective(actions, lambda probe: self.combine(critics(obs, probe)))
         else:
-            q = critics(obs, actions).amin(0)
+            q = self.combine(critics(obs, actions))
         return q - alpha * logp, -logp
+
+    def combine(self, q: Tensor) -> Tensor:
+        """One value for each row, from the critics' values of Box actions: the least."""
+        return q.amin(0)
 
     @torch.no_grad()
     def next_values(self, batch: Columns) -> Tensor:
@@ -136,7 +144,11 @@ class SACLearner(TwinCriticLearner[SACSettings]):
     def _target_entropy(self, mask: Tensor) -> Tensor | float:
         if self.settings.target_entropy != "auto":
             return self.settings.target_entropy
-        return 0.5 * mask.sum(1).log() if mask.shape[1] else -int(self.network.layout.num_values)
+        layout = self.network.layout
+        if not layout.num_choices:
+            return -int(layout.num_values)
+        legal = [part.sum(1) for part in torch.split(mask, layout.choice_sizes.tolist(), 1)]
+        return 0.5 * torch.stack(legal).log().sum(0)
 
     def parameter_groups(self) -> dict[str, nn.Module]:
         """The actor, the critics and the temperature."""
@@ -153,7 +165,7 @@ class SACLearner(TwinCriticLearner[SACSettings]):
 
 
 class SACConfig(SACBuilder):
-    """The config of soft actor-critic, for Box or Discrete actions."""
+    """The config of soft actor-critic, for Box actions or choices."""
 
     algorithm = "SAC"
     settings_class = SACSettings

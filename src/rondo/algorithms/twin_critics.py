@@ -1,10 +1,9 @@
-"""The base of SAC and TD3: an actor, and Q critics that regress on their lesser target."""
+"""The base of SAC, TD3 and TQC: an actor, and Q critics that regress on a pessimistic target."""
 
 from abc import abstractmethod
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from rondo.config.fields import Code, Flag, Schedule, setting
@@ -41,6 +40,11 @@ class TwinCriticSettings(ReplayLearnerSettings):
 
     structural: ClassVar[tuple[str, ...]] = ("twin_q", "critic")
 
+    @property
+    def critic_shape(self) -> tuple[int, int | None]:
+        """The number of critics, and of each one's quantiles if it has any."""
+        return 2 if self.twin_q else 1, None
+
     def custom_networks(self) -> list[Any]:
         """The user's classes that are made with `model_config`."""
         return super().custom_networks() + ([] if self.critic is None else [self.critic])
@@ -59,21 +63,17 @@ def require_bounds(algorithm: str, layout: ActionLayout, settings: Settings) -> 
 
 
 class TwinCriticLearner(ReplayLearner[S]):
-    """The base of an actor with one or two Q critics, `critics`, and their `target_critics`."""
+    """The base of an actor with Q critics, `critics`, and their `target_critics`."""
 
     def __init__(self, spec: LearnerSpec) -> None:
         super().__init__(spec)
         settings = self.settings
-        arguments = (
-            self.policy.env_to_module.output_space,
-            self.network.layout,
-            settings,
-            settings.twin_q,
-        )
+        space = self.policy.env_to_module.output_space
+        arguments = space, self.network.layout, settings, *settings.critic_shape
         self.critics: Critics
         with seeded(derive_seed(spec.seed, "critic", self.policy_id)):
             if settings.critic is None:
-                self.critics = QCritics(*arguments)
+                self.critics = QCritics(*arguments, memory=self.network.state_size > 0)
             else:
                 with sharing(self.runtime.shared_modules):
                     self.critics = CustomCritics(settings.critic, *arguments)
@@ -111,9 +111,9 @@ class TwinCriticLearner(ReplayLearner[S]):
             That loss, and the metrics `qf_loss`, `qf_mean` and `td_error`.
         """
         targets = batch["rewards"] + batch["discounts"] * self.next_values(batch)
-        if self.network.layout.is_one_choice:
-            rows = torch.arange(len(targets), device=targets.device)
-            q = self.critics(batch["obs"])[:, rows, batch["actions"]]
+        if self.network.layout.num_choices:  # The mean over the choices, as in DQN.
+            taken = self.network.layout.options(batch["actions"])
+            q = self.critics(batch["obs"]).take_along_dim(taken[None], 2).mean(2)
         else:
             q = self.critics(batch["obs"], batch["actions"].clamp(-1, 1))  # As the env got them.
         errors = q - targets

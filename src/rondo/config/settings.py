@@ -54,6 +54,7 @@ DiagnosticCode = Literal[
     "reward_scale",
     "kl_exploded",
     "q_values_diverged",
+    "returns_outside_support",
     "critic_explains_nothing",
     "entropy_collapsed",
     "actions_at_bounds",

@@ -54,7 +54,7 @@ class ModelSettingsKeys(TypedDict, total=False):
 
 class ReplaySettingsKeys(TypedDict, total=False):
     type: Any
-    """How entries are drawn."""
+    """How entries are drawn; hindsight also gives them new goals."""
     capacity: Whole | None
     """Entries kept; null for a million, or as many as fit in max_bytes."""
     max_bytes: Whole
@@ -63,6 +63,12 @@ class ReplaySettingsKeys(TypedDict, total=False):
     """How strongly errors count, if prioritized."""
     beta: Number
     """How fully weights undo the bias, if prioritized."""
+    relabel_share: Number
+    """The share of a batch that hindsight relabels."""
+    goal_strategy: Literal["future", "final"]
+    """Hindsight's goals: from any later step of the episode, or its last."""
+    info_keys: Iterable[str]
+    """The entries of info that hindsight keeps for the env's compute_reward."""
 
 class RLlibKeys(TypedDict, total=False):
     train_batch_size_per_learner: Whole
@@ -175,10 +181,6 @@ class RLlibKeys(TypedDict, total=False):
     """RLlib's. IMPALA and APPO have no replay. Remove it."""
     replay_buffer_num_slots: Any
     """RLlib's. IMPALA and APPO have no replay. Remove it."""
-    num_atoms: Any
-    """RLlib's. Rondo's DQN is not distributional. Remove it."""
-    noisy: Any
-    """RLlib's. Rondo's DQN explores by `.training(epsilon=[[0, 1.0], [10_000, 0.05]])`."""
     render_env: Any
     """RLlib's. `rondo evaluate RUN --video FILE`."""
     min_time_s_per_iteration: Any
@@ -421,7 +423,7 @@ class ReportingKeys(RLlibKeys, total=False):
     """Fewest env steps in an iteration."""
     metrics_num_episodes_for_smoothing: Whole
     """How many of the latest episodes the means cover."""
-    silenced_diagnostics: Iterable[Literal["no_episode_ended", "no_reward", "observation_scale", "reward_scale", "kl_exploded", "q_values_diverged", "critic_explains_nothing", "entropy_collapsed", "actions_at_bounds", "slow_envs"]]
+    silenced_diagnostics: Iterable[Literal["no_episode_ended", "no_reward", "observation_scale", "reward_scale", "kl_exploded", "q_values_diverged", "returns_outside_support", "critic_explains_nothing", "entropy_collapsed", "actions_at_bounds", "slow_envs"]]
     """Codes of diagnostics that are neither listed nor warned of."""
 
 class CallbacksKeys(TypedDict, total=False):
@@ -554,7 +556,7 @@ class SharedBuilder(AlgorithmConfig):
     """Fewest env steps in an iteration."""
     metrics_num_episodes_for_smoothing: int
     """How many of the latest episodes the means cover."""
-    silenced_diagnostics: list[Literal["no_episode_ended", "no_reward", "observation_scale", "reward_scale", "kl_exploded", "q_values_diverged", "critic_explains_nothing", "entropy_collapsed", "actions_at_bounds", "slow_envs"]]
+    silenced_diagnostics: list[Literal["no_episode_ended", "no_reward", "observation_scale", "reward_scale", "kl_exploded", "q_values_diverged", "returns_outside_support", "critic_explains_nothing", "entropy_collapsed", "actions_at_bounds", "slow_envs"]]
     """Codes of diagnostics that are neither listed nor warned of."""
     callbacks_class: list[Any]
     """Subclasses of rondo.Callback, or instances."""
@@ -720,6 +722,8 @@ class _ReplayLearner:
     """Env steps that fill the replay before the first update."""
     n_step: int
     """Rewards summed before a target bootstraps."""
+    burn_in_len: int
+    """With memory: steps that run before a sequence, and count in no loss."""
     target_network_update_freq: int
     """Env steps between target updates; 0 for after every gradient step."""
     tau: float
@@ -734,6 +738,8 @@ class _ReplayLearnerTraining(TypedDict, total=False):
     """Env steps that fill the replay before the first update."""
     n_step: Whole
     """Rewards summed before a target bootstraps."""
+    burn_in_len: Whole
+    """With memory: steps that run before a sequence, and count in no loss."""
     target_network_update_freq: Whole
     """Env steps between target updates; 0 for after every gradient step."""
     tau: Number
@@ -741,23 +747,43 @@ class _ReplayLearnerTraining(TypedDict, total=False):
 
 class _DQN:
     epsilon: float | list[list[float]]
-    """The chance of a random move, or a schedule of it."""
+    """The chance of a random move, or a schedule of it. With noisy, the default is 0."""
     double_q: bool
     """Whether the online network picks the next action."""
     dueling: bool
     """Whether the built-in Q is a value plus advantages."""
     td_error_loss_fn: Literal["huber", "mse"]
     """The loss of a TD error e: e^2 / 2, which huber makes linear past 1."""
+    num_atoms: int
+    """Above 1, Q is a distribution over so many returns."""
+    v_min: float
+    """The lowest of those returns: discounted, in the env's units."""
+    v_max: float
+    """The highest of those returns."""
+    noisy: bool
+    """Whether it explores by learnt noise in its linear layers."""
+    sigma0: float
+    """The first size of that noise."""
 
 class _DQNTraining(TypedDict, total=False):
     epsilon: Schedule
-    """The chance of a random move, or a schedule of it."""
+    """The chance of a random move, or a schedule of it. With noisy, the default is 0."""
     double_q: Flag
     """Whether the online network picks the next action."""
     dueling: Flag
     """Whether the built-in Q is a value plus advantages."""
     td_error_loss_fn: Literal["huber", "mse"]
     """The loss of a TD error e: e^2 / 2, which huber makes linear past 1."""
+    num_atoms: Whole
+    """Above 1, Q is a distribution over so many returns."""
+    v_min: Number
+    """The lowest of those returns: discounted, in the env's units."""
+    v_max: Number
+    """The highest of those returns."""
+    noisy: Flag
+    """Whether it explores by learnt noise in its linear layers."""
+    sigma0: Number
+    """The first size of that noise."""
 
 class _IMPALA:
     vtrace_clip_pg_rho_threshold: float
@@ -877,6 +903,22 @@ class _TD3Training(TypedDict, total=False):
     target_noise_clip: Number
     """Bound on that noise."""
 
+class _TQC:
+    n_critics: int
+    """The number of critics."""
+    n_quantiles: int
+    """The quantiles that each critic learns."""
+    top_quantiles_to_drop_per_net: int
+    """Times n_critics, how many of the highest quantiles a target leaves out."""
+
+class _TQCTraining(TypedDict, total=False):
+    n_critics: Whole
+    """The number of critics."""
+    n_quantiles: Whole
+    """The quantiles that each critic learns."""
+    top_quantiles_to_drop_per_net: Whole
+    """Times n_critics, how many of the highest quantiles a target leaves out."""
+
 class A2CTrainingKeys(_AdvantageTraining, _ActorCriticTraining, TrainingKeys): ...
 
 class A2CBuilder(_Advantage, _ActorCritic, SharedBuilder):
@@ -971,4 +1013,14 @@ class TD3Builder(_ReplayLearner, _TwinCritic, _TD3, SharedBuilder):
     def training(self, **settings: Unpack[TD3TrainingKeys]) -> Self:
         """The algorithm's hyperparameters."""
     def rl_module(self, **settings: Unpack[TD3RlModuleKeys]) -> Self:
+        """The network, through `model_config`."""
+
+class TQCTrainingKeys(_ReplayLearnerTraining, _TwinCriticTraining, _SACTraining, _TQCTraining, TrainingKeys): ...
+
+class TQCRlModuleKeys(_TwinCriticRlModule, RlModuleKeys): ...
+
+class TQCBuilder(_ReplayLearner, _TwinCritic, _SAC, _TQC, SharedBuilder):
+    def training(self, **settings: Unpack[TQCTrainingKeys]) -> Self:
+        """The algorithm's hyperparameters."""
+    def rl_module(self, **settings: Unpack[TQCRlModuleKeys]) -> Self:
         """The network, through `model_config`."""

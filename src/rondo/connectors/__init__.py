@@ -3,6 +3,7 @@
 from rondo.connectors.actions import ClipActions, UnsquashActions
 from rondo.connectors.advantages import GeneralAdvantageEstimation, VTrace
 from rondo.connectors.base import Connector, Context, JointContext, LearnerContext
+from rondo.connectors.curiosity import RandomNetworkDistillation
 from rondo.connectors.entries import DropEntries
 from rondo.connectors.flatten import FlattenObservations, OneHot, SinglePrecision
 from rondo.connectors.history import AgentIdOneHot, FrameStacking, PrevActionsPrevRewards
@@ -36,6 +37,7 @@ __all__ = [
     "PerAgentMeanStdFilter",
     "Pipeline",
     "PrevActionsPrevRewards",
+    "RandomNetworkDistillation",
     "ScaleRewards",
     "SinglePrecision",
     "UnsquashActions",

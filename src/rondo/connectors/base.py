@@ -48,13 +48,15 @@ class JointContext:
 class LearnerContext:
     """What a `learner` connector is told besides its batch."""
 
-    table: Table  # Where the batch came from: its `next` index and its tail.
+    table: Table  # The batch's `next` index and its tail. A sample from replay has None.
     settings: Settings
     policy_id: str
     critic: Callable[[Columns], Array] | None = None  # Values observation columns, if on-policy.
     log_probs: Callable[[Columns], Array] | None = None  # Of rows' actions, by today's weights.
     # Sets the critic's scale from the batch's rewards. GAE calls it once, before the critic.
     count_returns: Callable[[Columns], None] | None = None
+    # Takes numbers by name, whose means then appear among the learner's results.
+    log: Callable[[dict[str, Any]], None] = lambda numbers: None
 
 
 class Connector:
@@ -75,6 +77,8 @@ class Connector:
     # For learner connectors: whether the batch needs `next_obs`, and these entries of `infos`.
     needs_next_obs: bool = False
     info_keys: tuple[str, ...] = ()
+    # With replay, whether it runs on each sampled batch, in place of on rows as they are stored.
+    runs_at_sampling: bool = False
     _arguments: tuple[tuple[Any, ...], dict[str, Any]] = (), {}
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -88,6 +92,10 @@ class Connector:
     def output_space(self, space: Space) -> Space:
         """The space of the rows that come out, given that of the rows that go in."""
         return space
+
+    def build_for(self, observation_space: Space, seed: int) -> None:
+        """For a learner connector: make what depends on the space of the network's observations,
+        or on a seed that derives from the run's. `set_state` comes after it."""
 
     def get_config(self) -> dict[str, Any]:
         """Keyword arguments that make it again. By default, those that it was made with."""

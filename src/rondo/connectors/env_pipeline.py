@@ -192,13 +192,13 @@ class ActingPipeline(Pipeline):
             memory.write(prefix + name, slots, rows)
         return output
 
-    def replay_split(self) -> tuple[int, int]:
-        """The position whose input replay stores, and how many earlier entries the connectors from
-        there on need. It is the first with statistics or memory, so that frames are stored once,
-        as bytes, and seen through today's statistics; but memory with no limit cannot be rerun."""
+    def replay_split(self) -> int:
+        """The position whose input replay stores. It is the first with statistics or memory, so
+        that frames are stored once, as bytes, and seen through today's statistics; but memory with
+        no limit cannot be rerun."""
         unlimited = [p for p, c in enumerate(self) if self.memory_of(p) and c.lookback is None]
         after = unlimited[-1] + 1 if unlimited else 0
-        split = next(
+        return next(
             (
                 position
                 for position, connector in enumerate(self)
@@ -211,7 +211,6 @@ class ActingPipeline(Pipeline):
             ),
             len(self),
         )
-        return split, sum(connector.lookback or 0 for connector in self[split:])
 
     def __repr__(self) -> str:
         lines = [f"{self.place}: {_brief(self.input_space)}"]

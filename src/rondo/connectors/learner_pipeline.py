@@ -16,8 +16,9 @@ from rondo.maths.trees import Array, Columns, leaves, map_tree
 class LearnerPipeline(Pipeline):
     """A learner's connectors. With a `layout`, the actions that they leave are checked against it.
 
-    With replay they run as rows are stored. But `ScaleRewards` must give all rows one scale,
-    so it, and a `ClipRewards` after it, change the rewards only `at_sampling`.
+    With replay they run as rows are stored, unless they ask to run `after_sampling`. And
+    `ScaleRewards` must give all rows one scale, so it, and a `ClipRewards` after it, change the
+    rewards only `at_sampling`.
     """
 
     def __init__(self, connectors: Iterable[Connector], layout: Any = None) -> None:
@@ -29,6 +30,8 @@ class LearnerPipeline(Pipeline):
         }
         self.at_sampling = self._transform_rewards if self._late else None
         self._warned = False
+        self._on_samples = [at for at, c in enumerate(self) if c.runs_at_sampling]
+        self.changes_samples = bool(self._on_samples)
 
     def __call__(self, batch: Columns, context: LearnerContext) -> Columns:
         for position in range(len(self)):
@@ -38,6 +41,8 @@ class LearnerPipeline(Pipeline):
     def before_replay(self, batch: Columns, context: LearnerContext) -> Columns:
         """The columns to store. Their rewards have yet to go through `at_sampling`."""
         for position in range(len(self)):
+            if position in self._on_samples:
+                continue
             rewards = batch["rewards"]
             batch = self._run(position, batch | {"rewards": rewards.copy()}, context)
             if position in self._late:
@@ -50,6 +55,16 @@ class LearnerPipeline(Pipeline):
                         "acts when rows are sampled. Put ScaleRewards last.",
                         self.where(position),
                     )
+        return batch
+
+    def after_sampling(self, batch: Columns, context: LearnerContext) -> Columns:
+        """A batch from replay, as the connectors with `runs_at_sampling` leave it."""
+        for position in self._on_samples:
+            given, batch = batch, self._run(position, batch, context)
+            before, after = (leaves((part["obs"], part["next_obs"])) for part in (given, batch))
+            if "sequences" in given and not all(map(np.array_equal, before, after)):
+                deed = "changed observations, which a policy with memory reads from `sequences`"
+                raise self.blame(position, given, deed)
         return batch
 
     def _transform_rewards(self, rewards: Array) -> Array:

@@ -20,12 +20,16 @@ def no_reward(seen: Evidence) -> str | None:
     history, runners = seen.history, seen.runners
     if history.largest_reward or history.decisions < _DECISIONS_WITHOUT_REWARD or seen.is_offline:
         return None
+    replay = getattr(seen.settings, "replay_buffer_config", None)
+    if "intrinsic_reward_mean" in seen.metrics or (replay and replay.type == "hindsight"):
+        return None
     if runners["num_episodes_lifetime"] < 10 and runners["running_episode_len_mean"] < LONG_EPISODE:
         return None
     return (
         f"has had no reward but 0 in {history.decisions:,} decisions, so it has nothing to learn "
         "from. Check that the env rewards its agents. If rewards are rare, add some on the way, "
-        f"start with an easier env_config, or {_explore_more(seen)}."
+        "start with an easier env_config, add the learner connector RandomNetworkDistillation, or "
+        f"{_explore_more(seen)}."
     )
 
 
@@ -154,8 +158,8 @@ def actions_at_bounds(seen: Evidence) -> str | None:
 
 def q_values_diverged(seen: Evidence) -> str | None:
     """The mean Q-value is several times what the largest reward could ever add up to."""
-    if (q := seen.metrics.get("qf_mean")) is None:
-        return None
+    if (q := seen.metrics.get("qf_mean")) is None or "targets_above_v_max" in seen.metrics:
+        return None  # Atoms bound it.
     history, settings = seen.history, seen.settings
     if settings.gamma < 1:
         horizon = 1 / (1 - settings.gamma)
@@ -167,6 +171,7 @@ def q_values_diverged(seen: Evidence) -> str | None:
     unit = normaliser.scale  # A new critic's outputs are of this size.
     # Learner connectors may change rewards: ScaleRewards gives up to 10. SAC adds its entropy.
     reward = max(history.largest_reward, unit * normaliser.is_on, 10.0 if settings.learner else 0.0)
+    reward += seen.metrics.get("intrinsic_reward_mean", 0)
     reward += seen.metrics.get("alpha_value", 0) * unit * abs(seen.metrics.get("entropy", 0))
     if abs(q) <= 3 * reward * horizon + 10 * unit:
         return None
@@ -177,6 +182,22 @@ def q_values_diverged(seen: Evidence) -> str | None:
         f"{reward * horizon:.3g} in size. Lower lr or gamma, or {slower}"
         f"{''.join(f', and turn on {name}' for name in steadier)}."
     )
+
+
+def returns_outside_support(seen: Evidence) -> str | None:
+    """A categorical critic's targets often lie beyond its atoms, and are clipped."""
+    for metric, name, cure in (
+        ("targets_below_v_min", "v_min", "lower"),
+        ("targets_above_v_max", "v_max", "higher"),
+    ):
+        if (share := seen.metrics.get(metric, 0)) > 0.02:
+            return (
+                f"has {share:.0%} of its targets beyond {name} ({getattr(seen.settings, name):g}), "
+                "where they are clipped, so it cannot tell such returns apart. Start a new run "
+                f"with a {cure} {name}: the two must span the discounted returns, in the env's "
+                "units."
+            )
+    return None
 
 
 def _explore_more(seen: Evidence) -> str:
@@ -192,6 +213,7 @@ CHECKS: dict[Callable[[Evidence], str | None], int] = {
     reward_scale: 1,
     kl_exploded: 1,
     q_values_diverged: 2,
+    returns_outside_support: 2,
     critic_explains_nothing: 1,
     entropy_collapsed: 3,
     actions_at_bounds: 5,

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from rondo.envs.goals import SUCCESS_KEYS, success_in
 from rondo.maths.trees import Array
 
 
@@ -23,6 +24,17 @@ class ColumnInfos:
         """Have these slots of one vector env read from its `columns`."""
         self._source[slots] = len(self._columns)
         self._columns.append(columns)
+
+    def successes(self, slots: Array) -> Array | None:
+        """What `success_in` finds for each slot, or None if no info speaks of success."""
+        if not any(
+            key in columns
+            for columns in self._columns
+            if isinstance(columns, dict)
+            for key in SUCCESS_KEYS
+        ):
+            return None
+        return np.array([success_in([self[slot]]) for slot in slots.tolist()], object)
 
     def __getitem__(self, slot: int) -> Any:
         info = entry_of(self._columns[self._source[slot]], slot % self._width)

@@ -50,9 +50,12 @@ class Priorities:
         rows: Array = lines * self._width + (within > inner[:, None] * within[:, -1:]).argmax(1)
         return rows
 
-    def weights(self, rows: Array, beta: float) -> Array:
-        """Importance weights, scaled so that the batch's largest is 1."""
+    def weights(self, rows: Array, beta: float, lengths: Array | None = None) -> Array:
+        """Importance weights, scaled so that the batch's largest is 1. With `lengths`, the rows
+        are sequences end to end, and each row gets the weight of its sequence's mean mass."""
         masses = self._lines.reshape(-1)[rows]
+        if lengths is not None:
+            masses = (np.add.reduceat(masses, lengths.cumsum() - lengths) / lengths).repeat(lengths)
         weights: Array = ((masses.min() / masses) ** beta).astype(np.float32)
         return weights
 

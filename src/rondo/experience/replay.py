@@ -63,6 +63,11 @@ class Replay:
     def __len__(self) -> int:
         return self._added - self._oldest
 
+    @property
+    def oldest(self) -> int:
+        """The serial number of the oldest entry that it still holds."""
+        return self._oldest
+
     def add(self, table: Table) -> None:
         """Store a table's rows and its tail, over the oldest entries."""
         closed = len(table)

@@ -7,9 +7,30 @@ import numpy as np
 
 from rondo.experience.linking import OPEN, look_ahead
 from rondo.experience.replay import Replay
-from rondo.maths.trees import Array
+from rondo.experience.sequences import follow_sequences
+from rondo.maths.trees import Array, Tree
 
 _NO_BARRIERS = np.zeros(0, bool)
+RewardTransform = Callable[[Array], Array]
+
+
+@dataclass(slots=True)
+class Sequences:
+    """The sequences in which sampled entries lie."""
+
+    rows: Array  # Those of all sequences, end to end.
+    lengths: Array
+    now: Array  # The place in `rows` of each sampled entry,
+    next: Array  # and of the entry that its n steps led to.
+
+
+@dataclass(slots=True)
+class Relabelling:
+    """The sampled entries that are to be seen with another goal."""
+
+    which: Array  # Their places in the sample.
+    goals: Tree
+    rewards: Array  # Of their own steps, under those goals.
 
 
 @dataclass(slots=True)
@@ -20,7 +41,9 @@ class Transitions:
     next_rows: Array  # The row itself where the agent terminated.
     rewards: Array  # Discounted sums.
     discounts: Array  # What the value at `next_rows` counts for: 0 after a termination.
-    weights: Array  # Importance weights; all 1 unless sampling is prioritised.
+    weights: Array  # Importance weights.
+    sequences: Sequences | None = None
+    relabelling: Relabelling | None = None
 
 
 class StepSampler:
@@ -38,28 +61,41 @@ class StepSampler:
         gamma: float,
         *,
         beta: float = 1.0,
-        transform_rewards: Callable[[Array], Array] | None = None,
+        transform_rewards: RewardTransform | None = None,
     ) -> Transitions | None:
         """`count` entries, or None if there are none to take.
 
         The n steps stop early at the end of an episode or of what is known, and at entries marked
         in the column `barrier`, if there is one. Each reward is transformed before it is summed.
         """
-        replay, rows = self._replay, self._draw(generator, count)
+        rows = self._draw(generator, count)
         if rows is None:
             return None
-        if transform_rewards is None:
+        return self._complete(generator, rows, n_step, gamma, beta, transform_rewards)
+
+    def _complete(
+        self,
+        generator: np.random.Generator,
+        rows: Array,
+        n_step: int,
+        gamma: float,
+        beta: float,
+        transform: RewardTransform | None,
+    ) -> Transitions:
+        """The transitions of the drawn rows."""
+        priorities = self._replay.priorities
+        weights = priorities.weights(rows, beta) if priorities else np.ones(len(rows), np.float32)
+        return Transitions(rows, *self._outcomes(rows, n_step, gamma, transform), weights)
+
+    def _outcomes(
+        self, rows: Array, n_step: int, gamma: float, transform: RewardTransform | None
+    ) -> tuple[Array, Array, Array]:
+        if transform is None:
             next_rows, rewards, discounts = self._look_ahead(rows, n_step, gamma)
         else:
-            next_rows, rewards, discounts = self._step_by_step(
-                rows, n_step, gamma, transform_rewards
-            )
-        rewards = rewards.reshape(count, *replay.columns["rewards"].shape[1:])
-        if replay.priorities is None:
-            return Transitions(rows, next_rows, rewards, discounts, np.ones(count, np.float32))
-        return Transitions(
-            rows, next_rows, rewards, discounts, replay.priorities.weights(rows, beta)
-        )
+            next_rows, rewards, discounts = self._step_by_step(rows, n_step, gamma, transform)
+        shape = self._replay.columns["rewards"].shape[1:]
+        return next_rows, rewards.reshape(len(rows), *shape), discounts
 
     def _look_ahead(self, rows: Array, n_step: int, gamma: float) -> tuple[Array, Array, Array]:
         replay = self._replay
@@ -68,7 +104,7 @@ class StepSampler:
         return look_ahead(rows, replay.next, rewards, barriers, n_step, gamma)
 
     def _step_by_step(
-        self, rows: Array, n_step: int, gamma: float, transform: Callable[[Array], Array]
+        self, rows: Array, n_step: int, gamma: float, transform: RewardTransform
     ) -> tuple[Array, Array, Array]:
         reached, rewards, discounts = self._look_ahead(rows, 1, gamma)
         total, replay = transform(rewards).astype(np.float32), self._replay
@@ -110,3 +146,43 @@ class StepSampler:
             return None
         rows[unusable] = generator.choice(candidates, len(unusable))
         return rows
+
+
+class SequenceSampler(StepSampler):
+    """Draws sequences of up to `length` steps, until there are at least as many steps as asked for.
+
+    Each lies at a random offset around an entry that is drawn as a single step would be. A sequence
+    is thus drawn in proportion to its length, which the weights undo. So all steps count alike,
+    those near an episode's ends too.
+    """
+
+    def __init__(self, replay: Replay, history: int, length: int, burn_in: int) -> None:
+        super().__init__(replay, history)
+        self._length, self._burn_in = length, burn_in
+
+    def _complete(
+        self,
+        generator: np.random.Generator,
+        rows: Array,
+        n_step: int,
+        gamma: float,
+        beta: float,
+        transform: RewardTransform | None,
+    ) -> Transitions:
+        replay, offsets = self._replay, generator.integers(self._length, size=len(rows))
+        links = replay.next, replay.previous, replay.oldest
+        matrix, bounds = follow_sequences(
+            rows, offsets, *links, self._length, self._burn_in, n_step, self._history
+        )
+        begins, ends, lengths = bounds.T
+        steps = np.arange(matrix.shape[1])
+        is_real = steps < lengths[:, None]
+        now = np.flatnonzero(((begins[:, None] <= steps) & (steps < ends[:, None]))[is_real])
+        rows, counts = (whole := matrix[is_real])[now], ends - begins
+        next_rows, rewards, discounts = self._outcomes(rows, n_step, gamma, transform)
+        later = np.minimum(now + n_step, (lengths.cumsum() - 1).repeat(counts))
+        sequences = Sequences(whole, lengths.copy(), now, np.where(next_rows == rows, now, later))
+        weights = (counts.mean() / counts).repeat(counts).astype(np.float32)
+        if replay.priorities is not None:
+            weights *= replay.priorities.weights(rows, beta, counts)
+        return Transitions(rows, next_rows, rewards, discounts, weights, sequences)

@@ -29,7 +29,9 @@ class FusedDQN(FusedLoss):
 
     @staticmethod
     def suits(learner: Any) -> bool:
-        return (learner.network, learner.target) in learner.runtime.targets.pairs
+        network = learner.network
+        has_its_target = (network, learner.target) in learner.runtime.targets.pairs
+        return has_its_target and network.layout.is_one_choice and not network.state_size
 
     def backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
         batch = batch | {"obs": joined(batch["obs"]), "next_obs": joined(batch["next_obs"])}

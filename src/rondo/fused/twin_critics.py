@@ -40,7 +40,8 @@ class _FusedTwinCritics(FusedLoss):
     @staticmethod
     def suits(learner: Any) -> bool:
         has_its_target = (learner.critics, learner.target_critics) in learner.runtime.targets.pairs
-        return has_its_target and not learner.network.layout.num_choices
+        network = learner.network
+        return has_its_target and not network.layout.num_choices and not network.state_size
 
     def backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
         scale = self._rewards.scale

@@ -19,6 +19,9 @@ class Feed(ABC):
     """A learner's cadence, and its store of experience."""
 
     pipeline: LearnerPipeline
+    # What runners must record for the feed itself, as for a learner.
+    needs_next_obs = False
+    info_keys: tuple[str, ...] = ()
 
     def __init__(self, spec: LearnerSpec) -> None:
         self.spec = spec
@@ -37,6 +40,10 @@ class Feed(ABC):
     @abstractmethod
     def steps_wanted(self) -> int:
         """The env steps from the last delivery of tables until the next is wanted."""
+
+    def suits(self, settings: Any) -> bool:
+        """Whether it can go on under settings whose `structural` ones are as before."""
+        return True
 
     def steps_per_fragment(self) -> int:
         """With asynchronous sampling: the env steps that one runner should sample at a time."""

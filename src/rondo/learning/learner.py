@@ -406,7 +406,7 @@ class Learner(ABC, Generic[S]):
         Raises:
             ConfigError: `info_keys` is a string, or the algorithm cannot give what is asked for.
         """
-        askers: list[Any] = [self, *settings.learner]
+        askers: list[Any] = [self, self.feed, *settings.learner]
         for asker in askers:
             if isinstance(asker.info_keys, str):
                 raise ConfigError(f"{type(asker).__name__}.info_keys must be a tuple of names.")
@@ -426,4 +426,8 @@ class Learner(ABC, Generic[S]):
             replaced = tuple(c for c in _REPLACEABLE if any(isinstance(g, c) for g in given))
             defaults = [c for c in self.default_connectors() if not isinstance(c, replaced)]
         layout = None if self.data_spec.shared else self.policy.layout
-        return LearnerPipeline([*copy.deepcopy(given), *defaults], layout)
+        pipeline = LearnerPipeline([*copy.deepcopy(given), *defaults], layout)
+        for label, connector in pipeline.labelled():
+            seed = derive_seed(self.spec.seed, "learner connector", self.policy_id, label)
+            connector.build_for(self.policy.env_to_module.output_space, seed)
+        return pipeline

@@ -1,29 +1,36 @@
 """The base of replay learners, which store experience, and spend the updates that it earns."""
 
 import math
-from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, cast
 
 import torch
 from pydantic import BeforeValidator
 from torch import nn
 
-from rondo.config.fields import Count, Fraction, NonNegative, Positive, Size, setting
+from rondo.config.fields import Count, Fraction, NonNegative, Positive, Size, as_list, setting
 from rondo.config.settings import Declared, Settings
+from rondo.connectors.base import LearnerContext
 from rondo.errors import ConfigError, NumericalError, logger
 from rondo.experience.replay import Replay
 from rondo.experience.samplers import Transitions
+from rondo.experience.table import Table
 from rondo.fused.loss import FusedLoss
+from rondo.learning.hindsight import HindsightFeed, require_relabelling
 from rondo.learning.learner import Errors, Learner
 from rondo.learning.replay_feed import BatchTransform, ReplayFeed
 from rondo.learning.spec import LearnerSpec
-from rondo.learning.transitions import TransitionBatches
+from rondo.learning.transitions import TransitionBatches, with_histories
 from rondo.maths.trees import Array, Columns, State
 from rondo.sampling.data_spec import DataSpec
 from rondo.sampling.messages import Fragment
 
 # The normalisers count each of the first batches, and then one in so many.
 _SETTLING_UPDATES, _COUNTED_UPDATE = 100, 16
+_SETTINGS_OF_TYPE = {
+    "prioritized": ("alpha", "beta"),
+    "hindsight": ("relabel_share", "goal_strategy", "info_keys"),
+}
 
 
 def _replay_type(value: Any) -> Any:
@@ -37,21 +44,30 @@ def _replay_type(value: Any) -> Any:
 class ReplaySettings(Declared):
     """The keys of `replay_buffer_config`."""
 
-    type: Annotated[Literal["uniform", "prioritized"], BeforeValidator(_replay_type)] = setting(
-        "uniform", "replay", "How entries are drawn."
-    )
+    type: Annotated[
+        Literal["uniform", "prioritized", "hindsight"], BeforeValidator(_replay_type)
+    ] = setting("uniform", "replay", "How entries are drawn; hindsight also gives them new goals.")
     capacity: Size | None = setting(
         None, "replay", "Entries kept; null for a million, or as many as fit in max_bytes."
     )
     max_bytes: Size = setting(2**30, "replay", "The budget that a null capacity shrinks to.")
     alpha: NonNegative = setting(0.6, "replay", "How strongly errors count, if prioritized.")
     beta: Fraction = setting(0.4, "replay", "How fully weights undo the bias, if prioritized.")
+    relabel_share: Fraction = setting(
+        0.8, "replay", "The share of a batch that hindsight relabels."
+    )
+    goal_strategy: Literal["future", "final"] = setting(
+        "future", "replay", "Hindsight's goals: from any later step of the episode, or its last."
+    )
+    info_keys: Annotated[list[str], BeforeValidator(as_list)] = setting(
+        [], "replay", "The entries of info that hindsight keeps for the env's compute_reward."
+    )
 
 
 class ReplayLearnerSettings(Settings):
     """The settings of an algorithm with replay. `train_batch_size` is the rows of one update."""
 
-    structural: ClassVar[tuple[str, ...]] = ("replay_buffer_config",)
+    structural: ClassVar[tuple[str, ...]] = ("replay_buffer_config", "burn_in_len")
 
     replay_buffer_config: ReplaySettings = setting(ReplaySettings(), "training", "The replay.")
     training_intensity: Positive | None = setting(
@@ -61,29 +77,36 @@ class ReplayLearnerSettings(Settings):
         1000, "training", "Env steps that fill the replay before the first update."
     )
     n_step: Size = setting(1, "training", "Rewards summed before a target bootstraps.")
+    burn_in_len: Count = setting(
+        0, "training", "With memory: steps that run before a sequence, and count in no loss."
+    )
     target_network_update_freq: Count = setting(
         0, "training", "Env steps between target updates; 0 for after every gradient step."
     )
     tau: Fraction = setting(0.005, "training", "How far an update moves the targets; 1 copies.")
 
+    @classmethod
+    def with_defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """With hindsight `n_step` is 1, since the later actions were aimed at another goal."""
+        values, replay = super().with_defaults(given), given.get("replay_buffer_config")
+        if isinstance(replay, Mapping) and replay.get("type") == "hindsight":
+            values["n_step"] = given.get("n_step", 1)
+        return values
+
     def check(self) -> None:
-        """Warn of settings that have no effect with replay, and refuse memory."""
+        """Warn of settings that have no effect with replay, or with this type of it."""
         super().check()
         for name, default in ("vf_share_layers", False), ("initial_std", 1):
             if getattr(self.network, name) != default:
                 logger.warning("model_config.%s has an effect only on on-policy algorithms.", name)
         replay = self.replay_buffer_config
-        for name in "alpha", "beta":
-            is_set = getattr(replay, name) != ReplaySettings.model_fields[name].default
-            if is_set and replay.type == "uniform":
-                logger.warning(
-                    "replay_buffer_config.%s has an effect only with type 'prioritized'.", name
-                )
-        if self.network.is_recurrent:
-            raise ConfigError(
-                "Recurrent networks (use_lstm, use_gru) need an on-policy algorithm such as PPO. "
-                "With replay, give it memory with .connectors(env_to_module=[FrameStacking(4)])."
-            )
+        for kind, names in _SETTINGS_OF_TYPE.items():
+            for name in names:
+                is_set = getattr(replay, name) != ReplaySettings.model_fields[name].default
+                if is_set and replay.type != kind:
+                    logger.warning(
+                        "replay_buffer_config.%s has an effect only with type %r.", name, kind
+                    )
 
 
 S = TypeVar("S", bound=ReplayLearnerSettings)
@@ -108,10 +131,11 @@ class ReplayLearner(Learner[S]):
     The loss's batch has `obs`, `action_mask`, `actions`, `rewards` (summed over `n_step`),
     `next_obs`, `next_action_mask`, `discounts` and `weights`. Where the agent terminated,
     `discounts` is 0 and `next_obs` repeats `obs`. With prioritized replay the loss's metrics must
-    include `td_error`, with an entry for each row.
+    include `td_error`, with an entry for each row. If the policy has memory, the rows are steps of
+    sequences, and `obs` and `next_obs` are each a `rondo.networks.History`.
 
     Raises:
-        ConfigError: the replay would not fit in memory, or the policy's network has memory.
+        ConfigError: the replay would not fit in memory, or does not suit the policy or the env.
     """
 
     settings_base = ReplayLearnerSettings
@@ -120,21 +144,23 @@ class ReplayLearner(Learner[S]):
 
     def __init__(self, spec: LearnerSpec) -> None:
         super().__init__(spec)
-        for policy in self.policies.values():
-            if policy.network.state_size:
-                raise ConfigError(
-                    f"{type(policy.network.module).__name__} has memory, which needs an on-policy "
-                    "algorithm such as PPO. With replay, use the connector FrameStacking."
-                )
-        self.feed = ReplayFeed(spec, self.make_transform())
+        if self._has_hindsight:
+            require_relabelling(self.policy)
+        feed = HindsightFeed if self._has_hindsight else ReplayFeed
+        self.feed = feed(spec, self.make_transform())
+        self.feed.log = self.metrics[self.policy_id].add
         self._steps_since_targets = self._num_target_updates = 0
+
+    @property
+    def _has_hindsight(self) -> bool:
+        return self.settings.replay_buffer_config.type == "hindsight"
 
     def make_transform(self) -> BatchTransform:
         """The transform from sampled entries to the loss's batch.
 
         An override must also set `self.data_spec`, which says what runners record.
         """
-        transform = TransitionBatches(self.policy)
+        transform = TransitionBatches(self.policy, raw=self._has_hindsight)
         self.data_spec = DataSpec(transform.split)
         return transform
 
@@ -179,6 +205,8 @@ class ReplayLearner(Learner[S]):
             is_due = self.num_updates < _SETTLING_UPDATES or self.num_updates % _COUNTED_UPDATE == 0
             if is_due and self._counts_statistics():
                 self.count_statistics(batch, sampled)
+            if self.pipeline.changes_samples:
+                batch = self._after_sampling(batch)
             errors = self.update(batch)
             if feed.replay.priorities is not None:
                 errors = _checked(errors, sampled.rows) / self.reward_scale
@@ -187,6 +215,17 @@ class ReplayLearner(Learner[S]):
                 self.runtime.targets.move(self.settings.tau)
                 self._steps_since_targets %= max(1, period)
                 self._num_target_updates += 1
+
+    def _after_sampling(self, batch: Columns) -> Columns:
+        if self.data_spec.shared:
+            raise ConfigError(
+                "A connector with runs_at_sampling needs a row for each decision, and this learner "
+                "has one for each env step."
+            )
+        context = LearnerContext(
+            cast(Table, None), self.settings, self.policy_id, log=self.feed.log
+        )
+        return self.pipeline.after_sampling(batch, context)
 
     def count_statistics(self, batch: Columns, sampled: Transitions) -> None:
         """Have the normalisers count the observations and one-step rewards of a batch."""
@@ -215,7 +254,7 @@ class ReplayLearner(Learner[S]):
         """
         errors: Errors
         if self.fused is None:
-            loss, metrics, errors = self.backward(self.tensors(batch))
+            loss, metrics, errors = self.backward(with_histories(self.tensors(batch)))
         else:
             fused: FusedLoss = self.fused
             loss, metrics, errors = fused.backward(batch)

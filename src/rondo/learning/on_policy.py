@@ -173,9 +173,9 @@ class OnPolicyLearner(Learner[S]):
         """
         if (normaliser := self.network.obs_normaliser) and self._counts_statistics():
             normaliser.update(table.columns["obs"])
-        context = LearnerContext(
-            table, self.settings, self.policy_id, self.values, self.log_probs, self._count_returns
-        )
+        means = self.metrics[self.policy_id]
+        estimates = self.values, self.log_probs, self._count_returns
+        context = LearnerContext(table, self.settings, self.policy_id, *estimates, log=means.add)
         batch = self.pipeline({**table.columns, "loss_mask": np.ones(len(table), bool)}, context)
         needed = {"seq_lens": "CutSequences"} if self.network.state_size else {}
         if (source := self.advantage_connector()) and self.settings.learner_class is None:
@@ -186,7 +186,7 @@ class OnPolicyLearner(Learner[S]):
                 f"Without the default connectors, add {needed[missing[0]]}() or a connector of "
                 "your own."
             )
-        mask, means = batch["loss_mask"], self.metrics[self.policy_id]
+        mask = batch["loss_mask"]
         means.add({"num_module_steps_trained": np.count_nonzero(mask)})
         if "vf_preds" in batch and mask.any():
             explained = explained_variance(batch["value_targets"][mask], batch["vf_preds"][mask])

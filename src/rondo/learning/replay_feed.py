@@ -1,15 +1,16 @@
 """The feed of replay learners: a store, a sampler, and a transform from samples to batches."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from rondo.connectors.base import LearnerContext
 from rondo.errors import ConfigError, logger
+from rondo.experience.hindsight import ACHIEVED
 from rondo.experience.replay import Replay
-from rondo.experience.samplers import StepSampler, Transitions
+from rondo.experience.samplers import SequenceSampler, StepSampler, Transitions
 from rondo.learning.feeds import Feed
 from rondo.learning.spec import LearnerSpec
 from rondo.maths.trees import Array, Columns, State, leaves, take
@@ -40,15 +41,36 @@ class ReplayFeed(Feed):
 
     def __init__(self, spec: LearnerSpec, transform: BatchTransform) -> None:
         super().__init__(spec)
-        config, example = self.settings.replay_buffer_config, transform.example()
+        self.transform = transform
+        self.log: Callable[[dict[str, Any]], None] = lambda numbers: None  # For the connectors.
+        config, example = self.settings.replay_buffer_config, self._example()
         prioritised = config.type == "prioritized"
         row_bytes = Replay.bytes_per_row(example, prioritised)
         capacity = config.capacity or max(1, min(_DEFAULT_CAPACITY, config.max_bytes // row_bytes))
         spec.memory.reserve(self._key, capacity, row_bytes)
         self.replay = Replay(example, capacity, config.alpha if prioritised else None)
-        self.sampler, self.transform = StepSampler(self.replay, transform.history), transform
+        self.sampler = self._make_sampler()
         self._row_bytes = row_bytes
         self._steps_stored, self._rows_earned = 0, 0.0
+
+    def _example(self) -> Columns:
+        return self.transform.example()
+
+    def _make_sampler(self) -> StepSampler:
+        replay, history, burn_in = self.replay, self.transform.history, self.settings.burn_in_len
+        if "state_in" not in replay.columns:
+            if burn_in:
+                logger.warning("burn_in_len has no effect on a network without memory.")
+            return StepSampler(replay, history)
+        length, envs = self.settings.network.max_seq_len, self.spec.num_envs
+        if replay.capacity < (needed := envs * (burn_in + length + 1)):
+            raise ConfigError(
+                f"The replay of policy {self._key!r} has room for {replay.capacity:,} entries, and "
+                f"a sequence from each of {envs} envs takes {needed:,}: burn_in_len ({burn_in}), "
+                f"model_config.max_seq_len ({length}) and one more. Lower those, or raise "
+                "replay_buffer_config.capacity or max_bytes."
+            )
+        return SequenceSampler(replay, history, length, burn_in)
 
     @property
     def steps_per_iteration(self) -> int:
@@ -69,11 +91,15 @@ class ReplayFeed(Feed):
         for table in self.tables_in(fragments):
             recorded = table.columns
             if len(self.pipeline):
-                context = LearnerContext(table, self.settings, self._key)
+                context = LearnerContext(table, self.settings, self._key, log=self.log)
                 table.columns = self.pipeline.before_replay(recorded, context)
             if "infos" in recorded or len(self.pipeline) or self._has_extras():
                 self._keep_extras(recorded, table.columns)
+            table.columns = self._to_store(recorded, table.columns)
             self.replay.add(table)
+
+    def _to_store(self, recorded: Columns, columns: Columns) -> Columns:
+        return columns
 
     def _has_extras(self) -> bool:
         return len(self.replay.columns) > len(self.replay.usual_columns)
@@ -146,8 +172,12 @@ class ReplayFeed(Feed):
 
     def rewards_of(self, sampled: Transitions) -> Array:
         """The rewards of the entries' own steps, as the loss would get them."""
-        rewards: Array = self.replay.columns["rewards"][sampled.rows]
+        rewards = self._own_rewards(sampled)
         return rewards if self.pipeline.at_sampling is None else self.pipeline.at_sampling(rewards)
+
+    def _own_rewards(self, sampled: Transitions) -> Array:
+        rewards: Array = self.replay.columns["rewards"][sampled.rows]
+        return rewards
 
     def report(self) -> dict[str, Any]:
         """The replay's size."""
@@ -161,12 +191,21 @@ class ReplayFeed(Feed):
     def replay_state(self) -> State:
         """The replay. `unscaled` says that its rewards are as `before_replay` leaves them."""
         state = {"steps_stored": self._steps_stored, "unscaled": True}
+        state["has_goals"] = ACHIEVED in self.replay.columns
         return {"replay": state | self.replay.get_state()}
 
     def set_state(self, state: State) -> None:
         """Without a replay in the state, it fills one again before learning goes on."""
         self._rows_earned = state["rows_earned"]
-        if saved := state.get("replay"):
+        saved = state.get("replay")
+        if saved and saved.get("has_goals", False) != (ACHIEVED in self.replay.columns):
+            saved = None
+            logger.warning(
+                "The replay of policy %r starts afresh: hindsight keeps other columns than the "
+                "other types do.",
+                self._key,
+            )
+        if saved:
             self._steps_stored = saved["steps_stored"]
             # Older checkpoints hold rewards that ScaleRewards scaled as they were stored.
             self.replay.set_state(saved, 1.0 if "unscaled" in saved else self.pipeline.reward_scale)

@@ -33,6 +33,7 @@ class LearnerSpec:
     find_state_space: Callable[[], Space | None]
     shared_modules: dict[str, nn.Module] = field(default_factory=dict)
     sharers: list[NeuralPolicy] = field(default_factory=list)  # All that hold a shared module.
+    make_env: Callable[[], Any] = lambda: None  # A new copy of the env, in this process.
 
     @classmethod
     def detached(cls, policies: dict[str, NeuralPolicy], settings: Any, seed: int) -> "LearnerSpec":

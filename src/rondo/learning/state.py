@@ -63,6 +63,7 @@ def can_reuse(learner: Learner[Any], spec: LearnerSpec) -> bool:
         (spec.policies, spec.seed, spec.shared_modules)
         != (old.policies, old.seed, old.shared_modules)
         or any(getattr(old.settings, name) != getattr(settings, name) for name in structural)
+        or not learner.feed.suits(settings)
         or learner.choose_device(settings) != learner.device
         or learner.data_spec_for(settings) != learner.data_spec
     ):

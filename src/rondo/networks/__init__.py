@@ -10,7 +10,7 @@ from rondo.networks.encoders import build_encoder
 from rondo.networks.module import Module
 from rondo.networks.policy_network import PolicyNetwork
 from rondo.networks.q_network import QNetwork
-from rondo.networks.recurrent import counted_rows, unpad
+from rondo.networks.recurrent import History, counted_rows, unpad
 from rondo.networks.squashed import SquashedActor
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "ActorModule",
     "DenseStack",
     "DeterministicActor",
+    "History",
     "ImageEncoder",
     "Module",
     "PolicyNetwork",

@@ -165,6 +165,18 @@ class ActionLayout:
         encoded[:, self.num_logits :] = actions[:, self.num_choices :]
         return encoded
 
+    def options(self, actions: Tensor) -> Tensor:
+        """For actions without Box values, the column of the option taken in each choice."""
+        if self.num_choices == 1:
+            return actions.reshape(-1, 1)
+        return actions + torch.as_tensor(self._first_options, device=actions.device)
+
+    def best_options(self, scores: Tensor, mask: Tensor) -> Tensor:
+        """The column of the highest score in each choice, among the options that `mask` allows."""
+        allowed = scores.masked_fill(~mask, -torch.inf)
+        parts = torch.split(allowed, self.choice_sizes.tolist(), 1)
+        return self.options(torch.stack([part.argmax(1) for part in parts], 1))
+
     def usable_mask(self, mask: Array) -> Array:
         """An agent must act even when its mask forbids all of a choice; then all are allowed."""
         stuck = ~np.logical_or.reduceat(mask, self._first_options, axis=1)

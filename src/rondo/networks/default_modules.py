@@ -29,7 +29,38 @@ class EncoderModule(Module):
         return {"logits": self.policy_head(self.encoder(obs))}
 
 
-class ActorModule(EncoderModule):
+class _OneEncoderModule(EncoderModule):
+    """A module whose heads all read one encoder, which `model_config` may give an LSTM or a GRU."""
+
+    def __init__(
+        self, observations: Space, model_config: Mapping[str, Any], encoder: EncoderClass
+    ) -> None:
+        super().__init__()
+        plain = build_encoder(observations, model_config, encoder)
+        model = model_settings_of(model_config)
+        self.encoder = RecurrentEncoder(plain, model, 0) if model.is_recurrent else plain
+        self._state_size = self.encoder.state_size if model.is_recurrent else 0
+
+    def initial_state(self) -> Tensor | None:
+        """Zeros, if it has an LSTM or a GRU."""
+        return torch.zeros(self._state_size) if self._state_size else None
+
+    def forward(self, obs: Tree, state: Tree | None) -> Outputs:
+        """The outputs of the heads, and any `state`."""
+        if state is None:
+            return self._heads(self.encoder(obs))
+        features, state = self.encoder.step(obs, state)
+        return {**self._heads(features), "state": state}
+
+    def unroll(self, obs: Tree, state: Tree, mask: Tensor) -> Outputs:
+        """Whole sequences, in one call of the LSTM or GRU."""
+        return self._heads(self.encoder.unroll(obs, state, mask))
+
+    def _heads(self, features: Tensor) -> Outputs:
+        return {"logits": self.policy_head(features)}
+
+
+class ActorModule(_OneEncoderModule):
     """The actor of SAC, TD3 and MADDPG. With `deviations`, its `logits` end with a log deviation
     for each Box value."""
 
@@ -42,15 +73,17 @@ class ActorModule(EncoderModule):
         encoder: EncoderClass = None,
         deviations: bool = True,
     ) -> None:
-        super().__init__()
+        super().__init__(observation_space, model_config, encoder)
         layout, model = ActionLayout(action_space), model_settings_of(model_config)
-        self.encoder = build_encoder(observation_space, model_config, encoder)
         width = layout.width + deviations * layout.num_values
         self.policy_head = build_head(self.encoder, model, width, gain=0.01)
 
 
-class QModule(EncoderModule):
-    """DQN's module. With `dueling` (Wang et al. 2016, arXiv:1511.06581), Q = V + A - mean(A)."""
+class QModule(_OneEncoderModule):
+    """DQN's module, which gives `q_values`. With `dueling` (Wang et al. 2016, arXiv:1511.06581),
+    Q = V + A - mean(A). With several `atoms` it gives `q_logits`: so many for each option."""
+
+    _atoms = 1
 
     def __init__(
         self,
@@ -60,23 +93,26 @@ class QModule(EncoderModule):
         *,
         encoder: EncoderClass = None,
         dueling: bool = True,
+        atoms: int = 1,
     ) -> None:
-        super().__init__()
+        super().__init__(observation_space, model_config, encoder)
         layout, model = ActionLayout(action_space), model_settings_of(model_config)
-        self.encoder = build_encoder(observation_space, model_config, encoder)
-        self.policy_head = build_head(self.encoder, model, layout.num_logits)
-        self.value_head = build_head(self.encoder, model, 1) if dueling else None
+        self.policy_head = build_head(self.encoder, model, layout.num_logits * atoms)
+        self.value_head = build_head(self.encoder, model, atoms) if dueling else None
+        self._atoms = atoms
 
-    def forward(self, obs: Tree, state: Tree | None) -> Outputs:
-        """The `q_values`."""
-        features = self.encoder(obs)
-        q = self.policy_head(features)
+    def _heads(self, features: Tensor) -> Outputs:
+        q, has_atoms = self.policy_head(features), self._atoms > 1
+        q = q.unflatten(1, (-1, self._atoms)) if has_atoms else q
         if self.value_head is not None:
-            q = self.value_head(features) + q - q.mean(1, keepdim=True)
-        return {"q_values": q}
+            value = self.value_head(features)
+            q = (value[:, None] if has_atoms else value) + q - q.mean(1, keepdim=True)
+        return {"q_logits" if has_atoms else "q_values": q}
 
     def forward_policy(self, obs: Tree, state: Tree | None) -> Outputs:
-        """The advantages alone, which rank the actions as the Q-values do."""
+        """Where it can, the advantages alone, which rank the actions as the Q-values do."""
+        if state is not None or self._atoms > 1:
+            return self.forward(obs, state)
         return {"q_values": self.policy_head(self.encoder(obs))}
 
 

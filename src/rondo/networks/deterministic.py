@@ -30,8 +30,7 @@ class DeterministicActor(PolicyNetwork):
 
     def forward(self, obs: Tree) -> Tensor:
         """The logits, and the values before tanh."""
-        logits: Tensor = self.outputs({"obs": obs})["logits"]
-        return logits
+        return self.policy_outputs(obs)
 
     def noise(self, generator: np.random.Generator, rows: int) -> Array:
         """Gumbel noise for the choices, and scaled Gaussian noise for the values."""

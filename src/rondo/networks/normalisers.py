@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from rondo.envs.spaces import Space, channel_axis, is_image, space_tree
 from rondo.maths.scaling import COUNT, LIMIT, MEAN, NON_BINARY, SQUARES, add_rows, standardise
 from rondo.maths.trees import Array, State, Tree, from_leaves, leaves
+from rondo.networks.recurrent import History
 
 CLIP = 10.0
 NO_TRANSFORM = np.zeros((0, 0), np.float32)
@@ -143,6 +144,8 @@ class ObservationNormaliser:
         """A tree of tensors as the layers read it."""
         if isinstance(obs, Standardised):
             return obs.obs
+        if isinstance(obs, History):
+            return obs.map(self.standardise)
         if self._vector is not None and _is_plain(obs) and obs.shape[1:] == self._vector.shape[1:]:
             return torch.from_numpy(standardise(obs.contiguous().numpy(), self._vector))
         parts = leaves(obs)

@@ -23,7 +23,7 @@ from rondo.networks.default_modules import EncoderModule
 from rondo.networks.distributions import ActionDistribution
 from rondo.networks.module import Module, Outputs, method_of
 from rondo.networks.normalisers import ObservationNormaliser, RewardNormaliser
-from rondo.networks.recurrent import RecurrentEncoder
+from rondo.networks.recurrent import History, RecurrentEncoder
 from rondo.networks.state_layout import StateLayout
 from rondo.networks.tensors import copied_tensors, seeded, to_tensors
 from rondo.networks.user_code import blaming, make_user_module, model_config_of, name_of
@@ -122,6 +122,10 @@ class PolicyNetwork(nn.Module):
         whole = self.layout.width + self.layout.num_values
         return (whole,) if self._log_std() is None else (whole, self.layout.width)
 
+    def policy_shapes(self, rows: int) -> list[list[int]]:
+        """The shapes that the policy's output may have, for so many rows."""
+        return [[rows, width] for width in self.policy_widths]
+
     def _log_std(self) -> Tensor | None:
         log_std = getattr(self.module, "log_std", None)
         return log_std if isinstance(log_std, Tensor) else None
@@ -139,6 +143,21 @@ class PolicyNetwork(nn.Module):
             return outputs
         kept = counted[real]
         return {k: _some_rows(k, v, kept) for k, v in outputs.items() if k != "state"}
+
+    def policy_outputs(self, obs: Tree | History) -> Tensor:
+        """The module's `policy_output` for the `obs` or `next_obs` of a batch from replay."""
+        if isinstance(obs, History):
+            state = self.state_layout.unpack(obs.state_in, self.module)
+            outputs = self._call("unroll", int(obs.mask.sum()), obs.obs, state, obs.mask)
+            chosen: Tensor = outputs[self.policy_output].index_select(0, obs.rows)
+        elif self.state_size:
+            raise ConfigError(
+                f"{type(self.module).__name__} has memory, so it needs the steps before an "
+                "observation. Give the network the batch's `obs` or `next_obs` whole."
+            )
+        else:
+            chosen = self._step(obs, None)[self.policy_output]
+        return chosen
 
     def _step(self, obs: Tree, state: Tensor | None, method: str | None = None) -> Outputs:
         memory = None if state is None else self.state_layout.unpack(state, self.module)
@@ -158,7 +177,7 @@ class PolicyNetwork(nn.Module):
         with blaming(owner):
             outputs = function(*copied_tensors(arguments))
         shapes: dict[str, Any] = {"value": [[rows]]}
-        shapes[self.policy_output] = [[rows, width] for width in self.policy_widths]
+        shapes[self.policy_output] = self.policy_shapes(rows)
         if self.state_size and method not in ("unroll", "forward_value"):
             shapes["state"] = [self.state_layout.shapes(rows)]
         check_outputs(owner, outputs, shapes, self.state_size > 0, self.layout.num_values > 0)

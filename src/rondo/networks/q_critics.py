@@ -1,4 +1,4 @@
-"""The critics of SAC and TD3, and an actor's objective under one."""
+"""The critics of SAC, TD3 and TQC, and an actor's objective under one."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,8 +15,10 @@ from rondo.networks.checks import check_outputs
 from rondo.networks.dense import DenseStack
 from rondo.networks.encoders import build_encoder, default_encoder
 from rondo.networks.examples import ROWS, try_on_examples
+from rondo.networks.module import Module
 from rondo.networks.normalisers import RewardNormaliser
 from rondo.networks.policy_network import PolicyNetwork
+from rondo.networks.recurrent import History, RecurrentEncoder
 from rondo.networks.tensors import copied_tensors
 from rondo.networks.user_code import (
     blaming,
@@ -38,26 +40,41 @@ class Critics(nn.Module):
 
 
 class QCritics(Critics):
-    """One Q-function or two independent ones, along the first axis of the output. For a Box they
-    take the action, and give (critics, rows); for Discrete they give (critics, rows, options)."""
+    """`count` independent Q-functions, along the first axis of the output. For a Box they take the
+    action, and give (critics, rows), or with `quantiles` (critics, rows, quantiles). For choices
+    they give (critics, rows, options).
+
+    With `memory` they take a `History`, and all read one LSTM or GRU of their own. No runner has
+    run it, so it starts each sequence from zeros.
+    """
 
     def __init__(
-        self, observations: Space, layout: ActionLayout, settings: Settings, twin: bool
+        self,
+        observations: Space,
+        layout: ActionLayout,
+        settings: Settings,
+        count: int,
+        quantiles: int | None = None,
+        memory: bool = False,
     ) -> None:
         super().__init__()
-        model = settings.network
+        model, config = settings.network, model_config_of(settings)
         self.encoders, self.heads = nn.ModuleList(), nn.ModuleList()
-        for _ in range(2 if twin else 1):
+        self._has_quantiles = quantiles is not None
+        for _ in range(count):
             if settings.encoder is not None:
-                encoder = build_encoder(observations, model_config_of(settings), settings.encoder)
+                encoder = build_encoder(observations, config, settings.encoder)
             else:  # Only the convolutions come before the action joins in.
                 encoder = default_encoder(observations, model, [])
+            inputs = encoder.output_size + memory * model.lstm_cell_size + layout.num_values
             widths = [*model.fcnet_hiddens, *model.head_fcnet_hiddens]
-            head = DenseStack(
-                encoder.output_size + layout.num_values, widths, model.fcnet_activation, False
-            )
+            head = DenseStack(inputs, widths, model.fcnet_activation, False)
             self.encoders.append(encoder)
-            self.heads.append(head.add(layout.num_logits or 1, "linear", None))
+            self.heads.append(head.add(layout.num_logits or quantiles or 1, "linear", None))
+        self.memory = None
+        if memory:
+            encoder = build_encoder(observations, config, settings.encoder)
+            self.memory = RecurrentEncoder(encoder, model, 0)
 
     def forward(self, obs: Tree, actions: Tensor | None = None) -> Tensor:
         """Each critic's Q-values."""
@@ -65,16 +82,20 @@ class QCritics(Critics):
 
     def unscaled(self, obs: Tree, actions: Tensor | None) -> list[Tensor]:
         """Each critic's output, in units of the rewards' scale."""
-        return [
-            head(encoder(obs))
-            if actions is None
-            else head(torch.cat([encoder(obs), actions], 1))[:, 0]
+        joining = [] if actions is None else [actions]
+        if self.memory is not None:
+            zeros = obs.state_in.new_zeros(len(obs.mask), self.memory.state_size)
+            joining.insert(0, self.memory.unroll(obs.obs, zeros, obs.mask)[obs.rows])
+            obs = obs.latest
+        outputs = [
+            head(torch.cat([encoder(obs), *joining], 1) if joining else encoder(obs))
             for encoder, head in zip(self.encoders, self.heads, strict=True)
         ]
+        return outputs if actions is None or self._has_quantiles else [q[:, 0] for q in outputs]
 
 
 class CustomCritics(Critics, nn.ModuleList):
-    """One or two instances of a user's `critic`, called as `QCritics` are."""
+    """`count` instances of a user's `critic`, called as `QCritics` are. They have no memory."""
 
     def __init__(
         self,
@@ -82,19 +103,27 @@ class CustomCritics(Critics, nn.ModuleList):
         observations: Space,
         layout: ActionLayout,
         settings: Settings,
-        twin: bool,
+        count: int,
+        quantiles: int | None = None,
     ) -> None:
         arguments = factory, observations, layout, settings
-        super().__init__(make_user_module(*arguments) for _ in range(2 if twin else 1))
-        self._layout = layout
+        super().__init__(make_user_module(*arguments) for _ in range(count))
+        self._layout, self._width = layout, layout.num_logits or quantiles
+        if isinstance(self[0], Module) and self[0].initial_state() is not None:
+            raise ConfigError(
+                f"The critic {type(self[0]).__name__} defines initial_state(), but a critic of "
+                "your own reads single steps. Unset `critic`: the built-in ones have memory "
+                "whenever the policy does."
+            )
         with torch.no_grad():
-            actions = None if layout.is_one_choice else torch.zeros(ROWS, layout.num_values)
+            actions = torch.zeros(ROWS, layout.num_values) if layout.num_values else None
             try_on_examples(observations, lambda obs: self(obs, actions))
 
     def forward(self, obs: Tree, actions: Tensor | None = None) -> Tensor:
         """Each critic's Q-values."""
+        obs = obs.latest if isinstance(obs, History) else obs
         owner, rows = f"{type(self[0]).__name__}.forward(obs, actions)", count_rows(obs)
-        shape = [rows, self._layout.num_logits] if actions is None else [rows]
+        shape = [rows] if self._width is None else [rows, self._width]
         actions = None if actions is None else self._layout.to_structure(actions)
         values = []
         for critic in self:

@@ -1,5 +1,7 @@
-"""An LSTM or a GRU after an encoder."""
+"""An LSTM or a GRU after an encoder, and the batches of sequences that it reads."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -51,6 +53,34 @@ class RecurrentEncoder(nn.Module):
         state = [part.unsqueeze(0).contiguous() for part in parts]
         outputs: Tensor = self.rnn(inputs, tuple(state) if len(state) == 2 else state[0])[0]
         return outputs[mask]
+
+
+@dataclass(frozen=True)
+class History:
+    """Observations from replay, with the steps that led up to them. It is the `obs` or `next_obs`
+    of a batch whose policy has memory. Networks and critics take it, and give an output for each
+    row of the batch.
+
+    Attributes:
+        obs: tensors of shape (sequences, steps, ...), padded at the end with zeros.
+        state_in: the memory that the policy had before each sequence, when it acted.
+        mask: booleans of shape (sequences, steps), false in the padding.
+        rows: where the batch's rows are in `tensor[mask]`.
+    """
+
+    obs: Tree
+    state_in: Tensor
+    mask: Tensor
+    rows: Tensor
+
+    @property
+    def latest(self) -> Tree:
+        """The observation of each row of the batch, as a policy without memory has it."""
+        return map_tree(lambda tensor: tensor[self.mask][self.rows], self.obs)
+
+    def map(self, function: Callable[[Tree], Tree]) -> "History":
+        """The same steps, with `function` applied to the observations."""
+        return replace(self, obs=function(self.obs))
 
 
 def unpad(batch: Columns, names: tuple[str, ...]) -> Columns:

@@ -26,8 +26,7 @@ class SquashedActor(PolicyNetwork):
 
     def forward(self, obs: Tree, mask: Tensor | None = None) -> ActionDistribution:
         """The distribution before tanh."""
-        logits = self.outputs({"obs": obs})["logits"]
-        distribution: ActionDistribution = self.distribution(logits, mask)
+        distribution: ActionDistribution = self.distribution(self.policy_outputs(obs), mask)
         return distribution
 
 

@@ -38,6 +38,7 @@ class EpisodeSummary:
     length: int
     by_policy: dict[str, float]
     by_agent: Mapping[Any, float]
+    success: float | None = None  # What its last infos said, if they did.
 
 
 class EpisodeColumns(Sequence[EpisodeSummary]):
@@ -46,13 +47,14 @@ class EpisodeColumns(Sequence[EpisodeSummary]):
 
     def __init__(self, policy_id: str, agent_id: Hashable, began_at: int) -> None:
         self._policy_id, self._agent_id, self._began_at = policy_id, agent_id, began_at
-        self._blocks: list[tuple[Any, Any, Any]] = []
+        self._blocks: list[tuple[Any, ...]] = []
         self._count = 0
 
-    def add(self, finished_at: Any, lengths: Any, returns: Any) -> None:
+    def add(self, finished_at: Any, lengths: Any, returns: Any, successes: Any = None) -> None:
         """Append episodes, from an array of each. `finished_at` counts from before `began_at`."""
         if len(returns):
-            self._blocks.append((finished_at, lengths, returns))
+            block = finished_at, lengths, returns
+            self._blocks.append(block if successes is None else (*block, successes))
             self._count += len(returns)
 
     def __len__(self) -> int:
@@ -69,8 +71,10 @@ class EpisodeColumns(Sequence[EpisodeSummary]):
             skipped += len(block[0])
         policy_id, agent_id = self._policy_id, self._agent_id
         return [
-            EpisodeSummary(at - self._began_at, length, {policy_id: total}, {agent_id: total})
-            for at, length, total in rows[: max(0, stop - start) : step]
+            EpisodeSummary(
+                at - self._began_at, length, {policy_id: total}, {agent_id: total}, *rest
+            )
+            for at, length, total, *rest in rows[: max(0, stop - start) : step]
         ]
 
     def __iter__(self) -> Iterator[EpisodeSummary]:
@@ -211,7 +215,10 @@ class EpisodeMetrics:
             "agent_episode_returns_mean": _means(e.by_agent for e in self.episodes),
         }
         self._reported = self._lifetime
-        return self.with_logged(result)
+        self.with_logged(result)
+        if successes := [e.success for e in self.episodes if e.success is not None]:
+            result.setdefault("is_success", fmean(successes))  # A callback may log its own.
+        return result
 
     def with_logged(self, result: Result) -> Result:
         """Add each logged key's figure to `result`, and return it."""
@@ -233,7 +240,8 @@ class EpisodeMetrics:
         """The episodes and values in the windows, as JSON values."""
         return {
             "episodes": [
-                [e.length, dict(e.by_policy), {str(agent): r for agent, r in e.by_agent.items()}]
+                [e.length, dict(e.by_policy), {str(a): r for a, r in e.by_agent.items()}]
+                + ([] if e.success is None else [e.success])
                 for e in self.episodes
             ],
             "lifetime": self._lifetime,

@@ -5,6 +5,7 @@ from collections.abc import Collection, Generator, Mapping, Sequence
 import numpy as np
 
 from rondo.callbacks import Hooks
+from rondo.envs.columns import ColumnInfos
 from rondo.envs.compiled.batch import CompiledBatch
 from rondo.envs.spec import EnvSpec
 from rondo.maths.trees import Columns, State, take
@@ -119,7 +120,9 @@ class EnvCollector:
             steps += step_result.env_steps
             if count := len(step_result.finished):
                 finished, now = np.array(step_result.finished), np.full(count, envs.steps)
-                ended.add(now, now - envs.started_at[finished], envs.returns[finished])
+                infos = envs.infos
+                successes = infos.successes(finished) if isinstance(infos, ColumnInfos) else None
+                ended.add(now, now - envs.started_at[finished], envs.returns[finished], successes)
                 stepper.reset_many(finished, self._seeds.draw_many(count))
             stepper.observe(step_result.finished)
             yield

@@ -8,6 +8,7 @@ import numpy as np
 from rondo import foreign_names
 from rondo.config.diff import copied
 from rondo.envs.batch import EnvBatch
+from rondo.envs.goals import success_in
 from rondo.envs.spec import SOLE_AGENT, AgentId
 from rondo.errors import ConfigError
 from rondo.maths.seeds import derive_seed, episode_seed
@@ -137,4 +138,5 @@ class Episode:
         for agent, total in self._returns.items():
             policy_id = self.module_for(agent)
             by_policy[policy_id] = by_policy.get(policy_id, 0.0) + total
-        return EpisodeSummary(finished_at, self._length, by_policy, self._returns)
+        success = success_in(self._infos.values())
+        return EpisodeSummary(finished_at, self._length, by_policy, self._returns, success)

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from rondo.callbacks import Hooks
@@ -61,15 +62,16 @@ class RunnerSpec:
         """RLlib's number for a runner: 0 in the main process, and otherwise from 1."""
         return index + 1 if self.num_processes else 0
 
+    def make_env(self, index: int, env_config: dict[Any, Any], vector_index: int = 0) -> Any:
+        """A new env, as the runner at `index` would make it."""
+        place = self.worker_index(index), vector_index, self.num_processes, self.recreated
+        return self.source.make(env_config, *place)
+
     def make_envs(self, index: int, env_config: dict[Any, Any], count: int) -> EnvBatch:
         """A batch of `count` new envs for the runner at `index`."""
-        place, name = (self.num_processes, self.recreated), self.source.name
+        name, make = self.source.name, partial(self.make_env, index, env_config)
         # One runner speaks for the run.
         is_watched = index == 0 and not (self.evaluation or self.recreated)
-
-        def make(vector_index: int) -> Any:
-            return self.source.make(env_config, self.worker_index(index), vector_index, *place)
-
         envs = make_batch(
             name,
             self.random_watch.around(name, make) if is_watched else make,

@@ -1,5 +1,6 @@
 """Building the learners of a set of policies, beside those of the run as it is."""
 
+from functools import partial
 from typing import Any
 
 from rondo.config.builder import AlgorithmConfig
@@ -75,6 +76,7 @@ class LearnerSet:
             runners.state_space,
             shared,
             policies.sharers if shared else [],
+            partial(runners.spec.make_env, 0, config.settings.env_config),
         )
 
     def _learner(self, spec: LearnerSpec, before: Learner[Any] | None) -> Learner[Any]:

@@ -34,7 +34,8 @@ def require_plausible(saved: State, live: State, learners: Sequence[Learner[Any]
         for key in _COUNTERS & state.keys():
             _require_numbers(key, [state[key]])
     # A new run has none of these to compare with.
-    for length, by_policy, by_agent in loop["episodes"]["episodes"]:
+    for length, by_policy, by_agent, *success in loop["episodes"]["episodes"]:
+        _require_numbers("episode's success", success)
         _require_numbers("episode's score", [length, *by_policy.values(), *by_agent.values()])
     for _, _, window, values in loop["episodes"]["series"]:
         _require_numbers("custom metric", [1 if window is None else window, *values])

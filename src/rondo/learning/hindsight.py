@@ -1,0 +1,93 @@
+"""The feed of a learner whose replay is of the type "hindsight"."""
+
+from typing import Any
+
+import numpy as np
+
+from rondo.config.diff import same
+from rondo.envs.goals import GoalRules, require_goals
+from rondo.errors import ConfigError, logger
+from rondo.experience.hindsight import ACHIEVED, HindsightSampler
+from rondo.experience.samplers import StepSampler, Transitions
+from rondo.learning.replay_feed import BatchTransform, ReplayFeed
+from rondo.learning.spec import LearnerSpec
+from rondo.maths.trees import Array, Columns
+from rondo.policy.neural import NeuralPolicy
+
+_CHECKED_ROWS = 2000  # Of the first that are stored, whose rewards are computed again.
+
+
+def require_relabelling(policy: NeuralPolicy) -> None:
+    """Refuse a policy whose inputs cannot be made again for another goal."""
+    pipeline = policy.env_to_module
+    require_goals(pipeline.input_space)
+    if policy.network.state_size:
+        raise ConfigError(
+            "Hindsight replay takes no network with memory, since the stored states hold the goals "
+            "that it replaces. Use .connectors(env_to_module=[FrameStacking(4)])."
+        )
+    for position, connector in enumerate(pipeline):
+        is_unlimited = pipeline.memory_of(position) and connector.lookback is None
+        if is_unlimited or getattr(connector, "rewards", None) is True:
+            raise ConfigError(
+                f"{pipeline.where(position)} remembers {'' if is_unlimited else 'rewards of '}the "
+                "goals that hindsight replay replaces. Remove it, or use another type of replay."
+            )
+
+
+class HindsightFeed(ReplayFeed):
+    """A replay feed that also stores what each step achieved, and relabels what it samples. The
+    env's rules come from a copy that it makes in this process, and closes at once."""
+
+    needs_next_obs = True
+
+    def __init__(self, spec: LearnerSpec, transform: BatchTransform) -> None:
+        env = spec.make_env()
+        try:
+            self._rules = GoalRules(env, spec.mapping.env_spec.env_name)
+        finally:
+            getattr(env, "close", lambda: None)()
+        super().__init__(spec, transform)
+        self.info_keys = tuple(self.settings.replay_buffer_config.info_keys)
+        self._rows_to_check = _CHECKED_ROWS
+
+    def _example(self) -> Columns:
+        example = super()._example()
+        return example | {ACHIEVED: example["obs"]["achieved_goal"]}
+
+    def _make_sampler(self) -> StepSampler:
+        config = self.settings.replay_buffer_config
+        choice = config.relabel_share, config.goal_strategy == "final"
+        return HindsightSampler(self.replay, self.transform.history, self._rules, *choice)
+
+    def suits(self, settings: Any) -> bool:
+        """Another env may have other rules."""
+        return same(*([one.env, one.env_config] for one in (settings, self.settings)))
+
+    def _to_store(self, recorded: Columns, columns: Columns) -> Columns:
+        if not np.array_equal(recorded["rewards"], columns["rewards"]):
+            raise ConfigError(
+                "A learner connector changes rewards as they are stored, so it would miss those "
+                "that hindsight replay computes. Set runs_at_sampling = True on it, or change the "
+                "env's compute_reward."
+            )
+        reached = recorded["next_obs"]
+        if self._rows_to_check > 0:
+            self._rows_to_check -= len(recorded["rewards"])
+            infos = recorded.get("infos", {})
+            rewards = self._rules(reached["achieved_goal"], reached["desired_goal"], infos)[0]
+            if not (agree := np.isclose(rewards, recorded["rewards"], 1e-3, 1e-6)).all():
+                self._rows_to_check = 0
+                logger.warning(
+                    "The env paid %g for a step for which its compute_reward gives %g, so "
+                    "relabelled steps get other rewards than real ones. Have step return "
+                    "compute_reward's value, and have a wrapper that changes rewards override it.",
+                    *(recorded["rewards"][~agree][0], rewards[~agree][0]),
+                )
+        return columns | {ACHIEVED: reached["achieved_goal"]}
+
+    def _own_rewards(self, sampled: Transitions) -> Array:
+        rewards = super()._own_rewards(sampled)
+        if sampled.relabelling is not None:
+            rewards[sampled.relabelling.which] = sampled.relabelling.rewards
+        return rewards
