@@ -66,7 +66,7 @@ REFERENCES = {
     "ppo-acrobot": Reference(("PPO", "Acrobot-v1"), -100, 150_000),
     "ppo-lunar-lander": Reference(("PPO", "LunarLander-v3"), 240, 600_000),
     "ppo-hopper": Reference(("PPO", "Hopper-v5"), 2400, 500_000),
-    "ppo-half-cheetah": Reference(("PPO", "HalfCheetah-v5"), 4000, 1_000_000),
+    "ppo-half-cheetah": Reference(("PPO", "HalfCheetah-v5"), 4000, 500_000),
     "ppo-small-2x1": Reference("ppo_cartpole_small.yaml", 450, 157_600),
     "ppo-lstm": Reference("ppo_lstm_stateless_cartpole.yaml", 350, 100_000),
     "ppo-self-play": Reference(
@@ -76,7 +76,7 @@ REFERENCES = {
         LossMargin(first=0.02, second=0.05),
         mark_text="loses at most 2% / 5%",
     ),
-    "ppo-curiosity": Reference("ppo_curiosity_mountain_car.yaml", -120, 1_000_000),
+    "ppo-curiosity": Reference("ppo_curiosity_mountain_car.yaml", -120, 300_000),
     **_in_three_units("dqn-cartpole", "DQN", "CartPole-v1", 450, 100_000),
     "dqn-acrobot": Reference("dqn_acrobot.yaml", -100, 50_000),
     "dqn-battle": Reference("dqn_battle.yaml", 15, 40_000, GreedyMean(policy="red")),
@@ -84,7 +84,7 @@ REFERENCES = {
     "dqn-hindsight": Reference(
         "dqn_hindsight_bit_flip.yaml",
         90,
-        150_000,
+        100_000,
         lead_over_plain_replay,
         mark_text="90% arrive, against under 10%",
     ),
@@ -100,7 +100,7 @@ REFERENCES = {
     "sac-half-cheetah": Reference(("SAC", "HalfCheetah-v5"), 5500, 100_000, seeds=3),
     "sac-lstm": Reference("sac_lstm_stateless_pendulum.yaml", -250, 20_000),
     "sac-hindsight": Reference(
-        "sac_hindsight_point_maze.yaml", 80, 50_000, share_that_arrive, mark_text="80% arrive"
+        "sac_hindsight_point_maze.yaml", 80, 30_000, share_that_arrive, mark_text="80% arrive"
     ),
     "tqc-hopper": Reference(("TQC", "Hopper-v5"), 1500, 100_000, seeds=3),
     **_in_three_units("td3-pendulum", "TD3", "Pendulum-v1", -200, 8_000),

@@ -132,6 +132,21 @@ _DQN = _REPLAY | {
     "model_config": {"fcnet_hiddens": [64, 64], "fcnet_activation": "relu"},
 }
 
+_DQN_LSTM = _DQN | {
+    "env": _LSTM["env"],
+    "train_batch_size": 256,
+    "burn_in_len": 4,
+    "double_q": True,
+    "min_sample_timesteps_per_iteration": 512,
+    "model_config": {
+        "fcnet_hiddens": [64],
+        "fcnet_activation": "relu",
+        "use_lstm": True,
+        "lstm_cell_size": 64,
+        "max_seq_len": 16,
+    },
+}
+
 _SAC = _REPLAY | {
     "algorithm": "SAC",
     "env": "Pendulum-v1",
@@ -193,6 +208,7 @@ WORKLOADS = {
     "custom": Workload(_CUSTOM, 12 * 4096, ("rondo-ppo",), 0.65),
     "lstm": Workload(_LSTM, 3 * 4096, ("rllib", "sb3"), 9),
     "dqn": Workload(_DQN, 6000, ("sb3", "sbx"), 8),
+    "dqn-lstm": Workload(_DQN_LSTM, 1024, ("rllib",), 5),
     "sac": Workload(_SAC, 400, ("sb3", "sbx"), 1.3),
     "pong": Workload(_PONG, 1024, ("sb3",), 1.3, frames=Frames(84, 4)),
     "spread": Workload(_SPREAD, 4 * 1024, (ENVS_ALONE,), 0.85),

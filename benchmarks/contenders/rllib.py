@@ -7,14 +7,26 @@ from typing import Any
 
 import ray
 import torch
-from ray.rllib.algorithms import Algorithm, AlgorithmConfig, PPOConfig
+from ray.rllib.algorithms import Algorithm, AlgorithmConfig, DQNConfig, PPOConfig
 from ray.tune import register_env
 
 from benchmarks import plain_envs, ray_guard
 from benchmarks.contenders import Training
 from benchmarks.workloads import Workload
 
-_CONFIGS = {"PPO": PPOConfig}
+_CONFIGS = {"PPO": PPOConfig, "DQN": DQNConfig}
+
+
+def _take_sequences(config: AlgorithmConfig, settings: dict[str, Any]) -> None:
+    """RLlib's form of recurrent DQN's settings. It counts a batch in sequences, which include their
+    burn-in and padding, and updates once for each fragment."""
+    steps = settings["train_batch_size"]
+    settings["train_batch_size"] //= settings["model_config"]["max_seq_len"]
+    config.env_runners(rollout_fragment_length=steps // settings.pop("training_intensity"))
+    iteration = settings.pop("min_sample_timesteps_per_iteration")
+    config.reporting(min_sample_timesteps_per_iteration=iteration)
+    capacity = settings["replay_buffer_config"]["capacity"]
+    settings["replay_buffer_config"] = {"type": "EpisodeReplayBuffer", "capacity": capacity}
 
 
 @contextmanager
@@ -25,6 +37,8 @@ def start(workload: Workload, seed: int) -> Iterator[Training]:
         num_env_runners=settings.pop("num_env_runners"),
         num_envs_per_env_runner=settings.pop("num_envs_per_env_runner"),
     )
+    if isinstance(config, DQNConfig):
+        _take_sequences(config, settings)
     settings["train_batch_size_per_learner"] = settings.pop("train_batch_size")
     name = settings.pop("env")
     env = partial(plain_envs.make, name) if ":" in name else name

@@ -141,12 +141,12 @@ class DQNLearner(ReplayLearner[DQNSettings]):
         """The Huber or squared TD error, toward the target network's value of the best action."""
         if self.settings.num_atoms > 1:
             return self.categorical_loss(batch)
+        taken = self.network.layout.options(batch["actions"])
+        q = self.network(batch["obs"]).gather(1, taken).mean(1)
         with torch.no_grad():
             next_q = self.target(batch["next_obs"])
             next_values = next_q.gather(1, self._best_next(batch, next_q)).mean(1)
             targets = batch["rewards"] + batch["discounts"] * next_values
-        taken = self.network.layout.options(batch["actions"])
-        q = self.network(batch["obs"]).gather(1, taken).mean(1)
         errors = (q - targets) / self.reward_scale
         if self.settings.td_error_loss_fn == "huber":
             losses = torch.nn.functional.huber_loss(errors, torch.zeros_like(q), reduction="none")
@@ -158,14 +158,14 @@ class DQNLearner(ReplayLearner[DQNSettings]):
         """With atoms: the cross-entropy of each option taken, against the target network's
         distribution for the best action, moved by the rewards and projected back on the support."""
         network, support = self.network, self.network.support
-        with torch.no_grad():
-            logits = self.target.policy_outputs(batch["next_obs"])
-            best = self._best_next(batch, network.expected(logits))
-            chances = logits.take_along_dim(best[:, :, None], 1).softmax(2).mean(1)
-            returns = batch["rewards"][:, None] + batch["discounts"][:, None] * support
-            wanted, unclipped = project(chances, returns, support), (chances * returns).sum(1)
         taken = network.layout.options(batch["actions"])
         logits = network.policy_outputs(batch["obs"]).take_along_dim(taken[:, :, None], 1)
+        with torch.no_grad():
+            next_logits = self.target.policy_outputs(batch["next_obs"])
+            best = self._best_next(batch, network.expected(next_logits))
+            chances = next_logits.take_along_dim(best[:, :, None], 1).softmax(2).mean(1)
+            returns = batch["rewards"][:, None] + batch["discounts"][:, None] * support
+            wanted, unclipped = project(chances, returns, support), (chances * returns).sum(1)
         losses = -(wanted[:, None] * logits.log_softmax(2)).sum(2).mean(1)
         q, margin = network.expected(logits.detach()).mean(1), 1e-3 * (support[1] - support[0])
         return (batch["weights"] * losses).mean(), {

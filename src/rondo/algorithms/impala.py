@@ -20,7 +20,8 @@ class VTraceSettings(Settings):
 class IMPALASettings(A2CSettings, VTraceSettings):
     """The settings of IMPALA."""
 
-    defaults = A2CSettings.defaults | {"train_batch_size": 512}
+    # At A2C's rate, the lag of two runners makes a solved CartPole collapse now and then.
+    defaults = A2CSettings.defaults | {"train_batch_size": 512, "lr": 1e-3}
 
     vtrace_clip_pg_rho_threshold: Positive = setting(
         1.0, "training", "Cap on the importance ratio in the policy gradient."

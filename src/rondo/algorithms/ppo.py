@@ -47,7 +47,7 @@ class PPOSettings(ActorCriticSettings, MinibatchSettings):
     vf_clip_param: Cap = setting(None, "training", "Cap on the critic's squared error.")
     use_kl_loss: Flag = setting(True, "training", "Whether to penalise KL from the old policy.")
     kl_coeff: NonNegative = setting(0.2, "training", "The penalty's first weight.")
-    kl_target: Positive = setting(0.01, "training", "The KL that the weight adapts toward.")
+    kl_target: Positive = setting(0.03, "training", "The KL that the weight adapts toward.")
 
 
 class PPOLearner(ActorCriticLearner[PPOSettings]):

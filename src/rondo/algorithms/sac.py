@@ -2,7 +2,7 @@
 its expectations are exact sums (Christodoulou 2019, arXiv:1910.07207)."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from pydantic import PlainValidator
@@ -76,7 +76,7 @@ class Temperature(nn.Module):
 class SACLearner(TwinCriticLearner[SACSettings]):
     """The learner of SAC. `self.network(obs, mask)` gives the distribution before tanh."""
 
-    fused_loss = "sac"
+    fused_loss: ClassVar[str | None] = "sac"
 
     def __init__(self, spec: LearnerSpec) -> None:
         super().__init__(spec)

@@ -71,8 +71,9 @@ class TQCLearner(SACLearner):
         actions, logp = squashed_sample(gaussian.mean, gaussian.log_std, self.normal(gaussian.mean))
         pooled = self.target_critics(batch["next_obs"], actions).transpose(0, 1).flatten(1)
         kept = settings.n_critics * (settings.n_quantiles - settings.top_quantiles_to_drop_per_net)
-        values: Tensor = pooled.sort(1).values[:, :kept]
-        return values - self.alpha * self.reward_scale * logp[:, None]
+        bonus = -self.alpha * self.reward_scale * logp[:, None]
+        values: Tensor = pooled.sort(1).values[:, :kept] + bonus
+        return values
 
     def critic_loss(self, batch: Columns) -> tuple[Tensor, dict[str, Any]]:
         """The sum of the critics' quantile losses, with the base's metrics."""

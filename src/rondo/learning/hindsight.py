@@ -62,7 +62,8 @@ class HindsightFeed(ReplayFeed):
 
     def suits(self, settings: Any) -> bool:
         """Another env may have other rules."""
-        return same(*([one.env, one.env_config] for one in (settings, self.settings)))
+        now = self.settings
+        return same([settings.env, settings.env_config], [now.env, now.env_config])
 
     def _to_store(self, recorded: Columns, columns: Columns) -> Columns:
         if not np.array_equal(recorded["rewards"], columns["rewards"]):

@@ -107,5 +107,6 @@ def with_histories(batch: Columns) -> Columns:
     if (sequences := batch.pop("sequences", None)) is None:
         return batch
     steps = sequences["obs"], sequences["state_in"], sequences["mask"]
-    now, later = (History(*steps, sequences[name]) for name in ("rows", "next_rows"))
+    now = History(*steps, sequences["rows"])
+    later = now.at(sequences["next_rows"])
     return batch | {"obs": now, "next_obs": later}

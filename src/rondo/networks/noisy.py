@@ -42,7 +42,8 @@ class NoisyLinear(nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         """The activations. All rows of one call share the noise."""
-        weight, bias = self.weight, self.bias
+        weight: Tensor = self.weight
+        bias: Tensor | None = self.bias
         if (generator := _generator.get()) is not None:
             normal = generator.standard_normal(self.in_features + self.out_features, np.float32)
             noise = torch.from_numpy(np.copysign(np.sqrt(abs(normal)), normal)).to(weight.device)

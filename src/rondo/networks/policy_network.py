@@ -147,17 +147,23 @@ class PolicyNetwork(nn.Module):
     def policy_outputs(self, obs: Tree | History) -> Tensor:
         """The module's `policy_output` for the `obs` or `next_obs` of a batch from replay."""
         if isinstance(obs, History):
-            state = self.state_layout.unpack(obs.state_in, self.module)
-            outputs = self._call("unroll", int(obs.mask.sum()), obs.obs, state, obs.mask)
-            chosen: Tensor = outputs[self.policy_output].index_select(0, obs.rows)
-        elif self.state_size:
+            return self._unrolled(obs).index_select(0, obs.rows)
+        if self.state_size:
             raise ConfigError(
                 f"{type(self.module).__name__} has memory, so it needs the steps before an "
                 "observation. Give the network the batch's `obs` or `next_obs` whole."
             )
-        else:
-            chosen = self._step(obs, None)[self.policy_output]
+        chosen: Tensor = self._step(obs, None)[self.policy_output]
         return chosen
+
+    def _unrolled(self, history: History) -> Tensor:
+        """The policy's output at every step. A call without gradients reuses an earlier one's."""
+        versions = [parameter._version for parameter in self.parameters()]
+        if torch.is_grad_enabled() or history.unrolled.get(self, (None,))[0] != versions:
+            state, mask = self.state_layout.unpack(history.state_in, self.module), history.mask
+            outputs = self._call("unroll", int(mask.sum()), history.obs, state, mask)
+            history.unrolled[self] = versions, outputs[self.policy_output]
+        return history.unrolled[self][1]
 
     def _step(self, obs: Tree, state: Tensor | None, method: str | None = None) -> Outputs:
         memory = None if state is None else self.state_layout.unpack(state, self.module)

@@ -1,7 +1,7 @@
 """An LSTM or a GRU after an encoder, and the batches of sequences that it reads."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -72,11 +72,21 @@ class History:
     state_in: Tensor
     mask: Tensor
     rows: Tensor
+    # By network, its weights' versions and its outputs for all steps. Only `at` hands it on.
+    unrolled: dict[nn.Module, tuple[list[int], Tensor]] = field(
+        default_factory=dict, repr=False, init=False
+    )
 
     @property
     def latest(self) -> Tree:
         """The observation of each row of the batch, as a policy without memory has it."""
         return map_tree(lambda tensor: tensor[self.mask][self.rows], self.obs)
+
+    def at(self, rows: Tensor) -> "History":
+        """Other rows of the same sequences."""
+        other = replace(self, rows=rows)
+        vars(other)["unrolled"] = self.unrolled
+        return other
 
     def map(self, function: Callable[[Tree], Tree]) -> "History":
         """The same steps, with `function` applied to the observations."""
