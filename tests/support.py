@@ -16,6 +16,7 @@ from gymnasium import spaces
 
 import rondo
 from rondo.maths.trees import concatenate, map_tree
+from rondo.networks.actions import ActionLayout
 
 TINY = {"seed": 0, "num_envs_per_env_runner": 2, "model_config": {"fcnet_hiddens": [16]}}
 
@@ -70,7 +71,7 @@ DQN = Recipe(
         "target_network_update_freq": 0,
         "epsilon": [[0, 1.0], [300, 0.1]],
     },
-    accepts=lambda space: isinstance(space, spaces.Discrete),
+    accepts=lambda space: ActionLayout(space).num_values == 0,
 )
 MADDPG = Recipe(
     "MADDPG",

@@ -5,6 +5,5 @@ model_config: {fcnet_hiddens: [64, 64], use_lstm: true, lstm_cell_size: 32, max_
 burn_in_len: 4
 train_batch_size: 256
 training_intensity: 64
-lr: 3e-3
 tau: 0.02
 n_step: 2

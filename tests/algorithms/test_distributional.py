@@ -189,3 +189,17 @@ def test_bad_settings_are_refused(name, settings, message):
 def test_a_setting_without_effect_is_warned_of(settings, caplog):
     config_of("DQN", Gamble, **settings).build().stop()
     assert f"{next(iter(settings))} has an effect only with" in caplog.text
+
+
+def test_dqn_without_noise_or_epsilon_is_warned_of(caplog):
+    saved = config_of("DQN", "CartPole-v1", noisy=True).to_dict()
+    with rondo.AlgorithmConfig.from_dict(saved).build():
+        assert "never explores" not in caplog.text
+    with rondo.AlgorithmConfig.from_dict(saved | {"noisy": False}).build():
+        assert "never explores" in caplog.text
+
+
+def test_a_live_run_keeps_its_quantiles():
+    with config_of("TQC", "Pendulum-v1").build() as algo:
+        with pytest.raises(ConfigError, match="n_quantiles"):
+            algo.reconfigure({"n_quantiles": 5})

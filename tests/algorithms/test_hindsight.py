@@ -8,7 +8,13 @@ from gymnasium import spaces
 import rondo
 from benchmarks.bit_flip import BitFlip
 from rondo import ConfigError, EnvError
-from rondo.connectors import ClipRewards, FrameStacking, PrevActionsPrevRewards, ScaleRewards
+from rondo.connectors import (
+    ClipRewards,
+    Connector,
+    FrameStacking,
+    PrevActionsPrevRewards,
+    ScaleRewards,
+)
 from tests.algorithms.replay_helpers import config_of, sample_of
 from tests.support import learner_of, train
 
@@ -139,6 +145,39 @@ def test_a_change_to_hindsight_starts_the_replay_afresh(caplog):
     assert "starts afresh: hindsight" in caplog.text
 
 
+def test_relabelled_rewards_are_clipped_like_real_ones():
+    with hindsight(Line, learner=[ClipRewards(-2, 0)]).build() as algo:
+        algo.train()
+        sampled = learner_of(algo).feed.sample(np.random.default_rng(0))
+    assert set(sampled.rewards) == {0, -1, -2}
+
+
+@pytest.mark.parametrize("has_rule", [False, True])
+def test_an_env_that_ends_at_its_goal_needs_a_rule_for_that(has_rule, caplog):
+    class Flips(gymnasium.Env):
+        inner = BitFlip(2)
+        observation_space, action_space = inner.observation_space, inner.action_space
+        compute_reward = inner.compute_reward
+        compute_terminated = inner.compute_terminated if has_rule else None
+
+        def __init__(self):
+            own = BitFlip(2)
+            self.reset, self.step = own.reset, own.step
+
+    with hindsight(Flips).build() as algo:
+        train(algo, 2)
+    assert caplog.text.count("has no compute_terminated") == (not has_rule)
+
+
+class PaysForArriving(Connector):
+    """It changes no reward that Line ever pays."""
+
+    places = ("learner",)
+
+    def __call__(self, batch, context):
+        return batch | {"rewards": batch["rewards"] + (batch["rewards"] == 0)}
+
+
 class Unlike(Line):
     observation_space = spaces.Dict(achieved_goal=Line.place, desired_goal=spaces.Discrete(2))
 
@@ -167,7 +206,7 @@ def test_what_cannot_be_relabelled_is_refused_when_built(env, settings, message)
     ("env", "settings", "error", "message"),
     [
         (Tolled, {}, EnvError, "KeyError.*replay_buffer_config.info_keys"),
-        (Line, {"learner": [ClipRewards()]}, ConfigError, "runs_at_sampling"),
+        (Line, {"learner": [PaysForArriving()]}, ConfigError, "runs_at_sampling"),
     ],
 )
 def test_rewards_that_cannot_be_made_again_stop_the_first_iteration(env, settings, error, message):

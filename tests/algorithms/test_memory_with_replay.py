@@ -187,3 +187,12 @@ def test_a_critic_of_ones_own_reads_single_steps():
     Critic.initial_state = lambda self: torch.zeros(1)
     with pytest.raises(ConfigError, match="reads single steps"):
         cue_config("SAC", model_config=LSTM, critic=Critic).build()
+
+
+def test_a_live_change_of_the_sequences_length_takes_effect_and_keeps_the_replay():
+    with config_of("DQN", "CartPole-v1", model_config=LSTM | {"max_seq_len": 2}).build() as algo:
+        train(algo, 4)
+        algo.reconfigure({"model_config": {"max_seq_len": 6}})
+        learner = learner_of(algo)
+        assert len(learner.replay) >= 128
+        assert sample_of(learner, 200)[0].sequences.lengths.max() == 6 + algo.config.n_step

@@ -131,6 +131,6 @@ def test_batch_norm_copes_with_a_sequence_that_outlasts_the_others():
     assert weights(algo)["body.1.num_batches_tracked"] > 0
 
 
-def test_replay_refuses_memory():
-    with pytest.raises(ConfigError, match=r"Remembering has memory.*FrameStacking"):
-        config_of("DQN", Remembering).build()
+def test_maddpg_refuses_memory():
+    with pytest.raises(ConfigError, match=r"MADDPG takes no network with memory.*FrameStacking"):
+        config_of("MADDPG", Remembering).build()

@@ -140,10 +140,10 @@ def test_actors_start_blank_and_act_as_the_runner_did(start, cell):
         policy.act([1, 0])
 
 
-@pytest.mark.only("DQN", "MADDPG")
+@pytest.mark.only("MADDPG")
 @cells
-def test_replay_algorithms_refuse_and_point_to_frame_stacking(build, cell):
-    with pytest.raises(ConfigError, match=r"on-policy.*FrameStacking"):
+def test_maddpg_refuses_and_points_to_frame_stacking(build, cell):
+    with pytest.raises(ConfigError, match=r"MAPPO.*FrameStacking"):
         build(Film, **memory(cell))
 
 

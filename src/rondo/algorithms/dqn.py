@@ -58,7 +58,7 @@ class DQNSettings(ReplayLearnerSettings):
     v_min: Number = setting(
         -10.0,
         "training",
-        "The lowest of those returns: discounted, in the env's units.",
+        "The lowest of those returns: discounted, after any connectors.",
         fixed=True,
     )
     v_max: Number = setting(10.0, "training", "The highest of those returns.", fixed=True)
@@ -124,6 +124,11 @@ class DQNLearner(ReplayLearner[DQNSettings]):
     def __init__(self, spec: LearnerSpec) -> None:
         super().__init__(spec)
         self.target = self.target_of(self.network)
+        if self.settings.epsilon == 0 and not self.settings.noisy:
+            logger.warning(
+                "Policy %r never explores: its epsilon is 0. Raise that, or set noisy=True.",
+                self.policy_id,
+            )
 
     def update(self, batch: Columns) -> Errors:
         """One gradient step, in which any noisy layers draw their noise."""

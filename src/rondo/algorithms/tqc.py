@@ -1,7 +1,7 @@
 """Truncated quantile critics (Kuznetsov et al. 2020, arXiv:2005.04269): SAC whose critics learn
 quantiles of the return, and whose targets leave out the highest of them."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,10 +20,10 @@ from rondo.networks.squashed import squashed_sample
 class TQCSettings(SACSettings):
     """The settings of TQC."""
 
-    structural: ClassVar[tuple[str, ...]] = ("n_critics", "n_quantiles")
-
-    n_critics: Size = setting(2, "training", "The number of critics.")
-    n_quantiles: Size = setting(25, "training", "The quantiles that each critic learns.")
+    n_critics: Size = setting(2, "training", "The number of critics.", fixed=True)
+    n_quantiles: Size = setting(
+        25, "training", "The quantiles that each critic learns.", fixed=True
+    )
     top_quantiles_to_drop_per_net: Count = setting(
         2, "training", "Times n_critics, how many of the highest quantiles a target leaves out."
     )

@@ -26,6 +26,7 @@ class TwinCriticSettings(ReplayLearnerSettings):
         "lr": 1e-3,
         "train_batch_size": 128,
         "training_intensity": 128,
+        "burn_in_len": 8,  # The critics' memory starts each sequence from zeros.
         "num_envs_per_env_runner": 4,
         "min_sample_timesteps_per_iteration": 500,
         "model_config": {"fcnet_hiddens": [128, 128], "fcnet_activation": "relu"},

@@ -18,13 +18,16 @@ class LearnerPipeline(Pipeline):
 
     With replay they run as rows are stored, unless they ask to run `after_sampling`. And
     `ScaleRewards` must give all rows one scale, so it, and a `ClipRewards` after it, change the
-    rewards only `at_sampling`.
+    rewards only `at_sampling`. With `defers_rewards`, every `ClipRewards` does.
     """
 
-    def __init__(self, connectors: Iterable[Connector], layout: Any = None) -> None:
+    def __init__(
+        self, connectors: Iterable[Connector], layout: Any = None, defers_rewards: bool = False
+    ) -> None:
         super().__init__("learner", connectors)
         self._layout = layout
         first = next((at for at, c in enumerate(self) if isinstance(c, ScaleRewards)), len(self))
+        first = 0 if defers_rewards else first
         self._late: dict[int, Any] = {
             at: c for at, c in enumerate(self) if at >= first and hasattr(c, "transform_rewards")
         }

@@ -194,8 +194,8 @@ def returns_outside_support(seen: Evidence) -> str | None:
             return (
                 f"has {share:.0%} of its targets beyond {name} ({getattr(seen.settings, name):g}), "
                 "where they are clipped, so it cannot tell such returns apart. Start a new run "
-                f"with a {cure} {name}: the two must span the discounted returns, in the env's "
-                "units."
+                f"with a {cure} {name}: the two must span the discounted returns, with "
+                "what any learner connector does to the rewards."
             )
     return None
 

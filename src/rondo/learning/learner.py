@@ -426,7 +426,8 @@ class Learner(ABC, Generic[S]):
             replaced = tuple(c for c in _REPLACEABLE if any(isinstance(g, c) for g in given))
             defaults = [c for c in self.default_connectors() if not isinstance(c, replaced)]
         layout = None if self.data_spec.shared else self.policy.layout
-        pipeline = LearnerPipeline([*copy.deepcopy(given), *defaults], layout)
+        connectors = [*copy.deepcopy(given), *defaults]
+        pipeline = LearnerPipeline(connectors, layout, self.feed.computes_rewards)
         for label, connector in pipeline.labelled():
             seed = derive_seed(self.spec.seed, "learner connector", self.policy_id, label)
             connector.build_for(self.policy.env_to_module.output_space, seed)

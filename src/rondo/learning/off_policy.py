@@ -87,10 +87,15 @@ class ReplayLearnerSettings(Settings):
 
     @classmethod
     def with_defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        """With hindsight `n_step` is 1, since the later actions were aimed at another goal."""
+        """With hindsight `n_step` is 1, since the later actions were aimed at another goal. With
+        memory the heads have a hidden layer: an LSTM's bounded outputs would otherwise saturate,
+        to carry the level of the Q-values."""
         values, replay = super().with_defaults(given), given.get("replay_buffer_config")
         if isinstance(replay, Mapping) and replay.get("type") == "hindsight":
             values["n_step"] = given.get("n_step", 1)
+        model = values.get("model_config")
+        if isinstance(model, Mapping) and (model.get("use_lstm") or model.get("use_gru")):
+            values["model_config"] = {"head_fcnet_hiddens": [64], **model}
         return values
 
     def check(self) -> None:

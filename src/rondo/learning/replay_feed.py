@@ -11,6 +11,7 @@ from rondo.errors import ConfigError, logger
 from rondo.experience.hindsight import ACHIEVED
 from rondo.experience.replay import Replay
 from rondo.experience.samplers import SequenceSampler, StepSampler, Transitions
+from rondo.experience.table import Table
 from rondo.learning.feeds import Feed
 from rondo.learning.spec import LearnerSpec
 from rondo.maths.trees import Array, Columns, State, leaves, take
@@ -59,7 +60,7 @@ class ReplayFeed(Feed):
     def _make_sampler(self) -> StepSampler:
         replay, history, burn_in = self.replay, self.transform.history, self.settings.burn_in_len
         if "state_in" not in replay.columns:
-            if burn_in:
+            if burn_in not in (0, self.settings.defaults.get("burn_in_len")):
                 logger.warning("burn_in_len has no effect on a network without memory.")
             return StepSampler(replay, history)
         length, envs = self.settings.network.max_seq_len, self.spec.num_envs
@@ -71,6 +72,10 @@ class ReplayFeed(Feed):
                 "replay_buffer_config.capacity or max_bytes."
             )
         return SequenceSampler(replay, history, length, burn_in)
+
+    def suits(self, settings: Any) -> bool:
+        """A sampler draws sequences of one length."""
+        return bool(settings.network.max_seq_len == self.settings.network.max_seq_len)
 
     @property
     def steps_per_iteration(self) -> int:
@@ -95,11 +100,11 @@ class ReplayFeed(Feed):
                 table.columns = self.pipeline.before_replay(recorded, context)
             if "infos" in recorded or len(self.pipeline) or self._has_extras():
                 self._keep_extras(recorded, table.columns)
-            table.columns = self._to_store(recorded, table.columns)
+            table.columns = self._to_store(recorded, table)
             self.replay.add(table)
 
-    def _to_store(self, recorded: Columns, columns: Columns) -> Columns:
-        return columns
+    def _to_store(self, recorded: Columns, table: Table) -> Columns:
+        return table.columns
 
     def _has_extras(self) -> bool:
         return len(self.replay.columns) > len(self.replay.usual_columns)

@@ -118,7 +118,7 @@ SETTINGS = [
     refused("local_gpu_idx _fake_gpus", '`.learners(device="cuda:1")`, or `"cpu"`'),
     refused("logger_config logger_creator", "`algo.fit(out=folder)` writes JSON lines and TensorBoard's files"),
     refused("export_native_model_files checkpoint_trainable_policies_only", "`algo.get_policy(policy_id).save(path)`, or `.export_onnx(path)`"),
-    refused("burn_in_len burnin_len", "On-policy sequences start from the runner's state, so remove it. DQN, SAC, TD3 and TQC take `.training(burn_in_len=...)`"),
+    refused("PPO:burn_in_len burnin_len", "On-policy sequences start from the runner's state, so remove it. DQN, SAC, TD3 and TQC take `.training(burn_in_len=...)`"),
     refused("BC:beta BC:vf_coeff", "BC weighs every action alike. To weigh by advantage, use `MARWILConfig`"),
     refused("APPO:vtrace_clip_pg_rho_threshold", "`.training(clip_param=...)` clips APPO's policy gradient"),
     refused("SAC:prioritized_replay DQN:prioritized_replay buffer_size", '`.training(replay_buffer_config={"type": "prioritized", "capacity": ...})`'),
