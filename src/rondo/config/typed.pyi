@@ -757,7 +757,7 @@ class _DQN:
     num_atoms: int
     """Above 1, Q is a distribution over so many returns."""
     v_min: float
-    """The lowest of those returns: discounted, in the env's units."""
+    """The lowest of those returns: discounted, after any connectors."""
     v_max: float
     """The highest of those returns."""
     noisy: bool
@@ -777,7 +777,7 @@ class _DQNTraining(TypedDict, total=False):
     num_atoms: Whole
     """Above 1, Q is a distribution over so many returns."""
     v_min: Number
-    """The lowest of those returns: discounted, in the env's units."""
+    """The lowest of those returns: discounted, after any connectors."""
     v_max: Number
     """The highest of those returns."""
     noisy: Flag
