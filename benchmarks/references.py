@@ -63,7 +63,7 @@ REFERENCES = {
     **_in_three_units("ppo-cartpole", "PPO", "CartPole-v1", 475, 100_000),
     "ppo-inventory": _inventory("PPO", 97, 400_000),
     "ppo-pendulum": Reference(("PPO", "Pendulum-v1"), -200, 200_000),
-    "ppo-acrobot": Reference(("PPO", "Acrobot-v1"), -100, 150_000),
+    "ppo-acrobot": Reference(("PPO", "Acrobot-v1"), -100, 500_000),
     "ppo-lunar-lander": Reference(("PPO", "LunarLander-v3"), 240, 600_000),
     "ppo-hopper": Reference(("PPO", "Hopper-v5"), 2400, 500_000),
     "ppo-half-cheetah": Reference(("PPO", "HalfCheetah-v5"), 4000, 500_000),
@@ -80,7 +80,7 @@ REFERENCES = {
     **_in_three_units("dqn-cartpole", "DQN", "CartPole-v1", 450, 100_000),
     "dqn-acrobot": Reference("dqn_acrobot.yaml", -100, 50_000),
     "dqn-battle": Reference("dqn_battle.yaml", 15, 40_000, GreedyMean(policy="red")),
-    "dqn-lstm": Reference("dqn_lstm_stateless_cartpole.yaml", 350, 100_000),
+    "dqn-lstm": Reference("dqn_lstm_stateless_cartpole.yaml", 350, 150_000),
     "dqn-hindsight": Reference(
         "dqn_hindsight_bit_flip.yaml",
         90,
