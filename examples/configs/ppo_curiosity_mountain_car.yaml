@@ -1,4 +1,4 @@
-# Random moves never reach the flag, so every return is -200. Curiosity leads the car up the hill.
+# PPO with a bonus for novelty, on an env whose reward is -1 until the car reaches the flag.
 algorithm: PPO
 env: MountainCar-v0
 learner: [RandomNetworkDistillation]

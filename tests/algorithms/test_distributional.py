@@ -200,6 +200,6 @@ def test_dqn_without_noise_or_epsilon_is_warned_of(caplog):
 
 
 def test_a_live_run_keeps_its_quantiles():
-    with config_of("TQC", "Pendulum-v1").build() as algo:
-        with pytest.raises(ConfigError, match="n_quantiles"):
-            algo.reconfigure({"n_quantiles": 5})
+    config = config_of("TQC", "Pendulum-v1")
+    with config.build() as algo, pytest.raises(ConfigError, match="n_quantiles"):
+        algo.reconfigure({"n_quantiles": 5})

@@ -49,7 +49,8 @@ class NoisyLinear(nn.Module):
             noise = torch.from_numpy(np.copysign(np.sqrt(abs(normal)), normal)).to(weight.device)
             by_input, by_output = noise[: self.in_features], noise[self.in_features :]
             weight = weight + self.weight_sigma * torch.outer(by_output, by_input)
-            bias = None if self.bias_sigma is None else bias + self.bias_sigma * by_output
+            if bias is not None:
+                bias = bias + self.bias_sigma * by_output
         return ACTIVATIONS[self.activation](nn.functional.linear(input, weight, bias))
 
 
