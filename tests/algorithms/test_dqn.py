@@ -192,5 +192,5 @@ def test_prioritised_replay_learns_the_same_values(start):
 
 
 def test_a_box_is_refused_by_policy(start):
-    with pytest.raises(ConfigError, match=r"'arm'.*DQN needs a Discrete"):
+    with pytest.raises(ConfigError, match=r"'arm'.*DQN needs Discrete"):
         start(DQN, lambda: AnySpaces(action_space=box(1)), policies=["arm"])

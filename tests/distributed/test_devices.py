@@ -52,9 +52,11 @@ class Normalised(nn.Sequential):
 
 
 CASES = {
-    **{name: (name, "box" if name == "TD3" else "masked", {}) for name in ALGORITHMS},
+    **{name: (name, "box" if name in ("TD3", "TQC") else "masked", {}) for name in ALGORITHMS},
     **{f"{name} on a Box": (name, "box", {}) for name in ("PPO", "SAC", "MADDPG")},
     "LSTM": ("PPO", "masked", {"model_config": {"use_lstm": True, "max_seq_len": 3}}),
+    "SAC with memory": ("SAC", "box", {"model_config": {"use_gru": True, "max_seq_len": 3}}),
+    "Rainbow": ("DQN", "masked", {"num_atoms": 5, "noisy": True}),
     "buffers": ("DQN", "masked", {"encoder": Normalised, "tau": 0.5}),
     "priorities": ("DQN", "masked", {"replay_buffer_config": {"type": "prioritized"}}),
 }

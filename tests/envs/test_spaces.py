@@ -100,7 +100,9 @@ def test_only_members_of_the_action_space_reach_the_env(build, recipe, space, co
     before = algo.get_weights()
     result = algo.train()
     algo.evaluate(2)
-    assert result["learners"]["default_policy"]["compute"] == (compute if recipe.fused else "torch")
+    # DQN's kernel takes one choice.
+    is_fused = recipe.fused and (recipe.name != "DQN" or isinstance(space, spaces.Discrete))
+    assert result["learners"]["default_policy"]["compute"] == (compute if is_fused else "torch")
     if (space, recipe.name) != (SPACES["discrete-of-one"], "MAPPO"):  # Only its critic can learn.
         assert changed_policies(before, algo.get_weights()) == {"default_policy"}
 
