@@ -169,9 +169,10 @@ def test_a_copy_of_the_network_reads_observations_as_the_network_does(run):
 
 
 def test_runners_act_with_weights_that_were_assigned_to_data(run):
+    vector = torch.zeros(100_000)  # The same memory each time, as an allocator may give too.
+
     def update(self, batch):
-        vector = torch.zeros_like(parameters_to_vector(self.network.parameters()))
-        vector_to_parameters(vector, self.network.parameters())
+        vector_to_parameters(vector.zero_(), self.network.parameters())
         self.network.policy_head[-1].bias.data[self.lifetime_steps // 30 % 4] = 100
 
     algo = run("PPO", learner_class=subclass(update=update))

@@ -270,15 +270,19 @@ class Runtime:
         for at_home, resident in self._copies:
             copy_tensors(tensors_of(at_home), tensors_of(resident))
         # Assigning to `parameter.data` takes it out of the buffer from which the kernels act.
-        addresses = [p.data_ptr() for optimiser in self.optimisers for p in optimiser.parameters]
-        has_moved, self._addresses = addresses != self._addresses, addresses
-        for policy in self.spec.policies.values():
-            if has_moved:
+        if self._find_addresses() != self._addresses:
+            for policy in self.spec.policies.values():
                 policy.reconsider_kernels()
+                _ = policy.backend  # This moves them into a new buffer, so it must come first.
+            self._addresses = self._find_addresses()
+        for policy in self.spec.policies.values():
             policy.version += 1
             policy.updates = self.num_updates
         for policy in self.spec.sharers:
             policy.version += 1
+
+    def _find_addresses(self) -> list[int]:
+        return [p.data_ptr() for optimiser in self.optimisers for p in optimiser.parameters]
 
     def upload(self) -> None:
         """Take the policies' weights, which something other than this learner has set."""
