@@ -196,3 +196,14 @@ def test_a_live_change_of_the_sequences_length_takes_effect_and_keeps_the_replay
         learner = learner_of(algo)
         assert len(learner.replay) >= 128
         assert sample_of(learner, 200)[0].sequences.lengths.max() == 6 + algo.config.n_step
+
+
+@pytest.mark.parametrize(("name", "burn_in"), [("DQN", 0), ("SAC", 8), ("TD3", 8), ("TQC", 8)])
+def test_the_defaults_for_memory(name, burn_in):
+    def settings(**model):
+        return config_of(name, Cue, model_config=model).settings
+
+    assert settings(use_gru=True).burn_in_len == burn_in
+    assert settings(use_gru=True).network.head_fcnet_hiddens == [64]
+    assert settings(use_gru=True, head_fcnet_hiddens=[]).network.head_fcnet_hiddens == []
+    assert settings(use_gru=False).network.head_fcnet_hiddens == []

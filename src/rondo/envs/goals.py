@@ -91,7 +91,7 @@ class GoalRules:
             )
         self._reward = _GoalFunction(reward, f"compute_reward of {name}")
         self._terminated = terminated and _GoalFunction(terminated, f"compute_terminated of {name}")
-        self.has_ends = terminated is not None
+        self.has_compute_terminated = terminated is not None
 
     def __call__(self, achieved: Tree, desired: Tree, infos: Columns) -> tuple[Array, Array]:
         """For batches of goals and infos: the rewards, and which of the steps terminate."""

@@ -22,7 +22,7 @@ class Feed(ABC):
     # What runners must record for the feed itself, as for a learner.
     needs_next_obs = False
     info_keys: tuple[str, ...] = ()
-    computes_rewards = False  # Whether it makes some anew, which connectors must then see.
+    relabels_rewards = False  # If so, connectors must change rewards at sampling, not before.
 
     def __init__(self, spec: LearnerSpec) -> None:
         self.spec = spec

@@ -38,11 +38,20 @@ def require_relabelling(policy: NeuralPolicy) -> None:
             )
 
 
+def _require_unchanged(rewards: Array, stored: Array) -> None:
+    if not np.array_equal(rewards, stored):
+        raise ConfigError(
+            "A learner connector changes rewards as they are stored, so it would miss those that "
+            "hindsight replay computes. Set runs_at_sampling = True on it, or change the env's "
+            "compute_reward."
+        )
+
+
 class HindsightFeed(ReplayFeed):
     """A replay feed that also stores what each step achieved, and relabels what it samples. The
     env's rules come from a copy that it makes in this process, and closes at once."""
 
-    needs_next_obs = computes_rewards = True
+    needs_next_obs = relabels_rewards = True
 
     def __init__(self, spec: LearnerSpec, transform: BatchTransform) -> None:
         env = spec.make_env()
@@ -53,7 +62,7 @@ class HindsightFeed(ReplayFeed):
         super().__init__(spec, transform)
         self.info_keys = tuple(self.settings.replay_buffer_config.info_keys)
         self._rows_to_check = _CHECKED_ROWS
-        self._lacks_rule_for_ends = not self._rules.has_ends
+        self._watches_terminations = not self._rules.has_compute_terminated
 
     def _example(self) -> Columns:
         example = super()._example()
@@ -70,43 +79,33 @@ class HindsightFeed(ReplayFeed):
         return same([settings.env, settings.env_config], [now.env, now.env_config])
 
     def _to_store(self, recorded: Columns, table: Table) -> Columns:
-        reached, infos = recorded["next_obs"], recorded.get("infos", {})
-        achieved, paid, ended = (
-            reached["achieved_goal"],
-            recorded["rewards"],
-            recorded["terminateds"],
+        _require_unchanged(recorded["rewards"], table.columns["rewards"])
+        if self._rows_to_check == _CHECKED_ROWS and len(self.pipeline):
+            self._try_connectors_at_goal(recorded, table)
+        if self._rows_to_check > 0:
+            self._compare_rewards(recorded)
+        if self._watches_terminations and recorded["terminateds"].any():
+            self._check_terminations(recorded)
+        return table.columns | {ACHIEVED: recorded["next_obs"]["achieved_goal"]}
+
+    def _rewards_for(self, recorded: Columns, goal: str) -> Array:
+        """The steps' rewards, with this key of their next observations as the desired goal."""
+        reached = recorded["next_obs"]
+        return self._rules(reached["achieved_goal"], reached[goal], recorded.get("infos", {}))[0]
+
+    def _try_connectors_at_goal(self, recorded: Columns, table: Table) -> None:
+        """Show a copy of the connectors the reward of success, which may be long in coming."""
+        rewards = self._rewards_for(recorded, "achieved_goal")
+        context, trial = (
+            LearnerContext(table, self.settings, self._key),
+            copy.deepcopy(self.pipeline),
         )
-        is_first, is_early = self._rows_to_check == _CHECKED_ROWS, self._rows_to_check > 0
+        stored = trial.before_replay(recorded | {"rewards": rewards.copy()}, context)
+        _require_unchanged(rewards, stored["rewards"])
+
+    def _compare_rewards(self, recorded: Columns) -> None:
+        paid, computed = recorded["rewards"], self._rewards_for(recorded, "desired_goal")
         self._rows_to_check -= len(paid)
-        self._require_same(paid, table.columns["rewards"])
-        if is_first and len(self.pipeline):  # No real step may reach its goal for a long time.
-            on_arrival = self._rules(achieved, achieved, infos)[0]
-            context = LearnerContext(table, self.settings, self._key)
-            trial = copy.deepcopy(self.pipeline)
-            stored = trial.before_replay(recorded | {"rewards": on_arrival.copy()}, context)
-            self._require_same(on_arrival, stored["rewards"])
-        if is_early:
-            self._compare_rewards(paid, self._rules(achieved, reached["desired_goal"], infos)[0])
-        if self._lacks_rule_for_ends and ended.any():
-            on_arrival = self._rules(achieved, achieved, infos)[0]
-            if (ended & np.isclose(paid, on_arrival)).any():
-                self._lacks_rule_for_ends = False
-                logger.warning(
-                    "The env terminates at its goal and has no compute_terminated, so relabelled "
-                    "steps go on past theirs, and their values differ from real ones. Add the "
-                    "method compute_terminated(achieved_goal, desired_goal, info)."
-                )
-        return table.columns | {ACHIEVED: achieved}
-
-    def _require_same(self, given: Array, stored: Array) -> None:
-        if not np.array_equal(given, stored):
-            raise ConfigError(
-                "A learner connector changes rewards as they are stored, so it would miss those "
-                "that hindsight replay computes. Set runs_at_sampling = True on it, or change the "
-                "env's compute_reward."
-            )
-
-    def _compare_rewards(self, paid: Array, computed: Array) -> None:
         if not (agree := np.isclose(computed, paid, 1e-3, 1e-6)).all():
             self._rows_to_check = 0
             logger.warning(
@@ -114,6 +113,16 @@ class HindsightFeed(ReplayFeed):
                 "steps get other rewards than real ones. Have step return compute_reward's value, "
                 "and have a wrapper that changes rewards override it.",
                 *(paid[~agree][0], computed[~agree][0]),
+            )
+
+    def _check_terminations(self, recorded: Columns) -> None:
+        at_goal = np.isclose(recorded["rewards"], self._rewards_for(recorded, "achieved_goal"))
+        if (recorded["terminateds"] & at_goal).any():
+            self._watches_terminations = False
+            logger.warning(
+                "The env terminates at its goal and has no compute_terminated, so relabelled "
+                "steps go on past theirs, and their values differ from real ones. Add the "
+                "method compute_terminated(achieved_goal, desired_goal, info)."
             )
 
     def _own_rewards(self, sampled: Transitions) -> Array:

@@ -427,7 +427,7 @@ class Learner(ABC, Generic[S]):
             defaults = [c for c in self.default_connectors() if not isinstance(c, replaced)]
         layout = None if self.data_spec.shared else self.policy.layout
         connectors = [*copy.deepcopy(given), *defaults]
-        pipeline = LearnerPipeline(connectors, layout, self.feed.computes_rewards)
+        pipeline = LearnerPipeline(connectors, layout, self.feed.relabels_rewards)
         for label, connector in pipeline.labelled():
             seed = derive_seed(self.spec.seed, "learner connector", self.policy_id, label)
             connector.build_for(self.policy.env_to_module.output_space, seed)

@@ -88,8 +88,7 @@ class ReplayLearnerSettings(Settings):
     @classmethod
     def with_defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         """With hindsight `n_step` is 1, since the later actions were aimed at another goal. With
-        memory the heads have a hidden layer: an LSTM's bounded outputs would otherwise saturate,
-        to carry the level of the Q-values."""
+        memory the heads have a hidden layer, without which recurrent DQN learns more slowly."""
         values, replay = super().with_defaults(given), given.get("replay_buffer_config")
         if isinstance(replay, Mapping) and replay.get("type") == "hindsight":
             values["n_step"] = given.get("n_step", 1)

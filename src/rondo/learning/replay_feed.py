@@ -74,7 +74,7 @@ class ReplayFeed(Feed):
         return SequenceSampler(replay, history, length, burn_in)
 
     def suits(self, settings: Any) -> bool:
-        """A sampler draws sequences of one length."""
+        """Whether `max_seq_len`, for which its sampler was made, stays the same."""
         return bool(settings.network.max_seq_len == self.settings.network.max_seq_len)
 
     @property
