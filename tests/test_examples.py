@@ -41,6 +41,8 @@ PRINTS = {
 # Modules that only the `envs` extra installs, by the envs that need them.
 NEEDS = {
     "Box2D": "LunarLander|BipedalWalker|CarRacing",
+    "gymnasium_robotics": "gymnasium_robotics:",
+    "minatar": "minatar",
     "mujoco": "Ant-|HalfCheetah|Hopper|Humanoid|Inverted|Pusher|Reacher|Swimmer|Walker2d",
 }
 
