@@ -1,10 +1,12 @@
 """The learning references: what each algorithm must score, and after how many env steps."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from benchmarks.frozen_opponents import battle_config, battles_won, tag_config, times_random
 from benchmarks.inventory import Inventory
 from benchmarks.recorded_cartpole import lead_over_cloning, recorded
 from benchmarks.scores import (
@@ -14,9 +16,10 @@ from benchmarks.scores import (
     share_of_base_stock,
     share_that_arrive,
 )
+from benchmarks.team_games import TwoStepGame
 from benchmarks.tictactoe import LossMargin
 from benchmarks.units import LARGE, SMALL
-from rondo import AlgorithmConfig
+from rondo import AlgorithmConfig, QMIXConfig
 
 CONFIGS = Path(__file__).parent.parent / "examples" / "configs"
 _GREEDY_MEAN = GreedyMean()
@@ -24,7 +27,8 @@ _GREEDY_MEAN = GreedyMean()
 
 @dataclass(frozen=True)
 class Reference:
-    source: str | tuple[str, Any]  # A file in CONFIGS, or an algorithm and an env for the defaults.
+    # A file in CONFIGS; an algorithm and an env for the defaults; or a function of the seed.
+    source: str | tuple[str, Any] | Callable[[int], AlgorithmConfig]
     mark: float
     budget: int
     scorer: Scorer = _GREEDY_MEAN
@@ -34,6 +38,8 @@ class Reference:
     dataset: tuple[float, int] | None = None  # For offline rows, the arguments of `recorded`.
 
     def config(self, seed: int) -> AlgorithmConfig:
+        if callable(self.source):
+            return self.source(seed)
         if isinstance(self.source, str):
             return AlgorithmConfig.from_yaml(CONFIGS / self.source, {"seed": seed})
         algorithm, env = self.source
@@ -57,6 +63,18 @@ def _cartpole(algorithm: str, budget: int, **options: Any) -> Reference:
 def _inventory(algorithm: str, percent: int, budget: int) -> Reference:
     text = f"{percent}% of base-stock"
     return Reference((algorithm, Inventory), percent, budget, share_of_base_stock, mark_text=text)
+
+
+def _two_step(mixer: str, mark: int) -> Reference:
+    def config(seed: int) -> AlgorithmConfig:
+        uniform = QMIXConfig().environment(TwoStepGame).training(mixer=mixer, epsilon=1.0)
+        return uniform.debugging(seed=seed)
+
+    return Reference(config, mark, 30_000)
+
+
+def _battle(learner: str, budget: int, seeds: int) -> Reference:
+    return Reference(partial(battle_config, learner), 70, budget, battles_won, seeds, "wins 70%")
 
 
 REFERENCES = {
@@ -92,9 +110,15 @@ REFERENCES = {
     "maddpg-speaker-listener": Reference(
         "maddpg_speaker_listener.yaml", -12, 100_000, GreedyMean(unit=2)
     ),
+    "maddpg-battle": _battle("MADDPG", 150_000, seeds=3),
+    "ppo-battle": _battle("PPO", 100_000, seeds=5),
+    "maddpg-tag": Reference(tag_config, 3, 120_000, times_random, 3, "3 times random"),
     "mappo-spread": Reference(
         "mappo_simple_spread.yaml", -17, 300_000, GreedyMean(unit=3), seeds=3
     ),
+    "qmix-two-step": _two_step("qmix", 8),
+    "vdn-two-step": _two_step("vdn", 7),
+    "qmix-foraging": Reference("qmix_foraging.yaml", 0.9, 2_000_000, seeds=3),
     **_in_three_units("sac-pendulum", "SAC", "Pendulum-v1", -200, 8_000),
     "sac-inventory": _inventory("SAC", 90, 30_000),
     "sac-half-cheetah": Reference(("SAC", "HalfCheetah-v5"), 5500, 100_000, seeds=3),

@@ -7,3 +7,4 @@ training_intensity: 16
 lr: 3e-3
 gamma: 0.85 # Episodes last 25 steps, and a move shows its worth within a few.
 tau: 0.05
+choice_update: gumbel # Sampled words settle on a meaning each more often than greedy ones.

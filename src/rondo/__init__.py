@@ -30,6 +30,7 @@ if TYPE_CHECKING:
         MAPPOConfig,
         MARWILConfig,
         PPOConfig,
+        QMIXConfig,
         SACConfig,
         TD3Config,
         TQCConfig,
@@ -43,8 +44,9 @@ if TYPE_CHECKING:
     from rondo.networks.module import Module
     from rondo.policy.policy import Policy
     from rondo.reporting.trackers import MLflowLogger, WandbLogger
+    from rondo.sampling.opponents import OpponentDraw
     from rondo.training.algorithm import Algorithm
-    from rondo.training.self_play import OpponentDraw, SelfPlay
+    from rondo.training.self_play import SelfPlay
 
 __all__ = [
     "APPO",
@@ -79,6 +81,7 @@ __all__ = [
     "PPOConfig",
     "Policy",
     "PolicySpec",
+    "QMIXConfig",
     "RondoError",
     "SACConfig",
     "SelfPlay",
@@ -97,7 +100,7 @@ _LAZY = {
     "CompiledEnv": "rondo.envs.compiled.env:CompiledEnv",
     "Module": "rondo.networks.module:Module",
     "Policy": "rondo.policy.policy:Policy",
-    "OpponentDraw": "rondo.training.self_play:OpponentDraw",
+    "OpponentDraw": "rondo.sampling.opponents:OpponentDraw",
     "SelfPlay": "rondo.training.self_play:SelfPlay",
     "MLflowLogger": "rondo.reporting.trackers:MLflowLogger",
     "WandbLogger": "rondo.reporting.trackers:WandbLogger",

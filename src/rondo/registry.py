@@ -24,6 +24,7 @@ ALGORITHMS = {
     "MAPPO": "rondo.algorithms.mappo:MAPPOConfig",
     "MARWIL": "rondo.algorithms.marwil:MARWILConfig",
     "PPO": "rondo.algorithms.ppo:PPOConfig",
+    "QMIX": "rondo.algorithms.qmix:QMIXConfig",
     "SAC": "rondo.algorithms.sac:SACConfig",
     "TD3": "rondo.algorithms.td3:TD3Config",
     "TQC": "rondo.algorithms.tqc:TQCConfig",

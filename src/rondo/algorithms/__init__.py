@@ -10,6 +10,7 @@ from rondo.algorithms.maddpg import MADDPGConfig, MADDPGLearner
 from rondo.algorithms.mappo import MAPPOConfig, MAPPOLearner
 from rondo.algorithms.marwil import MARWILConfig, MARWILLearner
 from rondo.algorithms.ppo import PPOConfig, PPOLearner
+from rondo.algorithms.qmix import QMIXConfig, QMIXLearner
 from rondo.algorithms.sac import SACConfig, SACLearner
 from rondo.algorithms.td3 import TD3Config, TD3Learner
 from rondo.algorithms.tqc import TQCConfig, TQCLearner
@@ -37,6 +38,8 @@ __all__ = [
     "MARWILLearner",
     "PPOConfig",
     "PPOLearner",
+    "QMIXConfig",
+    "QMIXLearner",
     "SACConfig",
     "SACLearner",
     "TD3Config",

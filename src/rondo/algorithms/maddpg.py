@@ -1,17 +1,23 @@
 """Multi-agent DDPG (Lowe et al. 2017, arXiv:1706.02275): each actor sees its own observation, and
-climbs a critic that sees the whole team's observations and actions."""
+climbs a critic that sees the whole team's observations and actions.
 
+The paper climbs a choice through a Gumbel-softmax, and explores by sampling it. An option that
+looks bad at first then loses both its samples and its gradient, and never comes back. So by default
+choices are epsilon-greedy, and their logits are fitted to the critic's advantages.
+"""
+
+from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rondo.algorithms.twin_critics import require_bounds
-from rondo.config.fields import NonNegative, Positive, Schedule, setting, value_at
+from rondo.config.fields import NonNegative, Positive, Probabilities, Schedule, setting, value_at
 from rondo.config.typed import MADDPGBuilder
-from rondo.errors import ConfigError
+from rondo.errors import ConfigError, logger
 from rondo.experience.samplers import Transitions
 from rondo.learning.central_critic import CentralCriticSettings, team_of
 from rondo.learning.joint_batches import JointBatches
@@ -28,7 +34,6 @@ from rondo.networks.q_critics import actor_objective
 from rondo.networks.tensors import seeded
 from rondo.policy.building import default_flattening
 from rondo.sampling.data_spec import DataSpec
-from rondo.sampling.team_rows import turn_based_refusal
 
 
 class MADDPGSettings(ReplayLearnerSettings, CentralCriticSettings):
@@ -48,29 +53,58 @@ class MADDPGSettings(ReplayLearnerSettings, CentralCriticSettings):
     exploration_noise: Schedule = setting(
         0.2, "training", "Deviation of the noise on Box actions, which span -1 to 1."
     )
-    gumbel_temperature: Positive = setting(1.0, "training", "Softness of a choice's gradient.")
-    policy_regularization: NonNegative = setting(
-        1e-3,
+    choice_update: Literal["advantages", "gumbel"] = setting(
+        "advantages",
         "training",
-        "Penalty on squared logits and pre-tanh values. Raise it, to about 0.1, "
-        "if choices stop exploring too soon.",
+        "Whether logits are fitted to the critic's advantages and explore by epsilon, or climb a "
+        "Gumbel-softmax and are sampled. With gumbel_temperature, the default is gumbel.",
+    )
+    epsilon: Probabilities = setting(
+        [[0, 1.0], [10_000, 0.1]], "training", "The chance of a random choice, or a schedule of it."
+    )
+    gumbel_temperature: Positive = setting(1.0, "training", "Softness of that softmax.")
+    policy_regularization: NonNegative = setting(
+        1e-3, "training", "Penalty on squared logits and pre-tanh values."
     )
 
+    structural: ClassVar[tuple[str, ...]] = ("choice_update",)
     network_class = RelaxedActor
+
+    @classmethod
+    def with_defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """A temperature asks for the Gumbel-softmax."""
+        implied = {"choice_update": "gumbel"} if "gumbel_temperature" in given else {}
+        return implied | super().with_defaults(given)
 
     def check_actions(self, layout: ActionLayout) -> None:
         """Refuse unbounded Box spaces."""
         require_bounds("MADDPG", layout, self)
 
     def check(self) -> None:
-        """Refuse hindsight."""
+        """Refuse hindsight, and warn of settings that have no effect."""
         super().check()
         if self.replay_buffer_config.type == "hindsight":
             raise ConfigError("MADDPG has no hindsight replay. Give each agent SAC, TD3 or DQN.")
+        idle = "epsilon" if self.choice_update == "gumbel" else "gumbel_temperature"
+        if getattr(self, idle) != MADDPGSettings.model_fields[idle].default:
+            logger.warning("%s has no effect with choice_update=%r.", idle, self.choice_update)
 
-    def exploration_at(self, env_steps: int) -> float:
-        """The deviation of the noise on Box actions."""
-        return value_at(self.exploration_noise, env_steps)
+    def exploration_at(self, env_steps: int) -> float | list[float]:
+        """The deviation of the noise on Box actions, and epsilon unless choices are sampled."""
+        deviation = value_at(self.exploration_noise, env_steps)
+        if self.choice_update == "gumbel":
+            return deviation
+        return [deviation, value_at(self.epsilon, env_steps)]
+
+
+def _misfit(layout: ActionLayout, outputs: Tensor, worth: Tensor, mask: Tensor) -> Tensor:
+    """The mean squared gap between the logits and the options' worth. Only allowed options count,
+    and only relative to the others of their choice."""
+    logits, same_choice = outputs[:, : layout.num_logits], layout.same_choice(worth)
+    allowed = mask & ~logits.isneginf()
+    gaps = (logits - worth).masked_fill(~allowed, 0)
+    means = gaps @ same_choice / (allowed.float() @ same_choice).clamp(min=1)
+    return ((gaps - means) * allowed).square().sum() / allowed.sum().clamp(min=1)
 
 
 class MADDPGLearner(ReplayLearner[MADDPGSettings]):
@@ -83,7 +117,9 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
         self.actors: list[Any] = list(self.runtime.networks.values())
         layouts, batches = [actor.layout for actor in self.actors], self._batches
         with seeded(derive_seed(spec.seed, "critic", *self.policies)):
-            self.critic = TeamQ(batches.sources, layouts, batches.action_widths, self.settings)
+            self.critic = TeamQ(
+                batches.sources, layouts, batches.action_widths, self.settings, self._fits_logits
+            )
         self.critic.reward_normalisers = [actor.reward_normaliser for actor in self.actors]
         # For each of the critic's sources: a policy's normaliser, or one for other agents.
         self._normalisers = [actor.obs_normaliser for actor in self.actors] + [
@@ -99,16 +135,18 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
         self.target_actors = [self.target_of(actor) for actor in self.actors]
         self.target_critic = self.target_of(self.critic)
 
+    @property
+    def _fits_logits(self) -> bool:
+        return self.settings.choice_update == "advantages"
+
     def make_transform(self) -> JointBatches:
         """Batches of joint rows, each of which is one env step of the whole team."""
         names, mapping = tuple(self.policies), self.spec.mapping
-        if mapping.env_spec.turn_based:
-            raise turn_based_refusal(names[0], f"{mapping.env_spec.env_name} is an AEC env")
         for policy in self.policies.values():
             if policy.network.state_size:
                 raise ConfigError(
-                    "MADDPG takes no network with memory. Use MAPPO, or SAC, TD3 or DQN for each "
-                    "agent, or .connectors(env_to_module=[FrameStacking(4)])."
+                    "MADDPG takes no network with memory. Use MAPPO, QMIX, or SAC, TD3 or DQN for "
+                    "each agent, or .connectors(env_to_module=[FrameStacking(4)])."
                 )
         team, extra_agents = team_of(self.spec)
         self.data_spec = DataSpec(
@@ -134,6 +172,8 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
                 actor.reward_normaliser.update(rewards[source[0]])
 
     def _sample_actions(self, actor: RelaxedActor, outputs: Tensor, mask: Tensor) -> Tensor:
+        if self._fits_logits:
+            return actor.greedy(outputs, mask)
         gumbel = self.tensors(self.generator.gumbel(size=mask.shape).astype(np.float32))
         return actor.relaxed(outputs, mask, gumbel, self.settings.gumbel_temperature)
 
@@ -178,8 +218,13 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
 
             outputs = actor(obs)
             chosen = self._sample_actions(actor, outputs, now["masks"][p])
-            judge = partial(self.critic, p, embedding.detach(), context.detach())
-            actor_loss = -actor_objective(chosen, judge) / scale
+            situation, actor_loss = (p, embedding.detach(), context.detach()), q.new_zeros(())
+            if chosen.requires_grad:
+                actor_loss = -actor_objective(chosen, partial(self.critic, *situation)) / scale
+            if self._fits_logits and actor.layout.num_choices:
+                with torch.no_grad():
+                    worth = self.critic.option_values(*situation, chosen)
+                actor_loss = actor_loss + _misfit(actor.layout, outputs, worth, now["masks"][p])
             allowed = outputs.masked_fill(outputs.isneginf(), 0)  # A module may mask its logits.
             penalty = self.settings.policy_regularization * allowed.square().mean()
             total = total + critic_loss + actor_loss + penalty
@@ -205,8 +250,11 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
         return self.rate(self.settings.critic_lr) if group == "critic" else self.lr
 
     def current_values(self) -> dict[str, Any]:
-        """The base's, and the critic's rate."""
-        return {**super().current_values(), "critic_lr": self.learning_rate("critic")}
+        """The base's, the critic's rate, and epsilon where it applies."""
+        values = {**super().current_values(), "critic_lr": self.learning_rate("critic")}
+        if self._fits_logits and any(actor.layout.num_choices for actor in self.actors):
+            values["epsilon"] = value_at(self.settings.epsilon, self.lifetime_steps)
+        return values
 
     def get_state(self) -> State:
         """The base's, and the statistics of the other agents' observations."""

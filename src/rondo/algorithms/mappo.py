@@ -1,21 +1,17 @@
 """MAPPO (Yu et al. 2022, arXiv:2103.01955): PPO whose critic sees the whole team."""
 
-from typing import ClassVar, Literal
-
 import numpy as np
 from torch import Tensor, nn
 
 from rondo.algorithms.ppo import PPOLearner, PPOSettings
-from rondo.config.fields import setting
 from rondo.config.typed import MAPPOBuilder
-from rondo.connectors.flatten import FlattenObservations
 from rondo.errors import ConfigError
 from rondo.experience.table import Table
-from rondo.learning.central_critic import CentralCriticSettings, team_of
+from rondo.learning.central_critic import JointInput, JointInputSettings, team_of
 from rondo.learning.spec import LearnerSpec
 from rondo.maths.moments import Moments
 from rondo.maths.seeds import derive_seed
-from rondo.maths.trees import Array, Columns, State, map_tree
+from rondo.maths.trees import Columns, State
 from rondo.networks.actor_critic import StochasticActor
 from rondo.networks.central_critics import TeamValue
 from rondo.networks.distributions import ActionDistribution
@@ -24,19 +20,11 @@ from rondo.networks.tensors import seeded
 from rondo.sampling.data_spec import DataSpec
 
 
-class MAPPOSettings(PPOSettings, CentralCriticSettings):
+class MAPPOSettings(PPOSettings, JointInputSettings):
     """The settings of MAPPO."""
 
     defaults = {"lr": 1e-3, "grad_clip": 0.5, "num_envs_per_env_runner": 16}
 
-    critic_input: Literal["auto", "state", "observations"] = setting(
-        "auto",
-        "training",
-        "The env's state(), or the joined observations; auto takes the state if there is one and "
-        "critic_agents is null.",
-    )
-
-    structural: ClassVar[tuple[str, ...]] = ("critic_input",)
     network_class = StochasticActor
 
     def check(self) -> None:
@@ -44,8 +32,6 @@ class MAPPOSettings(PPOSettings, CentralCriticSettings):
         super().check()
         if self.network.vf_share_layers:
             raise ConfigError("MAPPO's critic reads other inputs: unset vf_share_layers.")
-        if self.critic_input == "state" and self.critic_agents is not None:
-            raise ConfigError("critic_agents chooses observations: unset it or critic_input.")
 
 
 class MAPPOLearner(PPOLearner):
@@ -59,24 +45,10 @@ class MAPPOLearner(PPOLearner):
     def __init__(self, spec: LearnerSpec) -> None:
         super().__init__(spec)
         settings, env_spec = spec.settings, spec.mapping.env_spec
-        self._team, extra_agents = team_of(spec)
-        wants_state = settings.critic_input != "observations" and settings.critic_agents is None
-        state_space = spec.find_state_space() if wants_state else None
-        if state_space is None and settings.critic_input == "state":
-            raise ConfigError(
-                f"{env_spec.env_name} has no state(). Set critic_input='observations'."
-            )
-        self.data_spec = DataSpec(
-            None, self._team, state_space, tuple(spec.teammates), extra_agents
-        )
-        spaces = (
-            [state_space] if state_space else [space for space, _ in self._team.spaces(env_spec)]
-        )
-        self._flatteners = [FlattenObservations() for _ in spaces]
-        widths = np.array(
-            [f.output_space(s).shape for f, s in zip(self._flatteners, spaces, strict=True)]
-        )[:, 0]
-        size = int(widths[0] if state_space else (widths + 1) @ self._team.space_group_sizes)
+        team, extra_agents = team_of(spec)
+        self._joint_input = JointInput(spec, team)
+        size, state_space = self._joint_input.size, self._joint_input.state_space
+        self.data_spec = DataSpec(None, team, state_space, tuple(spec.teammates), extra_agents)
         self._moments, self._num_agents = Moments((size,)), len(env_spec.agents)
         with seeded(derive_seed(spec.seed, "critic", self.policy_id)):
             inputs = self.policy.env_to_module.output_space
@@ -90,28 +62,11 @@ class MAPPOLearner(PPOLearner):
 
     def prepare(self, table: Table) -> Columns:
         """The batch, once the table's joint rows are ready for the critic."""
-        joint = self._vectors(table.joint)
+        joint = self._joint_input(table.joint)
         self._moments.add(joint)
         standard = (joint - self._moments.mean) / (self._moments.deviation + 1e-6)
         self._joint = self.tensors(np.clip(standard, -10, 10).astype(np.float32))
         return super().prepare(table)
-
-    def _vectors(self, joint: Columns) -> Array:
-        if "state" in joint:
-            return np.asarray(self._flatteners[0](joint["state"], None))
-        present = joint["present"]
-        parts = [present]
-        for flatten, space_group, obs in zip(
-            self._flatteners, self._team.space_groups, joint["obs"], strict=True
-        ):
-            flat = flatten(
-                map_tree(
-                    lambda leaf: leaf.reshape(leaf.shape[0] * leaf.shape[1], *leaf.shape[2:]), obs
-                ),
-                None,
-            )
-            parts.append((flat * present[:, space_group].reshape(-1, 1)).reshape(len(present), -1))
-        return np.concatenate(parts, axis=1, dtype=np.float32)
 
     def forward(self, batch: Columns) -> tuple[ActionDistribution, Tensor]:
         """The actor's distribution, and the central critic's values."""

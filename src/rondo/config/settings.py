@@ -167,6 +167,8 @@ class Settings(Declared):
     structural: ClassVar[tuple[str, ...]] = ("compute",)
     # The `PolicyNetwork` subclass that the algorithm's policies act with.
     network_class: ClassVar[Any]
+    # Whether its replay gives sequences of `max_seq_len` even to networks without memory.
+    always_uses_sequences: ClassVar[bool] = False
 
     env: Annotated[Any, BeforeValidator(_env)] | None = setting(
         None, "environment", "An id, a registered name, 'module:name', a class or a factory."
@@ -401,7 +403,7 @@ class Settings(Declared):
             )
         return self.network_class(observations, layout, self)
 
-    def exploration_at(self, env_steps: int) -> float | None:
+    def exploration_at(self, env_steps: int) -> float | list[float] | None:
         """The network's `exploration` at this point of a run, if the algorithm schedules it."""
         return None
 
@@ -439,7 +441,9 @@ class Settings(Declared):
                 "A module is the whole network, so it takes no encoder. Give just one."
             )
         for name, field in ModelSettings.model_fields.items():
-            is_for_memory = name.startswith("lstm_") or name == "max_seq_len"
+            is_for_memory = name.startswith("lstm_") or (
+                name == "max_seq_len" and not self.always_uses_sequences
+            )
             is_for_memory &= self.module is None
             if is_for_memory and getattr(model, name) != field.default and not model.is_recurrent:
                 logger.warning("model_config.%s has no effect without use_lstm or use_gru.", name)

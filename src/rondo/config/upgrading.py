@@ -5,14 +5,26 @@ from typing import Any
 
 # Settings whose default is not what Rondo did before it had them, with the value that is.
 FORMER_BEHAVIOUR = {"normalize_observations": False, "normalize_rewards": False}
+_FORMER_BY_ALGORITHM = {"MADDPG": {"choice_update": "gumbel"}}
 
 
 def upgraded(saved: Mapping[str, Any]) -> dict[str, Any]:
     """Saved settings as plain data, with those that they predate, in policies' own configs too."""
-    complete = {**saved, **{k: v for k, v in FORMER_BEHAVIOUR.items() if k not in saved}}
+    former = FORMER_BEHAVIOUR | _FORMER_BY_ALGORITHM.get(str(saved.get("algorithm")).upper(), {})
+    complete = {**saved, **{k: v for k, v in former.items() if k not in saved}}
+    if isinstance(callbacks := saved.get("callbacks_class"), list):
+        complete["callbacks_class"] = list(map(_upgraded_callback, callbacks))
     if isinstance(policies := saved.get("policies"), dict):
         complete["policies"] = {key: _upgraded_spec(spec) for key, spec in policies.items()}
     return complete
+
+
+def _upgraded_callback(entry: Any) -> Any:
+    """Self-play used to have its whole pool in play."""
+    is_self_play = isinstance(entry, dict) and entry.get("$make") == "rondo:SelfPlay"
+    if not is_self_play or not isinstance(entry.get("with"), dict):
+        return entry
+    return {**entry, "with": {"in_play": None, **entry["with"]}}
 
 
 def _upgraded_spec(spec: Any) -> Any:

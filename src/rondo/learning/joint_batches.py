@@ -16,7 +16,7 @@ from rondo.maths.trees import Array, Columns, Tree, map_tree
 from rondo.networks.actions import ActionLayout
 from rondo.policy.neural import NeuralPolicy
 from rondo.sampling.mapping import PolicyMapping
-from rondo.sampling.team_rows import NOT_OURS
+from rondo.sampling.team_rows import NOT_OURS, turn_based_refusal
 
 
 class JointBatches:
@@ -35,6 +35,8 @@ class JointBatches:
         flattening: FlattenObservations,
     ) -> None:
         env_spec = mapping.env_spec
+        if env_spec.turn_based:
+            raise turn_based_refusal(next(iter(policies)), f"{env_spec.env_name} is an AEC env")
         self._policies, self._team, self._spaces = (
             list(policies.values()),
             team,
@@ -59,11 +61,11 @@ class JointBatches:
             pipeline = policy.env_to_module
             if any(c.lookback is None and pipeline.memory_of(p) for p, c in enumerate(pipeline)):
                 raise ConfigError(
-                    "MADDPG reruns connectors, so each with memory must set `lookback`."
+                    "A team's replay reruns connectors, so each with memory must set `lookback`."
                 )
             if policy.layout.width != self._layouts[space_group].width:
                 raise ConfigError(
-                    "MADDPG's critic reads the env's actions: it must act in their space."
+                    "A team's replay keeps the env's actions: its policies must act in their space."
                 )
         self.history = max(sum(c.lookback or 0 for c in p.env_to_module) for p in self._policies)
         widths = [layout.width for layout in self._layouts]

@@ -62,7 +62,9 @@ class ReplayFeed(Feed):
         if "state_in" not in replay.columns:
             if burn_in not in (0, self.settings.defaults.get("burn_in_len")):
                 logger.warning("burn_in_len has no effect on a network without memory.")
-            return StepSampler(replay, history)
+            if not self.settings.always_uses_sequences:
+                return StepSampler(replay, history)
+            burn_in = 0
         length, envs = self.settings.network.max_seq_len, self.spec.num_envs
         if replay.capacity < (needed := envs * (burn_in + length + 1)):
             raise ConfigError(

@@ -171,6 +171,11 @@ class ActionLayout:
             return actions.reshape(-1, 1)
         return actions + torch.as_tensor(self._first_options, device=actions.device)
 
+    def same_choice(self, like: Tensor) -> Tensor:
+        """A square matrix with a 1 for each two options of one choice, on the device of `like`."""
+        choice = np.repeat(np.arange(self.num_choices), self.choice_sizes)
+        return like.new_tensor(choice[:, None] == choice)
+
     def best_options(self, scores: Tensor, mask: Tensor) -> Tensor:
         """The column of the highest score in each choice, among the options that `mask` allows."""
         allowed = scores.masked_fill(~mask, -torch.inf)

@@ -60,9 +60,11 @@ class TeamQ(nn.Module):
     Observations are embedded by the `embedders`: one for each of the learner's policies, then one
     for each space group's other agents. A layer with weights for every member mixes the embeddings
     and the others' actions into a context. Policy p's head reads that context beside agent i's own
-    embedding and real-valued actions, and scores each of its options, so that Q is exactly linear
-    in i's one-hot choices. Agents that share a policy thereby share what is learnt, and the
-    gradient that reaches a Gumbel-softmax sample compares all the options at once.
+    embedding and real-valued actions, and scores each of its options. For one choice that loses
+    nothing against a network that takes the action as an input, and one pass values every option.
+
+    A sum of scores cannot tell that two of an agent's choices only work together. With
+    `joins_choices`, the head of an agent that has several also takes them as inputs.
     """
 
     def __init__(
@@ -71,6 +73,7 @@ class TeamQ(nn.Module):
         own_layouts: Sequence[ActionLayout],
         action_widths: Sequence[int],
         settings: Settings,
+        joins_choices: bool = False,
     ) -> None:
         super().__init__()
         model = settings.network
@@ -91,7 +94,14 @@ class TeamQ(nn.Module):
             torch.empty(members, max(action_widths), width).uniform_(-bound, bound)
         )
         self.identities = nn.Parameter(torch.zeros(members, width))
-        self.own_paths = nn.ModuleList(nn.Linear(width + a.num_values, width) for a in own_layouts)
+        # For each policy, the first column of its actions that the head takes as an input.
+        self._inputs_from = [
+            0 if joins_choices and a.num_choices > 1 else a.num_logits for a in own_layouts
+        ]
+        self.own_paths = nn.ModuleList(
+            nn.Linear(width + a.width - start, width)
+            for a, start in zip(own_layouts, self._inputs_from, strict=True)
+        )
         self.heads = nn.ModuleList(
             DenseStack(width, deeper, self.activation, False).add(1 + a.num_logits, "linear", None)
             for a in own_layouts
@@ -114,12 +124,27 @@ class TeamQ(nn.Module):
 
     def forward(self, policy: int, embeddings: Tensor, contexts: Tensor, actions: Tensor) -> Tensor:
         """Q of some agents of one policy, given their own encoded `actions`."""
-        layout = self.layouts[policy]
-        choices, values = (
-            actions[:, : layout.num_logits],
-            actions[:, layout.num_logits : layout.width],
-        )
-        hidden = self.own_paths[policy](torch.cat([embeddings, values], 1))
-        scores: Tensor = self.heads[policy](ACTIVATIONS[self.activation](hidden + contexts))
-        q = scores[:, 0] + (scores[:, 1:] * choices).sum(1)
+        scores = self._scores(policy, embeddings, contexts, actions)
+        q = scores[:, 0] + (scores[:, 1:] * actions[:, : self.layouts[policy].num_logits]).sum(1)
         return q * self.reward_normalisers[policy].scale
+
+    def _scores(self, policy: int, embeddings: Tensor, contexts: Tensor, actions: Tensor) -> Tensor:
+        inputs = actions[:, self._inputs_from[policy] : self.layouts[policy].width]
+        hidden = self.own_paths[policy](torch.cat([embeddings, inputs], 1))
+        scores: Tensor = self.heads[policy](ACTIVATIONS[self.activation](hidden + contexts))
+        return scores
+
+    def option_values(
+        self, policy: int, embeddings: Tensor, contexts: Tensor, actions: Tensor
+    ) -> Tensor:
+        """For each option, Q if it replaced the one that `actions` has for its choice. It is in
+        units of the rewards' scale, and lacks a constant for each row and choice."""
+        count = self.layouts[policy].num_logits
+        if self._inputs_from[policy]:
+            return self._scores(policy, embeddings, contexts, actions)[:, 1:]
+        trials = actions[:, None].repeat(1, count, 1)
+        trials[:, :, :count] *= 1 - self.layouts[policy].same_choice(actions)
+        trials[:, :, :count] += torch.eye(count, device=actions.device)
+        repeated = (part.repeat_interleave(count, 0) for part in (embeddings, contexts))
+        q: Tensor = self(policy, *repeated, trials.flatten(0, 1))
+        return q.view(-1, count) / self.reward_normalisers[policy].scale

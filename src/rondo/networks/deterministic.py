@@ -10,6 +10,7 @@ from rondo.maths.trees import Array, Tree
 from rondo.networks.actions import ActionLayout
 from rondo.networks.default_modules import ActorModule
 from rondo.networks.policy_network import PolicyNetwork
+from rondo.networks.q_network import epsilon_noise
 
 
 class DeterministicActor(PolicyNetwork):
@@ -40,7 +41,26 @@ class DeterministicActor(PolicyNetwork):
 
 
 class RelaxedActor(DeterministicActor):
-    """A deterministic actor whose choices pass gradients too."""
+    """MADDPG's actor, whose choices can pass gradients too. If its `exploration` is a deviation and
+    an epsilon, its choices are epsilon-greedy and not sampled."""
+
+    def noise(self, generator: np.random.Generator, rows: int) -> Array:
+        """Noise for the choices, and then for the values."""
+        if not isinstance(self.exploration, list):
+            return super().noise(generator, rows)
+        deviation, epsilon = self.exploration
+        choices = epsilon_noise(self, generator, rows, epsilon)
+        values = generator.standard_normal((rows, self.layout.num_values))
+        return np.hstack([choices, values * (deviation or self.least_noise)])
+
+    def greedy(self, outputs: Tensor, mask: Tensor) -> Tensor:
+        """Encoded actions with the best option of each choice. Gradients pass through values."""
+        distribution = self.distribution(outputs, mask)
+        parts = [
+            torch.nn.functional.one_hot(logits.argmax(1), logits.shape[1]).float()
+            for logits in distribution.logits
+        ]
+        return torch.cat([*parts, distribution.mean] if self.layout.num_values else parts, 1)
 
     def relaxed(self, outputs: Tensor, mask: Tensor, gumbel: Tensor, temperature: float) -> Tensor:
         """Encoded actions that gradients pass through: each choice is a one-hot sample with the

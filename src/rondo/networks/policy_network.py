@@ -49,7 +49,7 @@ class PolicyNetwork(nn.Module):
     takes_distribution = False  # Whether a module may give a `distribution` in its place.
     squashes_mean = False  # Whether the means of Box values pass through tanh.
     squashes_sample = False  # Whether the Box values that it draws do.
-    exploration = 0.0  # Epsilon or a deviation, in networks whose `noise` has one.
+    exploration: Any = 0.0  # Epsilon, a deviation or both, in networks whose `noise` has them.
 
     def __init__(self, layout: ActionLayout, module: Module | None = None) -> None:
         super().__init__()

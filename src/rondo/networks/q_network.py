@@ -19,6 +19,18 @@ from rondo.networks.policy_network import PolicyNetwork
 _OVERWHELMING = 1e20  # Above any Q-value, and far below the penalty on a masked action.
 
 
+def epsilon_noise(
+    network: PolicyNetwork, generator: np.random.Generator, rows: int, epsilon: float
+) -> Array:
+    """Noise for a network's options that makes each choice random with the chance `epsilon`."""
+    layout = network.layout
+    draws = generator.random((rows, layout.num_choices + layout.num_logits))
+    is_random = draws[:, : layout.num_choices] < epsilon
+    if layout.num_choices > 1:
+        is_random = is_random.repeat(layout.choice_sizes, axis=1)
+    return draws[:, layout.num_choices :] * np.where(is_random, _OVERWHELMING, network.least_noise)
+
+
 class QNetwork(PolicyNetwork):
     """The network of a module that gives `q_values`. `exploration` is epsilon."""
 
@@ -44,12 +56,7 @@ class QNetwork(PolicyNetwork):
 
     def noise(self, generator: np.random.Generator, rows: int) -> Array:
         """Epsilon-greedy: in some choices, noise that drowns the Q-values picks a legal option."""
-        layout = self.layout
-        draws = generator.random((rows, layout.num_choices + layout.num_logits))
-        is_random = draws[:, : layout.num_choices] < self.exploration
-        if layout.num_choices > 1:
-            is_random = is_random.repeat(layout.choice_sizes, axis=1)
-        return draws[:, layout.num_choices :] * np.where(is_random, _OVERWHELMING, self.least_noise)
+        return epsilon_noise(self, generator, rows, self.exploration)
 
 
 class RainbowNetwork(QNetwork):

@@ -154,8 +154,8 @@ class NeuralPolicy(Policy):
         policy.kernels = False
         return policy
 
-    def explore_at(self, level: float) -> None:
-        """Set epsilon, or the deviation of the noise on actions."""
+    def explore_at(self, level: float | list[float]) -> None:
+        """Set epsilon, or the deviation of the noise on actions, or both."""
         if level != self.network.exploration:
             vars(self.network)["exploration"] = level  # A module's attributes are slow to set.
             self.version += 1

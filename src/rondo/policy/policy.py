@@ -34,6 +34,7 @@ class Policy(ABC):
     """
 
     layout: ActionLayout
+    policy_id: str
     version = 0  # Counts changes, so that runners are sent only what is new to them.
     updates = 0  # The gradient steps behind its weights, which tables carry as their version.
     always_explores = False

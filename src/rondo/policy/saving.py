@@ -80,13 +80,13 @@ def policies_part(policies: Mapping[str, Policy]) -> Part:
             network[name] = stored[tensor]
         return {"network": network, **pack(state, arrays)}
 
-    entries = [
-        {"id": policy_id, **describe_policy(policy), "state": packed(policy)}
+    described = {
+        policy: {**describe_policy(policy), "state": packed(policy)}
         if isinstance(policy, NeuralPolicy)
-        else {"id": policy_id, "scripted": True}
-        for policy_id, policy in policies.items()
-    ]
-    return entries, arrays
+        else {"scripted": True}
+        for policy in dict.fromkeys(policies.values())
+    }
+    return [{"id": policy_id, **described[one]} for policy_id, one in policies.items()], arrays
 
 
 def format_of(policies: Mapping[str, Policy]) -> int:

@@ -18,9 +18,11 @@ class DataSpec:
         kept of a decision.
     central: the Table also gets `joint` rows, of this team's observations or, with a
         `state_space`, of the env's state.
-    ours, named: a member is read if one of these policies drives it, or if it is named.
-    imitates: the actions are a dataset's, not the policy's.
+    policy_ids, extra_agents: a member is read if one of these policies drives it, or if it is one
+        of those agents.
+    uses_dataset_actions: the actions are a dataset's, not the policy's.
     shared: `policy_ids` share one Table in place of their own, with a row for each env step.
+    memory_size: that Table gets each member's recurrent state, padded to this size.
     next_obs: the Table gets a column `next_obs`, with the observation that each action led to, in
         the form of `obs`. At a termination it is the env's last one, or the row's if there is none.
     info_keys: it gets a column `infos`, with these entries of the info that came with that one.
@@ -36,6 +38,7 @@ class DataSpec:
     uses_dataset_actions: bool = False
     next_obs: bool = False
     info_keys: tuple[str, ...] = ()
+    memory_size: int = 0
 
 
 class RunnerPostprocessor(Protocol):

@@ -22,7 +22,7 @@ from rondo.workers.worker_loop import Failure
 
 _STEPPING = "sample", "play"  # The calls that get the latest weights.
 # The others may make envs, import code, compile or replay, and have as long as a start does.
-_QUICK = *_STEPPING, "foreach_env", "get_state", "abandon_episodes", "start_over"
+_QUICK = *_STEPPING, "foreach_env", "get_state", "playing", "abandon_episodes", "start_over"
 
 
 class FaultTolerantRunnerGroup(RunnerGroup):

@@ -128,6 +128,10 @@ class RunnerGroup(ABC):
             known.get(policy_id, installed) == policy.version for known in self._versions
         )
 
+    def playing(self) -> set[str]:
+        """The ids of the policies that have a part in an unfinished episode."""
+        return set().union(*self._on_all(Runner.playing))
+
     def set_hooks(self, hooks: Hooks) -> None:
         """Have the runners call the episode hooks among `hooks` from now on."""
         episode_hooks = hooks.for_runners()

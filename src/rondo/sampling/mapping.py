@@ -12,6 +12,7 @@ from rondo.config.settings import Settings
 from rondo.envs.spec import AgentId, EnvSpec
 from rondo.errors import ConfigError, RondoError, describe_with_place, logger, suggest
 from rondo.sampling.episodes import Episode
+from rondo.sampling.opponents import Lineup, OpponentDraw
 from rondo.signatures import signature
 
 _TRIALS = 200
@@ -27,6 +28,7 @@ class PolicyMapping:
     function: Callable[..., str] | None = None
     # For each policy, an agent whose spaces it has.
     examples: dict[str, AgentId] = field(default_factory=dict)
+    lineup: Lineup | None = None  # Set by a league, whose `function` is then an `OpponentDraw`.
 
     def __call__(self, agent: AgentId, episode: Episode) -> str:
         if self.table is not None:
@@ -42,6 +44,13 @@ class PolicyMapping:
             ) from error
         self.admit(agent, policy_id)
         return str(policy_id)
+
+    def benched_owner(self, policy_id: str) -> str | None:
+        """The learner that a policy is a snapshot of, if its league has it out of play."""
+        if self.lineup is None or policy_id in self.lineup:
+            return None
+        assert isinstance(self.function, OpponentDraw)
+        return self.function.owner_of(policy_id)
 
     def candidates(self, policy_id: str) -> list[int]:
         """The places in the env spec of the agents that the policy may come to drive."""
@@ -67,15 +76,21 @@ class PolicyMapping:
 
 
 def resolve_mapping(
-    settings: Settings, env_spec: EnvSpec, known: Mapping[str, AgentId] | None = None
+    settings: Settings,
+    env_spec: EnvSpec,
+    known: Mapping[str, AgentId] | None = None,
+    lineup: Lineup | None = None,
 ) -> PolicyMapping:
     """The mapping that the settings describe, with an example agent for every policy. `known`
-    has those of the policies that exist already."""
+    has those of the policies that exist already. It keeps a `lineup` that is its league's."""
     declared = None if settings.policies is None else list(settings.policies)
     if (function := settings.policy_mapping_fn) is not None:
         if declared is None:
             raise ConfigError("policy_mapping_fn needs `policies`: the ids that it may return.")
         mapping = PolicyMapping(env_spec, declared, function=_with_two_arguments(function))
+        if isinstance(function, OpponentDraw) and lineup is not None:
+            is_same_league = list(lineup.weights) == [function.policy, *function.rivals]
+            mapping.lineup = lineup if is_same_league else None
     else:
         if settings.policy_mapping is not None:
             table = _match(settings.policy_mapping, env_spec, declared)
@@ -105,6 +120,8 @@ def drives_any_agent(settings: Settings, env_spec: EnvSpec, policy_id: str) -> b
     """Whether any agent is mapped to the policy; for a function, as far as trial episodes show."""
     if settings.policy_mapping is not None:
         return policy_id in settings.policy_mapping.values()
+    if isinstance(draw := settings.policy_mapping_fn, OpponentDraw) and policy_id:
+        return policy_id in (draw.policy, *draw.rivals, *draw.opponents)
     trials = _trial_episodes(resolve_mapping(settings, env_spec))
     return any(policy_id in episode.policies.values() for episode in trials)
 
@@ -181,7 +198,7 @@ def _group_names(groups: list[list[AgentId]]) -> list[str]:
     if len(groups) == 1:
         return [DEFAULT_POLICY]
     names = [os.path.commonprefix([str(agent) for agent in group]) for group in groups]  # noqa: RUF071
-    for candidates in [name.rstrip("0123456789").strip("_-") for name in names], names:
+    for candidates in [name.rstrip("0123456789").strip("_-#") for name in names], names:
         if all(name.isidentifier() for name in candidates) and len(set(candidates)) == len(groups):
             return candidates
     return [f"policy_{index}" for index in range(len(groups))]

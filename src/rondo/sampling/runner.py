@@ -45,6 +45,10 @@ class Runner:
         """Act with copies of these policies, in place of the present ones."""
         self._collector.install(collector_specs, mapping)
 
+    def playing(self) -> set[str]:
+        """The ids of the policies that have a part in an unfinished episode."""
+        return self._stepper.playing()
+
     def set_hooks(self, hooks: Hooks) -> None:
         """Call these episode hooks from now on."""
         self._collector.set_hooks(hooks)

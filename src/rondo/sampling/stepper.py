@@ -87,7 +87,9 @@ class EnvStepper:
         Agents keep their policies until their episodes end. The episodes must restart only if such
         a policy goes, or is recorded otherwise.
         """
-        in_use = {p for episode in self.mapped_episodes() for p in episode.policies.values()}
+        in_use = self.playing()
+        # A snapshot that comes back into play must not repeat its earlier draws.
+        keys = [0, mapping.lineup.number] if mapping.lineup and mapping.lineup.number else []
         old, self.collectors, self.mapping = self.collectors, {}, mapping
         teams, self.teams, can_go_on = self.teams, {}, True
         for policy_id, collector_spec in collector_specs.items():
@@ -100,7 +102,9 @@ class EnvStepper:
                 collector.set_policy(collector_spec)
                 in_use.discard(policy_id)
             else:
-                randomness = collector.generator if collector else self.new_generator(policy_id)
+                randomness = (
+                    collector.generator if collector else self.new_generator(policy_id, *keys)
+                )
                 collector = self._lane_type(collector_spec, randomness, self.envs, self.presence)
                 teams.pop(policy_id, None)
                 if data_spec is not None and data_spec.central is not None:
@@ -127,6 +131,10 @@ class EnvStepper:
             else None
         )
         return can_go_on and not in_use
+
+    def playing(self) -> set[str]:
+        """The ids of the policies that have a part in the current episodes."""
+        return {p for episode in self.mapped_episodes() for p in episode.policies.values()}
 
     def new_generator(self, policy_id: str, *keys: int) -> np.random.Generator:
         """A generator of one policy's exploration in this runner."""
@@ -170,11 +178,8 @@ class EnvStepper:
     def step(self, in_bulk: bool = False) -> StepResult:
         """Have every waiting agent act, step the envs, and close the rows of those who ended."""
         envs = self.envs
-        moves = {
-            p: collector.act()
-            for p, collector in self.collectors.items()
-            if collector.pending is not None
-        }
+        observed = {p: one.pending for p, one in self.collectors.items() if one.pending is not None}
+        moves = {p: self.collectors[p].act() for p in observed}
         played: Moves = list(moves.values())
         self.log.steps.append(played)
         step_result = envs.step(envs.by_slot(played))
@@ -186,7 +191,7 @@ class EnvStepper:
         if self._tracks_presence:
             self.presence.after_step(step_result)
             for team in self.teams.values():
-                team.write_actions(moves)
+                team.write_actions(moves, observed)
                 team.settle(step_result, truncated)
         if in_bulk and self._sole_collector is not None:
             if step_result.terminated:

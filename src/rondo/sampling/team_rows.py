@@ -120,6 +120,7 @@ class JointWriter:
     present: who observed, be it to act or because it was truncated. acting: who acts.
     driver: each member's policy, as a place in `policy_ids`, or NOT_OURS.
     agent_first: whose episode starts here. rewards, last_rewards: each member's.
+    state, state_in: if asked for, the env's state, and each member's memory before it acted.
 
     An env has rows only while one of the learner's own agents is alive in it.
     """
@@ -130,6 +131,8 @@ class JointWriter:
         self._envs, self._team = envs, data_spec.central
         self._slots = self._team.slots(np.arange(envs.num_envs), envs.num_agents)
         self._layouts = [ActionLayout(actions) for _, actions in self._team.spaces(envs.env_spec)]
+        space = data_spec.state_space
+        self._states = None if space is None else StateReader(envs, space)
         self.clear()
 
     def clear(self) -> None:
@@ -185,10 +188,16 @@ class JointWriter:
             )
         self._active = (rows["acting"] & (rows["driver"] != NOT_OURS)).any(axis=1)
         if len(envs := np.flatnonzero(self._active)):
-            self._writer.write_observations(take(rows, envs), self._rewards[envs])
+            self._writer.write_observations(self._rows_of(rows, envs, False), self._rewards[envs])
 
-    def write_actions(self, moves: Mapping[str, Move]) -> None:
-        """Record every member's action, given each policy's move."""
+    def _rows_of(self, rows: Columns, envs: Array, ending: bool) -> Columns:
+        taken: Columns = take(rows, envs)
+        if self._states is not None:
+            taken["state"] = self._states.read(envs, ending)
+        return taken
+
+    def write_actions(self, moves: Mapping[str, Move], observed: Mapping[str, Columns]) -> None:
+        """Record every member's action, given each policy's move and what it had observed."""
         if not self._active.any():
             return
         envs = self._envs
@@ -203,9 +212,14 @@ class JointWriter:
                     actions[space_group][slots] = layout.encode(layout.flatten(played))
         slots = self._slots[self._active]
         by_space_group = zip(actions, self._team.space_groups, strict=True)
-        self._writer.write_decisions(
-            {"actions": tuple(a[slots[:, space_group]] for a, space_group in by_space_group)}
-        )
+        decided: Columns = {"actions": tuple(a[slots[:, span]] for a, span in by_space_group)}
+        if size := self.data_spec.memory_size:
+            memories = np.zeros((envs.num_slots, size), np.float32)
+            for policy_id in self.data_spec.policy_ids:
+                if (state := observed.get(policy_id, {}).get("state_in")) is not None:
+                    memories[observed[policy_id]["slots"], : state.shape[1]] = state
+            decided["state_in"] = memories[slots]
+        self._writer.write_decisions(decided)
 
     def settle(self, step_result: StepResult, truncated: list[Observations]) -> None:
         """Take the step's rewards, and close the rows of envs in which our agents are all gone."""
@@ -218,7 +232,7 @@ class JointWriter:
         for env in np.flatnonzero(over & ~ours.any(axis=1)).tolist():
             self._writer.terminate(env, self._rewards[env])
         if len(cut_short := np.flatnonzero(over & ours.any(axis=1))):
-            self._writer.truncate(take(rows, cut_short), self._rewards[cut_short])
+            self._writer.truncate(self._rows_of(rows, cut_short, True), self._rewards[cut_short])
         self._active = self._active & ~over
 
     def cut(self, weights_version: int) -> Table | None:
@@ -231,17 +245,20 @@ class JointWriter:
             "writer": self._writer.get_state(),
             "active": self._active.copy(),
             "acting": self._acting.copy(),
+            "states": None if self._states is None else tree_to_state(self._states.latest),
         }
 
     def set_state(self, state: State) -> None:
         """Take back what `get_state` gave."""
         self._writer.set_state(state["writer"])
         self._active, self._acting = np.array(state["active"]), np.array(state["acting"])
+        if self._states is not None:
+            self._states.latest = tree_from_state(state["states"])
 
 
 def turn_based_refusal(policy_id: str, evidence: str) -> ConfigError:
-    """The error for a critic of joint actions in an env whose agents take turns."""
+    """The error for a learner of joint actions in an env whose agents take turns."""
     return ConfigError(
-        f"Policy {policy_id!r} has a critic of joint actions, so every agent must act on every "
+        f"Policy {policy_id!r} learns the value of joint actions, so every agent must act on every "
         f"step, but this env is turn-based ({evidence}). Use PPO, MAPPO or DQN for it."
     )

@@ -402,9 +402,10 @@ class Algorithm:
 
     def get_policy(self, policy_id: str | None = None) -> Policy:
         """A copy of a policy as it is now, to act with, edit or save. With one, no id is needed."""
-        return self._engine.policy_manager.policies[
-            self._one_policy(policy_id, "get_policy")
-        ].portable_copy()
+        policy_id = self._one_policy(policy_id, "get_policy")
+        policy = self._engine.policy_manager.policies[policy_id].portable_copy()
+        policy.policy_id = policy_id  # A league's blank snapshots are one object.
+        return policy
 
     def _one_policy(self, policy_id: str | None, asker: str) -> str:
         policy_manager = self._engine.policy_manager

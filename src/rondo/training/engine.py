@@ -2,6 +2,7 @@
 
 import copy
 import secrets
+from collections.abc import Collection
 from contextlib import ExitStack
 from typing import Any
 
@@ -16,6 +17,7 @@ from rondo.experience.lending import lending
 from rondo.maths.trees import State
 from rondo.sampling.faults import Supervisor
 from rondo.sampling.groups import RunnerGroup
+from rondo.sampling.opponents import Lineup, OpponentDraw
 from rondo.sampling.spec import RunnerSpec
 from rondo.sampling.starting import start_runners
 from rondo.training.auto_runners import with_runners_chosen
@@ -43,6 +45,7 @@ class Engine:
         self.seed_was_drawn = config.seed is None
         config = _settled(config)
         self.hooks = _hooks_of(config.settings, _callbacks_of(config.settings))
+        config, lineup = _for_league(config, self.hooks)
         config = with_runners_chosen(config, self.hooks)
         self.iteration, self.seconds = 0, 0.0
         self.supervisor = Supervisor(config.settings)
@@ -51,14 +54,12 @@ class Engine:
             on_failure.callback(self.runners.close)
             self.config = config.copy(frozen=True)
             with one_thread():
-                self.policy_manager = PolicyManager(self.config, self.runners)
+                self.policy_manager = PolicyManager(self.config, self.runners, None, lineup)
             self.learner_group = LearnerGroup(config.settings)
             on_failure.callback(self.learner_group.close)
             self.learner_group.start()
             self.policy_manager.commit(self.learner_group)
-            self.runners.install(
-                self.policy_manager.collector_specs(training=True), self.policy_manager.mapping
-            )
+            _install(self.runners, self.policy_manager, ())
             self.loop = TrainingLoop(config.settings, self.policy_manager, self.runners)
             self.evaluator = Evaluator(
                 self.config, self.hooks, self.policy_manager, self.supervisor
@@ -72,9 +73,10 @@ class Engine:
         config.env_runners(num_envs_per_env_runner=runners.envs_per_runner)  # For vector envs.
         return runners
 
-    def apply(self, config: AlgorithmConfig) -> Changes:
-        """Go on under another config. Everything that can fail is tried first, beside the parts
-        in use, and only then swapped in."""
+    def apply(self, config: AlgorithmConfig, lineup: Lineup | None = None) -> Changes:
+        """Go on under another config, and perhaps with a league's new lineup. Everything that can
+        fail is tried first, beside the parts in use, and only then swapped in."""
+        lineup = lineup or self.policy_manager.mapping.lineup
         config = _settled(config)
         hooks = _hooks_of(config.settings, self.hooks.callbacks)
         config = with_runners_chosen(config, hooks)
@@ -99,7 +101,7 @@ class Engine:
                 on_failure.callback(runners.close)
             config = config.copy(frozen=True)
             with one_thread(), lending():  # A new learner copies straight from the old ring.
-                policy_manager = PolicyManager(config, runners, self.policy_manager)
+                policy_manager = PolicyManager(config, runners, self.policy_manager, lineup)
             learner_group = self.learner_group
             if not learner_group.suit(config.settings):
                 learner_group = LearnerGroup(config.settings, self.learner_group)
@@ -111,7 +113,7 @@ class Engine:
                 runners.set_hooks(hooks)
                 on_failure.callback(self.runners.set_hooks, self.hooks)
             states = self.runners.get_states(with_episodes=False) if renew else []
-            runners.install(policy_manager.collector_specs(training=True), policy_manager.mapping)
+            _install(runners, policy_manager, runners.playing() if lineup and not renew else ())
             on_failure.pop_all()
 
         if learner_group is not self.learner_group:
@@ -134,6 +136,13 @@ class Engine:
         elif "env_config" in touched:
             runners.commit_envs(config.settings.env_config)
         return changes
+
+    def set_lineup(self, lineup: Lineup) -> None:
+        """Have a league's next episodes played against other opponents."""
+        if lineup != self.policy_manager.mapping.lineup:
+            self.policy_manager.set_lineup(lineup)
+            with one_thread():
+                _install(self.runners, self.policy_manager, self.runners.playing())
 
     def get_state(self, replay: bool = True) -> State:
         """A snapshot of everything that training changes, with or without the replays."""
@@ -177,6 +186,9 @@ class Engine:
             restart = "the number of runners or envs has changed"
         obstacles: list[Any] = [restart] if any(state["in_play"] for state in states) else []
         if restart is None and not reseed:
+            if self.policy_manager.mapping.lineup is not None:
+                held = {policy_id for state in states for policy_id in state["generators"]}
+                _install(runners, self.policy_manager, held)
             obstacles = runners.set_states(states)
         else:
             # Episode numbers go on from the highest so far, so that no seed comes twice.
@@ -191,6 +203,24 @@ class Engine:
         with ExitStack() as parts:
             for part in self.runners, self.learner_group, self.evaluator:
                 parts.callback(part.close)
+
+
+def _install(runners: RunnerGroup, manager: PolicyManager, playing: Collection[str]) -> None:
+    specs = manager.collector_specs(manager.mapping, training=True, playing=playing)
+    runners.install(specs, manager.mapping)
+
+
+def _for_league(config: AlgorithmConfig, hooks: Hooks) -> tuple[AlgorithmConfig, Lineup | None]:
+    """What a league needs until its callback starts: a config that has some mapping, and for a run
+    that is reopened, a lineup that benches its snapshots."""
+    settings = config.settings
+    if not any(getattr(callback, "replaces_mapping", False) for callback in hooks.callbacks):
+        return config, None
+    if isinstance(draw := settings.policy_mapping_fn, OpponentDraw):
+        return config, Lineup({learner: {learner: 1.0} for learner in (draw.policy, *draw.rivals)})
+    if len(ids := list(settings.policies or ())) > 1 and not (draw or settings.policy_mapping):
+        config.multi_agent(policy_mapping_fn=OpponentDraw(ids[0], ids[:1], [], 0.0))
+    return config, None
 
 
 def _settled(config: AlgorithmConfig) -> AlgorithmConfig:

@@ -62,6 +62,7 @@ class Evaluator:
         self._supervisor = supervisor
         self._episodes_drawn: int = previous._episodes_drawn if previous else 0
         self._runners: RunnerGroup | None = None
+        self._lineup = policy_manager.mapping.lineup  # The league's, when the runners were told.
         self._inherits = (
             previous is not None
             and previous._runners is not None
@@ -118,9 +119,9 @@ class Evaluator:
         return self._policy_manager.mapping_for(self._config.settings, env_spec)
 
     def _install(self, runners: RunnerGroup, env_spec: EnvSpec) -> None:
-        runners.install(
-            self._policy_manager.collector_specs(training=False), self._mapping_for(env_spec)
-        )
+        mapping = self._mapping_for(env_spec)
+        runners.install(self._policy_manager.collector_specs(mapping, training=False), mapping)
+        self._lineup = self._policy_manager.mapping.lineup
 
     @contextmanager
     def _temporary_envs(self, env_config: Mapping[Any, Any]) -> Iterator[None]:
@@ -143,6 +144,19 @@ class Evaluator:
         env_config: Mapping[Any, Any] | None,
     ) -> Result:
         """Play episodes and return their scores. The arguments are `Algorithm.evaluate`'s."""
+        return {"env_runners": _scores(self.play(episodes, seed, explore, env_config))}
+
+    def play(
+        self,
+        episodes: int,
+        seed: int | None,
+        explore: bool | None = None,
+        env_config: Mapping[Any, Any] | None = None,
+    ) -> list[Fragment]:
+        """The fragments that `evaluate` sums up, with the episodes in order."""
+        runners = self.runners
+        if self._lineup != self._policy_manager.mapping.lineup:
+            self._install(runners, runners.env_spec)
         seed = self._fixed_seed if seed is None else seed
         if seed is None:
             key, first = derive_seed(self._config.seed, "episodes"), self._episodes_drawn
@@ -152,7 +166,7 @@ class Evaluator:
             seeds = list(range(seed, seed + episodes))
         exploring = self._policy_manager.exploring(self._explores if explore is None else explore)
         with self._temporary_envs(env_config) if env_config is not None else ExitStack():
-            return {"env_runners": _scores(self.runners.play(seeds, exploring))}
+            return runners.play(seeds, exploring)
 
     def get_state(self) -> State:
         """The count of episodes drawn, so that a resumed run goes on to new ones."""

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -9,7 +10,7 @@ from rondo.config.settings import Settings
 from rondo.diagnostics.monitor import Monitor
 from rondo.learning.learner import Learner
 from rondo.maths.trees import State
-from rondo.reporting.metrics import EpisodeMetrics, Result, RunningEpisodes, add_to, report_running
+from rondo.reporting.metrics import EpisodeMetrics, EpisodeSummary, Result, RunningEpisodes, add_to, report_running
 from rondo.sampling.groups import RunnerGroup
 from rondo.sampling.messages import Fragment
 from rondo.training.policy_manager import PolicyManager
@@ -28,6 +29,7 @@ class TrainingLoop:
         # until it is due, so a learner with short fragments cuts no one else's.
         self._buffered_steps: dict[str, int] = {}
         self._interrupted = False
+        self.finished: list[Sequence[EpisodeSummary]] = []  # The latest iteration's, by fragment.
         self._running: dict[int, RunningEpisodes] = {}  # By runner, from its latest fragment.
         self._path: str | None = None  # How the latest fragment was sampled.
         self._runners, self._monitor = runners, Monitor()
@@ -68,8 +70,8 @@ class TrainingLoop:
         streams = self._settings.num_env_runners > 0 and any(each.asynchronous for each in learners)
         large = [learner for learner in learners if threads > 1 and is_large(learner)]
         acts_here = threads > 1 and self._settings.num_env_runners == 0
-        gpus = self._policy_manager.gpus
-        on_cpu = [policy for p, policy in self._policy_manager.policies.items() if p not in gpus]
+        manager, self.finished = self._policy_manager, []
+        on_cpu = [manager.policies[p] for p in manager.in_play() if p not in manager.gpus]
         acts_wide = acts_here and acts_with_threads(on_cpu, runners.num_envs)
         start, sampling_time, learning_time = self.steps_sampled, 0.0, 0.0
         trained, timers = dict.fromkeys(learners, 0), dict[str, float]()
@@ -135,6 +137,7 @@ class TrainingLoop:
         self._monitor.observe(fragments)
         policies = self._policy_manager.policies
         episodes = [fragment.episodes for fragment in fragments]
+        self.finished += filter(len, episodes)
         # A dataset's returns say nothing about the policy.
         self._episodes.add(
             [] if self._settings.dataset else episodes, [f.logged for f in fragments]

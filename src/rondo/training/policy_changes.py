@@ -33,17 +33,14 @@ def with_policy(
 
 
 def with_frozen_policies(
-    config: AlgorithmConfig, policy_manager: PolicyManager, specs: Mapping[str, PolicySpec]
+    config: AlgorithmConfig,
+    policy_manager: PolicyManager,
+    specs: Mapping[str, PolicySpec],
+    function: Function,
 ) -> AlgorithmConfig:
-    """The run's config with several more policies, none of which learns."""
-    return _changed(
-        config,
-        policy_manager,
-        {**policy_manager.specs, **specs},
-        policy_manager.trained,
-        None,
-        None,
-    )
+    """The run's config with several more policies, none of which learns, and a new mapping."""
+    specs, trained = {**policy_manager.specs, **specs}, policy_manager.trained
+    return _changed(config, policy_manager, specs, trained, None, function)
 
 
 def without_policy(

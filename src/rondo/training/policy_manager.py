@@ -1,9 +1,11 @@
 """A run's policies and learners, as the rest of the engine uses them."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from rondo.config.builder import AlgorithmConfig
+from rondo.config.diff import same
 from rondo.config.settings import Settings
 from rondo.distributed.learner_group import LearnerGroup
 from rondo.envs.spec import EnvSpec
@@ -16,6 +18,7 @@ from rondo.maths.trees import Array, State
 from rondo.networks.user_code import require_keys_read, watching_keys
 from rondo.sampling.groups import RunnerGroup
 from rondo.sampling.mapping import PolicyMapping, resolve_mapping
+from rondo.sampling.opponents import Lineup
 from rondo.sampling.policy_collector import CollectorSpec
 from rondo.training.learner_set import LearnerSet
 from rondo.training.policy_plan import PolicyPlan, require_spaces
@@ -31,12 +34,15 @@ class PolicyManager:
     """
 
     def __init__(
-        self, config: AlgorithmConfig, runners: RunnerGroup, previous: "PolicyManager | None" = None
+        self,
+        config: AlgorithmConfig,
+        runners: RunnerGroup,
+        previous: "PolicyManager | None" = None,
+        lineup: Lineup | None = None,
     ) -> None:
         self._config = config
-        plan = PolicyPlan(
-            config.settings, runners.env_spec, previous.mapping.examples if previous else {}
-        )
+        known = previous.mapping.examples if previous else {}
+        plan = PolicyPlan(config.settings, runners.env_spec, known, lineup)
         with watching_keys() as read:
             self._policies: PolicySet = PolicySet(
                 config, plan, previous._policies if previous else None
@@ -44,7 +50,6 @@ class PolicyManager:
             self._learners: LearnerSet = LearnerSet(
                 config, self._policies, runners, previous._learners if previous else None
             )
-        self.mapping: PolicyMapping = plan.mapping
         self.specs, self.trained, self.require = plan.specs, plan.trained, plan.require
         self.policies, self.configs = self._policies.policies, self._policies.configs
         self.learners, self.learner_of = self._learners.learners, self._learners.learner_of
@@ -63,6 +68,19 @@ class PolicyManager:
             for learner in self.learners
             for policy_id in learner.policies
         }
+
+    @property
+    def mapping(self) -> PolicyMapping:
+        """The map from the training env's agents to these policies."""
+        return self._policies.plan.mapping
+
+    def set_lineup(self, lineup: Lineup) -> None:
+        """Give the mapping, which is a league's, other opponents to draw from."""
+        self._policies.plan.mapping = dataclasses.replace(self.mapping, lineup=lineup)
+
+    def in_play(self) -> list[str]:
+        """The ids of all policies but the snapshots that a league has benched."""
+        return [p for p in self.policies if self._policies.plan.benched_owner(p) is None]
 
     @property
     def learns_on_runners(self) -> bool:
@@ -84,21 +102,23 @@ class PolicyManager:
 
     def mapping_for(self, settings: Settings, env_spec: EnvSpec) -> PolicyMapping:
         """These policies, mapped to the agents of another env."""
-        mapping, plan = (
-            resolve_mapping(settings, env_spec, self.mapping.examples),
-            self._policies.plan,
-        )
+        mapping = resolve_mapping(settings, env_spec, self.mapping.examples, self.mapping.lineup)
         for policy_id in mapping.examples:
             self.require(policy_id, f"The mapping for {env_spec.env_name}")
-            require_spaces(policy_id, self.policies[policy_id], plan.spaces_of(policy_id, mapping))
+            spaces = self._policies.plan.spaces_of(policy_id, mapping)
+            require_spaces(policy_id, self.policies[policy_id], spaces)
         return mapping
 
-    def collector_specs(self, *, training: bool) -> dict[str, CollectorSpec]:
-        """How runners use each policy: in training, or else in evaluation."""
-        exploring = set(self.exploring(bool(self.trained)))
-        collector_specs = {
-            p: CollectorSpec(policy, p in exploring, None) for p, policy in self.policies.items()
-        }
+    def collector_specs(
+        self, mapping: PolicyMapping, *, training: bool, playing: Collection[str] = ()
+    ) -> dict[str, CollectorSpec]:
+        """How runners use the policies under a mapping: in training, or else in evaluation.
+        Benched snapshots are left out, unless they are still `playing` an episode."""
+        exploring, collector_specs = set(self.exploring(bool(self.trained))), {}
+        for p in self.policies:
+            if p in playing or p in self.trained or mapping.benched_owner(p) is None:
+                self._policies.own(p)
+                collector_specs[p] = CollectorSpec(self.policies[p], p in exploring, None)
         if training:
             for learner in self.learners:
                 for p, policy in learner.policies.items():
@@ -129,6 +149,7 @@ class PolicyManager:
         networks = {policy_id: one.network for policy_id, one in self._policies.neural.items()}
         self._policies.shared.refuse_two_versions(networks, weights)
         for policy_id, arrays in weights.items():
+            self._policies.own(policy_id)
             self.policies[policy_id].set_weights(arrays)
             self._weights_replaced(policy_id)
 
@@ -142,14 +163,20 @@ class PolicyManager:
 
     def get_state(self, replay: bool = True) -> State:
         """The state of every policy and learner."""
+        states = {policy: policy.get_state() for policy in dict.fromkeys(self.policies.values())}
         return {
-            "policies": {policy_id: p.get_state() for policy_id, p in self.policies.items()},
+            "policies": {policy_id: states[policy] for policy_id, policy in self.policies.items()},
             "learners": [state_of(learner, replay) for learner in self.learners],
         }
 
     def set_state(self, state: State, reseed: bool = False) -> None:
         """Give each policy and learner its part of a state, if that has one."""
         restored = [policy_id for policy_id in self.policies if policy_id in state["policies"]]
+        for policy_id in self._policies.blanks.intersection(restored):
+            if same(state["policies"][policy_id], self.policies[policy_id].get_state()):
+                restored.remove(policy_id)
+            else:
+                self._policies.own(policy_id)
         trained = {p for saved in state["learners"] for p in saved["subject"]["policies"]}
         # Of a shared module, the weights that count come last: those of a policy that trained it.
         order = sorted(restored, key=lambda policy_id: policy_id not in trained)[::-1]

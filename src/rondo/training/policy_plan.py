@@ -10,14 +10,22 @@ from rondo.envs.spec import AgentId, EnvSpec
 from rondo.errors import ConfigError, IncompatibleError, logger, suggest
 from rondo.policy.policy import Policy
 from rondo.sampling.mapping import PolicyMapping, resolve_mapping
+from rondo.sampling.opponents import Lineup
 
 
 class PolicyPlan:
     """A run's `mapping`, its policies' `specs`, and the ids of those that are `trained`.
-    `known` has an example agent for each policy that exists already."""
+    `known` has an example agent for each policy that exists already. `lineup` is a league's, which
+    applies if the mapping is an `OpponentDraw`."""
 
-    def __init__(self, settings: Settings, env_spec: EnvSpec, known: Mapping[str, AgentId]) -> None:
-        self.mapping: PolicyMapping = resolve_mapping(settings, env_spec, known)
+    def __init__(
+        self,
+        settings: Settings,
+        env_spec: EnvSpec,
+        known: Mapping[str, AgentId],
+        lineup: Lineup | None = None,
+    ) -> None:
+        self.mapping: PolicyMapping = resolve_mapping(settings, env_spec, known, lineup)
         blank = dict.fromkeys(self.mapping.policy_ids, PolicySpec())
         self.specs: dict[str, PolicySpec] = settings.policies or blank
         chosen, table = settings.policies_to_train, self.mapping.table
@@ -33,6 +41,10 @@ class PolicyPlan:
         for policy_id in self.trained:
             if table is not None and policy_id not in table.values():
                 logger.warning("No agent is mapped to policy %r, so it will not learn.", policy_id)
+
+    def benched_owner(self, policy_id: str) -> str | None:
+        """The learner that a frozen policy is a snapshot of, if it is out of play."""
+        return None if policy_id in self.trained else self.mapping.benched_owner(policy_id)
 
     def require(self, policy_id: object, asker: str) -> None:
         """Refuse an id that is none of the policies', naming the setting or call `asker`."""

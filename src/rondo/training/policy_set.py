@@ -21,7 +21,10 @@ from rondo.training.shared_modules import SharedModules, warn_of_lost_copy
 
 class PolicySet:
     """A plan's `policies`, and the `configs` of those with networks. Those of a `previous` set that
-    still apply are kept, unchanged, and `new` has the ids of those built from settings."""
+    still apply are kept, unchanged, and `new` has the ids of those built from settings.
+
+    A league's snapshots that have not been taken are `blanks`: those of one learner are all one
+    object, until `own` gives one its own copy."""
 
     def __init__(
         self, run: AlgorithmConfig, plan: PolicyPlan, previous: "PolicySet | None"
@@ -34,19 +37,44 @@ class PolicySet:
         )
         self.configs: dict[str, AlgorithmConfig] = {}
         self.policies: dict[str, Policy] = {}
+        self.blanks, first_blanks = set[str](), dict[str, str]()
         for policy_id, spec in plan.specs.items():
+            is_untaken = previous is None or policy_id not in previous.neural
+            owner = plan.benched_owner(policy_id) if is_untaken and spec.act is None else None
+            first = policy_id if owner is None else first_blanks.setdefault(owner, policy_id)
+            if owner is not None and same(spec, plan.specs[first]):
+                self.blanks.add(policy_id)
             with about_policy(policy_id):
-                if spec.act is None:
+                if policy_id in self.blanks and first != policy_id:
+                    self.policies[policy_id] = self.policies[first]
+                    self.configs[policy_id] = self.configs[first]
+                elif spec.act is None:
                     self.policies[policy_id] = self._neural(run, policy_id, previous)
                 elif isinstance(spec.act, str):
                     self.policies[policy_id] = RandomPolicy(*plan.spaces_of(policy_id))
                 else:
                     spaces = plan.spaces_of(policy_id)
                     self.policies[policy_id] = ScriptedPolicy(policy_id, spec.act, *spaces)
-        self.neural = {p: one for p, one in self.policies.items() if isinstance(one, NeuralPolicy)}
+        self.neural = {
+            policy_id: policy
+            for policy_id, policy in self.policies.items()
+            if isinstance(policy, NeuralPolicy) and policy_id not in self.blanks
+        }
         if self.new:
             self.shared.refuse_other_sharing({p: [one.network] for p, one in self.neural.items()})
         self.sharers = [one for one in self.neural.values() if self.shared.are_in(one.network)]
+
+    def own(self, policy_id: str) -> None:
+        """Make sure that a policy's weights are its own, before they change or it plays."""
+        if policy_id in self.blanks:
+            self.neural[policy_id] = self.policies[policy_id] = self._copy_of_blank(policy_id)
+            self.blanks.remove(policy_id)
+
+    def _copy_of_blank(self, policy_id: str) -> NeuralPolicy:
+        policy = copy.deepcopy(self.policies[policy_id])
+        assert isinstance(policy, NeuralPolicy)
+        policy.policy_id, policy.config = policy_id, self.configs[policy_id]
+        return policy
 
     def _shares(self, policy_id: str) -> bool:
         """Whether a policy trains, and is given the run's own instances of the shared modules."""
@@ -108,9 +136,9 @@ class PolicySet:
     def _kept(self, policy_id: str, plan: PolicyPlan) -> NeuralPolicy | None:
         """This set's policy of that id, unless `plan` asks for another in its place."""
         before, spec = self.plan.specs.get(policy_id), plan.specs[policy_id]
-        if before is None or policy_id not in self.neural or before.origin != spec.origin:
+        if before is None or before.act is not None or before.origin != spec.origin:
             return None
         for place in "env_to_module", "module_to_env", "overrides":
             if not same(old := getattr(before, place), new := getattr(spec, place)):
                 refuse_change(policy_id, place, old, new)
-        return self.neural[policy_id]
+        return self._copy_of_blank(policy_id) if policy_id in self.blanks else self.neural[policy_id]
