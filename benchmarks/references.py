@@ -16,7 +16,7 @@ from benchmarks.scores import (
     share_of_base_stock,
     share_that_arrive,
 )
-from benchmarks.team_games import TwoStepGame
+from benchmarks.team_games import TwoStepGame, wins_against_look_ahead
 from benchmarks.tictactoe import LossMargin
 from benchmarks.units import LARGE, SMALL
 from rondo import AlgorithmConfig, QMIXConfig
@@ -93,6 +93,9 @@ REFERENCES = {
         60_000,
         LossMargin(first=0.02, second=0.05),
         mark_text="loses at most 2% / 5%",
+    ),
+    "ppo-league": Reference(
+        "ppo_connect_four.yaml", 80, 3_000_000, wins_against_look_ahead, 3, "wins 80%"
     ),
     "ppo-curiosity": Reference("ppo_curiosity_mountain_car.yaml", -120, 300_000),
     **_in_three_units("dqn-cartpole", "DQN", "CartPole-v1", 450, 100_000),

@@ -6,6 +6,9 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from pettingzoo import ParallelEnv
 
+from benchmarks.scores import EPISODES, Score
+from rondo import Algorithm, tournament
+
 
 class TwoStepGame(ParallelEnv):
     """The game of Rashid et al. 2018. The first agent's first move picks one of two matrix games.
@@ -58,6 +61,13 @@ class LookAhead:
                 if _makes_four(board[:, :, side], landing[column], column):
                     return int(column)
         return int(self._generator.choice(legal))
+
+
+def wins_against_look_ahead(algo: Algorithm, steps: int) -> Score:
+    """The percentage of games that the greedy policy wins, moving first in half of them."""
+    players = {"learnt": algo.get_policy(*algo.trained_policies), "look-ahead": LookAhead()}
+    share = tournament(algo.config.env, players, EPISODES)["win_rates"]["learnt"]["look-ahead"]
+    return Score(100 * share, f"{share:.0%}")
 
 
 def _makes_four(stones: np.ndarray, row: int, column: int) -> bool:

@@ -81,6 +81,7 @@ MADDPG = Recipe(
     fused=False,
     takes_turns=False,
 )
+QMIX = Recipe("QMIX", one_replay_update, DQN.eager, DQN.accepts, fused=False, takes_turns=False)
 ALGORITHMS = [PPO, DQN, MAPPO, MADDPG]
 
 
@@ -199,13 +200,17 @@ def value_of(algo, obs, policy_id="default_policy"):
 
 def bytes_held(algo):
     """The size of all the data that can be reached from a run."""
+    return sum(map(sys.getsizeof, objects_held(algo)))
+
+
+def objects_held(algo):
     found, queue = {}, [algo]
     while queue:
         part = queue.pop()
         if id(part) not in found and not isinstance(part, type | ModuleType | FunctionType):
             found[id(part)] = part
             queue += [part.base] if isinstance(part, np.ndarray) else gc.get_referents(part)
-    return sum(map(sys.getsizeof, found.values()))
+    return found.values()
 
 
 def train(algo, iterations):

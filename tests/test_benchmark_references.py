@@ -36,5 +36,5 @@ def test_a_run_is_scored_once_after_the_last_iteration_that_fits_its_budget():
 
 def test_every_references_config_loads():
     for reference in REFERENCES.values():
-        if reference.dataset is None:
+        if reference.dataset is None and not callable(reference.source):  # Those may pre-train.
             assert reference.config(seed=3).seed == 3

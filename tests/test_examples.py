@@ -24,7 +24,7 @@ RESUMES = r"bit for bit\.\n.*: "
 PRINTS = {
     "attention_memory.py": RESUMES + r"learnt (0\.9\d|1\.00), random 0\.25",
     "autoregressive_actions.py": RESUMES + r"learnt 0\.[78]\d, random 0\.2\d, best 0\.8",
-    "battle_against_frozen_dqn.py": r"bit-identical",
+    "battle_against_frozen_dqn.py": r"(?s)bit-identical.*Wrote \d+ frames to battle.gif",
     "compiled_envs.py": r"Path compiled, .* mean return \d\d",
     "curiosity.py": r"Plain PPO climbs [0-5] of.*\n.*bit-identical.*\n.*climbs 16 of 16",
     "custom_encoder.py": r"(9\d|100)% of episodes reach the goal",
@@ -52,11 +52,11 @@ def files(pattern):
 
 
 @files("*.py")
-def test_a_script_runs(path, tmp_path, monkeypatch, capsys):
+def test_a_script_runs(path, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [str(path), *ARGUMENTS.get(path.name, "").split()])
     runpy.run_path(str(path), run_name="__main__")
-    assert re.search(PRINTS.get(path.name, ""), capsys.readouterr().out)
+    assert re.search(PRINTS.get(path.name, ""), "".join(capfd.readouterr()))
 
 
 @files("configs/*.yaml")

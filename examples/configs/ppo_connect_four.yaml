@@ -2,8 +2,8 @@
 algorithm: PPO
 env: classic/connect_four-v3
 callbacks_class:
-  - $make: rondo:SelfPlay
-    with: {matchmaking: pfsp, pool_size: 50, interval: 5, in_play: 4, mirror: 0.5}
+  $make: rondo:SelfPlay
+  with: {matchmaking: pfsp, pool_size: 50, interval: 5, in_play: 4, mirror: 0.5}
 num_envs_per_env_runner: 128
 train_batch_size: 4096
 minibatch_size: 512

@@ -40,6 +40,8 @@ if TYPE_CHECKING:
     from rondo.config.diff import UNSET
     from rondo.config.policy_spec import PolicySpec
     from rondo.envs.compiled.env import CompiledEnv
+    from rondo.envs.padding import SpacePadding
+    from rondo.experiments.tournaments import tournament
     from rondo.interop.importing import import_rllib
     from rondo.networks.module import Module
     from rondo.policy.policy import Policy
@@ -85,12 +87,14 @@ __all__ = [
     "RondoError",
     "SACConfig",
     "SelfPlay",
+    "SpacePadding",
     "TD3Config",
     "TQCConfig",
     "WandbLogger",
     "import_rllib",
     "register_algorithm",
     "register_env",
+    "tournament",
 ]
 
 _LAZY = {
@@ -105,6 +109,8 @@ _LAZY = {
     "MLflowLogger": "rondo.reporting.trackers:MLflowLogger",
     "WandbLogger": "rondo.reporting.trackers:WandbLogger",
     "PolicySpec": "rondo.config.policy_spec:PolicySpec",
+    "SpacePadding": "rondo.envs.padding:SpacePadding",
+    "tournament": "rondo.experiments.tournaments:tournament",
     "import_rllib": "rondo.interop.importing:import_rllib",
     **{name: f"rondo.compat.rllib.algorithms:{name}" for name in registry.RLLIBS_ALGORITHMS},
     **{f"{name}Config": path for name, path in registry.ALGORITHMS.items()},

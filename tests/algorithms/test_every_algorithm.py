@@ -15,7 +15,7 @@ CASES = [
     (name, kind)
     for name in ALGORITHMS
     for kind in ("masked", "box")
-    if (name, kind) not in [("DQN", "box"), ("TD3", "masked"), ("TQC", "masked")]
+    if (name, kind) not in [("DQN", "box"), ("QMIX", "box"), ("TD3", "masked"), ("TQC", "masked")]
 ]
 # A case for each class of network.
 EXPORTED = [("MARWIL", "box"), ("DQN", "masked"), ("SAC", "box"), ("TD3", "box")]

@@ -5,12 +5,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict, Discrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
-from rondo import ConfigError, DQNConfig, PolicySpec
+from rondo import ConfigError, DQNConfig, MADDPGConfig, PolicySpec
+from rondo.config.upgrading import upgraded
 from rondo.fused.flat_parameters import flat_weights
 from tests.support import MADDPG, gathered, joint_batch, learner_of, train
-from tests.toy_envs import GAMES, AnySpaces, Life, ParallelGame, Returning
+from tests.toy_envs import GAMES, AnySpaces, Life, ParallelGame, Quiz, Returning
 
 LIVES = {
     "red_0": Life(0, 2),
@@ -251,3 +252,102 @@ def test_a_turn_based_env_is_refused(start, kind):
 def test_what_cannot_work_is_refused_when_built(start, actions, settings, message):
     with pytest.raises(ConfigError, match=message):
         start(MADDPG, lambda: AnySpaces(action_space=actions), policies=["team"], **settings)
+
+
+CLIMBING = np.array([[11, -30, 0], [-30, 7, 6], [0, 0, 5]])  # Claus and Boutilier 1998.
+
+
+class Climbing(ParallelGame):
+    def __init__(self):
+        super().__init__(dict.fromkeys("ab", Life(0, 1)))
+
+    def view(self, agent):
+        return np.zeros(3, np.float32)
+
+    def play(self, actions):
+        self.payoff = float(CLIMBING[actions["a"], actions["b"]])
+        return super().play(actions)
+
+    def pay(self, agent):
+        return self.payoff
+
+
+def test_the_critic_finds_the_climbing_games_payoffs_as_the_papers_form_does(start):
+    own = {"policies": ["a", "b"], "epsilon": 1.0, "eager": True, "lr": 0.01}
+    algo = start(MADDPG, Climbing, steps=32, model_config={"fcnet_hiddens": [32, 32]}, **own)
+    train(algo, 30)
+    learner = learner_of(algo, "a")
+    batch = joint_batch(learner)
+    now, rewards = batch["now"], batch["rewards"][:, 0]
+    embeddings, contexts = learner.critic.read(now["seen"], now["present"], now["actions"])
+    mine, others = now["actions"][:, 0], now["actions"][:, 1].argmax(1)
+    inputs = 0, embeddings[::2], contexts[::2], mine
+    np.testing.assert_allclose(learner.critic(*inputs).detach(), rewards, atol=1)
+
+    torch.manual_seed(0)
+    paper = torch.nn.Sequential(torch.nn.Linear(6, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1))
+    optimiser = torch.optim.Rprop(paper.parameters())
+    for _ in range(200):
+        optimiser.zero_grad()
+        (paper(now["actions"].flatten(1))[:, 0] - rewards).square().mean().backward()
+        optimiser.step()
+    joint = now["actions"].flatten(1).clone().requires_grad_()
+    np.testing.assert_allclose(paper(joint)[:, 0].detach(), rewards, atol=1)
+
+    # Both fit. But the paper's gradient, which its actor climbs, is not the options' payoffs.
+    def error(worth):
+        gaps = worth.detach().numpy() - CLIMBING[:, others].T
+        return np.abs(gaps - gaps.mean(1, keepdims=True)).max()
+
+    assert error(learner.critic.option_values(*inputs) * learner.reward_scale) < 1
+    assert error(torch.autograd.grad(paper(joint).sum(), joint)[0][:, :3]) > 5
+
+
+@pytest.mark.parametrize(("update", "least", "most"), [("advantages", 0, 0.02), ("gumbel", 0.1, 1)])
+def test_the_default_critic_can_value_two_choices_that_only_pay_together(
+    start, update, least, most
+):
+    def parity():
+        return Quiz(MultiDiscrete([2, 2]), lambda cue, action: action.sum() % 2 == cue)
+
+    own = {"choice_update": update, "eager": True, "critic_lr": 0.02, "lr": 0}
+    own |= {"epsilon": 1.0} if update == "advantages" else {}
+    algo = start(MADDPG, parity, steps=32, model_config={"fcnet_hiddens": [32]}, **own)
+    assert least <= train(algo, 20)["learners"]["default_policy"]["critic_loss"] <= most
+    if update == "advantages":
+        algo.reconfigure({"lr": 0.02})
+        train(algo, 10)
+        assert algo.evaluate(10)["env_runners"]["episode_return_mean"] == 1
+
+
+@pytest.mark.parametrize(("update", "earns"), [("advantages", 1), ("gumbel", 0)])
+def test_an_option_that_was_costly_at_first_comes_back(start, update, earns):
+    """As an attack does, which only pays once an agent has learnt to close in."""
+    price = [-1]
+
+    def shop():
+        return Quiz(Discrete(3), lambda cue, action: price[0] * (action == 2))
+
+    own = {"choice_update": update, "eager": True, "policy_regularization": 0}
+    algo = start(MADDPG, shop, steps=32, replay_buffer_config={"capacity": 200}, **own)
+    train(algo, 10)
+    assert algo.evaluate(4)["env_runners"]["episode_return_mean"] == 0
+    price[0] = 1
+    train(algo, 15)
+    assert algo.evaluate(4)["env_runners"]["episode_return_mean"] == earns
+
+
+def test_choices_are_epsilon_greedy_among_the_allowed_options(start):
+    algo = start(
+        MADDPG, Mixed, steps=600, lr=0, epsilon=0.4, policy_mapping={"red_2": "arm", "*": "p"}
+    )
+    assert algo.train()["learners"]["p"]["epsilon"] == 0.4
+    policy, moves = algo.get_policy("p"), [m for m in gathered(algo, "moves") if m[0] == "red_1"]
+    greedy = [policy.act(obs, {"action_mask": np.arange(3) != obs[2] % 3}) for _, obs, _ in moves]
+    assert np.mean([move[2] for move in moves] != np.array(greedy)) == pytest.approx(0.2, abs=0.06)
+
+
+def test_a_run_saved_before_there_was_a_choice_keeps_the_gumbel_softmax():
+    assert upgraded({"algorithm": "MADDPG"})["choice_update"] == "gumbel"
+    assert MADDPGConfig().choice_update == "advantages"
+    assert MADDPGConfig().training(gumbel_temperature=2).choice_update == "gumbel"

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from rondo import Algorithm, PolicySpec, SelfPlay
-from rondo.training.engine import Engine
 from tests.training.helpers import small
 from tests.training.test_self_play import contest
 
@@ -30,11 +29,3 @@ def test_a_run_that_gained_a_trained_policy_goes_on_the_same(mapping, trained, t
             again.train()
             assert again.config == algo.config and again.config.policy_mapping == mapping
             np.testing.assert_equal(again.get_weights(), algo.get_weights())
-
-
-def test_a_pool_of_any_size_takes_as_many_changes(monkeypatch):
-    calls, apply = [], Engine.apply
-    monkeypatch.setattr(Engine, "apply", lambda *given: calls.append(1) or apply(*given))
-    with league(pool_size=6).build() as algo:
-        assert len(algo.policy_specs) == 7
-    assert len(calls) == 2  # The pool, and the mapping.

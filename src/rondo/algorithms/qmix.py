@@ -133,7 +133,7 @@ class QMIXLearner(ReplayLearner[QMIXSettings]):
     def parameter_groups(self) -> dict[str, torch.nn.Module]:
         """Each policy's network, and the mixer if it has weights."""
         groups = {f"policy {name}": network for name, network in self.runtime.networks.items()}
-        return groups if self.mixer is None else {**groups, "mixer": self.mixer}
+        return {**groups, **({} if self.mixer is None else {"mixer": self.mixer})}
 
     def count_statistics(self, batch: Columns, sampled: Transitions) -> None:
         """Have the normalisers count observations, joint inputs and the team's rewards."""
@@ -160,7 +160,9 @@ class QMIXLearner(ReplayLearner[QMIXSettings]):
         return [
             None
             if seen is None
-            else network.policy_outputs(History(*seen["obs"]) if network.state_size else seen["obs"])
+            else network.policy_outputs(
+                History(*seen["obs"]) if network.state_size else seen["obs"]
+            )
             for network, seen in zip(networks, batch["seen"], strict=True)
         ]
 

@@ -16,6 +16,7 @@ from rondo.cli.evaluate import evaluate
 from rondo.cli.importing import import_checkpoint
 from rondo.cli.report import report
 from rondo.cli.saved import export, inspect, record
+from rondo.cli.tournament import tournament
 from rondo.cli.train import resume, train
 from rondo.errors import RondoError
 
@@ -25,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in train, resume, evaluate, inspect, export, record, compare, report:
+for command in train, resume, evaluate, tournament, inspect, export, record, compare, report:
     app.command()(command)
 app.command("import")(import_checkpoint)
 

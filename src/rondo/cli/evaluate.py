@@ -83,8 +83,9 @@ def _refuse_what_filming_decides(swept: dict[str, Any], overrides: dict[str, Any
 def _keep(checkpoint: "Checkpoint", rows: list[dict[str, Any]], **how: Any) -> None:
     """Store a sweep for `rondo report`, if the checkpoint lies in a run folder."""
     from rondo.checkpoint.locating import run_of
+    from rondo.reporting.json_lines import append_rows
     from rondo.reporting.run_folder import BEST, CHECKPOINTS
-    from rondo.reporting.sweeps import SweepRow, append_sweep
+    from rondo.reporting.sweeps import SWEEPS_FILE, SweepRow
 
     if (run := run_of(checkpoint)) is None:
         return
@@ -92,7 +93,7 @@ def _keep(checkpoint: "Checkpoint", rows: list[dict[str, Any]], **how: Any) -> N
     how["checkpoint"] = name if name == BEST else f"{CHECKPOINTS}/{name}"
     how["training_iteration"] = checkpoint.summary["training_iteration"]
     try:
-        append_sweep(run, [SweepRow.model_validate(row | how) for row in rows])
+        append_rows(run / SWEEPS_FILE, [SweepRow.model_validate(row | how) for row in rows])
     except OSError as error:
         logger.warning("Reports will lack this sweep: cannot write to %s: %s.", run, error.strerror)
 

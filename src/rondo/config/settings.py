@@ -1,14 +1,11 @@
 """The settings that every algorithm has. Each algorithm's file declares its own beside these."""
 
-import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator
 
-from rondo import registry
-from rondo.callbacks import Callback
+from rondo.config import parsers
 from rondo.config.fields import (
     Cap,
     Code,
@@ -23,30 +20,12 @@ from rondo.config.fields import (
     Sizes,
     as_list,
     setting,
-    whole,
 )
+from rondo.config.parsers import RunnerCount, Switch
 from rondo.config.policy_spec import PolicySpec, as_policies
 from rondo.errors import ConfigError, logger
 
 Activation = Literal["tanh", "relu", "elu", "silu", "swish", "linear"]
-
-
-def _env(value: Any) -> Any:
-    if isinstance(value, str) or callable(value):
-        return value
-    raise ValueError(
-        "it must be an id, 'package.module:name', a class or a factory. Rondo makes several "
-        "copies of an env, so give it the means to make one, such as `lambda: MyEnv()`"
-    )
-
-
-def _switch(value: Any) -> Any:
-    if not isinstance(value, bool | np.bool_) and (value == "auto") is not True:
-        raise ValueError("it must be 'auto', true or false")
-    return value if isinstance(value, str) else bool(value)
-
-
-Switch = Annotated[bool | Literal["auto"], PlainValidator(_switch)]
 DiagnosticCode = Literal[
     "no_episode_ended",
     "no_reward",
@@ -60,57 +39,6 @@ DiagnosticCode = Literal[
     "actions_at_bounds",
     "slow_envs",
 ]
-
-
-def _fragment_length(value: Any) -> Any:
-    if value != "auto" and (isinstance(value, str) or whole(value) < 1):
-        raise ValueError("it must be 'auto' or at least 1")
-    return value if value == "auto" else int(value)
-
-
-def _runner_count(value: Any) -> Any:
-    if isinstance(value, str) and value == "auto":
-        return value
-    if isinstance(value, str) or whole(value) < 0:
-        raise ValueError("it must be 'auto' or a whole number of at least 0")
-    return int(value)
-
-
-if TYPE_CHECKING:  # A run replaces "auto" with a number before any of its parts reads it.
-    RunnerCount = int
-else:
-    RunnerCount = Annotated[Count | Literal["auto"], PlainValidator(_runner_count)]
-
-
-def _device(value: Any) -> str:
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]{1,2})?", name := str(value)):
-        raise ValueError("it must be 'auto', 'cpu', 'cuda', 'cuda:N' or 'mps'")
-    return name
-
-
-def _callbacks(value: Any) -> list[Any]:
-    given = value if isinstance(value, list | tuple) else [value]
-    found = [registry.load(entry) if isinstance(entry, str) else entry for entry in given]
-    for entry in found:
-        if not issubclass(entry if isinstance(entry, type) else type(entry), Callback):
-            raise ValueError(
-                "it must be a subclass of rondo.Callback, an instance of one, or a list of them. "
-                "Pass a function by its hook's name: .callbacks(on_episode_end=function)"
-            )
-    return found
-
-
-def _filters(value: Any) -> list[list[Any]]:
-    def sides(size: Any) -> Any:
-        pair = isinstance(size, list | tuple) and len(size) == 2
-        if min(read := [whole(side) for side in (size if pair else [size])]) < 1:
-            raise ValueError("its numbers must be at least 1")
-        return read if pair else read[0]
-
-    layers = [as_list(layer) for layer in as_list(value)]
-    if any(len(layer) < 3 or layer[3:] not in ([], ["same"], ["valid"]) for layer in layers):
-        raise ValueError("each layer is [channels, kernel, stride], and perhaps 'same' or 'valid'")
-    return [[sides(whole(layer[0])), *map(sides, layer[1:3]), *layer[3:]] for layer in layers]
 
 
 class Declared(BaseModel):
@@ -135,7 +63,7 @@ class ModelSettings(Declared):
         "model",
         "Where the deviation starts; actions span 2. Null is 1.2 / sqrt(their size), up to 0.7.",
     )
-    conv_filters: Annotated[list[list[Any]], PlainValidator(_filters)] | None = setting(
+    conv_filters: Annotated[list[list[Any]], PlainValidator(parsers.conv_layers)] | None = setting(
         None,
         "model",
         "[channels, kernel, stride] and perhaps 'valid', for each convolution; null picks them by "
@@ -170,7 +98,7 @@ class Settings(Declared):
     # Whether its replay gives sequences of `max_seq_len` even to networks without memory.
     always_uses_sequences: ClassVar[bool] = False
 
-    env: Annotated[Any, BeforeValidator(_env)] | None = setting(
+    env: Annotated[Any, BeforeValidator(parsers.env_source)] | None = setting(
         None, "environment", "An id, a registered name, 'module:name', a class or a factory."
     )
     env_config: dict[Any, Any] = setting({}, "environment", "Arguments for the env.")
@@ -212,9 +140,9 @@ class Settings(Declared):
         "further learner's gradient step, after which it counts as hung; null for never.",
         also_in="fault_tolerance",
     )
-    rollout_fragment_length: Annotated[int | Literal["auto"], PlainValidator(_fragment_length)] = (
-        setting("auto", "env_runners", "Steps of each env after which its rows are handed over.")
-    )
+    rollout_fragment_length: Annotated[
+        int | Literal["auto"], PlainValidator(parsers.fragment_length)
+    ] = setting("auto", "env_runners", "Steps of each env after which its rows are handed over.")
 
     restart_failed_env_runners: Flag = setting(
         True, "fault_tolerance", "Whether a runner that raises, exits or hangs is replaced."
@@ -294,7 +222,7 @@ class Settings(Declared):
     compute: Literal["auto", "torch", "kernels"] = setting(
         "auto", "learners", "What does the arithmetic; auto takes the kernels where they apply."
     )
-    device: Annotated[str, PlainValidator(_device)] = setting(
+    device: Annotated[str, PlainValidator(parsers.device_name)] = setting(
         "auto",
         "learners",
         "Where learners compute: cpu, cuda, cuda:N or mps; auto takes a GPU for large updates.",
@@ -318,6 +246,16 @@ class Settings(Declared):
     )
     policies_to_train: Annotated[list[str], BeforeValidator(as_list)] | None = setting(
         None, "multi_agent", "The policies that learn; null for all. The rest are frozen."
+    )
+    max_agents: Annotated[dict[str, int], PlainValidator(parsers.agent_limits)] | None = setting(
+        None,
+        "multi_agent",
+        "For an env that makes ids up: how many agents may be alive at once, in all or by pattern.",
+    )
+    pad_spaces: Annotated[bool | list[Any], PlainValidator(parsers.flag_or_patterns)] = setting(
+        False,
+        "multi_agent",
+        "Whether all agents, or those of these ids and patterns, get equal spaces by padding.",
     )
 
     evaluation_interval: Size | None = setting(
@@ -356,7 +294,7 @@ class Settings(Declared):
         [], "reporting", "Codes of diagnostics that are neither listed nor warned of."
     )
 
-    callbacks_class: Annotated[list[Any], BeforeValidator(_callbacks)] = setting(
+    callbacks_class: Annotated[list[Any], BeforeValidator(parsers.callback_list)] = setting(
         [], "callbacks", "Subclasses of rondo.Callback, or instances."
     )
     callbacks_on_algorithm_init: Code | None = setting(None, "callbacks", "A hook function.")
@@ -428,6 +366,12 @@ class Settings(Declared):
         the builder's calls may come in any order."""
         if self.policy_mapping is not None and self.policy_mapping_fn is not None:
             raise ConfigError("Give policy_mapping or policy_mapping_fn; set the other to None.")
+        tells_apart = self.policy_mapping_fn or set(self.policy_mapping or ()) - {"*"}
+        if list(self.max_agents or ()) == ["*"] and tells_apart:
+            raise ConfigError(
+                "The mapping is asked about seats, which have their ids from max_agents' patterns. "
+                "Give one for each kind of agent, as in max_agents={'car_*': 20, 'bus_*': 5}."
+            )
         self._check_placement()
         model = self.network
         if model.use_lstm and model.use_gru:

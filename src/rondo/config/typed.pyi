@@ -319,7 +319,7 @@ class EnvRunnersKeys(RLlibKeys, total=False):
     """How long to wait for room on a Ray cluster."""
     sample_timeout_s: Number | None
     """Seconds for an env step, a foreach_env call on one env, closing a runner's envs, or a further learner's gradient step, after which it counts as hung; null for never."""
-    rollout_fragment_length: Whole | Literal["auto"]
+    rollout_fragment_length: Any
     """Steps of each env after which its rows are handed over."""
 
 class FaultToleranceKeys(RLlibKeys, total=False):
@@ -397,6 +397,10 @@ class MultiAgentKeys(RLlibKeys, total=False):
     """fn(agent_id, episode) -> policy id, asked once an agent and episode."""
     policies_to_train: Iterable[str] | None
     """The policies that learn; null for all. The rest are frozen."""
+    max_agents: Any
+    """For an env that makes ids up: how many agents may be alive at once, in all or by pattern."""
+    pad_spaces: Any
+    """Whether all agents, or those of these ids and patterns, get equal spaces by padding."""
 
 class EvaluationKeys(RLlibKeys, total=False):
     evaluation_interval: Whole | None
@@ -536,6 +540,10 @@ class SharedBuilder(AlgorithmConfig):
     """fn(agent_id, episode) -> policy id, asked once an agent and episode."""
     policies_to_train: list[str] | None
     """The policies that learn; null for all. The rest are frozen."""
+    max_agents: dict[str, int] | None
+    """For an env that makes ids up: how many agents may be alive at once, in all or by pattern."""
+    pad_spaces: bool | list[Any]
+    """Whether all agents, or those of these ids and patterns, get equal spaces by padding."""
     evaluation_interval: int | None
     """Evaluate after every so many iterations; null for never."""
     evaluation_duration: int
@@ -598,7 +606,7 @@ class SharedBuilder(AlgorithmConfig):
     num_consecutive_worker_failures_tolerance: int
     worker_restore_timeout_s: float | None
     input: str | None
-    def environment(self, env: Code | None = ..., **settings: Unpack[EnvironmentKeys]) -> Self:
+    def environment(self, env: Any = ..., **settings: Unpack[EnvironmentKeys]) -> Self:
         """The env, and its `env_config`."""
     def env_runners(self, **settings: Unpack[EnvRunnersKeys]) -> Self:
         """How many processes and envs sample."""
@@ -810,26 +818,34 @@ class _MADDPG:
     """The critic's rate; null for lr."""
     exploration_noise: float | list[list[float]]
     """Deviation of the noise on Box actions, which span -1 to 1."""
+    choice_update: Literal["advantages", "gumbel"]
+    """Whether logits are fitted to the critic's advantages and explore by epsilon, or climb a Gumbel-softmax and are sampled. With gumbel_temperature, the default is gumbel."""
+    epsilon: float | list[list[float]]
+    """The chance of a random choice, or a schedule of it."""
     gumbel_temperature: float
-    """Softness of a choice's gradient."""
+    """Softness of that softmax."""
     policy_regularization: float
-    """Penalty on squared logits and pre-tanh values. Raise it, to about 0.1, if choices stop exploring too soon."""
+    """Penalty on squared logits and pre-tanh values."""
 
 class _MADDPGTraining(TypedDict, total=False):
     critic_lr: Schedule | None
     """The critic's rate; null for lr."""
     exploration_noise: Schedule
     """Deviation of the noise on Box actions, which span -1 to 1."""
+    choice_update: Literal["advantages", "gumbel"]
+    """Whether logits are fitted to the critic's advantages and explore by epsilon, or climb a Gumbel-softmax and are sampled. With gumbel_temperature, the default is gumbel."""
+    epsilon: Schedule
+    """The chance of a random choice, or a schedule of it."""
     gumbel_temperature: Number
-    """Softness of a choice's gradient."""
+    """Softness of that softmax."""
     policy_regularization: Number
-    """Penalty on squared logits and pre-tanh values. Raise it, to about 0.1, if choices stop exploring too soon."""
+    """Penalty on squared logits and pre-tanh values."""
 
-class _MAPPO:
+class _JointInput:
     critic_input: Literal["auto", "state", "observations"]
     """The env's state(), or the joined observations; auto takes the state if there is one and critic_agents is null."""
 
-class _MAPPOTraining(TypedDict, total=False):
+class _JointInputTraining(TypedDict, total=False):
     critic_input: Literal["auto", "state", "observations"]
     """The env's state(), or the joined observations; auto takes the state if there is one and critic_agents is null."""
 
@@ -844,6 +860,34 @@ class _MARWILTraining(TypedDict, total=False):
     """How much advantages count; 0 is plain cloning."""
     vf_coeff: Number
     """Weight of the critic's loss."""
+
+class _QMIX:
+    mixer: Literal["qmix", "vdn"]
+    """A monotonic network of the agents' Q-values, or their sum."""
+    mixing_embed_dim: int
+    """Width of that network's hidden layer."""
+    lambda_: float
+    """The weight of later rewards in a target, within max_seq_len steps. Above 0 they spread sooner, and exploration biases the values."""
+    epsilon: float | list[list[float]]
+    """The chance of a random move, or a schedule of it."""
+    double_q: bool
+    """Whether the online networks pick the next action."""
+    team: str | None
+    """A name that keeps apart teams whose other settings are equal."""
+
+class _QMIXTraining(TypedDict, total=False):
+    mixer: Literal["qmix", "vdn"]
+    """A monotonic network of the agents' Q-values, or their sum."""
+    mixing_embed_dim: Whole
+    """Width of that network's hidden layer."""
+    lambda_: Number
+    """The weight of later rewards in a target, within max_seq_len steps. Above 0 they spread sooner, and exploration biases the values."""
+    epsilon: Schedule
+    """The chance of a random move, or a schedule of it."""
+    double_q: Flag
+    """Whether the online networks pick the next action."""
+    team: str | None
+    """A name that keeps apart teams whose other settings are equal."""
 
 class _TwinCritic:
     twin_q: bool
@@ -969,11 +1013,11 @@ class MADDPGBuilder(_ReplayLearner, _CentralCritic, _MADDPG, SharedBuilder):
     def multi_agent(self, **settings: Unpack[MADDPGMultiAgentKeys]) -> Self:
         """The policies, which agents each drives, and which ones learn. Values are replaced."""
 
-class MAPPOTrainingKeys(_AdvantageTraining, _ActorCriticTraining, _MinibatchTraining, _PPOTraining, _CentralCriticTraining, _MAPPOTraining, TrainingKeys): ...
+class MAPPOTrainingKeys(_AdvantageTraining, _ActorCriticTraining, _MinibatchTraining, _PPOTraining, _CentralCriticTraining, _JointInputTraining, TrainingKeys): ...
 
 class MAPPOMultiAgentKeys(_CentralCriticMultiAgent, MultiAgentKeys): ...
 
-class MAPPOBuilder(_Advantage, _ActorCritic, _Minibatch, _PPO, _CentralCritic, _MAPPO, SharedBuilder):
+class MAPPOBuilder(_Advantage, _ActorCritic, _Minibatch, _PPO, _CentralCritic, _JointInput, SharedBuilder):
     def training(self, **settings: Unpack[MAPPOTrainingKeys]) -> Self:
         """The algorithm's hyperparameters."""
     def multi_agent(self, **settings: Unpack[MAPPOMultiAgentKeys]) -> Self:
@@ -994,6 +1038,16 @@ class PPOTrainingKeys(_AdvantageTraining, _ActorCriticTraining, _MinibatchTraini
 class PPOBuilder(_Advantage, _ActorCritic, _Minibatch, _PPO, SharedBuilder):
     def training(self, **settings: Unpack[PPOTrainingKeys]) -> Self:
         """The algorithm's hyperparameters."""
+
+class QMIXTrainingKeys(_ReplayLearnerTraining, _CentralCriticTraining, _JointInputTraining, _QMIXTraining, TrainingKeys): ...
+
+class QMIXMultiAgentKeys(_CentralCriticMultiAgent, MultiAgentKeys): ...
+
+class QMIXBuilder(_ReplayLearner, _CentralCritic, _JointInput, _QMIX, SharedBuilder):
+    def training(self, **settings: Unpack[QMIXTrainingKeys]) -> Self:
+        """The algorithm's hyperparameters."""
+    def multi_agent(self, **settings: Unpack[QMIXMultiAgentKeys]) -> Self:
+        """The policies, which agents each drives, and which ones learn. Values are replaced."""
 
 class SACTrainingKeys(_ReplayLearnerTraining, _TwinCriticTraining, _SACTraining, TrainingKeys): ...
 

@@ -9,12 +9,15 @@ import gymnasium
 import pettingzoo
 from gymnasium import spaces
 
+from rondo.envs.agent_options import AgentOptions
 from rondo.envs.batch import EnvBatch
 from rondo.envs.compiled.batch import CompiledBatch, runs_compiled
 from rondo.envs.masks import takes_arguments
-from rondo.envs.multi_agent import DictBatch, MakeJoint, MultiAgentBatch, TurnBatch
+from rondo.envs.multi_agent import DictBatch, MultiAgentBatch, TurnBatch
+from rondo.envs.seated import SeatedDictBatch, SeatedTurnBatch
+from rondo.envs.seats import seats_of
 from rondo.envs.single_agent import GymnasiumBatch
-from rondo.envs.spec import AgentId, EnvSpec
+from rondo.envs.spec import NOT_AGENTS, AgentId, EnvSpec, matches
 from rondo.envs.tuples import TupleBatch, has_tuple_spaces, pays_each_agent
 from rondo.envs.vector import VectorBatch
 from rondo.errors import ConfigError, EnvError, RondoError, describe_with_place
@@ -25,10 +28,11 @@ def make_batch(
     make: Callable[[int], Any],
     count: int,
     count_given: bool,
-    joint: MakeJoint | None = None,
+    options: AgentOptions | None = None,
 ) -> EnvBatch:
     """`count` envs from `make(vector_index)`. A vector env counts as its members; just one is
     made unless the user asked for a count."""
+    options = options or AgentOptions()
     with ExitStack() as on_failure:
         envs: list[Any] = []
 
@@ -57,12 +61,16 @@ def make_batch(
 
         def batch_of(copies: list[Any]) -> EnvBatch:
             with _asking(name):
+                if options.max_agents is not None:
+                    return _seated_batch(name, copies, options)
                 if is_tuple_of_agents:
-                    return TupleBatch(copies, name, joint)
-                return _batch_of(name, copies, joint)
+                    return TupleBatch(copies, name, options)
+                return _batch_of(name, copies, options)
 
         batch = batch_of(envs)
-        if joint is not None and not isinstance(batch, MultiAgentBatch):
+        if options.pad_spaces and not isinstance(batch, MultiAgentBatch):
+            raise ConfigError(f"pad_spaces needs several agents, and {name} has one.")
+        if options.make_joint is not None and not isinstance(batch, MultiAgentBatch):
             raise ConfigError(
                 f"Joint connectors need several agents; for {name} use env_to_module."
             )
@@ -102,20 +110,20 @@ def require_same_agents(env_spec: EnvSpec, other: EnvSpec) -> None:
             )
 
 
-def _batch_of(name: str, envs: list[Any], joint: MakeJoint | None) -> EnvBatch:
+def _batch_of(name: str, envs: list[Any], options: AgentOptions) -> EnvBatch:
     env = envs[0]
     if isinstance(env, gymnasium.vector.VectorEnv):
         return VectorBatch(envs, name)
     if isinstance(env, pettingzoo.AECEnv):
-        return TurnBatch(envs, _env_spec(name, env, turn_based=True), joint)
+        return TurnBatch(envs, _env_spec(name, env, turn_based=True), options)
     if isinstance(env, pettingzoo.ParallelEnv):
-        return DictBatch(envs, _env_spec(name, env), joint, lists_the_living=True)
+        return DictBatch(envs, _env_spec(name, env), options, lists_the_living=True)
     inner = _inner(env)
     if _is_dict_env(inner):
         return DictBatch(
             envs,
             _env_spec(name, env if hasattr(env, "possible_agents") else inner),
-            joint,
+            options,
             lists_the_living=False,
         )
     for space in "observation_space", "action_space":
@@ -124,6 +132,31 @@ def _batch_of(name: str, envs: list[Any], joint: MakeJoint | None) -> EnvBatch:
         if getattr(env, space, None) is None:
             raise ConfigError(f"{name} has no {space}. Set it in the env's __init__.")
     return GymnasiumBatch(envs, name)
+
+
+def _seated_batch(name: str, envs: list[Any], options: AgentOptions) -> EnvBatch:
+    """The env is reset once, to find an agent of each kind whose spaces can be asked for."""
+    env, first = envs[0], envs[0].reset(seed=0)
+    takes_turns = isinstance(env, pettingzoo.AECEnv)
+    lists_the_living = takes_turns or isinstance(env, pettingzoo.ParallelEnv)
+    observed = env.agents if lists_the_living else first[0]
+    if not (lists_the_living or isinstance(observed, Mapping)):
+        raise ConfigError(f"max_agents is for envs that give dicts by agent, and {name} does not.")
+    known = [a for a in (*observed, *getattr(env, "possible_agents", ())) if a not in NOT_AGENTS]
+    limits, found = options.max_agents or {}, dict[AgentId, Any]()
+    kinds = {agent: next((p for p in limits if matches(p, agent)), None) for agent in known}
+    for pattern, limit in limits.items():
+        agent = next((a for a in known if kinds[a] == pattern), pattern.replace("*", "0"))
+        pair = _spaces_of(name, env, agent, [agent])
+        found |= dict.fromkeys(seats_of(pattern, limit), pair)
+    env_spec = EnvSpec(name, found, takes_turns)
+    batch = (
+        SeatedTurnBatch(envs, env_spec, options)
+        if takes_turns
+        else SeatedDictBatch(envs, env_spec, options, lists_the_living)
+    )
+    batch.seat_by(options, env_spec, lambda game, agent: _space(game, "action", agent, [agent]))
+    return batch
 
 
 def _is_dict_env(env: Any) -> bool:
@@ -146,21 +179,20 @@ def _env_spec(name: str, env: Any, turn_based: bool = False) -> EnvSpec:
     listings = ("possible_agents", "action_spaces", "_agent_ids", "agents")
     listed = next(filter(None, (getattr(env, listing, None) for listing in listings)), None)
     if listed is None:
-        raise ConfigError(f"{name} must list its agents' ids in `possible_agents`.")
+        raise ConfigError(
+            f"{name} must list its agents' ids in `possible_agents`. "
+            "If it makes them up, set .multi_agent(max_agents=...)."
+        )
     agents = sorted(listed, key=str) if isinstance(listed, set | frozenset) else list(listed)
-    found = {}
-    for agent in agents:
-        try:
-            found[agent] = (
-                _space(env, "observation", agent, agents),
-                _space(env, "action", agent, agents),
-            )
-        except Exception as error:
-            cause = describe_with_place(error)
-            raise EnvError(
-                f"{name} does not give the spaces of agent {agent!r}: {cause}."
-            ) from error
-    return EnvSpec(name, found, turn_based)
+    return EnvSpec(name, {a: _spaces_of(name, env, a, agents) for a in agents}, turn_based)
+
+
+def _spaces_of(name: str, env: Any, agent: AgentId, agents: list[AgentId]) -> tuple[Any, Any]:
+    try:
+        return _space(env, "observation", agent, agents), _space(env, "action", agent, agents)
+    except Exception as error:
+        cause = describe_with_place(error)
+        raise EnvError(f"{name} does not give the spaces of agent {agent!r}: {cause}.") from error
 
 
 def _space(env: Any, kind: str, agent: AgentId, agents: list[AgentId]) -> Any:

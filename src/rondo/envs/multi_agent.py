@@ -3,21 +3,19 @@
 import copy
 import dataclasses
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from rondo.envs.agent_options import AgentOptions
 from rondo.envs.batch import EnvBatch, Observations, StepResult
 from rondo.envs.masks import find_mask_method, takes_arguments
-from rondo.envs.spaces import Space, SpaceMismatch, split, stack
-from rondo.envs.spec import AgentId, EnvSpec
+from rondo.envs.spaces import SpaceMismatch, split, stack
+from rondo.envs.spec import ALL, NOT_AGENTS, AgentId, EnvSpec
 from rondo.errors import RondoError, suggest
 from rondo.maths.trees import Array
 
-ALL = "__all__"
-MakeJoint = Callable[[dict[AgentId, Space]], Any]  # Makes the joint pipeline, from a layer above.
-_NOT_AGENTS = (ALL, "__common__")
 _DICTS = (dict, Mapping)  # The first is the usual one, and far quicker to test.
 
 
@@ -25,11 +23,15 @@ class MultiAgentBatch(EnvBatch):
     """Copies of an env with several agents. An agent joins with its first observation and, once
     ended, gets no more actions or rewards."""
 
-    def __init__(self, envs: list[Any], env_spec: EnvSpec, make_joint: MakeJoint | None) -> None:
-        self.joint = None
-        if make_joint is not None:
+    def __init__(self, envs: list[Any], env_spec: EnvSpec, options: AgentOptions) -> None:
+        self.joint, self._padding = None, options.padding_for(env_spec)
+        if (padding := self._padding) is not None:
+            common = padding.observation_space, padding.action_space
+            padded = env_spec.spaces | dict.fromkeys(padding.own_spaces, common)
+            env_spec = dataclasses.replace(env_spec, spaces=padded)
+        if options.make_joint is not None:
             raw = {agent: observations for agent, (observations, _) in env_spec.spaces.items()}
-            self.joint = make_joint(raw)
+            self.joint = options.make_joint(raw)
             spaces = {a: (self.joint.output_spaces[a], env_spec.spaces[a][1]) for a in raw}
             env_spec = dataclasses.replace(env_spec, spaces=spaces, raw_spaces=raw)
         super().__init__(envs, env_spec, len(envs))
@@ -38,6 +40,14 @@ class MultiAgentBatch(EnvBatch):
         self._alive: list[set[int]] = [set() for _ in envs]
         self._ended: list[set[int]] = [set() for _ in envs]
         self._to_act: list[dict[AgentId, int]] = [{} for _ in envs]
+
+    def _game(self, env: int) -> Any:
+        """The object that is reset and stepped, whose agents are those of the env spec."""
+        return self.envs[env]
+
+    def _own_id(self, env: int, agent: AgentId) -> AgentId:
+        """The id by which the env itself knows an agent of the env spec."""
+        return agent
 
     @abstractmethod
     def _start(self, env: int, seed: int) -> None: ...
@@ -69,6 +79,9 @@ class MultiAgentBatch(EnvBatch):
         for env in envs:
             played = {agent: actions[slot] for agent, slot in self._to_act[env].items()}
             self._to_act[env] = {}
+            if (padding := self._padding) is not None:
+                for agent in played.keys() & padding.own_spaces.keys():
+                    played[agent] = padding.action(agent, played[agent])
             try:
                 if self._advance(env, played, step_result):
                     self._to_act[env] = {}
@@ -88,15 +101,29 @@ class MultiAgentBatch(EnvBatch):
             raise self.failed(
                 env,
                 "this agent is not in `possible_agents`, which must list all that may ever join. "
+                "If the env makes ids up, set .multi_agent(max_agents=...). "
                 + suggest(agent, self._index).rstrip("."),
                 [agent],
             )
         return env * self.num_agents + index
 
+    def _padded(self, slot: int, obs: Any, info: Any) -> tuple[Any, Any]:
+        agent = self.env_spec.agents[slot % self.num_agents]
+        if self._padding is None or agent not in self._padding.own_spaces:
+            return obs, info
+        try:
+            padded, noted = self._padding.observe(agent, obs, info)
+        except SpaceMismatch as mismatch:
+            raise self.broke_contract(slot, str(mismatch)) from None
+        has_mask = any(isinstance(part, _DICTS) and "action_mask" in part for part in (obs, info))
+        return padded, info if self._asks_for_masks and not has_mask else noted
+
     def _see_together(
         self, env: int, seen: dict[int, tuple[Any, Any]], others: dict[int, Any]
     ) -> None:
         """Take observations and infos by slot. Joint connectors also get the `others`' latest."""
+        if self._padding is not None:
+            seen = {slot: self._padded(slot, *pair) for slot, pair in seen.items()}
         if self.joint is not None and seen:
             agents, base, spaces = (
                 self.env_spec.agents,
@@ -133,16 +160,18 @@ class MultiAgentBatch(EnvBatch):
         method, to_act = find_mask_method(self.envs[env]), self._to_act[env]
         if method is None or not to_act:
             return {}
-        if self._masks_take_agent:
-            return {slot: method(agent) for agent, slot in to_act.items()}
-        masks = self._masks_by_agent(env, method())
-        return {slot: masks.get(agent) for agent, slot in to_act.items()}
+        ask = method if self._masks_take_agent else self._masks_by_agent(env, method()).get
+        masks = {agent: ask(self._own_id(env, agent)) for agent in to_act}
+        if (padding := self._padding) is not None:
+            for agent in masks.keys() & padding.own_spaces.keys():
+                masks[agent] = padding.mask(agent, masks[agent])
+        return {slot: masks[agent] for agent, slot in to_act.items()}
 
     def _masks_by_agent(self, env: int, masks: Any) -> Mapping[AgentId, Any]:
-        if isinstance(masks, Mapping) and any(agent in masks for agent in self._index):
+        if isinstance(masks, Mapping) and any(self._own_id(env, a) in masks for a in self._index):
             return masks
         if len(self._to_act[env]) == 1:  # In a game of turns, it is the mover's.
-            return dict.fromkeys(self._to_act[env], masks)
+            return {self._own_id(env, agent): masks for agent in self._to_act[env]}
         raise self.failed(env, "action_masks() must take an agent, or give a dict by agent")
 
     def _pay(self, slot: int, reward: Any) -> None:
@@ -169,25 +198,21 @@ class DictBatch(MultiAgentBatch):
     """
 
     def __init__(
-        self,
-        envs: list[Any],
-        env_spec: EnvSpec,
-        make_joint: MakeJoint | None,
-        lists_the_living: bool,
+        self, envs: list[Any], env_spec: EnvSpec, options: AgentOptions, lists_the_living: bool
     ) -> None:
-        super().__init__(envs, env_spec, make_joint)
+        super().__init__(envs, env_spec, options)
         self._lists_the_living = lists_the_living
         self._allows_none = not lists_the_living  # As a reward, in RLlib's style.
         self._departed: list[set[int]] = [set() for _ in envs]
 
     def _start(self, env: int, seed: int) -> None:
         self._departed[env] = set()
-        obs, infos = self._unpack_reset(env, self.envs[env].reset(seed=seed))
+        obs, infos = self._unpack_reset(env, self._game(env).reset(seed=seed))
         self._require_dicts(env, observations=obs, infos=infos)
         self._observe(env, obs, infos, done=set())
 
     def _advance(self, env: int, actions: dict[AgentId, Any], step_result: StepResult) -> bool:
-        return self._settle(env, self.envs[env].step(actions), step_result)
+        return self._settle(env, self._game(env).step(actions), step_result)
 
     def _settle(self, env: int, result: Any, step_result: StepResult) -> bool:
         if not isinstance(result, tuple | list) or len(result) != 5:
@@ -213,13 +238,13 @@ class DictBatch(MultiAgentBatch):
         }
         done = set(range(base, base + self.num_agents)) if over else flagged
         if self._lists_the_living:
-            listed = {self._slot(env, agent) for agent in self.envs[env].agents}
+            listed = {self._slot(env, agent) for agent in self._game(env).agents}
             done = done | (alive - listed)
             self._admit_returning(env, listed, flagged)
         self._observe(env, obs, infos, done)
         for agent, reward in rewards.items():
             if (
-                agent not in _NOT_AGENTS
+                agent not in NOT_AGENTS
                 and (slot := self._slot(env, agent)) not in self._ended[env]
                 and (reward is not None or not self._allows_none)
             ):
@@ -246,10 +271,10 @@ class DictBatch(MultiAgentBatch):
     def _observe(
         self, env: int, obs: Mapping[Any, Any], infos: Mapping[Any, Any], done: set[int]
     ) -> None:
-        living = set(self.envs[env].agents) if self._lists_the_living else None
+        living = set(self._game(env).agents) if self._lists_the_living else None
         seen = {}
         for agent in obs:
-            if agent in _NOT_AGENTS or (slot := self._slot(env, agent)) in self._ended[env]:
+            if agent in NOT_AGENTS or (slot := self._slot(env, agent)) in self._ended[env]:
                 continue
             acts = slot not in done and (living is None or agent in living)
             if acts or (slot in self._alive[env] and obs[agent] is not None):
@@ -273,16 +298,16 @@ class TurnBatch(MultiAgentBatch):
     """PettingZoo's AEC envs. A step is one move, with the farewell turns of those it ended."""
 
     def _start(self, env: int, seed: int) -> None:
-        self.envs[env].reset(seed=seed)
+        self._game(env).reset(seed=seed)
         self._find_mover(env, StepResult(0, [], [], []))
 
     def _advance(self, env: int, actions: dict[AgentId, Any], step_result: StepResult) -> bool:
         (action,) = actions.values()
-        self.envs[env].step(action)
+        self._game(env).step(action)
         return not self._find_mover(env, step_result)
 
     def _find_mover(self, env: int, step_result: StepResult) -> bool:
-        game, departed = self.envs[env], set()
+        game, departed = self._game(env), set()
         while game.agents:
             agent = game.agent_selection
             slot = self._slot(env, agent)
@@ -302,6 +327,7 @@ class TurnBatch(MultiAgentBatch):
                         [a for a in game.agents if a != agent] if self.joint is not None else []
                     )
                     views = {self._slot(env, other): game.observe(other) for other in others}
+                    views = {at: self._padded(at, view, {})[0] for at, view in views.items()}
                     self._see_together(env, {slot: (obs, info)}, views)
                 else:
                     self.unobserved_ends[slot] = info or {}

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-from rondo.envs.spec import AgentId, EnvSpec
+from rondo.envs.spec import AgentId, EnvSpec, matches
 from rondo.errors import ConfigError
 
 
 def two_sides(
     env_spec: EnvSpec, given: Sequence[Sequence[AgentId]] | None, asker: str
 ) -> list[list[AgentId]]:
-    """The `given` sides; or else the two agents, or those of the two prefixes of their ids.
+    """The sides whose ids or patterns are `given`; or else the two agents, or those of the two
+    prefixes of their ids.
 
     Raises:
         ConfigError: those are not two sides that hold every agent once.
@@ -20,7 +21,9 @@ def two_sides(
     for agent in agents:
         key = str(agent) if len(agents) == 2 else str(agent).rstrip("0123456789")
         by_prefix.setdefault(key, []).append(agent)
-    sides = [list(side) for side in given or by_prefix.values()]
+    sides = list(by_prefix.values())
+    if given:
+        sides = [[a for a in agents if any(matches(p, a) for p in side)] for side in given]
     listed = [agent for side in sides for agent in side]
     if len(sides) != 2 or not all(sides) or sorted(listed, key=str) != sorted(agents, key=str):
         raise ConfigError(

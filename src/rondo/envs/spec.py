@@ -2,13 +2,23 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from rondo.envs.spaces import Space, check_supported, with_stand_ins
 
 AgentId: TypeAlias = Hashable
 SOLE_AGENT = "default_agent"
+ALL = "__all__"
+NOT_AGENTS = (ALL, "__common__")  # Keys in the dicts of RLlib's envs.
+
+
+def matches(pattern: Any, agent: AgentId) -> bool:
+    """Whether an id or a glob pattern covers the agent."""
+    return bool(pattern == agent) or (
+        isinstance(pattern, str) and (pattern == str(agent) or fnmatchcase(str(agent), pattern))
+    )
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rondo.envs.agent_options import AgentOptions
 from rondo.envs.batch import StepResult
-from rondo.envs.multi_agent import DictBatch, MakeJoint
-from rondo.envs.spaces import without_tensors
+from rondo.envs.multi_agent import DictBatch
+from rondo.envs.spaces import num_options, without_tensors
 from rondo.envs.spec import AgentId, EnvSpec
 
 
@@ -21,10 +22,10 @@ class TupleBatch(DictBatch):
     are sequences too.
     """
 
-    def __init__(self, envs: list[Any], name: str, make_joint: MakeJoint | None) -> None:
+    def __init__(self, envs: list[Any], name: str, options: AgentOptions) -> None:
         parts = list(zip(envs[0].observation_space, envs[0].action_space, strict=True))
         env_spec = EnvSpec(name, {f"agent_{index}": pair for index, pair in enumerate(parts)})
-        super().__init__(envs, env_spec, make_joint, lists_the_living=False)
+        super().__init__(envs, env_spec, options, lists_the_living=False)
         self._allows_none = False
         # Gymnasium's checker expects one number. The rewards are checked here instead.
         warnings.filterwarnings("ignore", r".*The reward returned by `step\(\)` must be a float")
@@ -75,7 +76,7 @@ class TupleBatch(DictBatch):
             return masks
         masks = without_tensors(masks)
         if _length(masks) and _length(masks[0]) is None:  # All agents' masks, end to end.
-            widths = [self._num_options[group] for group in self.group_of_slot[: self.num_agents]]
+            widths = list(map(num_options, self.envs[env].action_space))
             masks = np.split(np.asarray(masks), np.cumsum(widths)[:-1])
         return self._by_agent(env, masks, "action mask")
 
@@ -103,7 +104,9 @@ def has_tuple_spaces(env: Any) -> bool:
 def pays_each_agent(spare: Any, name: str) -> bool:
     """Whether a step of this env, which has Tuple spaces, gives a reward for each part."""
     try:
-        return _length(_Trial([spare], name, None).first_reward()) == len(spare.action_space)
+        return _length(_Trial([spare], name, AgentOptions()).first_reward()) == len(
+            spare.action_space
+        )
     except Exception:  # The same fault is reported when the env plays as one agent.
         return False
 

@@ -8,11 +8,11 @@ from pydantic import BeforeValidator
 from rondo.config.fields import as_list, setting
 from rondo.config.settings import Settings
 from rondo.connectors.flatten import FlattenObservations
+from rondo.envs.spec import matches
 from rondo.envs.team import Team
 from rondo.errors import ConfigError, suggest
 from rondo.learning.spec import LearnerSpec
 from rondo.maths.trees import Array, Columns, map_tree
-from rondo.sampling.mapping import matches
 
 
 def _patterns(value: Any) -> list[Any]:

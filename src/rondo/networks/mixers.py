@@ -28,6 +28,5 @@ class MonotonicMixer(nn.Module):
         """The team's value for each row, from `q` of shape (rows, members)."""
         weights = self.first_weights(joint).abs().view(*q.shape, -1)
         hidden = nn.functional.elu((q[:, :, None] * weights).sum(1) + self.first_bias(joint))
-        mixed: Tensor = torch.sum(hidden * self.second_weights(joint).abs(), 1)
-        mixed = mixed + self.second_bias(joint)[:, 0]
-        return mixed
+        mixed = (hidden * self.second_weights(joint).abs()).sum(1)
+        return torch.add(mixed, self.second_bias(joint)[:, 0])

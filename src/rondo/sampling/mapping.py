@@ -3,13 +3,12 @@
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
 from rondo.config.policy_spec import DEFAULT_POLICY
 from rondo.config.settings import Settings
-from rondo.envs.spec import AgentId, EnvSpec
+from rondo.envs.spec import AgentId, EnvSpec, matches
 from rondo.errors import ConfigError, RondoError, describe_with_place, logger, suggest
 from rondo.sampling.episodes import Episode
 from rondo.sampling.opponents import Lineup, OpponentDraw
@@ -71,7 +70,8 @@ class PolicyMapping:
             raise ConfigError(
                 f"Agents {other!r} and {agent!r} cannot share policy {policy_id!r}: their "
                 f"observation and action spaces are {env_spec.spaces[other]} and "
-                f"{env_spec.spaces[agent]}. Map them to different policies."
+                f"{env_spec.spaces[agent]}. Map them to different policies, or set "
+                ".multi_agent(pad_spaces=True)."
             )
 
 
@@ -133,13 +133,6 @@ def _trial_episodes(mapping: PolicyMapping) -> Iterator[Episode]:
         for agent in mapping.env_spec.agents:
             episode.module_for(agent)
         yield episode
-
-
-def matches(pattern: Any, agent: AgentId) -> bool:
-    """Whether a key of `policy_mapping`, an id or a glob pattern, covers the agent."""
-    return bool(pattern == agent) or (
-        isinstance(pattern, str) and (pattern == str(agent) or fnmatchcase(str(agent), pattern))
-    )
 
 
 def _with_two_arguments(function: Callable[..., str]) -> Callable[..., str]:

@@ -10,12 +10,17 @@ from rondo.config.builder import AlgorithmConfig
 from rondo.config.resources import requests_of
 from rondo.connectors.base import Connector
 from rondo.connectors.joint import JointPipeline
+from rondo.envs.agent_options import AgentOptions
 from rondo.envs.batch import EnvBatch
 from rondo.envs.global_random import GlobalRandomWatch
 from rondo.envs.making import make_batch
 from rondo.envs.sources import EnvSource, resolve
 from rondo.sampling.minari_dataset import dataset_source
 from rondo.workers.pool import Request
+
+
+def _joint_pipeline(connectors: list[Connector], spaces: dict[Any, Any]) -> JointPipeline:
+    return JointPipeline(copy.deepcopy(connectors), spaces)
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class RunnerSpec:
     request: Request
     seed: int
     hooks: Hooks
-    joint: list[Connector]
+    agent_options: AgentOptions
     evaluation: bool
     outlives_errors: bool = False  # Whether a runner in this process is made again after a fault.
     recreated: bool = False  # Whether the runner replaces one that failed.
@@ -40,6 +45,7 @@ class RunnerSpec:
         """The spec of a config's training runners, or of its evaluation runners."""
         settings = config.settings
         dataset = None if evaluation else settings.dataset
+        joint = partial(_joint_pipeline, settings.joint) if settings.joint else None
         return cls(
             resolve(settings.env) if dataset is None else dataset_source(dataset),
             settings.env_config,
@@ -48,7 +54,7 @@ class RunnerSpec:
             requests_of(settings)["evaluation runner" if evaluation else "runner"],
             config.seed,
             hooks.for_runners(),
-            settings.joint,
+            AgentOptions(settings.max_agents, settings.pad_spaces, joint),
             evaluation,
             evaluation and settings.num_env_runners > 0,
         )
@@ -77,7 +83,7 @@ class RunnerSpec:
             self.random_watch.around(name, make) if is_watched else make,
             count,
             self.num_envs_given,
-            (lambda raw: JointPipeline(copy.deepcopy(self.joint), raw)) if self.joint else None,
+            self.agent_options,
         )
         if is_watched:
             self.random_watch.follow(envs)

@@ -29,6 +29,8 @@ from rondo.training.threads import one_thread
 _NEEDS_NEW_RUNNERS = {
     "env",
     "input_",
+    "max_agents",
+    "pad_spaces",
     "num_env_runners",
     "num_envs_per_env_runner",
     "env_runner_backend",

@@ -80,7 +80,7 @@ class Evaluator:
     def _envs(self) -> dict[str, Any]:
         request = requests_of(self._config.settings)["evaluation runner"]
         place = (request.backend, request.cpus, request.gpus) if request.count else None
-        envs = {key: getattr(self._config, key) for key in _ENV_KEYS}
+        envs = {key: getattr(self._config, key) for key in (*_ENV_KEYS, "max_agents", "pad_spaces")}
         return envs | {"runners": request.count, "place": place}
 
     def commit(self) -> None:

@@ -47,7 +47,9 @@ class Standings:
         """PFSP's weights (Vinyals et al. 2019): the square of the share of the points that each
         opponent takes from the learner. One more game counts as drawn, so none falls to 0."""
         records = {name: self._records[learner].get(name, [0.0, 0.0]) for name in opponents}
-        return {name: (1 - (won + 0.5) / (games + 1)) ** 2 for name, (won, games) in records.items()}
+        return {
+            name: (1 - (won + 0.5) / (games + 1)) ** 2 for name, (won, games) in records.items()
+        }
 
     def get_state(self) -> State:
         """The ratings and the records."""

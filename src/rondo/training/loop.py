@@ -10,7 +10,14 @@ from rondo.config.settings import Settings
 from rondo.diagnostics.monitor import Monitor
 from rondo.learning.learner import Learner
 from rondo.maths.trees import State
-from rondo.reporting.metrics import EpisodeMetrics, EpisodeSummary, Result, RunningEpisodes, add_to, report_running
+from rondo.reporting.metrics import (
+    EpisodeMetrics,
+    EpisodeSummary,
+    Result,
+    RunningEpisodes,
+    add_to,
+    report_running,
+)
 from rondo.sampling.groups import RunnerGroup
 from rondo.sampling.messages import Fragment
 from rondo.training.policy_manager import PolicyManager

@@ -55,7 +55,7 @@ class PolicySet:
                 else:
                     spaces = plan.spaces_of(policy_id)
                     self.policies[policy_id] = ScriptedPolicy(policy_id, spec.act, *spaces)
-        self.neural = {
+        self.neural: dict[str, NeuralPolicy] = {
             policy_id: policy
             for policy_id, policy in self.policies.items()
             if isinstance(policy, NeuralPolicy) and policy_id not in self.blanks
@@ -141,4 +141,6 @@ class PolicySet:
         for place in "env_to_module", "module_to_env", "overrides":
             if not same(old := getattr(before, place), new := getattr(spec, place)):
                 refuse_change(policy_id, place, old, new)
-        return self._copy_of_blank(policy_id) if policy_id in self.blanks else self.neural[policy_id]
+        return (
+            self._copy_of_blank(policy_id) if policy_id in self.blanks else self.neural[policy_id]
+        )

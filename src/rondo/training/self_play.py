@@ -88,7 +88,11 @@ class SelfPlay(Callback):
     def on_algorithm_init(self, *, algorithm: "Algorithm", **kwargs: Any) -> None:
         """Add the pools, take the first snapshots, and replace the mapping."""
         self._algorithm, self._snapshots, self._rounds = algorithm, 1, 0
-        engine, specs, settings = algorithm._engine, algorithm.policy_specs, algorithm.config.settings
+        engine, specs, settings = (
+            algorithm._engine,
+            algorithm.policy_specs,
+            algorithm.config.settings,
+        )
         sides = two_sides(engine.runners.env_spec, self.sides, "SelfPlay")
         self._learners = learners = self._choose_learners(algorithm)
         self._check(algorithm)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rondo.maths.trees import Array
 from rondo.reporting.report.curves import Band, band_of
 from rondo.reporting.report.groups import Group, as_text, shortened
 from rondo.reporting.report.runs import CUSTOM, LENGTH, POLICY_RETURNS, RETURN, SPEED, Key
@@ -48,6 +49,7 @@ class Chart:
     swept: bool = False  # Whether x is a setting's value, and not a count of steps.
     joined: bool = True  # Whether lines join the points.
     note: str = ""
+    cells: Array | None = None  # In place of lines: shares, with `ticks` along both axes.
 
 
 def legend_label(groups: Sequence[Group], number: int, runs: int, *details: str) -> str:

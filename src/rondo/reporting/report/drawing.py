@@ -11,7 +11,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import (
+    EngFormatter,
+    FuncFormatter,
+    MaxNLocator,
+    NullFormatter,
+    PercentFormatter,
+)
 
 from rondo.reporting.report.charts import Chart, Mark
 from rondo.reporting.report.fonts import Fonts
@@ -24,6 +30,7 @@ _WIDTH, _HEIGHT, _LEGEND_ROW, _DPI = 6.4, 3.7, 0.19, 150  # In inches.
 _LEGEND_LETTERS = 88  # That fit across a figure.
 _WIDE = 100  # Values that span this factor get a log axis.
 _MOST_RULES = 12  # More changes than this become ticks, which do not hide the curves.
+_MOST_LABELLED = 12  # The rows of a matrix whose cells have room for their figures.
 _STYLE = {
     "text.parse_math": False,
     "font.size": 10,
@@ -56,29 +63,47 @@ def texts_of(chart: Chart) -> list[str]:
 
 def draw(chart: Chart, lettering: Fonts) -> bytes:
     """The chart as a PNG."""
-    spell = lettering.spell
-    labels = [textwrap.fill(spell(line.label), _LEGEND_LETTERS - 8) for line in chart.lines]
-    columns = min(len(labels), 4, max(1, _LEGEND_LETTERS // (max(map(len, labels)) + 8)))
-    rows = math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
     style: Any = ["default", _STYLE, {"font.family": lettering.families}]
     with matplotlib.style.context(style):
-        figure = Figure((_WIDTH, _HEIGHT + rows * _LEGEND_ROW), _DPI, layout="constrained")
-        axes = figure.add_subplot()
-        handles = [_draw_line(axes, chart, place) for place in range(len(chart.lines))]
+        figure = Figure((_WIDTH, _HEIGHT), _DPI, layout="constrained")
+        axes, spell = figure.add_subplot(), lettering.spell
         axes.set_title(textwrap.fill(shortened(spell(chart.title), 110), 56), loc="left", size=12)
         axes.set(xlabel=shortened(spell(chart.x_label), 70), ylabel=spell(chart.y_label))
-        _scale_x(axes, chart, lettering)
-        _scale_y(axes, chart)
-        _draw_marks(axes, chart.marks, lettering)
-        # Labels are set afterwards, since a legend may drop one that starts with an underscore.
-        legend = figure.legend(
-            handles, ["-"] * len(handles), loc="outside lower center", ncols=columns
-        )
-        for text, label in zip(legend.get_texts(), labels, strict=True):
-            text.set_text(label)
+        (_draw_lines if chart.cells is None else _draw_cells)(figure, axes, chart, lettering)
         png = io.BytesIO()
         figure.savefig(png, format="png", metadata={"Software": None})
     return png.getvalue()
+
+
+def _draw_cells(figure: Figure, axes: Axes, chart: Chart, lettering: Fonts) -> None:
+    assert chart.cells is not None and chart.ticks is not None
+    count = len(chart.ticks)
+    figure.set_figheight(min(_WIDTH, 2.4 + 0.35 * count))
+    image = axes.imshow(chart.cells, "RdBu", vmin=0, vmax=1, aspect="auto")
+    figure.colorbar(image, format=PercentFormatter(1), label="games won by the row's player")
+    _scale_x(axes, chart, lettering)
+    axes.set_yticks(range(count), [shortened(lettering.spell(name), 28) for name in chart.ticks])
+    axes.grid(False)
+    if count <= _MOST_LABELLED:
+        for row, column in np.argwhere(~np.isnan(chart.cells)):
+            share = chart.cells[row, column]
+            colour = "white" if abs(share - 0.5) > 0.3 else _INK
+            axes.text(column, row, f"{share:.0%}", ha="center", va="center", color=colour, size=8)
+
+
+def _draw_lines(figure: Figure, axes: Axes, chart: Chart, lettering: Fonts) -> None:
+    labels = [textwrap.fill(lettering.spell(one.label), _LEGEND_LETTERS - 8) for one in chart.lines]
+    columns = min(len(labels), 4, max(1, _LEGEND_LETTERS // (max(map(len, labels)) + 8)))
+    rows = math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
+    figure.set_figheight(_HEIGHT + rows * _LEGEND_ROW)
+    handles = [_draw_line(axes, chart, place) for place in range(len(chart.lines))]
+    _scale_x(axes, chart, lettering)
+    _scale_y(axes, chart)
+    _draw_marks(axes, chart.marks, lettering)
+    # Labels are set afterwards, since a legend may drop one that starts with an underscore.
+    legend = figure.legend(handles, ["-"] * len(handles), loc="outside lower center", ncols=columns)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)
 
 
 def _draw_line(axes: Axes, chart: Chart, place: int) -> Line2D:

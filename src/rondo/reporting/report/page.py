@@ -23,6 +23,7 @@ _SECTIONS = {
     "a change of settings.",
     "Evaluation sweeps": "Over several runs, a band spans their means. For one run, it is a "
     "standard deviation of the episodes each way.",
+    "Tournaments": "The players took each side equally often.",
     "Custom metrics": "What callbacks reported, under its key in the result.",
     "Losses": "",
     "Speed": "Each iteration's steps over its seconds, learning and evaluation included.",
@@ -69,12 +70,15 @@ def pictures_in(page: bytes) -> set[str] | None:
     return {name.decode() for name in re.findall(rb'<figure data-file="([\w-]+\.png)"', page)}
 
 
-def render_page(groups: Sequence[Group], ranking: Ranking, pictures: Sequence[Picture]) -> bytes:
-    """The HTML of a report, with its pictures inside."""
+def render_page(
+    groups: Sequence[Group], ranking: Ranking | None, pictures: Sequence[Picture]
+) -> bytes:
+    """The HTML of a report, with its pictures inside. One of tournaments alone has no groups."""
     runs = [run for group in groups for run in group.runs]
-    title = _title(runs)
-    sections = {"Ranking": _ranking(ranking)} if len(runs) > 1 and ranking.entries else {}
-    sections["Runs"] = [_runs_table(groups)]
+    title = _title(runs) if runs else "Tournaments"
+    sections = {"Runs": [_runs_table(groups)]} if runs else {}
+    if ranking is not None and len(runs) > 1 and ranking.entries:
+        sections = {"Ranking": _ranking(ranking), **sections}
     if any(run.diagnostics for run in runs):
         sections["Diagnostics"] = [_diagnostics_table(runs)]
     for name, help_text in _SECTIONS.items():
@@ -86,7 +90,8 @@ def render_page(groups: Sequence[Group], ranking: Ranking, pictures: Sequence[Pi
         sections["Evaluation sweeps"].append(_folded("The figures", _sweeps_table(runs)))
     if any(run.changes for run in runs):
         sections["Changes of settings"] = [_changes_table(runs)]
-    sections["Settings"] = _settings_tables(groups)
+    if runs:
+        sections["Settings"] = _settings_tables(groups)
     links = [_tag("a", name, attributes=f'href="#s{i}"') for i, name in enumerate(sections)]
     body = [_tag("h1", title), _tag("nav", *links)]
     body += [_tag("p", text, attributes='class="warning"') for run in runs for text in run.warnings]
@@ -120,7 +125,8 @@ def _title(runs: Sequence[Run]) -> str:
 
 def _figure(picture: Picture) -> _Markup:
     chart, data = picture.chart, base64.b64encode(picture.png).decode()
-    words = escape(f"{chart.title}: {'; '.join(line.label for line in chart.lines)}")
+    labels = [line.label for line in chart.lines] or chart.ticks or []
+    words = escape(f"{chart.title}: {'; '.join(labels)}")
     notes = [f"“{spelt}” is “{text}”." for text, spelt in picture.respelt.items()]
     notes += [chart.note] if chart.note else []
     return _tag(

@@ -18,10 +18,11 @@ from rondo.checkpoint.paths import Location, Url, as_location
 from rondo.checkpoint.store import MANIFEST
 from rondo.config.files import SettingsFile
 from rondo.errors import ConfigError
+from rondo.reporting.json_lines import read_rows
 from rondo.reporting.metrics import _BUILT_IN
 from rondo.reporting.report.curves import Curve
 from rondo.reporting.run_folder import CONFIG_FILE, METRICS_FILE
-from rondo.reporting.sweeps import SWEEPS_FILE, SweepRow, read_sweeps
+from rondo.reporting.sweeps import SWEEPS_FILE, SweepRow
 
 Key = tuple[str, ...]  # A number's path in a result. Not joined, as a policy's id may have a slash.
 RETURN, LENGTH = ("env_runners", "episode_return_mean"), ("env_runners", "episode_len_mean")
@@ -100,6 +101,11 @@ def read_runs(paths: Sequence[str | Path]) -> list[Run]:
     return runs
 
 
+def has_runs(path: Location) -> bool:
+    """Whether `read_runs` would find any there."""
+    return any(True for _ in _search(path, _SEARCH_DEPTH))
+
+
 def _short_names(folders: Sequence[Location]) -> list[str]:
     """Each folder's path, without the parents that all of them share."""
     parts = [re.split(r"[/\\]+", str(folder)) for folder in folders]
@@ -144,7 +150,7 @@ def _read(folder: Location, name: str) -> Run:
     is_trial = _is_trial(folder)
     log, config = (_TUNE_RESULTS, _TUNE_PARAMS) if is_trial else (METRICS_FILE, CONFIG_FILE)
     run = Run(name, str(folder), (_read_params if is_trial else _read_settings)(folder / config))
-    run.sweeps, bad_sweeps = read_sweeps(folder)
+    run.sweeps, bad_sweeps = read_rows(folder / SWEEPS_FILE, SweepRow)
     for file, count in (log, _read_log(folder / log, run)), (SWEEPS_FILE, bad_sweeps):
         if count:
             run.warnings.append(f"{name}: unreadable lines of {file} are left out ({count:,}).")

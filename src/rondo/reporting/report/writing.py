@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
+from rondo.checkpoint.paths import as_location
 from rondo.errors import ConfigError, logger, printable
 from rondo.reporting.report.charts import Chart, TrainingCharts
 from rondo.reporting.report.drawing import draw, texts_of
@@ -12,10 +13,12 @@ from rondo.reporting.report.fonts import Fonts
 from rondo.reporting.report.groups import group_runs
 from rondo.reporting.report.page import Picture, pictures_in, render_page
 from rondo.reporting.report.ranking import rank
-from rondo.reporting.report.runs import read_runs
+from rondo.reporting.report.runs import has_runs, read_runs
 from rondo.reporting.report.score_charts import score_charts
 from rondo.reporting.report.sweep_charts import sweep_charts
+from rondo.reporting.report.tournament_charts import tournament_charts
 from rondo.reporting.run_folder import local_path, replace_file, writing_to
+from rondo.reporting.tournaments import TOURNAMENTS_FILE
 
 _PAGE_FILE = "report.html"
 
@@ -23,12 +26,17 @@ _PAGE_FILE = "report.html"
 def write_report(
     paths: Sequence[str | Path], out: Path, steps: float | None = None, metric: str | None = None
 ) -> tuple[Path, list[Path]]:
-    """Chart and `rank` the runs at `paths`, and return where the page and the PNGs are."""
+    """Chart and `rank` the runs at `paths`, with any tournaments that are stored there, and return
+    where the page and the PNGs are."""
     page, folder = _places(local_path(out, "A report"))
-    runs = read_runs(paths)
-    groups = group_runs(runs)
-    ranking = rank(groups, steps, metric)
-    charts = [*TrainingCharts(groups), *sweep_charts(groups), *score_charts(ranking)]
+    stores = [path for path in paths if (as_location(path) / TOURNAMENTS_FILE).exists()]
+    paths = [path for path in paths if path not in stores or has_runs(as_location(path))]
+    runs = read_runs(paths) if paths else []
+    groups, ranking, charts = group_runs(runs) if runs else [], None, list[Chart]()
+    if runs:
+        ranking = rank(groups, steps, metric)
+        charts = [*TrainingCharts(groups), *sweep_charts(groups), *score_charts(ranking)]
+    charts += tournament_charts(map(as_location, [*stores, *(run.path for run in runs)]))
     if not charts:
         raise ConfigError("There is nothing to chart: the logs hold no return, loss or speed.")
     names = _file_names(charts)
