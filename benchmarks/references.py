@@ -6,7 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.frozen_opponents import battle_config, battles_won, tag_config, times_random
+from benchmarks.contests import (
+    battle_config,
+    battles_won,
+    connect_four,
+    tag_config,
+    times_random,
+    wins_against_look_ahead,
+)
 from benchmarks.inventory import Inventory
 from benchmarks.recorded_cartpole import lead_over_cloning, recorded
 from benchmarks.scores import (
@@ -16,8 +23,8 @@ from benchmarks.scores import (
     share_of_base_stock,
     share_that_arrive,
 )
-from benchmarks.team_games import TwoStepGame, wins_against_look_ahead
 from benchmarks.tictactoe import LossMargin
+from benchmarks.two_step_game import TwoStepGame
 from benchmarks.units import LARGE, SMALL
 from rondo import AlgorithmConfig, QMIXConfig
 
@@ -95,7 +102,7 @@ REFERENCES = {
         mark_text="loses at most 2% / 5%",
     ),
     "ppo-league": Reference(
-        "ppo_connect_four.yaml", 80, 3_000_000, wins_against_look_ahead, 3, "wins 80%"
+        connect_four.league, 80, 800_000, wins_against_look_ahead, 3, "wins 80%"
     ),
     "ppo-curiosity": Reference("ppo_curiosity_mountain_car.yaml", -120, 300_000),
     **_in_three_units("dqn-cartpole", "DQN", "CartPole-v1", 450, 100_000),
@@ -115,13 +122,13 @@ REFERENCES = {
     ),
     "maddpg-battle": _battle("MADDPG", 150_000, seeds=3),
     "ppo-battle": _battle("PPO", 100_000, seeds=5),
-    "maddpg-tag": Reference(tag_config, 3, 120_000, times_random, 3, "3 times random"),
+    "maddpg-tag": Reference(tag_config, 3, 120_000, times_random, 5, "3 times random"),
     "mappo-spread": Reference(
         "mappo_simple_spread.yaml", -17, 300_000, GreedyMean(unit=3), seeds=3
     ),
     "qmix-two-step": _two_step("qmix", 8),
     "vdn-two-step": _two_step("vdn", 7),
-    "qmix-foraging": Reference("qmix_foraging.yaml", 0.9, 2_000_000, seeds=3),
+    "qmix-foraging": Reference("qmix_foraging.yaml", 0.9, 700_000, seeds=3),
     **_in_three_units("sac-pendulum", "SAC", "Pendulum-v1", -200, 8_000),
     "sac-inventory": _inventory("SAC", 90, 30_000),
     "sac-half-cheetah": Reference(("SAC", "HalfCheetah-v5"), 5500, 100_000, seeds=3),

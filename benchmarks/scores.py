@@ -30,7 +30,8 @@ class GreedyMean:
         by_policy = scores["module_episode_returns_mean"]
         mean = scores["episode_return_mean"] if self.policy is None else by_policy[self.policy]
         mean /= self.unit
-        return Score(mean, f"{mean:,.1f}" if abs(mean) < 100 else f"{mean:,.0f}")
+        digits = 2 if abs(mean) < 2 else 1 if abs(mean) < 100 else 0
+        return Score(mean, f"{mean:,.{digits}f}")
 
 
 def share_that_arrive(algo: Algorithm, steps: int) -> Score:

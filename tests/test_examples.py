@@ -14,6 +14,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 ARGUMENTS = {
     "battle_against_frozen_dqn.py": "--pretrain-steps 1 --steps 1100 --episodes 1",
     "compiled_envs.py": "--steps 20000",
+    "connect_four_league.py": "--steps 1 --episodes 4",
     "deploy_policy.py": "--steps 1",
     "evaluate_many_configs.py": "--steps 1 --episodes 1",
     "resume_with_changes.py": "--steps 2000 --runners 0",
@@ -26,6 +27,7 @@ PRINTS = {
     "autoregressive_actions.py": RESUMES + r"learnt 0\.[78]\d, random 0\.2\d, best 0\.8",
     "battle_against_frozen_dqn.py": r"(?s)bit-identical.*Wrote \d+ frames to battle.gif",
     "compiled_envs.py": r"Path compiled, .* mean return \d\d",
+    "connect_four_league.py": r"look-ahead +1\d+  wins .*100% against random",
     "curiosity.py": r"Plain PPO climbs [0-5] of.*\n.*bit-identical.*\n.*climbs 16 of 16",
     "custom_encoder.py": r"(9\d|100)% of episodes reach the goal",
     "custom_loss.py": r"weight norm \d",

@@ -5,12 +5,12 @@ import pytest
 import torch
 from gymnasium.spaces import Box, MultiDiscrete
 
-from benchmarks.team_games import TwoStepGame
+from benchmarks.two_step_game import TwoStepGame
 from rondo import Algorithm, ConfigError, DQNConfig, Policy, PolicySpec, SelfPlay
 from rondo.networks.mixers import MonotonicMixer
 from tests.algorithms.test_maddpg import LIVES, TEAMS
 from tests.support import QMIX, changed_policies, gathered, joint_batch, learner_of, train
-from tests.toy_envs import GAMES, AnySpaces, Life, ParallelGame, Quiz, Returning
+from tests.toy_envs import GAMES, AnySpaces, ParallelGame, Quiz, Returning
 from tests.training.helpers import untimed
 from tests.training.test_self_play import contest
 

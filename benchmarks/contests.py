@@ -1,4 +1,4 @@
-"""The examples in which one side is pre-trained and frozen, as learning references."""
+"""The examples in which one side must beat another, as learning references."""
 
 import tempfile
 from functools import cache
@@ -6,8 +6,9 @@ from pathlib import Path
 
 from benchmarks.scores import EPISODES, Score
 from examples import battle_against_frozen_dqn as battle
+from examples import connect_four_league as connect_four
 from examples import tag_against_frozen_prey as tag
-from rondo import Algorithm, AlgorithmConfig
+from rondo import Algorithm, AlgorithmConfig, tournament
 
 
 @cache
@@ -34,3 +35,10 @@ def times_random(algo: Algorithm, steps: int) -> Score:
     """The chasers' greedy return over that of random chasers, from the same starts."""
     learnt, random = tag.chasers_return(algo, EPISODES), tag.random_return(algo.config, EPISODES)
     return Score(learnt / random, f"{learnt:.1f} against {random:.1f}")
+
+
+def wins_against_look_ahead(algo: Algorithm, steps: int) -> Score:
+    """The percentage of games that the greedy policy wins, moving first in half of them."""
+    players = {"learnt": algo.get_policy("default_policy"), "bot": connect_four.LookAhead()}
+    share = tournament(connect_four.ENV, players, EPISODES)["win_rates"]["learnt"]["bot"]
+    return Score(100 * share, f"{share:.0%}")
