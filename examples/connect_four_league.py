@@ -1,6 +1,6 @@
 """PPO learns connect four in a league of its past selves, and then plays a tournament.
 
-It takes about three minutes.
+It takes about four minutes.
 """
 
 import argparse
@@ -81,7 +81,7 @@ def league(seed: int) -> rondo.PPOConfig:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--steps", type=int, default=500_000, help="moves to learn from")
+    parser.add_argument("--steps", type=int, default=800_000, help="moves to learn from")
     parser.add_argument("--episodes", type=int, default=100, help="games for each pair of players")
     args = parser.parse_args()
 

@@ -67,7 +67,7 @@ def tournament(
         episodes: the games of each pair. An odd number is rounded up.
         seed: the first game's.
         env_config: the env's arguments.
-        sides: two lists of agents. By default, the two agents, or the two prefixes of their ids.
+        sides: two lists of agents or patterns. By default, the two agents, or their two prefixes.
         explore: whether all saved policies sample their actions, and not only those whose spec
             says so.
         settings: further settings, such as `pad_spaces`, `joint` or `evaluation_num_env_runners`.

@@ -42,7 +42,7 @@ class SelfPlay(Callback):
             those cost time, and memory in the runners.
         mirror: the share of episodes in which a learner plays itself, and both sides learn.
         explore: whether snapshots sample their actions, which varies the games.
-        sides: two lists of agents. By default, the two agents, or the two prefixes of their ids.
+        sides: two lists of agents or patterns. By default, the two agents, or their two prefixes.
         window: the games that the rates cover.
     """
 
