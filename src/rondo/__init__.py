@@ -24,8 +24,10 @@ if TYPE_CHECKING:
         A3CConfig,
         APPOConfig,
         BCConfig,
+        CQLConfig,
         DQNConfig,
         IMPALAConfig,
+        IQLConfig,
         MADDPGConfig,
         MAPPOConfig,
         MARWILConfig,
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
     from rondo.config.policy_spec import PolicySpec
     from rondo.envs.compiled.env import CompiledEnv
     from rondo.envs.padding import SpacePadding
+    from rondo.experiments.estimating import estimate
     from rondo.experiments.tournaments import tournament
     from rondo.interop.importing import import_rllib
     from rondo.networks.module import Module
@@ -65,6 +68,7 @@ __all__ = [
     "Algorithm",
     "AlgorithmConfig",
     "BCConfig",
+    "CQLConfig",
     "Callback",
     "CheckpointError",
     "CompiledEnv",
@@ -73,6 +77,7 @@ __all__ = [
     "DQNConfig",
     "EnvError",
     "IMPALAConfig",
+    "IQLConfig",
     "MADDPGConfig",
     "MAPPOConfig",
     "MARWILConfig",
@@ -91,6 +96,7 @@ __all__ = [
     "TD3Config",
     "TQCConfig",
     "WandbLogger",
+    "estimate",
     "import_rllib",
     "register_algorithm",
     "register_env",
@@ -110,6 +116,7 @@ _LAZY = {
     "WandbLogger": "rondo.reporting.trackers:WandbLogger",
     "PolicySpec": "rondo.config.policy_spec:PolicySpec",
     "SpacePadding": "rondo.envs.padding:SpacePadding",
+    "estimate": "rondo.experiments.estimating:estimate",
     "tournament": "rondo.experiments.tournaments:tournament",
     "import_rllib": "rondo.interop.importing:import_rllib",
     **{name: f"rondo.compat.rllib.algorithms:{name}" for name in registry.RLLIBS_ALGORITHMS},

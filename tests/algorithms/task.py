@@ -7,7 +7,7 @@ from gymnasium import spaces
 from rondo import AlgorithmConfig, PolicySpec, PPOConfig
 from rondo.registry import algorithm_config_class
 
-OFFLINE = "BC", "MARWIL"
+OFFLINE = "BC", "MARWIL", "IQL", "CQL"
 LAG = "diff_num_grad_updates_vs_sampler_policy"
 
 
@@ -72,6 +72,8 @@ def tiny(name, env=Task, kind=None, **settings):
             "num_steps_sampled_before_learning_starts": 0,
             "replay_buffer_config": {"capacity": 500},
         }
+    if "twin_q" in fields and name in OFFLINE:
+        small["train_batch_size"] = 10
     if "num_epochs" in fields:
         small["num_epochs"] = 1
     if env is not None:

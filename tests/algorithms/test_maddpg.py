@@ -351,3 +351,11 @@ def test_a_run_saved_before_there_was_a_choice_keeps_the_gumbel_softmax():
     assert upgraded({"algorithm": "MADDPG"})["choice_update"] == "gumbel"
     assert MADDPGConfig().choice_update == "advantages"
     assert MADDPGConfig().training(gumbel_temperature=2).choice_update == "gumbel"
+
+
+def test_a_restore_keeps_the_saved_update_unless_the_config_names_one(start, tmp_path):
+    path = start(MADDPG, ParallelGame, choice_update="gumbel").save(tmp_path / "saved")
+    assert (algo := start(MADDPG, ParallelGame)).restore(path) == {}
+    assert algo.config.choice_update == "gumbel"
+    changes = start(MADDPG, ParallelGame, choice_update="advantages").restore(path)
+    assert changes == {"choice_update": ("gumbel", "advantages")}

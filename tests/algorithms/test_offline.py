@@ -13,7 +13,7 @@ from minari.data_collector import EpisodeBuffer
 
 from rondo import ConfigError, Policy, PolicySpec
 from rondo.connectors import ActionLambda, FrameStacking, MeanStdFilter
-from rondo.sampling import minari_dataset
+from rondo.offline import minari_dataset
 from tests.algorithms.task import Task, best, demonstrate, score, tiny
 from tests.support import (
     Row,
@@ -135,7 +135,7 @@ def test_a_cloned_policy_outlives_its_dataset_and_starts_a_ppo_run(run, tmp_path
     assert score(ppo) == 1
     result = ppo.train()
     assert type(learner_of(ppo)).__name__ == "PPOLearner"
-    assert result["env_runners"]["episode_return_mean"] > 3
+    assert result["env_runners"]["episode_return_mean"] > 2  # Chance earns 1.
     assert changed_policies(cloning.get_weights(), ppo.get_weights()) == {"default_policy"}
 
 

@@ -9,8 +9,8 @@ from benchmarks.two_step_game import TwoStepGame
 from rondo import Algorithm, ConfigError, DQNConfig, Policy, PolicySpec, SelfPlay
 from rondo.networks.mixers import MonotonicMixer
 from tests.algorithms.test_maddpg import LIVES, TEAMS
-from tests.support import QMIX, changed_policies, gathered, joint_batch, learner_of, train
-from tests.toy_envs import GAMES, AnySpaces, ParallelGame, Quiz, Returning
+from tests.support import DQN, QMIX, changed_policies, gathered, joint_batch, learner_of, train
+from tests.toy_envs import GAMES, AnySpaces, Life, ParallelGame, Quiz, Returning
 from tests.training.helpers import untimed
 from tests.training.test_self_play import contest
 
@@ -214,3 +214,25 @@ def test_it_takes_the_cooperative_benchmarks_as_they_are(start, env):
 def test_what_cannot_work_is_refused(start, env, settings, message):
     with pytest.raises(ConfigError, match=message):
         start(QMIX, env, **settings)
+
+
+@pytest.mark.parametrize(("saver", "runner"), [(DQN, QMIX), (QMIX, DQN)], ids=["DQN", "QMIX"])
+def test_it_and_dqn_play_each_others_frozen_checkpoints(start, saver, runner, tmp_path):
+    opponent = PolicySpec(checkpoint=start(saver, contest).save(tmp_path / "opponent"))
+    algo = start(runner, contest, policies={"x": {}, "o": opponent}, policies_to_train=["x"])
+    algo.train()
+    with Algorithm.from_checkpoint(algo.save(tmp_path / "run"), trusted=True) as again:
+        assert not changed_policies(again.get_weights(), algo.get_weights())
+        assert again.get_policy("o").config.algorithm == saver.name
+
+
+def test_the_rewards_of_an_opponent_that_the_mixer_reads_are_not_the_teams(start):
+    class Late(ParallelGame):
+        def pay(self, agent):
+            return 100.0 * (agent == "b")
+
+    own = {"policies": {"a": {}, "b": PolicySpec(act="random")}, "critic_agents": "b", "n_step": 3}
+    algo = start(QMIX, lambda: Late({"a": Life(0, 4), "b": Life(1, 4)}), **own)
+    algo.train()
+    learner = learner_of(algo, "a")
+    assert joint_batch(learner)["joint"][:, 1].any() and not joint_batch(learner)["rewards"].any()

@@ -8,6 +8,7 @@ from torch.nn import Parameter
 
 from rondo import Algorithm, ConfigError, Policy, PolicySpec, SelfPlay
 from rondo.config.upgrading import upgraded
+from rondo.sampling.groups import RunnerGroup
 from rondo.training.league import draw_opponents
 from tests.support import DQN, PPO, changed_policies, objects_held, train
 from tests.toy_envs import GAMES, Life, ParallelGame
@@ -122,6 +123,52 @@ def test_a_large_pool_takes_memory_only_for_the_snapshots_that_were_taken(start,
     assert algo.get_policy("p_v150").policy_id == "p_v150"
     with pytest.raises(ConfigError, match="still mapped"):
         algo.remove_policy("p_v199")
+    scoring = {"evaluation_config": {"policy_mapping": {"x": "p", "o": "p_v1"}}}
+    with Algorithm.from_checkpoint(path, scoring, trusted=True) as again:
+        again.evaluate(1)
+        again.set_policy_mapping({"x": "p", "o": "p_v2"})
+        assert (
+            4 * sum(p.numel() for p in objects_held(again) if isinstance(p, Parameter)) <= sizes[1]
+        )
+
+
+def test_only_snapshots_that_were_taken_are_ever_met(start, tmp_path):
+    log, league = [], SelfPlay(pool_size=20, interval=1, in_play=2)
+    algo = start(PPO, contest, steps=60, policies=["p"], callbacks_class=league, **seating(log))
+
+    def met_in(play):
+        log.clear()
+        play()
+        return {policy for seats in log for policy in seats.values()} - {"p"}
+
+    train(algo, 3)
+    path, draw = algo.save(tmp_path / "saved"), algo.config.policy_mapping_fn
+    assert met_in(lambda: algo.evaluate(20)) == {"p_v0", "p_v2"}
+    algo.set_policy_mapping({"x": "p", "o": "p_v1"})
+    assert met_in(lambda: algo.evaluate(2)) == {"p_v1"}
+    algo.set_policy_mapping(policy_mapping_fn=draw)
+    taken = {f"p_v{place}" for place in range(4)}
+    assert met_in(algo.train) <= taken
+    without = {"callbacks_class": [], **seating(log)}
+    with Algorithm.from_checkpoint(path, without, trusted=True) as plain:
+        assert met_in(lambda: plain.evaluate(40)) == taken
+
+
+def test_a_pool_that_is_reopened_larger_goes_on_from_what_it_had(tmp_path):
+    with PPO.config(contest, callbacks_class=SelfPlay(pool_size=2, interval=1)).build() as algo:
+        train(algo, 5)
+        algo.save(tmp_path / "saved")
+    larger = {"callbacks_class": SelfPlay(pool_size=8, interval=1)}
+    with Algorithm.from_checkpoint(tmp_path / "saved", larger, trusted=True) as again:
+        assert again.train()["env_runners"]["self_play"]["pool_size"] == 3
+
+
+def test_a_new_lineup_keeps_the_fragments_that_are_on_their_way(start, monkeypatch, caplog):
+    league = SelfPlay("a", interval=1, matchmaking="pfsp")
+    algo, dropped = start(PPO, contest, policies=["a", "b"], callbacks_class=league), []
+    assert "gives the trained policies ['b'] no games" in caplog.text
+    monkeypatch.setattr(RunnerGroup, "drop_streamed", lambda group: dropped.append(group))
+    assert train(algo, 2)["env_runners"]["self_play"]["pool_size"] == 3 and not dropped
 
 
 def test_several_learners_meet_each_other_and_both_pools(start):
@@ -153,7 +200,11 @@ def test_a_league_resumes_exactly_and_without_a_warning(runners, tmp_path, caplo
 
 def test_a_pool_that_was_saved_before_lineups_stays_wholly_in_play():
     saved = {"callbacks_class": [{"$make": "rondo:SelfPlay", "with": {"pool_size": 20}}]}
-    assert upgraded(saved)["callbacks_class"][0]["with"] == {"in_play": None, "pool_size": 20}
+    assert upgraded(saved)["callbacks_class"][0]["with"] == {
+        "matchmaking": "uniform",
+        "in_play": None,
+        "pool_size": 20,
+    }
 
 
 @pytest.mark.parametrize(

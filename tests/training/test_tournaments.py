@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from rondo import CheckpointError, ConfigError, PolicySpec, SelfPlay, tournament
 from rondo.cli import app
+from rondo.connectors import ObservationLambda
 from tests.support import DQN, PPO, train
 from tests.toy_envs import Life, ParallelGame
 from tests.training.test_leagues import BOTS, Duel
@@ -106,3 +107,11 @@ def test_bad_input_is_refused_by_name_before_any_game(saved, lives, player, mess
     players = {"bot": "random", "odd": saved[0] / player if isinstance(player, str) else player}
     with pytest.raises((ConfigError, CheckpointError), match=message):
         tournament(Unplayable, players, env_config={"lives": lives})
+
+
+def test_a_live_policy_brings_its_unnamed_code_and_no_setting_can_reseat_the_players(start):
+    own = {"env_to_module": [ObservationLambda(lambda obs: obs + 1)]}
+    players = {"live": start(PPO, Duel, **own).get_policy(), "bot": "random"}
+    assert tournament(Duel, players, 2)["episodes"] == 2
+    with pytest.raises(ConfigError, match="no setting 'evaluation_config'"):
+        tournament(Duel, players, settings={"evaluation_config": {"policy_mapping": {"*": "bot"}}})

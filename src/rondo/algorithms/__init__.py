@@ -4,8 +4,10 @@ from rondo.algorithms.a2c import A2CConfig, A2CLearner
 from rondo.algorithms.a3c import A3CConfig, A3CLearner
 from rondo.algorithms.appo import APPOConfig, APPOLearner
 from rondo.algorithms.bc import BCConfig, BCLearner
+from rondo.algorithms.cql import CQLConfig, CQLLearner
 from rondo.algorithms.dqn import DQNConfig, DQNLearner
 from rondo.algorithms.impala import IMPALAConfig, IMPALALearner
+from rondo.algorithms.iql import IQLConfig, IQLLearner
 from rondo.algorithms.maddpg import MADDPGConfig, MADDPGLearner
 from rondo.algorithms.mappo import MAPPOConfig, MAPPOLearner
 from rondo.algorithms.marwil import MARWILConfig, MARWILLearner
@@ -25,10 +27,14 @@ __all__ = [
     "APPOLearner",
     "BCConfig",
     "BCLearner",
+    "CQLConfig",
+    "CQLLearner",
     "DQNConfig",
     "DQNLearner",
     "IMPALAConfig",
     "IMPALALearner",
+    "IQLConfig",
+    "IQLLearner",
     "Learner",
     "MADDPGConfig",
     "MADDPGLearner",

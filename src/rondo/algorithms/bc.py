@@ -1,42 +1,29 @@
 """Behaviour cloning: the policy that makes a dataset's actions most likely."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
-from pydantic import BeforeValidator
 from torch import Tensor
 
-from rondo.config.fields import path_text, setting
 from rondo.config.typed import BCBuilder
-from rondo.connectors.actions import ClipActions
-from rondo.errors import ConfigError
 from rondo.experience.table import Table
+from rondo.learning.offline import OfflineSettings, require_plain_actions
 from rondo.learning.on_policy import MinibatchSettings, OnPolicyLearner
 from rondo.learning.spec import LearnerSpec
-from rondo.maths.trees import Columns
+from rondo.maths.trees import Columns, take
 from rondo.networks.recurrent import unpad
+from rondo.policy.following import follow
+from rondo.policy.likelihood import log_likelihood
 from rondo.sampling.data_spec import DataSpec
 
 
-class BCSettings(MinibatchSettings):
+class BCSettings(MinibatchSettings, OfflineSettings):
     """The settings of BC.
 
     Runners read the dataset as they would step envs, an episode in place of each env."""
 
     defaults = {"lr": 1e-3, "grad_clip": 10.0, "num_envs_per_env_runner": 32, "num_epochs": 1}
 
-    input_: Annotated[str, BeforeValidator(path_text)] | None = setting(
-        None, "offline_data", "A local Minari dataset: its id, or its folder."
-    )
-
-    @property
-    def dataset(self) -> str | None:
-        """The dataset's id or folder."""
-        if self.input_ is None:
-            raise ConfigError(
-                "An offline algorithm learns from a dataset, as the algorithm of the whole run. "
-                "Name one with .offline_data(input_=...); `rondo record` makes them."
-            )
-        return self.input_
+    needs_rewards = False
 
 
 S = TypeVar("S", bound=BCSettings)
@@ -49,11 +36,7 @@ class BCLearner(OnPolicyLearner[S]):
 
     def __init__(self, spec: LearnerSpec) -> None:
         super().__init__(spec)
-        if not all(isinstance(connector, ClipActions) for connector in self.policy.module_to_env):
-            raise ConfigError(
-                "Recorded actions are the env's, and cannot be traced back through module_to_env "
-                "connectors. Leave those out, and append them to the trained policy."
-            )
+        require_plain_actions(self.policy)
         self.data_spec = DataSpec(uses_dataset_actions=True)
 
     def prepare(self, table: Table) -> Columns:
@@ -70,6 +53,18 @@ class BCLearner(OnPolicyLearner[S]):
         distribution, _ = self.forward(batch)
         loss = -distribution.log_prob(unpad(batch, ("actions",))["actions"]).mean()
         return loss, {"policy_loss": loss}
+
+    def report(self) -> dict[str, dict[str, Any]]:
+        """The base's, and the negative log-likelihood of some held-out actions."""
+        report, data = super().report(), self.spec.data
+        has_trained = report[self.policy_id]["total_loss"] is not None
+        if has_trained and data is not None and (log := data.held_out_sample) is not None:
+            total = sum(
+                log_likelihood(self.policy, observed, take(log.actions, rows), as_loss=True).sum()
+                for rows, observed, _ in follow(self.policy, log)
+            )
+            report[self.policy_id]["held_out_loss"] = -float(total) / len(log)
+        return report
 
 
 class BCConfig(BCBuilder):

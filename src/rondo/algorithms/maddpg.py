@@ -57,7 +57,7 @@ class MADDPGSettings(ReplayLearnerSettings, CentralCriticSettings):
         "advantages",
         "training",
         "Whether logits are fitted to the critic's advantages and explore by epsilon, or climb a "
-        "Gumbel-softmax and are sampled. With gumbel_temperature, the default is gumbel.",
+        "Gumbel-softmax and are sampled. A changed gumbel_temperature implies gumbel.",
     )
     epsilon: Probabilities = setting(
         [[0, 1.0], [10_000, 0.1]], "training", "The chance of a random choice, or a schedule of it."
@@ -73,7 +73,7 @@ class MADDPGSettings(ReplayLearnerSettings, CentralCriticSettings):
     @classmethod
     def with_defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         """A temperature asks for the Gumbel-softmax."""
-        implied = {"choice_update": "gumbel"} if "gumbel_temperature" in given else {}
+        implied = {"choice_update": "gumbel"} if given.get("gumbel_temperature", 1) != 1 else {}
         return implied | super().with_defaults(given)
 
     def check_actions(self, layout: ActionLayout) -> None:

@@ -23,6 +23,8 @@ class MARWILSettings(BCSettings, AdvantageSettings):
 
     defaults = BCSettings.defaults | {"num_epochs": 2, "lambda_": 0.8}
 
+    needs_rewards = True
+
     beta: NonNegative = setting(2.0, "training", "How much advantages count; 0 is plain cloning.")
     vf_coeff: NonNegative = setting(1.0, "training", "Weight of the critic's loss.")
 

@@ -127,6 +127,7 @@ class QMIXLearner(ReplayLearner[QMIXSettings]):
             extra_agents=extra_agents,
             shared=True,
             memory_size=batches.memory_size,
+            own_rewards_only=True,
         )
         return batches
 
@@ -138,7 +139,7 @@ class QMIXLearner(ReplayLearner[QMIXSettings]):
     def count_statistics(self, batch: Columns, sampled: Transitions) -> None:
         """Have the normalisers count observations, joint inputs and the team's rewards."""
         each = self.feed.rewards_of(sampled)
-        rewards = self._batches.team_rewards(self.replay, sampled.rows, each)
+        rewards = each.sum(1)
         for network, seen in zip(self.networks, batch["seen"], strict=True):
             network.reward_normaliser.update(rewards)
             if network.obs_normaliser is not None and seen is not None:
@@ -146,8 +147,7 @@ class QMIXLearner(ReplayLearner[QMIXSettings]):
                 network.obs_normaliser.update(History(*obs).latest if network.state_size else obs)
         if self._joint_normaliser is not None:
             self._joint_normaliser.update(batch["joint"])
-        paid = each * batch["acting"][batch["now"]]
-        if not self._has_warned and np.count_nonzero(paid) > 8 and not rewards.any():
+        if not self._has_warned and np.count_nonzero(each) > 8 and not rewards.any():
             self._has_warned = True
             logger.warning(
                 "The rewards of the team of %s cancel out, so QMIX has nothing to learn from. If "

@@ -8,6 +8,7 @@ from rondo.checkpoint.bounds import check_counts, check_settings
 from rondo.checkpoint.store import Checkpoint, reading
 from rondo.checkpoint.trust import decode_settings, no_imports, register_saved_algorithms
 from rondo.config.diff import changed
+from rondo.config.inputs import LOST_FRAME
 from rondo.config.per_policy import AnyConfig
 from rondo.config.serialisation import find_unsaved
 from rondo.config.upgrading import upgraded
@@ -29,6 +30,8 @@ def read_config(
         check_settings(saved, runners, len(policies), checkpoint.size)
         if not isinstance(saved["algorithm"], str):
             raise ValueError("it names no algorithm")
+        if any(find_unsaved(saved.get("input_"))):
+            saved["input_"] = LOST_FRAME
         origins = {name: origin_in(plain, name) for name in saved["policies"] or ()}
     values = changed(saved, overrides or {})
     require_given(values)

@@ -12,6 +12,7 @@ import typer
 
 import rondo
 from rondo.cli.compare import compare
+from rondo.cli.estimate import estimate
 from rondo.cli.evaluate import evaluate
 from rondo.cli.importing import import_checkpoint
 from rondo.cli.report import report
@@ -26,7 +27,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in train, resume, evaluate, tournament, inspect, export, record, compare, report:
+for command in (
+    train,
+    resume,
+    evaluate,
+    estimate,
+    tournament,
+    inspect,
+    export,
+    record,
+    compare,
+    report,
+):
     app.command()(command)
 app.command("import")(import_checkpoint)
 

@@ -34,6 +34,8 @@ def opened(
     """The saved run, ready to play but with as little as possible of what training needs."""
     from rondo.checkpoint.configs import read_config
     from rondo.config.builder import AlgorithmConfig
+    from rondo.offline.data import keeping_to
+    from rondo.policy.saving import data_form_in
     from rondo.reporting.trackers import Tracker
 
     changes = _ON_ANY_MACHINE | dict(overrides)
@@ -47,7 +49,9 @@ def opened(
     config.callbacks(
         [c for c in callbacks if not issubclass(c if isinstance(c, type) else type(c), Tracker)]
     )
-    with (config if adapt is None else adapt(config)).build() as algo:
+    with keeping_to(data_form_in(checkpoint), may_be_missing=True, reads=False):
+        algo = (config if adapt is None else adapt(config)).build()
+    with algo:
         level = logger.level
         logger.setLevel(logging.ERROR)  # Its notes are about training, which does not follow.
         try:

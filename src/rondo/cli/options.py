@@ -1,8 +1,11 @@
 """Arguments and options that several commands share."""
 
-from typing import Annotated
+import csv
+from typing import Annotated, Any
 
 import typer
+
+from rondo.errors import ConfigError
 
 # A str, because Path would take a slash out of a URL.
 Saved = Annotated[
@@ -48,3 +51,21 @@ StopIterations = Annotated[float | None, typer.Option(metavar="N", help="Stop at
 StopSeconds = Annotated[
     float | None, typer.Option(metavar="S", help="Stop at this training time in all.")
 ]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column", metavar="ROLE=NAME,...", help="A table's columns, as in obs=stock,price."
+    ),
+]
+
+
+def parse_columns(assignments: list[str]) -> dict[str, Any]:
+    """The setting `columns`, from each `--column`. Names are read as a line of CSV."""
+    columns: dict[str, Any] = {}
+    for assignment in assignments:
+        role, has_names, line = assignment.partition("=")
+        if not has_names:
+            raise ConfigError(f"--column takes ROLE=NAME, as in actions=offer, not {assignment!r}.")
+        names = [*columns.get(role, []), *next(csv.reader([line], skipinitialspace=True))]
+        columns[role] = names
+    return {role: names[0] if len(names) == 1 else names or None for role, names in columns.items()}

@@ -14,7 +14,10 @@ def record(
     saved: Saved,
     out: Annotated[
         str,
-        typer.Option(metavar="ID_OR_DIR", help="A Minari id, such as expert-v0, or a new folder."),
+        typer.Option(
+            metavar="PATH",
+            help="A new .csv, .parquet or .jsonl file; or for Minari, an id or a folder.",
+        ),
     ],
     episodes: Annotated[int, typer.Option(min=1, metavar="N", help="Episodes to play.")] = 100,
     policy: PolicyId = None,
@@ -23,7 +26,7 @@ def record(
     assignments: Assignments = None,
     trusted: Trusted = False,
 ) -> None:
-    """Write a policy's observations and actions as a Minari dataset, for BC and MARWIL."""
+    """Write a policy's observations and actions as a table or a Minari dataset."""
     from rondo.checkpoint.locating import open_checkpoint
     from rondo.config.files import parse_assignments
 

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -51,7 +52,7 @@ def tournament(
     sides = [[agent.strip() for agent in one.split(",")] for one in side] if side else None
     played = play_round_robin(env, specs, episodes, seed, sides, explore, settings, trusted)
     print(json.dumps(played.table(), indent=1) if as_json else _text(played.table()))
-    _keep_in_runs(played, [spec.checkpoint for spec in specs.values() if spec.checkpoint])
+    _keep_in_runs(played, [spec.checkpoint for spec in specs.values() if spec.checkpoint], out)
     if folder:
         print(f"Wrote {store_and_report(played, folder)}", file=sys.stderr)
 
@@ -72,13 +73,14 @@ def _player(text: str) -> tuple[str, "PolicySpec"]:
     return name, PolicySpec(checkpoint=path, policy_id=policy_id or None)
 
 
-def _keep_in_runs(played: "Tournament", paths: list[str]) -> None:
+def _keep_in_runs(played: "Tournament", paths: list[str], out: str | None) -> None:
     """Store the games for `rondo report`, in each run folder that a player came from."""
     from rondo.checkpoint.locating import open_checkpoint, run_of
     from rondo.reporting.json_lines import append_rows
     from rondo.reporting.tournaments import TOURNAMENTS_FILE
 
-    for run in filter(None, {run_of(open_checkpoint(path, thorough=False)) for path in paths}):
+    runs = {run_of(open_checkpoint(path, thorough=False)) for path in paths}
+    for run in filter(None, runs - {Path(out).resolve() if out else None}):
         try:
             append_rows(run / TOURNAMENTS_FILE, [played])
         except OSError as error:

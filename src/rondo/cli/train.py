@@ -12,12 +12,14 @@ import typer
 
 from rondo.cli.options import (
     Assignments,
+    Columns,
     Jobs,
     StopIterations,
     StopReturn,
     StopSeconds,
     StopSteps,
     Trusted,
+    parse_columns,
 )
 from rondo.errors import ConfigError
 
@@ -37,11 +39,15 @@ _REASONS = {
 def train(
     env_or_file: Annotated[
         str,
-        typer.Argument(help="An env id, package.module:name, or a YAML or JSON file of settings."),
+        typer.Argument(
+            help="An env id, package.module:name, a YAML or JSON file of settings, or a table."
+        ),
     ],
     algorithm: Annotated[
-        str | None, typer.Option(help="The algorithm; PPO unless the file names another.")
+        str | None,
+        typer.Option(help="The algorithm; by default the file's, IQL for a table, or PPO."),
     ] = None,
+    columns: Columns = None,
     assignments: Assignments = None,
     stop_return: StopReturn = None,
     stop_steps: StopSteps = None,
@@ -60,22 +66,28 @@ def train(
     ] = None,
     jobs: Jobs = None,
 ) -> None:
-    """Train on an env until a limit is met, or until Ctrl-C."""
+    """Train on an env or a table until a limit is met, or until Ctrl-C."""
     from rondo.checkpoint.locating import as_path
     from rondo.config.builder import AlgorithmConfig
     from rondo.config.files import SettingsFile, parse_assignments, parse_sweeps
+    from rondo.config.inputs import TABLE_SUFFIXES
     from rondo.reporting.run_folder import fresh_run_path
 
     source, is_experiment = Path(env_or_file), bool(seeds or sweep)
+    is_log = source.suffix.lower() in TABLE_SUFFIXES
     is_file = source.suffix.lower() in (".yaml", ".yml", ".json") or os.path.isfile(source)
+    is_file &= not is_log
     folder = None if out is None else as_path(out)
     if not is_experiment:
         _require_single_run(folder, jobs)
     file = SettingsFile(source) if is_file else None
     env, name = (file.plain.get("env"), source.stem) if file else (env_or_file, env_or_file)
+    if is_log:
+        env, name = None, source.stem
     changes, sweeps = parse_assignments(assignments or [], env), parse_sweeps(sweep or [], env)
     if algorithm is not None:
         changes["algorithm"] = algorithm
+    changes |= {f"columns.{role}": names for role, names in parse_columns(columns or []).items()}
     for key in changes.keys() & sweeps.keys():
         raise ConfigError(f"{key} is both set and swept. Leave one of them out.")
     limits = _limits(stop_return, stop_steps, stop_iterations, stop_seconds)
@@ -83,7 +95,8 @@ def train(
     def config_at(point: Mapping[str, Any]) -> AlgorithmConfig:
         if file:
             return file.config(AlgorithmConfig.from_dict, {**changes, **point})
-        return AlgorithmConfig.from_dict({"env": env_or_file, **changes, **point})
+        given = {"algorithm": "IQL", "input_": env_or_file} if is_log else {"env": env_or_file}
+        return AlgorithmConfig.from_dict({**given, **changes, **point})
 
     citing_lines = file.citing_lines(changes | sweeps) if file else nullcontext()
     if is_experiment:

@@ -92,7 +92,7 @@ class AlgorithmConfig:
         return self._set("multi_agent", settings, replace=True)
 
     def offline_data(self, **settings: Any) -> Self:
-        """The dataset of an offline algorithm, as `input_`."""
+        """The logged experience that an offline algorithm learns from."""
         return self._set("offline_data", settings)
 
     def evaluation(self, **settings: Any) -> Self:

@@ -1,7 +1,6 @@
 """The types that settings are declared with."""
 
 import math
-import os
 import sys
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -60,13 +59,6 @@ def flag(value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError("it must be true or false")
     return bool(value)
-
-
-def path_text(value: Any) -> Any:
-    """A folder that exists becomes absolute, so that a checkpoint finds it from anywhere."""
-    if not isinstance(value, str | os.PathLike):
-        return value
-    return os.path.abspath(value) if os.path.isdir(value) else os.fspath(value)
 
 
 def as_list(value: Any) -> list[Any]:

@@ -316,6 +316,11 @@ class Settings(Declared):
         return None
 
     @property
+    def estimator(self) -> str | None:
+        """The estimate from logged experience that evaluations score by, if they do not play."""
+        return None
+
+    @property
     def rows_per_update(self) -> int:
         """The rows of one gradient step."""
         return self.train_batch_size

@@ -109,7 +109,7 @@ class RLlibKeys(TypedDict, total=False):
     """RLlib's `num_consecutive_env_runner_failures_tolerance`."""
     worker_restore_timeout_s: Number | None
     """RLlib's `env_runner_restore_timeout_s`."""
-    input: str | PathLike[str] | None
+    input: Any
     """RLlib's `input_`."""
     callbacks: Any
     """RLlib's `callbacks_class`."""
@@ -605,7 +605,7 @@ class SharedBuilder(AlgorithmConfig):
     max_num_worker_restarts: int
     num_consecutive_worker_failures_tolerance: int
     worker_restore_timeout_s: float | None
-    input: str | None
+    input: Any
     def environment(self, env: Any = ..., **settings: Unpack[EnvironmentKeys]) -> Self:
         """The env, and its `env_config`."""
     def env_runners(self, **settings: Unpack[EnvRunnersKeys]) -> Self:
@@ -633,7 +633,7 @@ class SharedBuilder(AlgorithmConfig):
     def debugging(self, **settings: Unpack[DebuggingKeys]) -> Self:
         """The seed."""
     def offline_data(self, **settings: Unpack[OfflineDataKeys]) -> Self:
-        """The dataset of an offline algorithm, as `input_`."""
+        """The logged experience that an offline algorithm learns from."""
     def framework(self, framework: Any = 'torch', **settings: Any) -> Self:
         """RLlib's. In Rondo: Remove it."""
     def api_stack(self, **settings: Any) -> Self:
@@ -713,13 +713,81 @@ class _PPOTraining(TypedDict, total=False):
     kl_target: Number
     """The KL that the weight adapts toward."""
 
-class _BC:
-    input_: str | None
-    """A local Minari dataset: its id, or its folder."""
+class _Offline:
+    input_: Any
+    """A CSV, Parquet or JSON Lines file, a glob or a list of those, a DataFrame, or a Minari dataset's id or folder."""
+    columns: dict[str, Any]
+    """The table's names for obs, actions, rewards, eps_id, t and the rest."""
+    action_space: Any
+    """The space of a table's actions; null takes the env's, or else infers it."""
+    held_out_share: float
+    """The share of the episodes that is kept out of training, to judge by."""
+    evaluation_estimator: Literal["auto", "dr", "fqe", "wis"]
+    """The estimate on held-out episodes that an evaluation scores by; auto plays in the env if there is one, and otherwise takes dr."""
 
-class _BCOfflineData(TypedDict, total=False):
-    input_: str | PathLike[str] | None
-    """A local Minari dataset: its id, or its folder."""
+class _OfflineOfflineData(TypedDict, total=False):
+    input_: Any
+    """A CSV, Parquet or JSON Lines file, a glob or a list of those, a DataFrame, or a Minari dataset's id or folder."""
+    columns: Any
+    """The table's names for obs, actions, rewards, eps_id, t and the rest."""
+    action_space: Any
+    """The space of a table's actions; null takes the env's, or else infers it."""
+    held_out_share: Number
+    """The share of the episodes that is kept out of training, to judge by."""
+
+class _OfflineEnvironment(TypedDict, total=False):
+    action_space: Any
+    """The space of a table's actions; null takes the env's, or else infers it."""
+
+class _OfflineEvaluation(TypedDict, total=False):
+    evaluation_estimator: Literal["auto", "dr", "fqe", "wis"]
+    """The estimate on held-out episodes that an evaluation scores by; auto plays in the env if there is one, and otherwise takes dr."""
+
+class _Dataset:
+    tau: float
+    """How far each update moves the targets; 1 copies."""
+
+class _DatasetTraining(TypedDict, total=False):
+    tau: Number
+    """How far each update moves the targets; 1 copies."""
+
+class _OfflineCritic:
+    twin_q: bool
+    """Whether there are two critics, or one."""
+    actor_lr: float | list[list[float]] | None
+    """The policy's rate; null for lr."""
+    critic_lr: float | list[list[float]] | None
+    """The critics' rate; null for lr."""
+    critic: Any
+    """An nn.Module class to use in place of each Q critic."""
+
+class _OfflineCriticTraining(TypedDict, total=False):
+    twin_q: Flag
+    """Whether there are two critics, or one."""
+    actor_lr: Schedule | None
+    """The policy's rate; null for lr."""
+    critic_lr: Schedule | None
+    """The critics' rate; null for lr."""
+
+class _OfflineCriticRlModule(TypedDict, total=False):
+    critic: Code | None
+    """An nn.Module class to use in place of each Q critic."""
+
+class _CQL:
+    min_q_weight: float
+    """The penalty's weight. Higher keeps closer to the logged actions."""
+    num_actions: int
+    """For a Box: the actions of each of three kinds that estimate the penalty."""
+    initial_alpha: float
+    """For a Box: SAC's first temperature."""
+
+class _CQLTraining(TypedDict, total=False):
+    min_q_weight: Number
+    """The penalty's weight. Higher keeps closer to the logged actions."""
+    num_actions: Whole
+    """For a Box: the actions of each of three kinds that estimate the penalty."""
+    initial_alpha: Number
+    """For a Box: SAC's first temperature."""
 
 class _ReplayLearner:
     replay_buffer_config: dict[str, Any]
@@ -801,6 +869,18 @@ class _IMPALATraining(TypedDict, total=False):
     vtrace_clip_pg_rho_threshold: Number
     """Cap on the importance ratio in the policy gradient."""
 
+class _IQL:
+    expectile: float
+    """0.5 values the logged policy; toward 1, the best logged actions."""
+    beta: float
+    """How much advantages count; 0 is plain cloning."""
+
+class _IQLTraining(TypedDict, total=False):
+    expectile: Number
+    """0.5 values the logged policy; toward 1, the best logged actions."""
+    beta: Number
+    """How much advantages count; 0 is plain cloning."""
+
 class _CentralCritic:
     critic_agents: list[Any] | None
     """Ids or patterns of the agents that the critic reads besides its learner's own."""
@@ -819,7 +899,7 @@ class _MADDPG:
     exploration_noise: float | list[list[float]]
     """Deviation of the noise on Box actions, which span -1 to 1."""
     choice_update: Literal["advantages", "gumbel"]
-    """Whether logits are fitted to the critic's advantages and explore by epsilon, or climb a Gumbel-softmax and are sampled. With gumbel_temperature, the default is gumbel."""
+    """Whether logits are fitted to the critic's advantages and explore by epsilon, or climb a Gumbel-softmax and are sampled. A changed gumbel_temperature implies gumbel."""
     epsilon: float | list[list[float]]
     """The chance of a random choice, or a schedule of it."""
     gumbel_temperature: float
@@ -833,7 +913,7 @@ class _MADDPGTraining(TypedDict, total=False):
     exploration_noise: Schedule
     """Deviation of the noise on Box actions, which span -1 to 1."""
     choice_update: Literal["advantages", "gumbel"]
-    """Whether logits are fitted to the critic's advantages and explore by epsilon, or climb a Gumbel-softmax and are sampled. With gumbel_temperature, the default is gumbel."""
+    """Whether logits are fitted to the critic's advantages and explore by epsilon, or climb a Gumbel-softmax and are sampled. A changed gumbel_temperature implies gumbel."""
     epsilon: Schedule
     """The chance of a random choice, or a schedule of it."""
     gumbel_temperature: Number
@@ -983,13 +1063,43 @@ class APPOBuilder(_Advantage, _ActorCritic, _VTrace, _Minibatch, _PPO, SharedBui
 
 class BCTrainingKeys(_MinibatchTraining, TrainingKeys): ...
 
-class BCOfflineDataKeys(_BCOfflineData, OfflineDataKeys): ...
+class BCOfflineDataKeys(_OfflineOfflineData, OfflineDataKeys): ...
 
-class BCBuilder(_Minibatch, _BC, SharedBuilder):
+class BCEnvironmentKeys(_OfflineEnvironment, EnvironmentKeys): ...
+
+class BCEvaluationKeys(_OfflineEvaluation, EvaluationKeys): ...
+
+class BCBuilder(_Minibatch, _Offline, SharedBuilder):
     def training(self, **settings: Unpack[BCTrainingKeys]) -> Self:
         """The algorithm's hyperparameters."""
     def offline_data(self, **settings: Unpack[BCOfflineDataKeys]) -> Self:
-        """The dataset of an offline algorithm, as `input_`."""
+        """The logged experience that an offline algorithm learns from."""
+    def environment(self, **settings: Unpack[BCEnvironmentKeys]) -> Self:
+        """The env, and its `env_config`."""
+    def evaluation(self, **settings: Unpack[BCEvaluationKeys]) -> Self:
+        """When to evaluate, and for how long."""
+
+class CQLOfflineDataKeys(_OfflineOfflineData, OfflineDataKeys): ...
+
+class CQLEnvironmentKeys(_OfflineEnvironment, EnvironmentKeys): ...
+
+class CQLEvaluationKeys(_OfflineEvaluation, EvaluationKeys): ...
+
+class CQLTrainingKeys(_DatasetTraining, _OfflineCriticTraining, _CQLTraining, TrainingKeys): ...
+
+class CQLRlModuleKeys(_OfflineCriticRlModule, RlModuleKeys): ...
+
+class CQLBuilder(_Offline, _Dataset, _OfflineCritic, _CQL, SharedBuilder):
+    def offline_data(self, **settings: Unpack[CQLOfflineDataKeys]) -> Self:
+        """The logged experience that an offline algorithm learns from."""
+    def environment(self, **settings: Unpack[CQLEnvironmentKeys]) -> Self:
+        """The env, and its `env_config`."""
+    def evaluation(self, **settings: Unpack[CQLEvaluationKeys]) -> Self:
+        """When to evaluate, and for how long."""
+    def training(self, **settings: Unpack[CQLTrainingKeys]) -> Self:
+        """The algorithm's hyperparameters."""
+    def rl_module(self, **settings: Unpack[CQLRlModuleKeys]) -> Self:
+        """The network, through `model_config`."""
 
 class DQNTrainingKeys(_ReplayLearnerTraining, _DQNTraining, TrainingKeys): ...
 
@@ -1002,6 +1112,28 @@ class IMPALATrainingKeys(_AdvantageTraining, _ActorCriticTraining, _VTraceTraini
 class IMPALABuilder(_Advantage, _ActorCritic, _VTrace, _IMPALA, SharedBuilder):
     def training(self, **settings: Unpack[IMPALATrainingKeys]) -> Self:
         """The algorithm's hyperparameters."""
+
+class IQLOfflineDataKeys(_OfflineOfflineData, OfflineDataKeys): ...
+
+class IQLEnvironmentKeys(_OfflineEnvironment, EnvironmentKeys): ...
+
+class IQLEvaluationKeys(_OfflineEvaluation, EvaluationKeys): ...
+
+class IQLTrainingKeys(_DatasetTraining, _OfflineCriticTraining, _IQLTraining, TrainingKeys): ...
+
+class IQLRlModuleKeys(_OfflineCriticRlModule, RlModuleKeys): ...
+
+class IQLBuilder(_Offline, _Dataset, _OfflineCritic, _IQL, SharedBuilder):
+    def offline_data(self, **settings: Unpack[IQLOfflineDataKeys]) -> Self:
+        """The logged experience that an offline algorithm learns from."""
+    def environment(self, **settings: Unpack[IQLEnvironmentKeys]) -> Self:
+        """The env, and its `env_config`."""
+    def evaluation(self, **settings: Unpack[IQLEvaluationKeys]) -> Self:
+        """When to evaluate, and for how long."""
+    def training(self, **settings: Unpack[IQLTrainingKeys]) -> Self:
+        """The algorithm's hyperparameters."""
+    def rl_module(self, **settings: Unpack[IQLRlModuleKeys]) -> Self:
+        """The network, through `model_config`."""
 
 class MADDPGTrainingKeys(_ReplayLearnerTraining, _CentralCriticTraining, _MADDPGTraining, TrainingKeys): ...
 
@@ -1025,13 +1157,21 @@ class MAPPOBuilder(_Advantage, _ActorCritic, _Minibatch, _PPO, _CentralCritic, _
 
 class MARWILTrainingKeys(_AdvantageTraining, _MinibatchTraining, _MARWILTraining, TrainingKeys): ...
 
-class MARWILOfflineDataKeys(_BCOfflineData, OfflineDataKeys): ...
+class MARWILOfflineDataKeys(_OfflineOfflineData, OfflineDataKeys): ...
 
-class MARWILBuilder(_Advantage, _Minibatch, _BC, _MARWIL, SharedBuilder):
+class MARWILEnvironmentKeys(_OfflineEnvironment, EnvironmentKeys): ...
+
+class MARWILEvaluationKeys(_OfflineEvaluation, EvaluationKeys): ...
+
+class MARWILBuilder(_Advantage, _Minibatch, _Offline, _MARWIL, SharedBuilder):
     def training(self, **settings: Unpack[MARWILTrainingKeys]) -> Self:
         """The algorithm's hyperparameters."""
     def offline_data(self, **settings: Unpack[MARWILOfflineDataKeys]) -> Self:
-        """The dataset of an offline algorithm, as `input_`."""
+        """The logged experience that an offline algorithm learns from."""
+    def environment(self, **settings: Unpack[MARWILEnvironmentKeys]) -> Self:
+        """The env, and its `env_config`."""
+    def evaluation(self, **settings: Unpack[MARWILEvaluationKeys]) -> Self:
+        """When to evaluate, and for how long."""
 
 class PPOTrainingKeys(_AdvantageTraining, _ActorCriticTraining, _MinibatchTraining, _PPOTraining, TrainingKeys): ...
 

@@ -5,12 +5,23 @@ from typing import Any
 
 # Settings whose default is not what Rondo did before it had them, with the value that is.
 FORMER_BEHAVIOUR = {"normalize_observations": False, "normalize_rewards": False}
-_FORMER_BY_ALGORITHM = {"MADDPG": {"choice_update": "gumbel"}}
+_FORMER_BY_ALGORITHM: dict[str, dict[str, Any]] = {
+    "MADDPG": {"choice_update": "gumbel"},
+    "BC": {"held_out_share": 0.0},
+    "MARWIL": {"held_out_share": 0.0},
+}
+
+
+def later_settings(algorithm: str) -> list[str]:
+    """The algorithm's own settings whose default is not what it did before it had them."""
+    return list(_FORMER_BY_ALGORITHM.get(algorithm, ()))
 
 
 def upgraded(saved: Mapping[str, Any]) -> dict[str, Any]:
     """Saved settings as plain data, with those that they predate, in policies' own configs too."""
     former = FORMER_BEHAVIOUR | _FORMER_BY_ALGORITHM.get(str(saved.get("algorithm")).upper(), {})
+    if "input_" not in saved:  # A policy's own settings, which have none about data.
+        former.pop("held_out_share", None)
     complete = {**saved, **{k: v for k, v in former.items() if k not in saved}}
     if isinstance(callbacks := saved.get("callbacks_class"), list):
         complete["callbacks_class"] = list(map(_upgraded_callback, callbacks))
@@ -24,7 +35,7 @@ def _upgraded_callback(entry: Any) -> Any:
     is_self_play = isinstance(entry, dict) and entry.get("$make") == "rondo:SelfPlay"
     if not is_self_play or not isinstance(entry.get("with"), dict):
         return entry
-    return {**entry, "with": {"in_play": None, **entry["with"]}}
+    return {**entry, "with": {"matchmaking": "uniform", "in_play": None, **entry["with"]}}
 
 
 def _upgraded_spec(spec: Any) -> Any:

@@ -25,6 +25,7 @@ from rondo.envs.spec import AgentId, EnvSpec, matches
 from rondo.errors import CheckpointError, ConfigError, logger
 from rondo.policy.neural import NeuralPolicy
 from rondo.policy.policy import Policy
+from rondo.policy.saving import PLACES
 from rondo.reporting.json_lines import append_rows
 from rondo.reporting.metrics import EpisodeSummary
 from rondo.reporting.run_folder import local_path, writing_to
@@ -32,14 +33,9 @@ from rondo.reporting.tournaments import TOURNAMENTS_FILE, Tournament
 from rondo.sampling.spec import RunnerSpec
 from rondo.training.threads import one_thread
 
-# What a tournament decides itself, or has no use for.
-_OWN_SETTINGS = (
-    "env",
-    "seed",
-    "policies",
-    "policies_to_train",
-    "policy_mapping",
-    "policy_mapping_fn",
+_SETTINGS = (  # Those that bear on a tournament, and that it does not decide itself.
+    *("env_config", "max_agents", "pad_spaces", "joint", "compute", "evaluation_num_env_runners"),
+    *("env_runner_backend", "num_cpus_per_env_runner", "sample_timeout_s"),
 )
 
 
@@ -119,8 +115,8 @@ def play_round_robin(
     """The games of `tournament`."""
     if not isinstance(players, Mapping) or len(players) < 2:
         raise ConfigError("A tournament needs a dict of at least two players, by name.")
-    if taken := [key for key in settings if key.partition(".")[0] in _OWN_SETTINGS]:
-        raise ConfigError(f"A tournament's own arguments decide {taken[0]!r}. Leave it out.")
+    if stray := [key for key in settings if key.partition(".")[0] not in _SETTINGS]:
+        raise ConfigError(f"A tournament takes no setting {stray[0]!r}, only {list(_SETTINGS)}.")
     rounds = (checked("episodes", episodes, whole, least=1) + 1) // 2
     seed, explore = checked("seed", seed, whole, least=0), checked("explore", explore, flag)
     config = PPOConfig.from_dict({"env": env, "seed": seed, "num_envs_per_env_runner": 1})
@@ -173,7 +169,11 @@ def _as_spec(name: object, player: Any, trusted: bool, spare_folder: Path) -> Po
     if not isinstance(name, str) or not name:
         raise ConfigError(f"A player's name is a non-empty string, not {name!r}.")
     if isinstance(player, NeuralPolicy):
-        return PolicySpec(checkpoint=player.save(spare_folder), trusted=True)
+        # Its code is given again, since a checkpoint cannot name a lambda or a local class.
+        code = {key: player.config[key] for key in ("encoder", "module", "shared_modules")}
+        for place in PLACES:
+            code[place] = [c for c in getattr(player, place) or () if c.added_by != "default"]
+        return PolicySpec(checkpoint=player.save(spare_folder), overrides=code, trusted=True)
     if isinstance(player, Policy):
         return PolicySpec(act=getattr(player, "script", RANDOM))
     if callable(player) or (isinstance(player, str) and player == RANDOM):

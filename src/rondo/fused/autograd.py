@@ -16,6 +16,9 @@ from rondo.maths.scaling import standardise
 from rondo.maths.trees import Array, Tree, leaves, map_tree
 from rondo.networks.module import Outputs
 from rondo.networks.policy_network import PolicyNetwork, stand_ins
+from rondo.networks.q_critics import QCritics
+
+_ONLY_STEP = slice(None), 0
 
 
 def _split(program: Program, outputs: Array) -> tuple[Tensor, ...]:
@@ -130,7 +133,7 @@ class FusedLayers:
             inputs.shape
         )
         states = NO_STATES if state is None else joined(map_tree(Tensor.numpy, state))
-        real = (slice(None), 0) if mask is None else mask.numpy()
+        real = _ONLY_STEP if mask is None else mask.numpy()
         batch = inputs, states, NO_LENGTHS if mask is None else mask.numpy().sum(1)
 
         rows = len(inputs) if mask is None else int(batch[2].sum())
@@ -147,4 +150,39 @@ class FusedLayers:
             outputs = _Layers.apply(program, batch, real, in_torch, *program.parameters)  # type: ignore[no-untyped-call]
         else:
             outputs = _split(program, program.forward(*batch, remembers=False).outputs[real])
+        return dict(zip(program.shapes, outputs, strict=True))
+
+
+class FusedCritics:
+    """A stand-in for the layers of built-in critics without memory, whose observations have been
+    standardised already.
+
+    Raises:
+        Untraceable: the kernels are not sure to compute what they do.
+    """
+
+    def __init__(self, critics: QCritics, space: Space, num_values: int) -> None:
+        def function(inputs: Tree, _: None) -> tuple[dict[str, Tensor], None]:
+            values = critics.unscaled(*inputs) if num_values else critics.unscaled(inputs, None)
+            return {str(number): q for number, q in enumerate(values)}, None
+
+        obs, self._function = allocate(space, 1), function
+        example = (obs, np.zeros((1, num_values), np.float32)) if num_values else obs
+        self._program = Program(critics, function, example)
+        self.watch = self._program.watch
+
+    def __call__(self, obs: Tree, actions: Tensor | None) -> Outputs | None:
+        """Each critic's output, or None if this call is one for torch."""
+        program, inputs = self._program, obs if actions is None else (obs, actions)
+        is_plain = all(
+            type(t) is Tensor and t.is_cpu and not t.requires_grad for t in leaves(inputs)
+        )
+        if not (is_plain and self.watch.holds()):
+            return None
+        batch = (joined(map_tree(Tensor.numpy, inputs)),)
+        if torch.is_grad_enabled() and any(p.requires_grad for p in program.parameters):
+            arguments = program, batch, _ONLY_STEP, lambda: self._function(inputs, None)[0]
+            outputs = _Layers.apply(*arguments, *program.parameters)  # type: ignore[no-untyped-call]
+        else:
+            outputs = _split(program, program.forward(*batch, remembers=False).outputs[_ONLY_STEP])
         return dict(zip(program.shapes, outputs, strict=True))

@@ -9,7 +9,7 @@ from torch import nn
 
 from rondo.envs.spaces import Space
 from rondo.fused.acting import FusedActor
-from rondo.fused.autograd import FusedLayers
+from rondo.fused.autograd import FusedCritics, FusedLayers
 from rondo.fused.dqn import FusedDQN
 from rondo.fused.loss import FusedLoss
 from rondo.fused.ppo import FusedPPO
@@ -18,6 +18,7 @@ from rondo.fused.twin_critics import FusedSAC, FusedTD3
 from rondo.fused.vetting import has_gradient_hooks
 from rondo.networks.modes import is_built_in
 from rondo.networks.policy_network import PolicyNetwork
+from rondo.networks.q_critics import QCritics
 
 _LOSSES: dict[str, type[FusedLoss]] = {
     "ppo": FusedPPO,
@@ -93,9 +94,9 @@ def fuse(learner: Any) -> FusedLoss | None:
     return None
 
 
-def fuse_layers(learner: Any) -> dict[nn.Module, FusedLayers]:
+def fuse_layers(learner: Any) -> dict[nn.Module, FusedLayers | FusedCritics]:
     """For a loss in torch, a stand-in for each network and target network that can have one."""
-    runtime, found = learner.runtime, {}
+    runtime, found = learner.runtime, dict[nn.Module, FusedLayers | FusedCritics]()
     for policy_id, policy in learner.policies.items():
         network = runtime.networks[policy_id]
         targets = [target for source, target in runtime.targets.pairs if source is network]
@@ -103,6 +104,12 @@ def fuse_layers(learner: Any) -> dict[nn.Module, FusedLayers]:
             with suppress(Untraceable):
                 for one in network, *targets:
                     found[one] = FusedLayers(one, policy.env_to_module.output_space)
+    policy = learner.policy
+    if learner.fuses_critics and policy.kernels and runtime.device.type == "cpu":
+        space = policy.env_to_module.output_space
+        with suppress(Untraceable):
+            for pair in (pair for pair in runtime.targets.pairs if type(pair[0]) is QCritics):
+                found |= {one: FusedCritics(one, space, policy.layout.num_values) for one in pair}
     return found
 
 

@@ -12,6 +12,7 @@ from rondo.config.fields import (
 )
 from rondo.learning.learner import Learner
 from rondo.learning.off_policy import ReplayLearner, ReplayLearnerSettings
+from rondo.learning.offline import DatasetLearner, DatasetSettings
 from rondo.learning.on_policy import (
     ActorCriticLearner,
     ActorCriticSettings,
@@ -25,6 +26,8 @@ __all__ = [
     "ActorCriticLearner",
     "ActorCriticSettings",
     "Count",
+    "DatasetLearner",
+    "DatasetSettings",
     "Flag",
     "Fraction",
     "Learner",

@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from rondo.fused import gate
-from rondo.fused.autograd import FusedLayers
+from rondo.fused.autograd import FusedCritics, FusedLayers
 from rondo.fused.loss import FusedLoss
 from rondo.networks.policy_network import stand_ins
 
@@ -17,7 +17,7 @@ class BackEnd:
 
     def __init__(self) -> None:
         self.loss: FusedLoss | None = None
-        self._layers: dict[nn.Module, FusedLayers] = {}
+        self._layers: dict[nn.Module, FusedLayers | FusedCritics] = {}
         self.is_reviewed = self._is_paused = False
 
     @property

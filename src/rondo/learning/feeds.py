@@ -22,6 +22,7 @@ class Feed(ABC):
     # What runners must record for the feed itself, as for a learner.
     needs_next_obs = False
     info_keys: tuple[str, ...] = ()
+    needs_runners = True  # If not, its env steps are rows that it draws from logged experience.
     relabels_rewards = False  # If so, connectors must change rewards at sampling, not before.
 
     def __init__(self, spec: LearnerSpec) -> None:

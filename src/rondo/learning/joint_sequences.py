@@ -80,17 +80,10 @@ class JointSequences(JointBatches):
             "now": now,
             "next": after,
             "successors": np.where(goes_on, counted[after], -1),
-            "rewards": self.team_rewards(replay, sampled.rows, sampled.rewards),
+            "rewards": sampled.rewards.sum(1),
             "discounts": sampled.discounts,
             "weights": sampled.weights,
         }
-
-    @staticmethod
-    def team_rewards(replay: Replay, rows: Array, rewards: Array) -> Array:
-        """The sums of these rows' rewards over the members that are the learner's."""
-        is_other = replay.columns["present"][rows] & (replay.columns["driver"][rows] == NOT_OURS)
-        total: Array = (rewards * ~is_other).sum(1, dtype=np.float32)
-        return total
 
     def _joint(self, columns: Columns, rows: Array) -> Array | None:
         if self.joint_input is None:

@@ -66,6 +66,7 @@ class Learner(ABC, Generic[S]):
     shares_updates: ClassVar[bool] = False  # Whether several learners can split its minibatches.
     trains_teams: ClassVar[bool] = False  # Whether it takes all policies with the same settings.
     sums_rewards: ClassVar[bool] = False  # Whether it learns from the sum of its agents' rewards.
+    fuses_critics: ClassVar[bool] = False  # Whether its critics' layers may run by kernel too.
     fused_loss: ClassVar[str | None] = None  # The kernel that was written for this class's loss.
     settings_base: ClassVar[type[Settings]] = Settings  # What its settings must derive from.
     unused_hooks: ClassVar[Sequence[str]] = ()  # Methods that it never calls, and refuses.

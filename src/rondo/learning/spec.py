@@ -8,6 +8,7 @@ from torch import nn
 
 from rondo.envs.spaces import Space
 from rondo.learning.memory_budget import MemoryBudget
+from rondo.offline.data import OfflineData
 from rondo.policy.neural import NeuralPolicy
 from rondo.sampling.mapping import PolicyMapping
 
@@ -34,6 +35,7 @@ class LearnerSpec:
     shared_modules: dict[str, nn.Module] = field(default_factory=dict)
     sharers: list[NeuralPolicy] = field(default_factory=list)  # All that hold a shared module.
     make_env: Callable[[], Any] = lambda: None  # A new copy of the env, in this process.
+    data: OfflineData | None = None  # An offline run's.
 
     @classmethod
     def detached(cls, policies: dict[str, NeuralPolicy], settings: Any, seed: int) -> "LearnerSpec":

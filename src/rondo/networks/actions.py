@@ -67,6 +67,13 @@ class ActionLayout:
         boxes = [leaf for leaf in self._leaves if isinstance(leaf, spaces.Box)]
         return all((np.abs([box.low, box.high], dtype=float) < 1e38).all() for box in boxes)
 
+    @property
+    def bounds(self) -> tuple[Array, Array]:
+        """The lower and the upper bound of each Box value."""
+        boxes = [leaf for leaf in self._leaves if isinstance(leaf, spaces.Box)]
+        low, high = ([getattr(box, end).ravel() for box in boxes] for end in ("low", "high"))
+        return np.concatenate([np.zeros(0), *low]), np.concatenate([np.zeros(0), *high])
+
     def to_action_dtype(self, actions: Array) -> Array:
         """From a float32 matrix to the form described above."""
         if self.num_values:

@@ -17,7 +17,7 @@ from rondo.networks.encoders import build_encoder, default_encoder
 from rondo.networks.examples import ROWS, try_on_examples
 from rondo.networks.module import Module
 from rondo.networks.normalisers import RewardNormaliser
-from rondo.networks.policy_network import PolicyNetwork
+from rondo.networks.policy_network import PolicyNetwork, stand_ins
 from rondo.networks.recurrent import History, RecurrentEncoder
 from rondo.networks.tensors import copied_tensors
 from rondo.networks.user_code import (
@@ -78,7 +78,10 @@ class QCritics(Critics):
 
     def forward(self, obs: Tree, actions: Tensor | None = None) -> Tensor:
         """Each critic's Q-values."""
-        return torch.stack(self.unscaled(obs, actions)) * self._rewards.scale
+        stand_in = stand_ins.get().get(self)
+        outputs = None if stand_in is None else stand_in(obs, actions)
+        values = self.unscaled(obs, actions) if outputs is None else list(outputs.values())
+        return torch.stack(values) * self._rewards.scale
 
     def unscaled(self, obs: Tree, actions: Tensor | None) -> list[Tensor]:
         """Each critic's output, in units of the rewards' scale."""

@@ -21,6 +21,7 @@ from rondo.envs.spaces import (
 from rondo.envs.spec import AgentId
 from rondo.errors import ConfigError, suggest
 from rondo.maths.trees import Array, Columns, Tree, map_tree
+from rondo.offline.forms import DataForm
 
 
 class _Playable(Protocol):
@@ -29,6 +30,7 @@ class _Playable(Protocol):
     agent_ids: tuple[AgentId, ...]
     always_explores: bool
     joint: JointPipeline | None
+    data_form: DataForm | None
 
     @property
     def observation_space(self) -> Space | None: ...
@@ -84,11 +86,14 @@ class Actor:
         observed = policy.preprocess(self.as_batch(obs, reward, info), self.memory)
         _, actions = policy.select_actions(observed, policy.noise(generator, 1), self.memory)
         self._first = False
-        return split(policy.action_space, actions)[0]
+        action, form = split(policy.action_space, actions)[0], policy.data_form
+        return action if form is None else form.answer(action, policy.action_space)
 
     def as_batch(self, obs: Any, reward: float, info: Mapping[str, Any] | None) -> Observations:
         """One checked observation, as the batch of one row that a policy reads."""
         space, joint = self._policy.observation_space, self._policy.joint
+        if (form := self._policy.data_form) is not None:
+            obs = form.observation(obs, space)
         try:
             if space is None:
                 batch = map_tree(lambda leaf: np.array(leaf)[None], without_tensors(obs))

@@ -13,7 +13,8 @@ from rondo.config.serialisation import to_plain, without_code
 from rondo.connectors.base import Connector
 from rondo.envs.spaces import same_form
 from rondo.envs.spec import AgentId, EnvSpec
-from rondo.errors import IncompatibleError
+from rondo.errors import ConfigError, IncompatibleError
+from rondo.networks.tensors import seeded
 from rondo.policy.building import require_playable
 from rondo.policy.neural import NeuralPolicy
 from rondo.policy.saving import load_policy
@@ -69,7 +70,7 @@ def config_for_adopted(
     """It learns by its spec's config; or else by the run's, if that can train its network; or else
     as it did before. Its network and connectors are always its own."""
     saved, config = policy.config, as_seen_by(run, spec)
-    if saved.settings.network_class is not config.settings.network_class:
+    if not _can_train(config, policy):
         if isinstance(spec.config, AlgorithmConfig):
             raise IncompatibleError(
                 f"It is {saved.algorithm}'s, so {config.algorithm} cannot train it."
@@ -82,8 +83,7 @@ def config_for_adopted(
             .copy()
             .update_from_dict(spec.config or {})
         )
-    fixed: dict[str, Any] = fixed_settings(saved) | {"env_to_module": [], "module_to_env": []}
-    del fixed["joint"], fixed["algorithm"]
+    fixed = _fixed_for(config, saved)
     asked = spec.config.given() if isinstance(spec.config, AlgorithmConfig) else spec.config or {}
     for key, (old, new) in differences(fixed, fixed_settings(config)).items():
         name, _, entry = key.partition(".")
@@ -92,3 +92,28 @@ def config_for_adopted(
                 f"It was saved with {key} = {old!r}, which cannot become {new!r}."
             )
     return config.copy().update_from_dict(fixed)
+
+
+def _fixed_for(config: AlgorithmConfig, saved: AlgorithmConfig) -> dict[str, Any]:
+    """The saved policy's fixed settings, as far as the config's algorithm has them."""
+    known = fixed_settings(config).keys() - {"joint", "algorithm"}
+    fixed = {key: value for key, value in fixed_settings(saved).items() if key in known}
+    return fixed | {"env_to_module": [], "module_to_env": []}
+
+
+def _can_train(config: AlgorithmConfig, policy: NeuralPolicy) -> bool:
+    """Whether the config's algorithm, under the policy's fixed settings, has the same network."""
+    saved, network = policy.config, policy.network
+    classes = saved.settings.network_class, config.settings.network_class
+    if fixed_settings(saved).keys() == fixed_settings(config).keys() and classes[0] is classes[1]:
+        return True
+    if not all(issubclass(type(network), cls) for cls in classes):
+        return False
+    settings = config.copy().update_from_dict(_fixed_for(config, saved)).settings
+    try:
+        with seeded(0):
+            built = settings.build_network(policy.env_to_module.output_space, policy.layout)
+    except ConfigError:
+        return False
+    shapes = [{k: v.shape for k, v in one.named_tensors().items()} for one in (built, network)]
+    return type(built) is type(network) and shapes[0] == shapes[1]

@@ -235,7 +235,7 @@ class NeuralPolicy(Policy):
         decided, slots = self.backend.sample_actions(observed, noise), observed["slots"]
         if "imposed" in observed:  # A dataset's actions, for which the rest would not hold.
             state = {name: decided[name] for name in decided if name == "state_out"}
-            decided = state | {"actions": self._as_network_actions(observed["imposed"])}
+            decided = state | {"actions": self.as_network_actions(observed["imposed"])}
         if self._is_recurrent:
             memory.write("network", slots, decided.pop("state_out"))
         context = None
@@ -250,9 +250,11 @@ class NeuralPolicy(Policy):
             actions = self.module_to_env(actions, context, memory, slots)
         return decided, actions
 
-    def _as_network_actions(self, actions: Tree) -> Array:
+    def as_network_actions(self, actions: Tree) -> Array:
+        """The network's actions that give these of the env's."""
         for connector in self.module_to_env[::-1]:
-            assert isinstance(connector, ClipActions)
+            if not isinstance(connector, ClipActions):
+                raise ConfigError(f"Logged actions cannot be traced back through {connector.name}.")
             actions = connector.invert(actions)
         return self.layout.to_action_dtype(self.layout.flatten(actions, scaled=False))
 

@@ -18,6 +18,7 @@ from rondo.envs.spec import AgentId
 from rondo.errors import ConfigError, logger
 from rondo.maths.trees import Array, Columns, State, Tree
 from rondo.networks.actions import ActionLayout
+from rondo.offline.forms import DataForm
 from rondo.policy.actor import JOINT_HINT, Actor
 
 
@@ -43,6 +44,7 @@ class Policy(ABC):
     env_actions: Space | None = None  # The action space of the env that it was fitted to.
     agent_ids: tuple[AgentId, ...] = ()
     joint: JointPipeline | None = None
+    data_form: DataForm | None = None  # Of the logged experience that it learnt from.
 
     @property
     @abstractmethod
@@ -148,7 +150,8 @@ class Policy(ABC):
         """The action for one observation, from a policy without memory.
 
         Args:
-            obs: a raw observation, as the env gives it.
+            obs: a raw observation, as the env gives it. A policy that learnt from a table takes a
+                dict by column, or a list in the order of its `obs`, and answers in its values.
             info: the env's info, which may hold an `action_mask`.
             explore: whether to sample the action, in place of taking the likeliest.
 

@@ -28,6 +28,7 @@ from rondo.connectors.joint import JointPipeline
 from rondo.connectors.pipeline import labels_of
 from rondo.errors import CheckpointError, IncompatibleError, logger, suggest
 from rondo.networks.actions import ActionLayout
+from rondo.offline.forms import DataForm
 from rondo.policy.building import assemble
 from rondo.policy.neural import NeuralPolicy
 from rondo.policy.policy import Policy
@@ -49,6 +50,7 @@ def describe_policy(policy: NeuralPolicy) -> dict[str, Any]:
     )
     return {
         **({"algorithm_class": source} if source else {}),
+        **({"data": policy.data_form.to_plain()} if policy.data_form else {}),
         "settings": to_plain(settings | {"normalize_actions": policy.config.normalize_actions}),
         "agents": to_plain(list(policy.agent_ids)),
         "observation_space": to_plain(policy.observation_space),
@@ -90,10 +92,24 @@ def policies_part(policies: Mapping[str, Policy]) -> Part:
 
 
 def format_of(policies: Mapping[str, Policy]) -> int:
-    """The format that a reader must know. One of format 1 would leave out normalisation."""
+    """The format that a reader must know. One of format 1 would leave out normalisation, and a
+    table's labels."""
     neural = [policy for policy in policies.values() if isinstance(policy, NeuralPolicy)]
     normalisers = [policy.network.obs_normaliser for policy in neural]
-    return 2 if any(one is not None and one.has_counted for one in normalisers) else 1
+    is_normalised = any(one is not None and one.has_counted for one in normalisers)
+    return 2 if is_normalised or any(p.data_form and p.data_form.labels for p in neural) else 1
+
+
+def data_form_in(checkpoint: Checkpoint) -> DataForm | None:
+    """The form of the data that a saved offline run learnt from. None for any other."""
+    with reading(checkpoint.path_of("policies")):
+        if "config" not in checkpoint or not checkpoint.data("config").get("input_"):
+            return None
+        entry = next(entry for entry in checkpoint.data("policies") if not entry.get("scripted"))
+        if "data" in entry:
+            return DataForm.from_plain(entry["data"])
+        names = "observation_space", "network_action_space"
+        return DataForm.of(*(from_plain(entry[name], load=None) for name in names))
 
 
 def save_policy(policy: Policy, folder: Location) -> None:
@@ -160,6 +176,7 @@ def load_policy(
         if "observations" in state.get("normalisers", ()) and policy.network.obs_normaliser is None:
             policy.network.normalise_observations(before.output_space)  # Its pipeline was edited.
         policy.set_state(state)
+        policy.data_form = DataForm.from_plain(entry["data"]) if "data" in entry else None
     policy.policy_id, policy.missing_settings = entry["id"], missing_settings
     return policy
 

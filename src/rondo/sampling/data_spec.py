@@ -23,6 +23,7 @@ class DataSpec:
     uses_dataset_actions: the actions are a dataset's, not the policy's.
     shared: `policy_ids` share one Table in place of their own, with a row for each env step.
     memory_size: that Table gets each member's recurrent state, padded to this size.
+    own_rewards_only: it gets zeros for the rewards of members that are not the learner's.
     next_obs: the Table gets a column `next_obs`, with the observation that each action led to, in
         the form of `obs`. At a termination it is the env's last one, or the row's if there is none.
     info_keys: it gets a column `infos`, with these entries of the info that came with that one.
@@ -39,6 +40,7 @@ class DataSpec:
     next_obs: bool = False
     info_keys: tuple[str, ...] = ()
     memory_size: int = 0
+    own_rewards_only: bool = False
 
 
 class RunnerPostprocessor(Protocol):

@@ -98,8 +98,14 @@ class RunnerGroup(ABC):
         """`function(env)` for every env of every runner."""
         return [answer for answers in self.call("foreach_env", function) for answer in answers]
 
-    def install(self, collector_specs: Mapping[str, CollectorSpec], mapping: PolicyMapping) -> None:
-        """Have the runners act with these policies. Those that they hold are not copied again."""
+    def install(
+        self,
+        collector_specs: Mapping[str, CollectorSpec],
+        mapping: PolicyMapping,
+        keeps_streamed: bool = False,
+    ) -> None:
+        """Have the runners act with these policies. Those that they hold are not copied again.
+        Fragments that are on their way are dropped, unless they still suit the learners."""
         sent = {
             policy_id: CollectorSettings(collector_spec.explores, collector_spec.data_spec)
             if self._is_held(policy_id, collector_spec)
@@ -108,7 +114,8 @@ class RunnerGroup(ABC):
         }
         self._installed = {}  # After an error, nothing is known of what the runners hold.
         self._on_all(Runner.install, sent, mapping)
-        self.drop_streamed()
+        if not keeps_streamed:
+            self.drop_streamed()
         self._collector_specs, self._mapping = collector_specs, mapping
         self._installed = {
             policy_id: collector_spec.policy.version

@@ -27,7 +27,7 @@ class PolicyMapping:
     function: Callable[..., str] | None = None
     # For each policy, an agent whose spaces it has.
     examples: dict[str, AgentId] = field(default_factory=dict)
-    lineup: Lineup | None = None  # Set by a league, whose `function` is then an `OpponentDraw`.
+    lineup: Lineup | None = None  # That of the run's league, if it has one.
 
     def __call__(self, agent: AgentId, episode: Episode) -> str:
         if self.table is not None:
@@ -46,10 +46,13 @@ class PolicyMapping:
 
     def benched_owner(self, policy_id: str) -> str | None:
         """The learner that a policy is a snapshot of, if its league has it out of play."""
-        if self.lineup is None or policy_id in self.lineup:
+        if self.lineup is None or (owner := self.lineup.owner_of(policy_id)) is None:
             return None
-        assert isinstance(self.function, OpponentDraw)
-        return self.function.owner_of(policy_id)
+        if self.table is not None:
+            return None if policy_id in self.table.values() else owner
+        draw = self.function
+        is_leagues = isinstance(draw, OpponentDraw) and draw.policy in self.lineup.weights
+        return owner if is_leagues and policy_id not in self.lineup else None
 
     def candidates(self, policy_id: str) -> list[int]:
         """The places in the env spec of the agents that the policy may come to drive."""
@@ -82,21 +85,19 @@ def resolve_mapping(
     lineup: Lineup | None = None,
 ) -> PolicyMapping:
     """The mapping that the settings describe, with an example agent for every policy. `known`
-    has those of the policies that exist already. It keeps a `lineup` that is its league's."""
+    has those of the policies that exist already. `lineup` is that of the run's league."""
     declared = None if settings.policies is None else list(settings.policies)
     if (function := settings.policy_mapping_fn) is not None:
         if declared is None:
             raise ConfigError("policy_mapping_fn needs `policies`: the ids that it may return.")
         mapping = PolicyMapping(env_spec, declared, function=_with_two_arguments(function))
-        if isinstance(function, OpponentDraw) and lineup is not None:
-            is_same_league = list(lineup.weights) == [function.policy, *function.rivals]
-            mapping.lineup = lineup if is_same_league else None
     else:
         if settings.policy_mapping is not None:
             table = _match(settings.policy_mapping, env_spec, declared)
         else:
             table = _default_table(env_spec, declared)
         mapping = PolicyMapping(env_spec, declared or list(dict.fromkeys(table.values())), table)
+    mapping.lineup = lineup
     mapping.examples = {
         p: agent
         for p, agent in (known or {}).items()
@@ -121,7 +122,10 @@ def drives_any_agent(settings: Settings, env_spec: EnvSpec, policy_id: str) -> b
     if settings.policy_mapping is not None:
         return policy_id in settings.policy_mapping.values()
     if isinstance(draw := settings.policy_mapping_fn, OpponentDraw) and policy_id:
-        return policy_id in (draw.policy, *draw.rivals, *draw.opponents)
+        learners = Lineup({learner: {} for learner in (draw.policy, *draw.rivals)})
+        return policy_id in (*learners.weights, *draw.opponents) or bool(
+            learners.owner_of(policy_id)
+        )
     trials = _trial_episodes(resolve_mapping(settings, env_spec))
     return any(policy_id in episode.policies.values() for episode in trials)
 

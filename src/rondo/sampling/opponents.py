@@ -15,13 +15,20 @@ class Lineup:
 
     weights: for each learning policy, how often it meets each opponent.
     number: counts the lineups that were drawn from a larger pool.
+    for_evaluation: another, which changes only as the pool grows.
     """
 
     weights: dict[str, dict[str, float]]
     number: int = 0
+    for_evaluation: "Lineup | None" = None
 
     def __contains__(self, policy_id: str) -> bool:
         return any(policy_id in opponents for opponents in self.weights.values())
+
+    def owner_of(self, policy_id: str) -> str | None:
+        """The learner that a policy is a snapshot of, if it is one."""
+        owner, _, place = policy_id.rpartition("_v")
+        return owner if place.isdecimal() and owner in self.weights else None
 
 
 @dataclasses.dataclass
@@ -46,17 +53,14 @@ class OpponentDraw:
                 return policy_id
         seat, kind, pick, whose = episode.generator().random(4)
         lineup: Lineup | None = getattr(episode.mapper, "lineup", None)
-        weights = lineup.weights if lineup else {self.policy: dict.fromkeys(self.opponents, 1.0)}
+        weights = lineup.weights if lineup else {}
+        if list(weights) != [self.policy, *self.rivals]:
+            weights = {self.policy: dict.fromkeys(self.opponents, 1.0)}
         learner = list(weights)[int(whose * len(weights))]
         if is_first == (seat < 0.5) or kind < self.mirror:
             return learner
         bounds = list(accumulate(weights[learner].values()))
         return list(weights[learner])[bisect(bounds, pick * bounds[-1], hi=len(bounds) - 1)]
-
-    def owner_of(self, policy_id: str) -> str | None:
-        """The learner that a policy is a snapshot of, if it is one."""
-        owner, _, place = policy_id.rpartition("_v")
-        return owner if place.isdecimal() and owner in (self.policy, *self.rivals) else None
 
     def get_config(self) -> dict[str, Any]:
         """The arguments that make this mapping again."""

@@ -1,6 +1,7 @@
 """All that a runner is made from. It can be sent to another process."""
 
 import copy
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -15,12 +16,17 @@ from rondo.envs.batch import EnvBatch
 from rondo.envs.global_random import GlobalRandomWatch
 from rondo.envs.making import make_batch
 from rondo.envs.sources import EnvSource, resolve
-from rondo.sampling.minari_dataset import dataset_source
+from rondo.envs.spaces import Space
+from rondo.offline.data import DatasetEnv, OfflineData
 from rondo.workers.pool import Request
 
 
 def _joint_pipeline(connectors: list[Connector], spaces: dict[Any, Any]) -> JointPipeline:
     return JointPipeline(copy.deepcopy(connectors), spaces)
+
+
+def _playback(data: OfflineData) -> EnvSource:
+    return EnvSource(f"dataset {data.name}", lambda env_config: DatasetEnv(data), takes_dict=True)
 
 
 @dataclass(frozen=True)
@@ -39,15 +45,18 @@ class RunnerSpec:
     outlives_errors: bool = False  # Whether a runner in this process is made again after a fault.
     recreated: bool = False  # Whether the runner replaces one that failed.
     random_watch: GlobalRandomWatch = field(default_factory=GlobalRandomWatch, compare=False)
+    data: OfflineData | None = None  # What the envs play back, in an offline run.
 
     @classmethod
     def of(cls, config: AlgorithmConfig, hooks: Hooks, evaluation: bool = False) -> "RunnerSpec":
         """The spec of a config's training runners, or of its evaluation runners."""
         settings = config.settings
-        dataset = None if evaluation else settings.dataset
+        data = None
+        if not evaluation and settings.dataset:
+            data = OfflineData(settings, partial(cls._spaces_of_env, config))
         joint = partial(_joint_pipeline, settings.joint) if settings.joint else None
         return cls(
-            resolve(settings.env) if dataset is None else dataset_source(dataset),
+            resolve(settings.env) if data is None else _playback(data),
             settings.env_config,
             settings.num_envs_per_env_runner,
             "num_envs_per_env_runner" in config.given(),
@@ -57,7 +66,16 @@ class RunnerSpec:
             AgentOptions(settings.max_agents, settings.pad_spaces, joint),
             evaluation,
             evaluation and settings.num_env_runners > 0,
+            data=data,
         )
+
+    @classmethod
+    def _spaces_of_env(cls, config: AlgorithmConfig) -> tuple[Space, Space] | None:
+        if config.env is None:
+            return None
+        spec = cls.of(config, Hooks([], {}), evaluation=True)
+        with closing(spec.make_envs(0, spec.env_config, 1)) as envs:
+            return next(iter(envs.env_spec.spaces.values()))
 
     @property
     def num_processes(self) -> int:

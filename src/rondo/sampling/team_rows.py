@@ -45,6 +45,12 @@ class Presence:
         extra_agents = [member in data_spec.extra_agents for member in data_spec.central.members]
         return present & ((policy_index != NOT_OURS) | extra_agents), policy_index
 
+    def drives(self, data_spec: DataSpec, slots: Array, among: Array) -> Array:
+        """Which of these slots, `among` some whose agents have acted, are the learner's."""
+        is_ours = among.copy()
+        is_ours[among] = [self._policy_of(s) in data_spec.policy_ids for s in slots[among].tolist()]
+        return is_ours
+
     def clear(self) -> None:
         """Mark everyone as absent."""
         self.alive[:] = self.present[:] = False
@@ -224,6 +230,8 @@ class JointWriter:
     def settle(self, step_result: StepResult, truncated: list[Observations]) -> None:
         """Take the step's rewards, and close the rows of envs in which our agents are all gone."""
         self._rewards, self._truncated = self._envs.rewards[self._slots] * self._acting, truncated
+        if self.data_spec.own_rewards_only and self.data_spec.extra_agents:
+            self._rewards *= self._presence.drives(self.data_spec, self._slots, self._acting)
         if not step_result.terminated and not step_result.truncated:
             return
         rows = self._look(truncated)

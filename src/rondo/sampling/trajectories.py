@@ -10,6 +10,8 @@ import numpy as np
 from rondo.envs.batch import Observations
 from rondo.envs.spaces import split
 from rondo.maths.seeds import derive_seed
+from rondo.policy.likelihood import has_likelihood, log_likelihood
+from rondo.policy.neural import NeuralPolicy
 from rondo.policy.policy import Policy
 from rondo.sampling.env_manager import EnvManager
 from rondo.sampling.mapping import PolicyMapping
@@ -28,6 +30,7 @@ class Trajectory:
     masks: list[Any] = field(default_factory=list)
     actions: list[Any] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
+    log_probs: list[float] = field(default_factory=list)  # Where they are known.
     terminated: bool = False
 
 
@@ -93,6 +96,14 @@ class _TrajectoryCollector(PolicyCollector):
         _, actions = policy.select_actions(observed, np.concatenate(noise), self._memory)
         for slot, action in zip(slots, split(policy.action_space, actions), strict=True):
             self._open[slot].actions.append(copy.deepcopy(action))
+        if self.explores and has_likelihood(policy):
+            for slot, logp in zip(slots, log_likelihood(policy, observed, actions), strict=True):
+                self._open[slot].log_probs.append(float(logp))
+        elif (
+            not self.explores and isinstance(policy, NeuralPolicy) and not policy.layout.num_values
+        ):
+            for slot in slots:
+                self._open[slot].log_probs.append(0.0)
         return observed["slots"], actions, None
 
     def terminate(self, slot: int, reward: float) -> None:

@@ -24,7 +24,9 @@ from rondo.errors import ConfigError, RondoError, logger
 from rondo.interrupts import StopRequests, plain_interrupts
 from rondo.learning.devices import may_lack_gpu
 from rondo.maths.trees import Array, State
+from rondo.offline.data import keeping_to
 from rondo.policy.policy import Policy
+from rondo.policy.saving import data_form_in
 from rondo.reporting.metrics import EpisodeMetrics, MetricsLogger, Result
 from rondo.reporting.progress import open_progress
 from rondo.reporting.trackers import Tracker
@@ -238,14 +240,20 @@ class Algorithm:
     ) -> Result:
         """Play exactly `episodes` whole episodes (by default `evaluation_duration`) with the latest
         weights, greedily unless told otherwise. `env_config` is merged into the evaluation's, for
-        this call alone. With a `seed`, episode i is seeded `seed + i`; without, they are new."""
+        this call alone. With a `seed`, episode i is seeded `seed + i`; without, they are new.
+
+        An offline run without an env, or with an `evaluation_estimator`, estimates the return from
+        its held-out episodes instead, unless it is given `episodes` or `env_config`."""
         engine = self._running
         count = self.config.settings.evaluation_duration if episodes is None else episodes
         count = checked("episodes", count, whole, least=1)
         seed = None if seed is None else checked("seed", seed, whole, least=0)
         explore = None if explore is None else checked("explore", explore, flag)
         with one_thread():
-            scores = engine.evaluator.evaluate(count, seed, explore, env_config)
+            if self.config.settings.estimator and episodes is None and env_config is None:
+                scores = engine.evaluator.estimate(seed, explore)
+            else:
+                scores = engine.evaluator.evaluate(count, seed, explore, env_config)
         self._call("on_evaluate_end", evaluation_metrics=scores)
         return scores
 
@@ -258,8 +266,9 @@ class Algorithm:
         seed: int = 0,
         explore: bool = False,
     ) -> str:
-        """Play episodes, write one policy's raw observations and actions as a Minari dataset, and
-        return its folder. `out` is an id such as "cartpole/expert-v0", or a new folder."""
+        """Play episodes, write one policy's raw observations and actions, and return their path.
+        `out` is a new .csv, .parquet or .jsonl file for a table; or for a Minari dataset, a new
+        folder or an id such as "cartpole/expert-v0"."""
         episodes, seed = checked("episodes", episodes, whole, 1), checked("seed", seed, whole, 0)
         policy_id, explore = (
             self._one_policy(policy_id, "record"),
@@ -323,7 +332,8 @@ class Algorithm:
                 if config.act_on_gpu and "act_on_gpu" not in (overrides or {}):
                     config.env_runners(act_on_gpu=False)
         with ExitStack() as on_failure:
-            algorithm = cls(config)
+            with keeping_to(data_form_in(checkpoint), "input_" not in (overrides or {})):
+                algorithm = cls(config)
             on_failure.callback(algorithm.stop)
             if cls.restore is Algorithm.restore:  # No need to test the files again.
                 algorithm._restore(checkpoint, restore_envs, replay=True)

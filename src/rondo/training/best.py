@@ -18,6 +18,7 @@ from rondo.reporting.run_folder import BEST, PREVIOUS_BEST
 from rondo.training.run_folder import RunFolder
 
 _ENV_KEYS = "env", "env_config"
+_DATA_KEYS = "input_", "columns", "held_out_share", "evaluation_estimator"  # Only if offline.
 _DECIDING_KEYS = (*_ENV_KEYS, "evaluation_config", "evaluation_interval")
 
 
@@ -58,7 +59,10 @@ class BestKeeper:
         episodes = training.get("num_episodes_lifetime", 0)
         if score is not None and not math.isnan(score) and after.keep_best_checkpoint:
             if self._latest is None or self._latest[0] is not before:
-                self._latest = before, _conditions(to_plain(_values(before, _DECIDING_KEYS)))
+                self._latest = (
+                    before,
+                    _conditions(to_plain(_values(before, _DECIDING_KEYS + _DATA_KEYS))),
+                )
             mixed = not evaluates and episodes < self._folder.record.mixed_until
             conditions = None if mixed else self._latest[1]
             self._candidate = result["training_iteration"], score, conditions
@@ -89,7 +93,7 @@ class BestKeeper:
 
 def _values(config: AlgorithmConfig, keys: tuple[str, ...]) -> dict[str, Any]:
     values = config.to_dict()
-    return {key: values[key] for key in keys}
+    return {key: values[key] for key in keys if key in values}
 
 
 def _conditions(plain: Mapping[str, Any]) -> str:
@@ -98,4 +102,6 @@ def _conditions(plain: Mapping[str, Any]) -> str:
     if evaluates := bool(values["evaluation_interval"]):
         values = changed(values, values["evaluation_config"])
     env = without_code(to_plain([values.get(key) for key in _ENV_KEYS]))
+    if evaluates and (values["env"] is None or plain.get("evaluation_estimator", "auto") != "auto"):
+        env = without_code([plain.get(key) for key in _DATA_KEYS])  # It is an estimate.
     return hashlib.sha256(json.dumps([evaluates, env], sort_keys=True).encode()).hexdigest()[:16]

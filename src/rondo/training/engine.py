@@ -15,6 +15,7 @@ from rondo.distributed.learner_group import LearnerGroup
 from rondo.errors import ConfigError, describe, logger
 from rondo.experience.lending import lending
 from rondo.maths.trees import State
+from rondo.offline.data import keeping_to
 from rondo.sampling.faults import Supervisor
 from rondo.sampling.groups import RunnerGroup
 from rondo.sampling.opponents import Lineup, OpponentDraw
@@ -29,6 +30,9 @@ from rondo.training.threads import one_thread
 _NEEDS_NEW_RUNNERS = {
     "env",
     "input_",
+    "columns",
+    "action_space",
+    "held_out_share",
     "max_agents",
     "pad_spaces",
     "num_env_runners",
@@ -99,7 +103,10 @@ class Engine:
                 on_failure.callback(self.runners.drop_prepared_envs)
                 renew = not self.runners.prepare_envs(config.settings.env_config)
             if renew:
-                runners = self._start_runners(config, hooks, self.runners)
+                data = self.runners.spec.data
+                is_lacking = data is not None and data.is_absent and "input_" not in touched
+                with keeping_to(None if data is None else data.form, may_be_missing=is_lacking):
+                    runners = self._start_runners(config, hooks, self.runners)
                 on_failure.callback(runners.close)
             config = config.copy(frozen=True)
             with one_thread(), lending():  # A new learner copies straight from the old ring.
@@ -144,7 +151,7 @@ class Engine:
         if lineup != self.policy_manager.mapping.lineup:
             self.policy_manager.set_lineup(lineup)
             with one_thread():
-                _install(self.runners, self.policy_manager, self.runners.playing())
+                _install(self.runners, self.policy_manager, self.runners.playing(), True)
 
     def get_state(self, replay: bool = True) -> State:
         """A snapshot of everything that training changes, with or without the replays."""
@@ -184,6 +191,8 @@ class Engine:
         same_layout = [state["num_envs"] for state in states] == [
             runners.envs_per_runner
         ] * runners.size
+        if runners.spec.data is not None and runners.spec.data.is_absent:
+            restart = "the data is not there"
         if not same_layout:
             restart = "the number of runners or envs has changed"
         obstacles: list[Any] = [restart] if any(state["in_play"] for state in states) else []
@@ -207,9 +216,14 @@ class Engine:
                 parts.callback(part.close)
 
 
-def _install(runners: RunnerGroup, manager: PolicyManager, playing: Collection[str]) -> None:
+def _install(
+    runners: RunnerGroup,
+    manager: PolicyManager,
+    playing: Collection[str],
+    keeps_streamed: bool = False,
+) -> None:
     specs = manager.collector_specs(manager.mapping, training=True, playing=playing)
-    runners.install(specs, manager.mapping)
+    runners.install(specs, manager.mapping, keeps_streamed)
 
 
 def _for_league(config: AlgorithmConfig, hooks: Hooks) -> tuple[AlgorithmConfig, Lineup | None]:
@@ -218,9 +232,11 @@ def _for_league(config: AlgorithmConfig, hooks: Hooks) -> tuple[AlgorithmConfig,
     settings = config.settings
     if not any(getattr(callback, "replaces_mapping", False) for callback in hooks.callbacks):
         return config, None
-    if isinstance(draw := settings.policy_mapping_fn, OpponentDraw):
-        return config, Lineup({learner: {learner: 1.0} for learner in (draw.policy, *draw.rivals)})
-    if len(ids := list(settings.policies or ())) > 1 and not (draw or settings.policy_mapping):
+    ids, draw = list(settings.policies or ()), settings.policy_mapping_fn
+    owners = [policy_id for policy_id in ids if f"{policy_id}_v0" in ids]
+    if owners := [draw.policy, *draw.rivals] if isinstance(draw, OpponentDraw) else owners:
+        return config, Lineup({owner: {owner: 1.0} for owner in owners})
+    if len(ids) > 1 and not (draw or settings.policy_mapping):
         config.multi_agent(policy_mapping_fn=OpponentDraw(ids[0], ids[:1], [], 0.0))
     return config, None
 

@@ -11,9 +11,11 @@ from rondo.config.fields import checked, flag
 from rondo.config.resources import requests_of
 from rondo.envs.spaces import same_form
 from rondo.envs.spec import EnvSpec
-from rondo.errors import ConfigError, Problem, suggest
+from rondo.errors import ConfigError, Problem, logger, suggest
+from rondo.estimation.estimates import LEAST_EPISODES, estimate_on, json_ready
 from rondo.maths.seeds import derive_seed, episode_seed
 from rondo.maths.trees import State
+from rondo.offline.data import OfflineData
 from rondo.reporting.metrics import EpisodeMetrics, Result
 from rondo.sampling.faults import Supervisor
 from rondo.sampling.groups import RunnerGroup
@@ -59,7 +61,7 @@ class Evaluator:
         self._config = config.copy().update_from_dict(defaults).update_from_dict(changes)
         self._fixed_seed = self._config.seed if "seed" in changes else None
         self._hooks, self._policy_manager, self._previous = hooks, policy_manager, previous
-        self._supervisor = supervisor
+        self._supervisor, self._has_doubted = supervisor, False
         self._episodes_drawn: int = previous._episodes_drawn if previous else 0
         self._runners: RunnerGroup | None = None
         self._lineup = policy_manager.mapping.lineup  # The league's, when the runners were told.
@@ -68,11 +70,13 @@ class Evaluator:
             and previous._runners is not None
             and not differences(previous._envs(), self._envs())
         )
+        if config.settings.estimator and config.evaluation_interval:
+            self._require_held_out()
         if self._inherits and previous is not None and previous._runners is not None:
             self._mapping_for(previous._runners.env_spec)
         elif (
-            changes
-            or (config.settings.dataset and (config.env or config.evaluation_interval))
+            (changes and not config.settings.estimator)
+            or (config.settings.dataset and config.env)
             or (config.evaluation_num_env_runners and config.env_runner_backend == "ray")
         ):
             self.runners  # noqa: B018  A mistake in them should show now, not hours into training.
@@ -121,7 +125,7 @@ class Evaluator:
     def _install(self, runners: RunnerGroup, env_spec: EnvSpec) -> None:
         mapping = self._mapping_for(env_spec)
         runners.install(self._policy_manager.collector_specs(mapping, training=False), mapping)
-        self._lineup = self._policy_manager.mapping.lineup
+        self._lineup = mapping.lineup
 
     @contextmanager
     def _temporary_envs(self, env_config: Mapping[Any, Any]) -> Iterator[None]:
@@ -146,6 +150,35 @@ class Evaluator:
         """Play episodes and return their scores. The arguments are `Algorithm.evaluate`'s."""
         return {"env_runners": _scores(self.play(episodes, seed, explore, env_config))}
 
+    def _require_held_out(self) -> OfflineData:
+        data = self._policy_manager.data
+        assert data is not None
+        if len(data.held_out) < LEAST_EPISODES and not data.is_absent:
+            raise ConfigError(
+                f"An estimate needs {LEAST_EPISODES} held-out episodes, and {data.name} gives "
+                f"{len(data.held_out)}. Raise held_out_share, or evaluate in an env."
+            )
+        return data
+
+    def estimate(self, seed: int | None, explore: bool | None) -> Result:
+        """An offline run's `estimates`, with the chosen one in the place of the mean return."""
+        data, manager, estimator = (
+            self._require_held_out(),
+            self._policy_manager,
+            self._config.settings.estimator,
+        )
+        policy = manager.policies[(manager.trained or list(manager.policies))[0]]
+        explore, seed = (
+            self._explores if explore is None else explore,
+            seed or self._fixed_seed or 0,
+        )
+        found = json_ready(estimate_on(policy, data.held_out_log, 1.0, explore, seed))
+        if not found["trusted"] and not self._has_doubted:
+            self._has_doubted = True
+            logger.warning("On the held-out episodes: %s", found["notes"][0])
+        scores = {"episode_return_mean": found[str(estimator)]["value"]}
+        return {"env_runners": scores, "estimator": estimator, "estimates": found}
+
     def play(
         self,
         episodes: int,
@@ -155,7 +188,9 @@ class Evaluator:
     ) -> list[Fragment]:
         """The fragments that `evaluate` sums up, with the episodes in order."""
         runners = self.runners
-        if self._lineup != self._policy_manager.mapping.lineup:
+        if (
+            lineup := self._policy_manager.mapping.lineup
+        ) and self._lineup != lineup.for_evaluation:
             self._install(runners, runners.env_spec)
         seed = self._fixed_seed if seed is None else seed
         if seed is None:

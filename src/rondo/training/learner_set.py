@@ -77,6 +77,7 @@ class LearnerSet:
             shared,
             policies.sharers if shared else [],
             partial(runners.spec.make_env, 0, config.settings.env_config),
+            runners.spec.data,
         )
 
     def _learner(self, spec: LearnerSpec, before: Learner[Any] | None) -> Learner[Any]:

@@ -64,6 +64,8 @@ class TrainingLoop:
     def iterate(self, threads: int) -> Result:
         """Run one iteration and return its result. A large update may use `threads` threads."""
         learners, runners = self._policy_manager.learners, self._runners
+        if runners.spec.data is not None:
+            runners.spec.data.require()
         if self._interrupted:
             runners.abandon_episodes()
             runners.forget_versions()
@@ -86,7 +88,10 @@ class TrainingLoop:
         while self.steps_sampled < start + length:
             began = time.perf_counter()
             with torch_threads(threads) if acts_wide else nullcontext():
-                fragments, due = self._sample_any() if streams else self._sample_all(length)
+                if learners and not any(learner.feed.needs_runners for learner in learners):
+                    fragments, due = self._draw(start + length - self.steps_sampled), learners
+                else:
+                    fragments, due = self._sample_any() if streams else self._sample_all(length)
             steps = self._merge_fragments(fragments, timers)
             sampled = time.perf_counter()
             for learner in learners:
@@ -128,6 +133,12 @@ class TrainingLoop:
         due = [each for each, steps in wanted.items() if steps <= vector_steps * runners.num_envs]
         deliver = [policy_id for learner in due for policy_id in learner.policies]
         return runners.sample(vector_steps, deliver, self.steps_sampled), due
+
+    def _draw(self, rows_left: int) -> list[Fragment]:
+        """An empty fragment that counts the rows of the next few updates on logged experience."""
+        feed = self._policy_manager.learners[0].feed
+        updates = math.ceil(min(rows_left, feed.steps_wanted()) / feed.steps_per_iteration)
+        return [Fragment(updates * feed.steps_per_iteration, {}, [], {}, path="dataset")]
 
     def _sample_any(self) -> tuple[list[Fragment], list[Learner[Any]]]:
         """Whichever fragment comes first, while the other runners sample on."""

@@ -21,7 +21,7 @@ from rondo.sampling.mapping import PolicyMapping, resolve_mapping
 from rondo.sampling.opponents import Lineup
 from rondo.sampling.policy_collector import CollectorSpec
 from rondo.training.learner_set import LearnerSet
-from rondo.training.policy_plan import PolicyPlan, require_spaces
+from rondo.training.policy_plan import PolicyPlan, require_same_labels, require_spaces
 from rondo.training.policy_set import PolicySet
 from rondo.training.shared_modules import warn_of_lost_copy
 
@@ -53,6 +53,10 @@ class PolicyManager:
         self.specs, self.trained, self.require = plan.specs, plan.trained, plan.require
         self.policies, self.configs = self._policies.policies, self._policies.configs
         self.learners, self.learner_of = self._learners.learners, self._learners.learner_of
+        self.data = runners.spec.data
+        for policy_id, policy in self.policies.items():
+            if self.data is not None and policy.data_form is not None:
+                require_same_labels(policy_id, policy.data_form, self.data.form)
         for policy_id in self._policies.new:
             settings = self.configs[policy_id].settings
             # Only a learner makes the critic, which may be what reads a key.
@@ -91,6 +95,7 @@ class PolicyManager:
         """Put the new settings in force in the policies and learners that were kept."""
         for policy_id, policy in self._policies.neural.items():
             policy.config = self.configs[policy_id]
+            policy.data_form = None if self.data is None else self.data.form
         for learner, spec in self._learners.pending:
             learner.reconfigure(spec)
         self._learners.pending.clear()
@@ -102,7 +107,8 @@ class PolicyManager:
 
     def mapping_for(self, settings: Settings, env_spec: EnvSpec) -> PolicyMapping:
         """These policies, mapped to the agents of another env."""
-        mapping = resolve_mapping(settings, env_spec, self.mapping.examples, self.mapping.lineup)
+        lineup = self.mapping.lineup and (self.mapping.lineup.for_evaluation or self.mapping.lineup)
+        mapping = resolve_mapping(settings, env_spec, self.mapping.examples, lineup)
         for policy_id in mapping.examples:
             self.require(policy_id, f"The mapping for {env_spec.env_name}")
             spaces = self._policies.plan.spaces_of(policy_id, mapping)
@@ -172,8 +178,11 @@ class PolicyManager:
     def set_state(self, state: State, reseed: bool = False) -> None:
         """Give each policy and learner its part of a state, if that has one."""
         restored = [policy_id for policy_id in self.policies if policy_id in state["policies"]]
-        for policy_id in self._policies.blanks.intersection(restored):
-            if same(state["policies"][policy_id], self.policies[policy_id].get_state()):
+        # A pool's last blank sets the one object, which the others keep if they were the same.
+        lasts = {self.policies[p]: p for p in restored if p in self._policies.blanks}
+        for policy_id in self._policies.blanks.intersection(restored) - set(lasts.values()):
+            last = lasts[self.policies[policy_id]]
+            if same(state["policies"][policy_id], state["policies"][last]):
                 restored.remove(policy_id)
             else:
                 self._policies.own(policy_id)

@@ -8,6 +8,7 @@ from rondo.config.settings import Settings
 from rondo.envs.spaces import Space, same_form
 from rondo.envs.spec import AgentId, EnvSpec
 from rondo.errors import ConfigError, IncompatibleError, logger, suggest
+from rondo.offline.forms import DataForm
 from rondo.policy.policy import Policy
 from rondo.sampling.mapping import PolicyMapping, resolve_mapping
 from rondo.sampling.opponents import Lineup
@@ -15,8 +16,7 @@ from rondo.sampling.opponents import Lineup
 
 class PolicyPlan:
     """A run's `mapping`, its policies' `specs`, and the ids of those that are `trained`.
-    `known` has an example agent for each policy that exists already. `lineup` is a league's, which
-    applies if the mapping is an `OpponentDraw`."""
+    `known` has an example agent for each policy that exists already. `lineup` is a league's."""
 
     def __init__(
         self,
@@ -73,6 +73,12 @@ def require_spaces(policy_id: str, policy: Policy, spaces: tuple[Space, Space]) 
         refuse_change(policy_id, "observation space", policy.observation_space, spaces[0])
     if spaces[1] not in (policy.action_space, policy.env_actions):
         refuse_change(policy_id, "action space", policy.action_space, spaces[1])
+
+
+def require_same_labels(policy_id: str, old: DataForm, new: DataForm) -> None:
+    """Refuse data whose options stand for other things than those that a policy has learnt."""
+    if old.translates and new.translates and old.labels != new.labels:
+        refuse_change(policy_id, "list of labels", old.labels, new.labels)
 
 
 def refuse_change(policy_id: str, what: str, old: object, new: object) -> NoReturn:

@@ -13,12 +13,13 @@ from rondo.config.builder import AlgorithmConfig
 from rondo.config.diff import Changes, differences
 from rondo.config.per_policy import fixed_settings, policy_settings
 from rondo.config.serialisation import find_unsaved, from_plain, to_plain, without_code
-from rondo.config.upgrading import FORMER_BEHAVIOUR, upgraded
+from rondo.config.upgrading import FORMER_BEHAVIOUR, later_settings, upgraded
 from rondo.envs.spaces import same_form
 from rondo.errors import CheckpointError, ConfigError, IncompatibleError, logger
 from rondo.experience.lending import lending, postponing
 from rondo.maths.lazy import LazyArray, map_lazy
 from rondo.maths.trees import State
+from rondo.offline.forms import DataForm
 from rondo.policy.neural import NeuralPolicy
 from rondo.policy.saving import (
     PLACES,
@@ -29,9 +30,11 @@ from rondo.policy.saving import (
 )
 from rondo.reporting.metrics import Result
 from rondo.training.engine import Engine
-from rondo.training.policy_plan import refuse_change
+from rondo.training.policy_plan import refuse_change, require_same_labels
 from rondo.training.validate_state import require_plausible
 from rondo.version import __version__
+
+_SELF_PLAY_DRAW = "policy_mapping_fn.OpponentDraw"  # It says only how far a league has come.
 
 
 def save_run(engine: Engine, folder: Location, replay: bool, latest: Result | None) -> None:
@@ -79,18 +82,25 @@ def restore_run(engine: Engine, checkpoint: Checkpoint, restore_envs: str, repla
         if replay and "replay" in checkpoint:
             _add_replays(state["learners"], checkpoint, live["learners"])
         require_plausible(state, live, engine.policy_manager.learners)
-        reseeds = engine.seed_was_drawn and config.seed != saved_config["seed"]
+        # A program that does not know a setting has not asked for its default.
+        unasked = set(later_settings(config.algorithm)) - config.given().keys()
+        kept = {key: saved_config[key] for key in unasked if saved_config[key] != config[key]}
+        if engine.seed_was_drawn and config.seed != saved_config["seed"]:
+            kept["seed"] = saved_config["seed"]
         try:
             with postponing() as replay_loads:
-                if reseeds:
-                    engine.apply(config.copy().debugging(seed=saved_config["seed"]))
+                if kept:
+                    engine.apply(config.copy().update_from_dict(kept))
                 changes = _changes(saved_config, engine)
                 touched = {key.partition(".")[0] for key in changes}
+                if any(find_unsaved(saved_config.get("input_"))):
+                    touched.discard("input_")
+                    changes.pop("input_", None)
                 if any(find_unsaved(saved_config["env"])):
                     touched.discard("env")  # It was given again. Replaying shows if it differs.
                 reasons = [
                     f"{name} has changed"
-                    for name in ("env", "env_config", "input_", "seed")
+                    for name in ("env", "env_config", "input_", "columns", "held_out_share", "seed")
                     if name in touched
                 ]
                 if swapped:
@@ -102,7 +112,7 @@ def restore_run(engine: Engine, checkpoint: Checkpoint, restore_envs: str, repla
             engine.apply(config)
             engine.set_state(live)
             raise
-    if reseeds and replay_loads:
+    if kept and replay_loads:
         del live
         gc.collect()  # There are new learners, and the old rings go before theirs are filled.
     try:
@@ -160,7 +170,8 @@ def _differences(saved: dict[str, Any], now: dict[str, Any]) -> Changes:
     return {
         key: (old, new)
         for key, (old, new) in differences(saved, now).items()
-        if not (key.rpartition(".")[2] in FORMER_BEHAVIOUR and old is False and new == "auto")
+        if key != _SELF_PLAY_DRAW
+        and not (key.rpartition(".")[2] in FORMER_BEHAVIOUR and old is False and new == "auto")
     }
 
 
@@ -214,11 +225,16 @@ def _require_same_policy(policy_id: str, policy: NeuralPolicy, saved: dict[str, 
     if old != new:
         refuse_change(policy_id, "action space", old, new)
 
+    if "data" in saved and policy.data_form is not None:
+        require_same_labels(policy_id, DataForm.from_plain(saved["data"]), policy.data_form)
+
     def shape(description: dict[str, Any]) -> dict[str, Any]:
         complete = _with_later_settings(description["settings"])
         settings = {key: value for key, value in complete.items() if key in fixed}
         settings["model_config"] = {
-            k: settings["model_config"].get(k) for k in fixed["model_config"]
+            key: settings["model_config"].get(key)
+            for key in fixed["model_config"]
+            if key != "initial_std"  # It shapes only the first weights, which are now replaced.
         }
         pipelines = {place: [c["connector"] for c in description[place]] for place in PLACES}
         # Decoded, since an array may be saved as a list and now be written as bytes.

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -105,11 +106,11 @@ class SelfPlay(Callback):
             for learner in learners
             for place in range(self.pool_size)
         }
-        opponents = [*pools, *self.opponents]
-        self._draw = OpponentDraw(learners[0], opponents, sides[0], self.mirror, learners[1:])
+        self._draw = OpponentDraw(learners[0], [], sides[0], self.mirror, learners[1:])
         missing = {name: spec for name, spec in pools.items() if name not in specs}
+        lineup = self._lineup()
         config = with_frozen_policies(engine.config, engine.policy_manager, missing, self._draw)
-        engine.apply(config, self._lineup())
+        engine.apply(config, lineup)
         self._take_snapshots(0)
 
     def _choose_learners(self, algorithm: "Algorithm") -> list[str]:
@@ -150,6 +151,12 @@ class SelfPlay(Callback):
                     "cannot play both sides. Set mirror=0, and give each learner of the league a "
                     "team of its own with PolicySpec(config={'team': name})."
                 )
+        if idle := set(manager.trained) - {*self._learners, *self.opponents}:
+            logger.warning(
+                "SelfPlay gives the trained policies %s no games. List them in its `policy` or "
+                "`opponents`, or leave them out of policies_to_train.",
+                sorted(idle),
+            )
         if sum(isinstance(c, SelfPlay) for c in algorithm._engine.hooks.callbacks) > 1:
             logger.warning(
                 "Each SelfPlay replaces the mapping of the one before. For a league of several "
@@ -165,24 +172,27 @@ class SelfPlay(Callback):
         """It follows from the seed and the state, so a resumed run has the same."""
         taken = range(min(self._snapshots, self.pool_size))
         others = [f"{learner}_v{place}" for learner in self._learners for place in taken]
-        weights, number = {}, 0
+        # In place, since a change of the config would cost as much as the pool is large.
+        self._draw.opponents = [*others, *self.opponents]
+        weights, fixed, number = {}, {}, 0
+        spaced = others[:: math.ceil(len(others) / (self.in_play or len(others)))]
         for learner in self._learners:
             rivals = [rival for rival in self._learners if rival != learner]
             names = list(dict.fromkeys([*others, *self.opponents, *rivals]))
             weights[learner] = dict.fromkeys(names, 1.0)
+            fixed[learner] = dict.fromkeys([*spaced, *self.opponents, *rivals], 1.0)
             if self.matchmaking == "pfsp":
                 weights[learner] = self._standings.priorities(learner, names)
             if self.in_play is not None and len(names) > self.in_play:
                 number = self._rounds + 1
                 draws = generator(self._algorithm.config.seed, "lineup", learner, number)
                 weights[learner] = draw_opponents(weights[learner], self.in_play, draws)
-        return Lineup(weights, number)
+        return Lineup(weights, number, Lineup(fixed))
 
     def _remap(self) -> None:
+        """Put the draw back, if the user has replaced it."""
         engine = self._algorithm._engine
-        if self._draws_opponents() and engine.policy_manager.mapping.lineup is not None:
-            engine.set_lineup(self._lineup())
-        else:
+        if not self._draws_opponents():
             config = with_frozen_policies(engine.config, engine.policy_manager, {}, self._draw)
             engine.apply(config, self._lineup())
 
@@ -198,9 +208,10 @@ class SelfPlay(Callback):
         if is_due := result["training_iteration"] % self.interval == 0:
             self._take_snapshots(self._snapshots % self.pool_size)
             self._snapshots += 1
-        if self._draws_opponents() or (is_due and self._snapshots <= self.pool_size):
+        if is_due and self._snapshots <= self.pool_size:
             self._remap()
-        met = [name for names in lineup.weights.values() for name in names] if lineup else []
+        algorithm._engine.set_lineup(self._lineup())
+        met = [name for names in (lineup.weights.values() if lineup else ()) for name in names]
         result["env_runners"].setdefault("self_play", {}).update(
             pool_size=min(self._snapshots, self.pool_size),
             elo=standings.rating(self._learners[0]),
@@ -226,24 +237,25 @@ class SelfPlay(Callback):
 
     def get_state(self) -> dict[str, Any]:
         """The counts and standings, and whether the user has replaced the mapping."""
-        state = {"snapshots": self._snapshots, "rounds": self._rounds} | self._standings.get_state()
+        state = {"snapshots": self._snapshots, "rounds": self._rounds, "pool_size": self.pool_size}
+        state |= self._standings.get_state()
         return state if self._draws_opponents() else state | {"mapping_replaced": True}
 
     def set_state(self, state: dict[str, Any]) -> None:
         """Take back what `get_state` gave."""
         self._snapshots, self._rounds = state["snapshots"], state.get("rounds", 0)
+        if state.get("pool_size", self.pool_size) < self.pool_size:  # Its new places are empty.
+            self._snapshots = min(self._snapshots, state["pool_size"])
         self._standings.set_state(state)
+        self._algorithm._engine.set_lineup(self._lineup())
         rules, function = self._built_mapping
         if not state.get("mapping_replaced"):
             self._remap()
-        elif self._draws_opponents():  # Otherwise the user has set a mapping on this run too.
-            if rules or function:
-                self._algorithm.set_policy_mapping(rules, policy_mapping_fn=function)
-            else:
-                self._remap()
+        elif self._draws_opponents() and (rules or function):  # Or the user has set one here too.
+            self._algorithm.set_policy_mapping(rules, policy_mapping_fn=function)
 
     def _draws_opponents(self) -> bool:
-        return bool(self._algorithm.config.settings.policy_mapping_fn == self._draw)
+        return self._algorithm.config.settings.policy_mapping_fn is self._draw
 
     def __getstate__(self) -> dict[str, Any]:
         here = "_algorithm", "_built_mapping", "_standings"

@@ -1,7 +1,4 @@
-"""Offline input: a local Minari dataset, read an episode at a time and played back as an env.
-
-So recorded rows pass through the very connectors, memories and tables that live ones do.
-"""
+"""A local Minari dataset, read an episode at a time."""
 
 import importlib.util
 import os
@@ -9,14 +6,11 @@ import re
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import numpy as np
 
-from rondo.envs.sources import EnvSource
 from rondo.envs.spaces import (
     ValueChecker,
     allocate,
@@ -27,7 +21,10 @@ from rondo.envs.spaces import (
     write,
 )
 from rondo.errors import ConfigError, RondoError, describe
-from rondo.maths.trees import Array, Tree, leaves, map_tree
+from rondo.maths.trees import Array
+from rondo.offline.files import MissingData
+from rondo.offline.forms import DataForm
+from rondo.offline.log import Log, RecordedEpisode
 
 DATASET_ID = re.compile(r"([\w-]+/)*[\w-]+-v\d+")
 _CACHE_BYTES = 2**27
@@ -48,24 +45,6 @@ def minari_root() -> Path:
     return Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
 
 
-@dataclass(frozen=True)
-class RecordedEpisode:
-    """One checked episode of a dataset."""
-
-    observations: Tree  # One more than the rest.
-    actions: Tree
-    rewards: list[float]
-    terminated: bool  # One that merely stops counts as truncated.
-    masks: Array | None
-
-    @property
-    def nbytes(self) -> int:
-        """Roughly the memory that it takes."""
-        return int(
-            sum(leaf.nbytes for leaf in leaves((self.observations, self.actions)))
-        ) + 32 * len(self.rewards)
-
-
 class Dataset:
     """A Minari dataset on disk, with a cache of the latest episodes up to a fixed budget."""
 
@@ -75,9 +54,10 @@ class Dataset:
         folders = given / "data", given, minari_root() / name / "data"
         found = [folder for folder in folders if (folder / "metadata.json").is_file()]
         if not found:
-            raise ConfigError(
+            raise MissingData(
                 f"There is no Minari dataset {name!r}: neither {given} nor {minari_root() / name} "
-                "holds data/metadata.json. `rondo record` makes one."
+                "holds data/metadata.json. `rondo record` makes one. For a folder of tables, give "
+                "a glob such as logs/*.csv."
             )
         self.name, self._folder = name, found[0].resolve()
         self._open()
@@ -100,6 +80,7 @@ class Dataset:
         )
         for kind, space in ("observation", self.observation_space), ("action", self.action_space):
             check_supported(space, f"The {kind} space of dataset {self.name}")
+        self.form = DataForm.of(self.observation_space, self.action_space)
         if self.size < 1:
             raise ConfigError(f"The dataset {self.name} is empty: it has no episodes.")
 
@@ -123,7 +104,7 @@ class Dataset:
 
     def episode(self, index: int) -> RecordedEpisode:
         """The episode at `index`, from the cache or the disk."""
-        if index not in self._cache:
+        if (index := int(index)) not in self._cache:
             with self._reading(f"episode {index}"):
                 (stored,) = self._storage.get_episodes([index])
                 self._cache[index] = self._checked(stored)
@@ -131,6 +112,17 @@ class Dataset:
             while self._cached_bytes > _CACHE_BYTES and len(self._cache) > 1:
                 self._cached_bytes -= self._cache.popitem(last=False)[1].nbytes
         return self._cache[index]
+
+    def checked(self) -> "Dataset":
+        """This dataset, once every episode has been read, so that damage shows early."""
+        for index in range(self.size):
+            self.episode(index)
+        return self
+
+    def to_log(self, episodes: Array | None = None) -> Log:
+        """These episodes, or all, in memory."""
+        indices = range(self.size) if episodes is None else episodes.tolist()
+        return Log.of(self.name, self.form, [self.episode(index) for index in indices])
 
     def _checked(self, stored: dict[str, Any]) -> RecordedEpisode:
         rewards = np.asarray(stored["rewards"], np.float64).ravel()
@@ -152,50 +144,3 @@ class Dataset:
         return RecordedEpisode(
             columns[0], columns[1], rewards.tolist(), bool(stored["terminations"][-1]), masks
         )
-
-
-class DatasetEnv(gymnasium.Env[Any, Any]):
-    """An env that plays a dataset back. Its seed picks the episode, and it ignores actions."""
-
-    def __init__(self, dataset: Dataset) -> None:
-        self._dataset = dataset
-        self.observation_space, self.action_space = dataset.observation_space, dataset.action_space
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        """Start the recorded episode that the seed picks."""
-        self._episode, self._step = self._dataset.episode((seed or 0) % self._dataset.size), 0
-        return self._look()
-
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        """The next recorded step, whatever the action."""
-        episode = self._episode
-        self._step += 1
-        over, (obs, info) = self._step == len(episode.rewards), self._look()
-        return (
-            obs,
-            episode.rewards[self._step - 1],
-            over and episode.terminated,
-            over and not episode.terminated,
-            info,
-        )
-
-    def _look(self) -> tuple[Any, dict[str, Any]]:
-        masks = self._episode.masks
-        return self._row(self._episode.observations), {} if masks is None else {
-            "action_mask": masks[self._step]
-        }
-
-    def recorded_action(self) -> Any:
-        """The action that was taken at this step."""
-        return self._row(self._episode.actions)
-
-    def _row(self, column: Tree) -> Any:
-        return map_tree(lambda leaf: leaf[self._step], column)
-
-
-def dataset_source(name: str) -> EnvSource:
-    """A source of `DatasetEnv` envs. It reads every episode first, so damage shows early."""
-    dataset = Dataset(name)
-    for index in range(dataset.size):
-        dataset.episode(index)
-    return EnvSource(f"dataset {name}", lambda env_config: DatasetEnv(dataset), takes_dict=True)

@@ -1,0 +1,159 @@
+"""The three estimates of a policy's value, their intervals, and whether to trust them."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import stats  # type: ignore[import-untyped]
+
+from rondo.envs.spaces import allocate
+from rondo.errors import ConfigError
+from rondo.estimation.behaviour import Behaviour
+from rondo.estimation.fitted_q import FittedQ, returns_to_go
+from rondo.estimation.importance import ImportanceWeights
+from rondo.estimation.regression import Inputs
+from rondo.maths.intervals import CONFIDENCE
+from rondo.maths.trees import Array, Tree, put, take
+from rondo.offline.log import Log
+from rondo.policy.following import follow
+from rondo.policy.likelihood import has_likelihood, log_likelihood
+from rondo.policy.policy import Policy
+
+LEAST_EPISODES = 4
+_ENOUGH_EPISODES = 20  # Effective ones, below which importance weights tell too little.
+_MOST_FOREIGN = 0.05
+_RESAMPLES, _MOST_BLOCKS = 2000, 2000
+_ROWS_AT_ONCE = 2**15
+
+
+def estimate_on(policy: Policy, log: Log, gamma: float, explore: bool, seed: int) -> dict[str, Any]:
+    """The result of `rondo.estimate`, for a log in the policy's spaces."""
+    if log.size < LEAST_EPISODES:
+        raise ConfigError(
+            f"An estimate needs at least {LEAST_EPISODES} episodes, and {log.name} has {log.size}. "
+            "Cut a long history into episodes, such as weeks, by its eps_id."
+        )
+    generator, explores = np.random.default_rng(seed), explore or policy.always_explores
+    chosen, own_log_probs = _choices(policy, log, generator if explores else None)
+    inputs, to_go = Inputs(log, generator), returns_to_go(log, gamma)
+    # Every model is judged on episodes that it was not fitted to.
+    halves = [np.sort(half) for half in np.array_split(generator.permutation(log.size), 2)]
+    first_values, (errors, fitted_weights, log_ratios) = np.zeros(log.size), np.zeros((3, len(log)))
+    is_foreign = np.zeros(len(log), bool)
+    for fitted, judged in halves, halves[::-1]:
+        q = FittedQ(log, inputs, chosen, to_go, gamma, fitted, generator)
+        q.judge(judged, first_values, errors, fitted_weights)
+        behaviour, rows = Behaviour(log, inputs, fitted, judged, generator), log.rows_of(judged)
+        for part in np.array_split(rows, math.ceil(len(rows) / _ROWS_AT_ONCE)):
+            logged, own = (inputs.actions(take(actions, part)) for actions in (log.actions, chosen))
+            model = behaviour.at(part)
+            is_foreign[part] = behaviour.is_foreign(model, own)
+            theirs = (
+                behaviour.log_probs(model, logged) if log.log_probs is None else log.log_probs[part]
+            )
+            if own_log_probs is None:
+                log_ratios[part] = (
+                    _greedy_log_probs(behaviour, model, logged, own, log.size) - theirs
+                )
+            else:
+                log_ratios[part] = own_log_probs[part] - theirs
+
+    importance, steps = ImportanceWeights(log, log_ratios), log.steps_of(np.arange(len(log)))
+    errors *= gamma**steps
+    is_informed = np.minimum.accumulate(importance.sample_sizes) >= _ENOUGH_EPISODES
+    robust_weights = np.where(is_informed[steps], importance.weights, fitted_weights)
+    sample_size = float(importance.sample_sizes[-1])
+    fqe, dr = (
+        first_values + np.add.reduceat(weights * errors, log.starts[:-1])
+        for weights in (fitted_weights, robust_weights)
+    )
+    found = {
+        "wis": _interval(importance.shares_of_value(gamma), sample_size, generator),
+        "fqe": _interval(fqe, log.size, generator),
+        "dr": _interval(dr, log.size, generator),
+        "logged": _interval(to_go[log.starts[:-1]], log.size, generator),
+        "effective_sample_size": sample_size,
+        "episodes": log.size,
+        "behaviour": "fitted" if log.log_probs is None else "logged",
+        "unsupported_share": float(is_foreign.mean()),
+    }
+    is_smoothed = own_log_probs is None and inputs.layout.num_values > 0
+    return found | _verdict(found, is_smoothed)
+
+
+def _choices(
+    policy: Policy, log: Log, generator: np.random.Generator | None
+) -> tuple[Tree, Array | None]:
+    """The policy's action in each row; and if it explores, its likelihood of each logged one."""
+    if generator is not None and not has_likelihood(policy):
+        raise ConfigError(
+            "The chances of this policy's actions are not known, for it is a script, or has noisy "
+            "layers or action connectors. Leave explore out."
+        )
+    chosen = allocate(log.form.actions.space, len(log))
+    log_probs = None if generator is None else np.zeros(len(log))
+    for rows, observed, actions in follow(policy, log, generator):
+        put(chosen, rows, actions)
+        if log_probs is not None:
+            log_probs[rows] = log_likelihood(policy, observed, take(log.actions, rows))
+    return chosen, log_probs
+
+
+def _greedy_log_probs(
+    behaviour: Behaviour, model: tuple[Array, ...], logged: Array, own: Array, episodes: int
+) -> Array:
+    """A greedy choice is the logged one or it is not. A greedy value never is, so it is spread into
+    a Gaussian (Kallus and Zhou 2018), which is narrower than the behaviour's by Scott's rule."""
+    options, log_std = model[0].shape[1], model[2]
+    agrees = (logged[:, :options] == own[:, :options]).all(1)
+    narrowed = log_std - math.log(episodes) / (log_std.shape[1] + 4)
+    return np.where(agrees, behaviour.log_density(logged, own[:, options:], narrowed), -np.inf)
+
+
+def _interval(
+    shares: Array, sample_size: float, generator: np.random.Generator
+) -> dict[str, float]:
+    """The mean of the episodes' shares, and its bootstrap interval. That is widened as Student's is
+    for a small sample. Many episodes are resampled in random blocks."""
+    value = float(shares.mean())
+    if sample_size < 2:
+        return {"value": value, "low": -math.inf, "high": math.inf}
+    blocks = np.bincount(generator.permutation(len(shares)) % _MOST_BLOCKS, shares - value)
+    means = generator.choice(blocks, (_RESAMPLES, len(blocks))).sum(1) / len(shares)
+    upper = (1 + CONFIDENCE) / 2
+    widening = stats.t.ppf(upper, sample_size - 1) / stats.norm.ppf(upper)
+    widening *= math.sqrt(sample_size / (sample_size - 1))
+    low, high = (value + widening * np.quantile(means, [1 - upper, upper])).tolist()
+    return {"value": value, "low": min(low, value), "high": max(high, value)}
+
+
+def _verdict(found: dict[str, Any], is_smoothed: bool) -> dict[str, Any]:
+    doubts, notes = [], []
+    if (share := found["unsupported_share"]) > _MOST_FOREIGN:
+        doubts.append(
+            f"The estimates cannot be trusted: in {share:.0%} of the logged situations the policy "
+            "does what the log has no support for, so nothing in it says what would follow. Keep "
+            "the policy nearer to the log, or log more varied actions."
+        )
+    if (size := found["effective_sample_size"]) < _ENOUGH_EPISODES:
+        doubts.append(
+            f"wis cannot be trusted: its weights leave an effective {size:.1f} of "
+            f"{found['episodes']:,} episodes. fqe and dr rest on a fitted model, whose own error "
+            "their intervals hold only in part."
+        )
+    if found["behaviour"] == "fitted":
+        notes.append(
+            "The log has no action_prob, so the behaviour was fitted to it. wis and dr take that "
+            "fit as true, and all estimates assume that obs has all that the decisions used."
+        )
+    if is_smoothed:
+        notes.append("For wis and dr, the policy's values were spread by a little Gaussian noise.")
+    return {"trusted": not doubts, "notes": doubts + notes}
+
+
+def json_ready(found: dict[str, Any]) -> dict[str, Any]:
+    """The result with None for the ends of an unbounded interval, which JSON cannot hold."""
+    return found | {
+        name: {key: x if math.isfinite(x) else None for key, x in found[name].items()}
+        for name in ("wis", "fqe", "dr", "logged")
+    }

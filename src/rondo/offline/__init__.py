@@ -1,0 +1,1 @@
+"""Logged experience: reading tables and Minari datasets, and writing tables."""
