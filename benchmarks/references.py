@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from benchmarks import logs
 from benchmarks.contests import (
     battle_config,
     battles_won,
@@ -15,7 +16,6 @@ from benchmarks.contests import (
     wins_against_look_ahead,
 )
 from benchmarks.inventory import Inventory
-from benchmarks.recorded_cartpole import lead_over_cloning, recorded
 from benchmarks.scores import (
     GreedyMean,
     Scorer,
@@ -42,7 +42,7 @@ class Reference:
     seeds: int = 5  # Three, where a run takes minutes. All but one must reach the mark.
     mark_text: str | None = None
     runners: int = 0  # Runner processes to add to the defaults.
-    dataset: tuple[float, int] | None = None  # For offline rows, the arguments of `recorded`.
+    dataset: Callable[[], Any] | None = None  # For offline rows, it gives `input_`.
 
     def config(self, seed: int) -> AlgorithmConfig:
         if callable(self.source):
@@ -52,7 +52,7 @@ class Reference:
         algorithm, env = self.source
         config = AlgorithmConfig.from_dict({"algorithm": algorithm, "env": env, "seed": seed})
         config.env_runners(num_env_runners=self.runners)
-        return config.offline_data(input_=recorded(*self.dataset)) if self.dataset else config
+        return config.offline_data(input_=self.dataset()) if self.dataset else config
 
 
 def _in_three_units(name: str, algorithm: str, env: str, mark: float, budget: int) -> dict:
@@ -70,6 +70,12 @@ def _cartpole(algorithm: str, budget: int, **options: Any) -> Reference:
 def _inventory(algorithm: str, percent: int, budget: int) -> Reference:
     text = f"{percent}% of base-stock"
     return Reference((algorithm, Inventory), percent, budget, share_of_base_stock, mark_text=text)
+
+
+def _from_replay(algorithm: str, budget: int) -> Reference:
+    source, scorer = (algorithm, "Pendulum-v1"), logs.mean_if_above_cloning
+    text = "-250, and above BC"
+    return Reference(source, -250, budget, scorer, mark_text=text, dataset=logs.sac_replay)
 
 
 def _two_step(mixer: str, mark: int) -> Reference:
@@ -145,14 +151,24 @@ REFERENCES = {
     "impala-2-runners": _cartpole("IMPALA", 300_000, runners=2),
     "appo-cartpole": _cartpole("APPO", 200_000),
     "appo-2-runners": _cartpole("APPO", 200_000, runners=2),
-    "bc-cartpole": _cartpole("BC", 400_000, dataset=(1.0, 20)),
-    "marwil-cartpole": _cartpole("MARWIL", 150_000, dataset=(1.0, 20)),
+    "bc-cartpole": _cartpole("BC", 400_000, dataset=partial(logs.cartpole, 1.0, 20)),
+    "marwil-cartpole": _cartpole("MARWIL", 150_000, dataset=partial(logs.cartpole, 1.0, 20)),
     "marwil-bad-data": Reference(
         ("MARWIL", "CartPole-v1"),
         1,
         100_000,
-        lead_over_cloning,
+        logs.lead_over_cloning,
         mark_text="beats BC",
-        dataset=(0.4, 500),
+        dataset=partial(logs.cartpole, 0.4, 500),
+    ),
+    "iql-pendulum": _from_replay("IQL", 1_536_000),
+    "cql-pendulum": _from_replay("CQL", 1_024_000),
+    "iql-inventory": Reference(
+        ("IQL", Inventory),
+        95,
+        1_280_000,
+        logs.share_if_above_log,
+        mark_text="95% of base-stock, and above the log",
+        dataset=logs.noisy_base_stock,
     ),
 }

@@ -77,7 +77,8 @@ def test_every_command_parses_and_sets_real_settings():
             name, *arguments = shlex.split(line.replace("$seed", "0"), comments=True)
             given = group.commands[name].make_context(name, arguments).params
             settings = parse_assignments(given.get("assignments") or [])
-            AlgorithmConfig.from_dict({"algorithm": given.get("algorithm") or "PPO", **settings})
+            algorithm = given.get("algorithm") or ("IQL" if given.get("columns") else "PPO")
+            AlgorithmConfig.from_dict({"algorithm": algorithm, **settings})
             count += 1
     assert count > 20
 

@@ -96,9 +96,10 @@ class CQLLearner(OfflineCriticLearner[CQLSettings]):
 
     def _sample(self, outputs: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """`count` actions for each row of the policy's outputs, with their log-densities."""
-        gaussian = self.network.distribution(outputs.repeat(count, 1))
-        noise = self.generator.standard_normal(tuple(gaussian.mean.shape), np.float32)
-        return squashed_sample(gaussian.mean, gaussian.log_std, self.tensors(noise))
+        gaussian = self.network.distribution(outputs)
+        mean, log_std = (torch.cat([x] * count) for x in (gaussian.mean, gaussian.log_std))
+        noise = self.generator.standard_normal(tuple(mean.shape), np.float32)
+        return squashed_sample(mean, log_std, self.tensors(noise))
 
     def _box_losses(self, batch: Columns) -> tuple[Tensor, Tensor, dict[str, Any]]:
         obs, count, scale = batch["obs"], self.settings.num_actions, self.reward_scale

@@ -29,7 +29,9 @@ class IQLSettings(OfflineCriticSettings):
     expectile: Annotated[Fraction, Field(gt=0, lt=1)] = setting(
         0.8, "training", "0.5 values the logged policy; toward 1, the best logged actions."
     )
-    beta: NonNegative = setting(3.0, "training", "How much advantages count; 0 is plain cloning.")
+    beta: NonNegative | None = setting(
+        None, "training", "How much advantages count; 0 clones. null is 3 for choices, 1 for Boxes."
+    )
 
     network_class = ActorCritic
 
@@ -58,12 +60,13 @@ class IQLLearner(OfflineCriticLearner[IQLSettings]):
         qf_loss, metrics = self.td_loss(batch, self.logged_values(self.critics, batch), next_values)
 
         advantages = gaps.detach() / (gaps.detach().std(correction=0) + 1e-8)
-        weights = (settings.beta * advantages).clamp(max=math.log(_HEAVIEST)).exp()
+        beta = (3 if network.layout.num_choices else 1) if settings.beta is None else settings.beta
+        weights = (beta * advantages).clamp(max=math.log(_HEAVIEST)).softmax(0)
         mask = batch["action_mask"] if network.layout.num_choices else None
         log_probs = network.distribution(network.policy_of(outputs), mask).log_prob(
             batch["actions"]
         )
-        policy_loss = -(weights * log_probs).sum() / weights.sum()
+        policy_loss = -(weights * log_probs).sum()
         metrics |= {"vf_loss": vf_loss, "policy_loss": policy_loss}
         return vf_loss + qf_loss + policy_loss, metrics
 

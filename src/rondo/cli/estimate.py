@@ -21,6 +21,7 @@ _TITLES = {
     "fqe": "fitted Q evaluation",
     "wis": "weighted importance sampling",
     "logged": "the log's own return",
+    "gain": "gain over the log",
 }
 
 
@@ -55,10 +56,14 @@ def estimate(
     print(json.dumps(json_ready(found), indent=1) if as_json else _text(found))
 
 
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
 def _text(found: dict[str, Any]) -> str:
     lines = [f"{'Return of an episode':<30}{'value':>12}  95% interval"]
     for name, title in _TITLES.items():
-        value, low, high = (f"{found[name][key]:,.6g}" for key in ("value", "low", "high"))
+        value, low, high = (_figure(found[name][key]) for key in ("value", "low", "high"))
         lines.append(f"{title:<30}{value:>12}  {low} to {high}")
     size, verdict = (
         found["effective_sample_size"],

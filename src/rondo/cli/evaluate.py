@@ -58,6 +58,11 @@ def evaluate(
         file or ExitStack(),
         opened(checkpoint, overrides, trusted, recorder.attach if recorder else None) as algo,
     ):
+        if not (algo.config.env or algo.config.evaluation_config.get("env")):
+            raise ConfigError(
+                "This run learnt from data, and has no env to play in. Score it on a log with "
+                "`rondo estimate`, or name an env with --set env=..."
+            )
         for point in grid:
             if recorder is not None:
                 recorder.caption = "  ".join(f"{key}={value!r}" for key, value in point.items())

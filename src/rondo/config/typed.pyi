@@ -872,14 +872,14 @@ class _IMPALATraining(TypedDict, total=False):
 class _IQL:
     expectile: float
     """0.5 values the logged policy; toward 1, the best logged actions."""
-    beta: float
-    """How much advantages count; 0 is plain cloning."""
+    beta: float | None
+    """How much advantages count; 0 clones. null is 3 for choices, 1 for Boxes."""
 
 class _IQLTraining(TypedDict, total=False):
     expectile: Number
     """0.5 values the logged policy; toward 1, the best logged actions."""
-    beta: Number
-    """How much advantages count; 0 is plain cloning."""
+    beta: Number | None
+    """How much advantages count; 0 clones. null is 3 for choices, 1 for Boxes."""
 
 class _CentralCritic:
     critic_agents: list[Any] | None

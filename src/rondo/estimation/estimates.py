@@ -72,6 +72,7 @@ def estimate_on(policy: Policy, log: Log, gamma: float, explore: bool, seed: int
         "fqe": _interval(fqe, log.size, generator),
         "dr": _interval(dr, log.size, generator),
         "logged": _interval(to_go[log.starts[:-1]], log.size, generator),
+        "gain": _interval(dr - to_go[log.starts[:-1]], log.size, generator),
         "effective_sample_size": sample_size,
         "episodes": log.size,
         "behaviour": "fitted" if log.log_probs is None else "logged",
@@ -155,5 +156,5 @@ def json_ready(found: dict[str, Any]) -> dict[str, Any]:
     """The result with None for the ends of an unbounded interval, which JSON cannot hold."""
     return found | {
         name: {key: x if math.isfinite(x) else None for key, x in found[name].items()}
-        for name in ("wis", "fqe", "dr", "logged")
+        for name in ("wis", "fqe", "dr", "logged", "gain")
     }

@@ -39,11 +39,11 @@ def estimate(
         seed: that of the fits and the bootstrap.
 
     Returns:
-        `wis` (weighted importance sampling), `fqe` (fitted Q evaluation), `dr` (doubly robust) and
-        `logged` (the log's own mean return), each a `value` with the `low` and `high` ends of a 95%
-        interval. `trusted` is False if the log says too little of the policy; `notes` say why, and
-        are logged as warnings too. Also `effective_sample_size`, `episodes`, `unsupported_share`,
-        and `behaviour`, which is "logged" or "fitted".
+        `wis` (weighted importance sampling), `fqe` (fitted Q evaluation), `dr` (doubly robust),
+        `logged` (the log's own mean return) and `gain` (`dr` less that), each a `value` with the
+        `low` and `high` ends of a 95% interval. `trusted` is False if the log says too little of
+        the policy; `notes` say why, and are logged as warnings too. Also `effective_sample_size`,
+        `episodes`, `unsupported_share`, and `behaviour`, which is "logged" or "fitted".
 
     Raises:
         ConfigError: the log cannot be read, or does not fit the policy.

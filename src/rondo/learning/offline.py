@@ -107,7 +107,7 @@ class DatasetSettings(OfflineSettings):
         "model_config": {"fcnet_hiddens": [128, 128], "fcnet_activation": "relu"},
     }
 
-    tau: Fraction = setting(0.02, "training", "How far each update moves the targets; 1 copies.")
+    tau: Fraction = setting(0.005, "training", "How far each update moves the targets; 1 copies.")
 
     def check(self) -> None:
         """Refuse runners, memory, and a connector that needs rows in order."""
@@ -198,10 +198,11 @@ class DatasetLearner(Learner[S]):
         self.back_end.review(self)
         try:
             with self.runtime.computing(), self.reproducibly("update"):
+                targets = self.runtime.targets.listed()
                 for _ in range(updates := math.ceil(env_steps / size)):
                     drawn = rows[self.generator.integers(len(rows), size=size)]
                     self.update(self._after_connectors(self.feed.batch_of(log, drawn)))
-                    self.runtime.targets.move(self.settings.tau)
+                    self.runtime.targets.move(self.settings.tau, targets)
         finally:
             self._is_judged = False
             self.runtime.publish()

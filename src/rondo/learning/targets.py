@@ -44,9 +44,13 @@ class Targets:
         for module, target in self.pairs:
             yield from zip(tensors_of(module), tensors_of(target), strict=True)
 
-    def move(self, tau: float) -> None:
-        """Move every target this share of the way to its module."""
-        for online, trailing in self.buffers or self._tensors():
+    def listed(self) -> list[tuple[Tensor, Tensor]]:
+        """Each tensor of a module, with its target's."""
+        return self.buffers or list(self._tensors())
+
+    def move(self, tau: float, listed: list[tuple[Tensor, Tensor]] | None = None) -> None:
+        """Move every target this share of the way to its module. Many moves can share `listed`."""
+        for online, trailing in listed or self.listed():
             if tau == 1 or not online.is_floating_point():
                 trailing.copy_(online)
             else:

@@ -36,6 +36,14 @@ def _facts(result: Result, seconds_left: float | None) -> dict[str, str]:
         "steps/s": f"{speed:,.0f}",
         "time": f"{result['time_total_s']:.1f}s",
     }
+    if held_out := [
+        m["held_out_loss"] for m in result["learners"].values() if "held_out_loss" in m
+    ]:
+        del facts["return"], facts["length"]  # An offline run plays no episodes.
+        facts["held-out loss"] = _figure(held_out[0])
+        if scores := result.get("evaluation"):
+            name = "estimated return" if "estimates" in scores else "evaluated return"
+            facts[name] = _figure(scores["env_runners"]["episode_return_mean"])
     if seconds_left:
         facts["left"] = str(timedelta(seconds=math.ceil(min(seconds_left, _MOST_SECONDS))))
     if len(by_policy := runners["module_episode_returns_mean"]) > 1:

@@ -1,0 +1,80 @@
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rondo
+from benchmarks.estimates import Problem, discount
+from rondo import ConfigError, Policy
+from rondo.estimation.fitted_q import returns_to_go
+from rondo.estimation.importance import ImportanceWeights
+from rondo.policy.following import follow
+from rondo.policy.likelihood import log_likelihood
+from tests.offline.test_tables import read_source
+
+
+def test_weighted_importance_sampling_by_hand():
+    rows = {"eps_id": [0, 0, 1, 2, 2], "obs": 0.0, "actions": 0, "rewards": [1.0, 2, 3, 4, 5]}
+    log = read_source(pd.DataFrame(rows), {})
+    importance = ImportanceWeights(log, np.log([2, 0.5, 1, 3, 2]))
+    # The products are 2, 1 and 3 at the first step. At the second they are 1, 1 (ended) and 6.
+    expected = (2 * 1 + 1 * 3 + 3 * 4) / 6 + 0.5 * (1 * 2 + 6 * 5) / 8
+    assert importance.shares_of_value(0.5).mean() == pytest.approx(expected)
+    assert importance.sample_sizes == pytest.approx([6**2 / 14, 8**2 / 38])
+    assert returns_to_go(log, 0.5).tolist() == [2, 2, 3, 6.5, 5]
+
+
+@pytest.mark.parametrize(
+    "problem", [Problem(3), Problem(3, has_probabilities=False), Problem(3, discount)], ids=range(3)
+)
+def test_the_estimates_find_a_known_value_that_is_not_the_logs(problem, caplog):
+    truth, found = problem.truth(100_000), problem.estimate(seed=0, episodes=3000)
+    assert found["logged"]["high"] < truth
+    for name in "wis", "fqe", "dr":
+        low, value, high = (found[name][key] for key in ("low", "value", "high"))
+        assert low < value < high < low + 0.4 * truth
+        assert value == pytest.approx(truth, abs=0.75 * (high - low)), name
+    assert found["trusted"]
+    assert found["behaviour"] == ("logged" if problem.has_probabilities else "fitted")
+    assert ("behaviour was fitted" in caplog.text) == (not problem.has_probabilities)
+
+
+def test_a_policy_that_does_what_the_log_never_does_there_is_not_trusted(caplog):
+    obs = np.linspace(-1, 1, 400)
+    log = pd.DataFrame({"obs": obs, "actions": np.where(obs > 0, "up", "down"), "rewards": obs})
+    found = rondo.estimate(lambda row: "down" if row[0] > 0 else "up", log)
+    assert not found["trusted"]
+    assert found["unsupported_share"] > 0.8
+    assert "cannot be trusted" in caplog.text
+    assert (found["wis"]["low"], found["wis"]["high"]) == (-math.inf, math.inf)
+    with pytest.raises(ConfigError, match="at least 4 episodes"):
+        rondo.estimate(lambda row: "down", log[:3])
+    with pytest.raises(ConfigError, match="had no 'left' in 'actions'"):
+        rondo.estimate(lambda row: "left", log)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "suffix"),
+    [("PPO", "masked", "csv"), ("DQN", "discrete", "jsonl"), ("SAC", "box", "parquet")],
+)
+def test_a_policy_is_worth_the_return_of_its_own_recording(run, tmp_path, name, kind, suffix):
+    algo = run(name, kind)
+    table = algo.record(tmp_path / f"log.{suffix}", 25, explore=True)
+    found = rondo.estimate(algo.save(tmp_path / "saved"), table, explore=True)
+    assert found["effective_sample_size"] == pytest.approx(25, rel=1e-3)
+    assert found["wis"]["value"] == pytest.approx(found["logged"]["value"], abs=1e-3)
+    assert found["behaviour"] == "logged"
+
+
+@pytest.mark.parametrize(("name", "kind"), [("PPO", "box"), ("SAC", "box"), ("DQN", "masked")])
+def test_likelihoods_are_those_of_the_actions_that_a_policy_draws(run, tmp_path, name, kind):
+    """Over draws from a policy, one over each one's probability averages the size of the space."""
+    policy = Policy.from_checkpoint(run(name, kind).save(tmp_path / "saved"))
+    rows = {"obs": [[1, 0.5, 0]] * 4000, "actions": [[15, 15] if kind == "box" else 0] * 4000}
+    masks = {"action_mask": [[1, 0, 1, 1]] * 4000} if kind == "masked" else {}
+    log = read_source(pd.DataFrame(rows | masks | {"rewards": 0}), {}, policy.action_space)
+    ((_, observed, drawn),) = follow(policy, log, np.random.default_rng(0))
+    inverse = np.exp(-log_likelihood(policy, observed, drawn))
+    is_inside = (abs(drawn - 15) < 2).all(1) if kind == "box" else True
+    assert np.mean(inverse * is_inside) == pytest.approx(16 if kind == "box" else 3, rel=0.1)
