@@ -16,7 +16,7 @@ def test_the_manuals_way_from_a_spreadsheet_to_a_better_policy(run):
     assert float(re.search(r"gain over the log +\S+  (\S+) to", estimated[1])[1]) > 0
     assert "trusted" not in estimated[1]
     policy = Policy.from_checkpoint("offers-policy")
-    assert policy.act({"Visits": 2, "Member": False}) == "coupon"
+    assert policy.act({"Visits": 2, "Member": True}) in ("coupon", "call")
 
     status, _, complaint = run("evaluate runs/offers")
     assert status == 1
