@@ -123,6 +123,12 @@ def test_a_bad_file_is_refused_with_its_row_its_column_and_the_cause(read, cause
         read(text)
 
 
+@pytest.mark.parametrize("other", ["North", "north.", "\uff4eorth"])
+def test_labels_that_look_alike_are_warned_of(read, caplog, other):
+    read(CLEAN.replace("north", other, 1))
+    assert "spell them alike" in caplog.text
+
+
 def test_text_far_down_a_column_of_numbers_is_not_dropped(read):
     rows = "".join(f"{n}.5,1,0\n" for n in range(30_000))
     with pytest.raises(ConfigError, match=r"Row 30002 .*'obs', holds 'lots'"):

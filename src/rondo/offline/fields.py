@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -99,11 +100,11 @@ class FieldReader:
                 fault = f"which the policy does not know. It has {str(list(field.labels))[:300]}"
                 cells.refuse(int(known[options].argmin()), name, fault)
             return field, known[options]
-        if len({text.casefold() for text in texts}) < len(texts):
+        if alike := _lookalikes(texts):
             logger.warning(
-                "Column %r of %s has labels that differ only in letter case. They count as "
-                "different ones.",
-                *(name, cells.name),
+                "Column %r of %s has the labels %a and %a, which count as different ones. If they "
+                "mean the same, spell them alike.",
+                *(name, cells.name, *alike),
             )
         labels: Any = [t == "true" for t in texts] if cells.type_of(name) == "BOOLEAN" else texts
         return Field(name, "category", labels=tuple(labels)), options
@@ -166,6 +167,16 @@ class FieldReader:
                 row, place = np.argwhere(is_out)[0]
                 name = str(names[column - values.shape[1] + place])
                 self._cells.refuse(row, name, f"which is outside the {self._what} space {leaf}")
+
+
+def _lookalikes(texts: Sequence[str]) -> tuple[str, str] | None:
+    """Two labels that differ only in letter case, spaces, a full stop or the form of a letter."""
+    seen: dict[str, str] = {}
+    for text in texts:
+        key = plain_name(unicodedata.normalize("NFKC", text)).rstrip(".")
+        if seen.setdefault(key, text) != text:
+            return seen[key], text
+    return None
 
 
 def _leaves(space: Space) -> list[Any]:
