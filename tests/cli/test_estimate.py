@@ -18,6 +18,7 @@ def test_the_manuals_way_from_a_spreadsheet_to_a_better_policy(run):
     policy = Policy.from_checkpoint("offers-policy")
     assert policy.act({"Visits": 2, "Member": True}) in ("coupon", "call")
 
+    assert "IQL" in run("train january.csv --algorithm PPO")[2]
     status, _, complaint = run("evaluate runs/offers")
     assert status == 1
     assert "rondo estimate" in complaint

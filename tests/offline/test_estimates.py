@@ -54,6 +54,38 @@ def test_a_policy_that_does_what_the_log_never_does_there_is_not_trusted(caplog)
         rondo.estimate(lambda row: "left", log)
 
 
+def test_nor_is_one_that_strays_at_one_step_of_many_or_between_the_logged_values():
+    generator, steps = np.random.default_rng(0), np.arange(6000) % 30
+    is_vip = np.arange(6000) // 30 % 2
+    calls = (steps == 0) & (is_vip == 0) & (generator.random(6000) < 0.5)
+    log = pd.DataFrame({"eps_id": np.arange(6000) // 30, "t": steps, "vip": is_vip})
+    log = log.assign(first=steps == 0, actions=calls * 1, rewards=calls * 1)
+    found = rondo.estimate(lambda row: int(row[1]), log, columns={"obs": ["vip", "first"]})
+    assert found["unsupported_share"] == pytest.approx(0.5, abs=0.1)
+
+    prices = generator.choice([9.99, 29.99], 500)
+    log = pd.DataFrame({"obs": generator.random(500), "actions": prices, "rewards": 10})
+    assert rondo.estimate(lambda row: 20.0, log)["unsupported_share"] > 0.9
+    with pytest.raises(ConfigError, match="needs whole episodes"):
+        rondo.estimate(lambda row: 20.0, log.assign(new_obs=0.0, dones=prices > 20))
+
+
+def test_discounted_episodes_of_unequal_length():
+    """Going on pays 1 and stopping 2, for up to four steps. The policy stops at the third."""
+    generator, rows = np.random.default_rng(0), []
+    for episode in range(400):
+        for step in range(4):
+            stops = generator.random() < 0.4
+            rows.append([episode, step, int(stops), 1 + stops, 0.4 if stops else 0.6])
+            if stops:
+                break
+    log = pd.DataFrame(rows, columns=["eps_id", "obs", "actions", "rewards", "action_prob"])
+    found = rondo.estimate(lambda row: int(row[0] == 2), log, gamma=0.5)
+    for name in "wis", "fqe", "dr":
+        assert found[name]["value"] == pytest.approx(1 + 0.5 + 0.25 * 2, abs=0.02), name
+    assert "rarer outcomes" in found["notes"][0]
+
+
 @pytest.mark.parametrize(
     ("name", "kind", "suffix"),
     [("PPO", "masked", "csv"), ("DQN", "discrete", "jsonl"), ("SAC", "box", "parquet")],

@@ -133,6 +133,20 @@ def test_a_run_keeps_its_best_by_estimate_and_opens_without_its_data(tmp_path):
         assert resumed.train()["training_iteration"] == 3
 
 
+def test_an_evaluation_needs_rewards_and_gives_no_credit_without_support():
+    table, columns = detour().drop(columns="pay"), COLUMNS | {"rewards": None}
+    with pytest.raises(ConfigError, match="needs rewards"):
+        tiny("BC", None, input_=table, columns=columns, evaluation_interval=1).build()
+    fuel = np.linspace(-1, 1, 600)
+    table = pd.DataFrame({"obs": fuel, "actions": fuel, "rewards": fuel})
+    with tiny("IQL", None, input_=table, held_out_share=0.5).build() as algo:
+        algo.get_policy().network.module.policy_head[-1].bias.data += 5
+        scores = algo.evaluate()
+    found = scores["estimates"]
+    assert found["dr"]["value"] > found["logged"]["value"]
+    assert scores["env_runners"]["episode_return_mean"] == found["logged"]["value"]
+
+
 def test_a_run_from_a_frame_keeps_its_labels_on_a_table_that_lacks_some(tmp_path):
     with on_table("IQL", detour()).build() as algo:
         path = algo.save(tmp_path / "saved")

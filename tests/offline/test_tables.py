@@ -86,6 +86,8 @@ SAVED = {
     "iso-dates": days("2024-01-31", "2024-02-01", "2024-02-01 09:00", "2024-02-01T10:00:00"),
     "day-first": days("31.01.2024", "01.02.2024", "9.2.2024", "10.2.2024"),
     "month-first": days("1/31/2024", "2/1/2024", "12/9/24", "1/10/25"),
+    "months": days("2023-12", "2024-01", "2024-09", "2024-10"),
+    "times": days("08:59", "09:00:30", "9:30", "10:00"),
 }
 
 
@@ -107,7 +109,11 @@ BAD = {
     r"Row 5 .*'day', holds '2', a repeated step: row 3": CLEAN.replace("a,1,", "a,2,"),
     r"Row 4 .*'propensity', holds '0', .*probability of 0": CLEAN.replace("30,1", "30,0"),
     r"Row 4 .*'propensity', holds '50', which is above 1": CLEAN.replace("30,1", "30,50"),
-    r"day or the month first": days("01/02/2024", "02/01/2024", "03/03/2024", "04/04/2024"),
+    r"Row 3 .* holds whole rows": CLEAN.replace("coupon", '"coupon'),
+    r"Row 3 .* more cells": CLEAN.replace("ty\n", "ty,note\n").replace("0.5\n", "0,5,\n"),
+    r'Row 2 .*holds "1\'234"': CLEAN.replace("4.5", "1'234").replace(",2,n", ",2 000,n"),
+    r"or the year first": days("24-01-31", "24-02-01", "24-03-01", "24-03-02"),
+    r"the day, the month": days("01/02/2024", "02/01/2024", "03/03/2024", "04/04/2024"),
     r"holds 'soon', which is not a number, nor a date": days(*["2024-01-01"] * 3, "soon"),
     r"no column 'profit'.*Did you mean 'profits'": CLEAN.replace("profit", "profits"),
     r"2 columns called 'stock'": CLEAN.replace("propensity", "propensity,stock"),
@@ -127,6 +133,51 @@ def test_a_bad_file_is_refused_with_its_row_its_column_and_the_cause(read, cause
 def test_labels_that_look_alike_are_warned_of(read, caplog, other):
     read(CLEAN.replace("north", other, 1))
     assert "spell them alike" in caplog.text
+
+
+def test_episode_ids_that_look_alike_are_warned_of(read, caplog):
+    assert read(CLEAN.replace("\na,2", "\n7,2").replace("\na,1", "\n7.0,1")).size == 3
+    assert "'7' and '7.0'" in caplog.text
+
+
+def test_a_frame_is_read_whole_with_its_index_and_whatever_its_other_columns_hold():
+    frame = pd.DataFrame({"obs": [[1, 2]] * 5000 + [[0.25, 2], [1, 2]], "actions": "go"})
+    frame["rewards"] = pd.Series([0] * 4001 + [0.4] + [0] * 1000, dtype=object)
+    frame["band"], frame["eps_id"] = pd.cut(frame.index, 2), frame.index // 5000
+    log = read_source(frame.set_index("eps_id"), {})
+    assert (log.size, log.rewards.sum(), log.obs.min()) == (2, 0.4, 0.25)
+    with pytest.raises(ConfigError, match="holds dicts"):
+        read_source(frame[:2].assign(obs=[{"x": 1}] * 2), {})
+
+
+def test_files_go_by_number_and_must_have_the_same_roles(read, tmp_path):
+    for day in 10, 2:
+        read(f"eps_id,T,actions,rewards\na,{-day},go,{day}\n", {"obs": "T"}, f"day{day}.csv")
+    assert read_source(tmp_path / "day*.csv", {"obs": "T"}).rewards.tolist() == [2, 10]
+    read("T,actions,rewards\n1,go,1\n", {"obs": "T"}, "day1.csv")
+    with pytest.raises(ConfigError, match=r"day1\.csv has no column 'eps_id'"):
+        read_source(tmp_path / "day*.csv", {"obs": "T"})
+
+
+def test_labels_come_back_as_the_values_that_they_spell(read):
+    text = "obs,zip,actions,rewards\n0.1,10115,TRUE,0\n0.2,9000,false,0\n"
+    log = read(text, {"obs": ["obs", "zip"], "categories": "zip"})
+    assert json.dumps(log.form.labels) == "[[9000, 10115], [false, true]]"
+    assert log.form.obs.decode(log.form.obs.encode([0.1, "10115"])) == [0.1, 10115]
+
+
+def test_masks_that_are_not_in_the_labels_order_are_refused(read):
+    text = "obs,actions,rewards,may wait,may call\n1,wait,0,yes,no\n1,call,0,yes,yes\n"
+    assert read(text, {"action_mask": ["may call", "may wait"]}).masks[0].tolist() == [0, 1]
+    with pytest.raises(ConfigError, match=r"Row 2 .*forbids.*\['call', 'wait'\]"):
+        read(text, {"action_mask": ["may wait", "may call"]})
+
+
+def test_columns_that_a_policy_knows_by_name_keep_their_places(read):
+    known = read("x,y,actions,rewards\n1,2,0.5,0\n1,2,1.5,0\n", {"obs": ["x", "y"]}).form
+    later = pd.DataFrame({"y2": [4], "x": 3, "actions": 9.5, "rewards": 0})
+    log = read_table(data_source(later), {"obs": ["y2", "x"]}, (known.obs, known.actions), True)
+    assert (log.obs.tolist(), log.actions.tolist()) == ([[3, 4]], [[9.5]])
 
 
 def test_text_far_down_a_column_of_numbers_is_not_dropped(read):

@@ -47,8 +47,7 @@ def estimate(
 
     overrides = parse_assignments(assignments or [])
     loaded = Policy.from_checkpoint(saved, policy, overrides, trusted=trusted)
-    given = parse_columns(columns or [])
-    roles = {**loaded.data_form.columns, **given} if given and loaded.data_form else given
+    roles = parse_columns(columns or [])
     source = data[0] if len(data) == 1 else data
     found = estimating.estimate(
         loaded, source, columns=roles, gamma=gamma, explore=explore, seed=seed

@@ -22,6 +22,8 @@ from rondo.policy.policy import Policy
 LEAST_EPISODES = 4
 _ENOUGH_EPISODES = 20  # Effective ones, below which importance weights tell too little.
 _MOST_FOREIGN = 0.05
+_LEAST_REACHED = 0.4  # A value at a bound loses half of the Gaussian that it is spread into.
+_FEW = 5
 _RESAMPLES, _MOST_BLOCKS = 2000, 2000
 _ROWS_AT_ONCE = 2**15
 
@@ -32,6 +34,11 @@ def estimate_on(policy: Policy, log: Log, gamma: float, explore: bool, seed: int
         raise ConfigError(
             f"An estimate needs at least {LEAST_EPISODES} episodes, and {log.name} has {log.size}. "
             "Cut a long history into episodes, such as weeks, by its eps_id."
+        )
+    if log.size == len(log) and not log.terminated.all():
+        raise ConfigError(
+            f"Some rows of {log.name} do not end an episode, and an estimate needs whole episodes. "
+            "Name their column with columns={'eps_id': ...}."
         )
     generator, explores = np.random.default_rng(seed), explore or policy.always_explores
     chosen, own_log_probs = _choices(policy, log, generator if explores else None)
@@ -76,10 +83,29 @@ def estimate_on(policy: Policy, log: Log, gamma: float, explore: bool, seed: int
         "effective_sample_size": sample_size,
         "episodes": log.size,
         "behaviour": "fitted" if log.log_probs is None else "logged",
-        "unsupported_share": float(is_foreign.mean()),
+        "unsupported_share": _unsupported_share(log, is_foreign, log_ratios),
     }
     is_smoothed = own_log_probs is None and inputs.layout.num_values > 0
-    return found | _verdict(found, is_smoothed)
+    returns = to_go[log.starts[:-1]][importance.weights[log.starts[1:] - 1] > 0]
+    is_lumpy = len(returns) >= _ENOUGH_EPISODES and (returns != np.median(returns)).sum() < _FEW
+    return found | _verdict(found, is_smoothed, is_lumpy)
+
+
+def _unsupported_share(log: Log, is_foreign: Array, log_ratios: Array) -> float:
+    """The share of the episodes in which the policy leaves the fitted behaviour's support.
+
+    A Gaussian overlooks gaps between logged values. But the ratios average the share of the
+    policy's actions that the behaviour takes at all, so a mean far below 1 shows those.
+    """
+    ratios = np.exp(log_ratios.clip(max=30))
+    reached = ratios.mean() + 3 * ratios.std() / math.sqrt(len(ratios))
+    strays = np.logical_or.reduceat(is_foreign, log.starts[:-1]).mean()
+    return float(max(strays, 1 - reached if reached < _LEAST_REACHED else 0))
+
+
+def is_supported(found: dict[str, Any]) -> bool:
+    """Whether the log holds enough of what the policy does, by the result of `estimate_on`."""
+    return bool(found["unsupported_share"] <= _MOST_FOREIGN)
 
 
 def _choices(
@@ -128,11 +154,12 @@ def _interval(
     return {"value": value, "low": min(low, value), "high": max(high, value)}
 
 
-def _verdict(found: dict[str, Any], is_smoothed: bool) -> dict[str, Any]:
+def _verdict(found: dict[str, Any], is_smoothed: bool, is_lumpy: bool) -> dict[str, Any]:
     doubts, notes = [], []
-    if (share := found["unsupported_share"]) > _MOST_FOREIGN:
+    if not is_supported(found):
+        share = found["unsupported_share"]
         doubts.append(
-            f"The estimates cannot be trusted: in {share:.0%} of the logged situations the policy "
+            f"The estimates cannot be trusted: in {share:.0%} of the logged episodes the policy "
             "does what the log has no support for, so nothing in it says what would follow. Keep "
             "the policy nearer to the log, or log more varied actions."
         )
@@ -146,6 +173,11 @@ def _verdict(found: dict[str, Any], is_smoothed: bool) -> dict[str, Any]:
         notes.append(
             "The log has no action_prob, so the behaviour was fitted to it. wis and dr take that "
             "fit as true, and all estimates assume that obs has all that the decisions used."
+        )
+    if is_lumpy:
+        notes.append(
+            "Nearly all the episodes that follow the policy have one return, so the intervals say "
+            "nothing of rarer outcomes."
         )
     if is_smoothed:
         notes.append("For wis and dr, the policy's values were spread by a little Gaussian noise.")

@@ -33,7 +33,7 @@ def estimate(
         policy: a `Policy`, the path of one or of a run, or a function from a row's observation to
             an action, both in the log's own values.
         data: as the setting `input_`.
-        columns: as the setting. By default, those that the policy learnt with.
+        columns: as the setting. A role that it lacks has the column that the policy learnt with.
         gamma: the discount of each step.
         explore: whether to score the policy that samples its actions, not the greedy one.
         seed: that of the fits and the bootstrap.
@@ -92,7 +92,8 @@ def _read(source: Any, columns: dict[str, Any], form: DataForm | None) -> Log:
     if form is None:
         announce(log := read_table(source, columns, (None, None), translates=True))
         return log
-    return read_table(source, columns or form.columns, (form.obs, form.actions), form.translates)
+    roles = {**form.columns, **columns}
+    return read_table(source, roles, (form.obs, form.actions), form.translates)
 
 
 def _scripted(function: Callable[[Any], Any], form: DataForm) -> ScriptedPolicy:

@@ -34,7 +34,10 @@ _HELD_OUT_ROWS = 2**11
 
 def _space(value: Any) -> Any:
     if not isinstance(value, spaces.Space):
-        raise ValueError("it must be a Gymnasium space, such as Discrete(3) or Box(0, 100, (1,))")
+        raise ValueError(
+            "it must be a Gymnasium space. In a file or after --set, write one as {$space: {type: "
+            "Box, low: 0, high: 100, shape: [1], dtype: float32}}"
+        )
     return value
 
 

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from rondo.errors import ConfigError, suggest
+from rondo.errors import ConfigError, logger, suggest
 from rondo.maths.trees import Array
 from rondo.offline.files import UNTYPED, Part, plain_name
 from rondo.offline.forms import FLAG_WORDS
@@ -14,6 +14,7 @@ from rondo.offline.forms import FLAG_WORDS
 _SAMPLE = 2000  # The rows that decide each column's kind. All are then held to it.
 _MOST_LABELS = 1000
 _WITH_COMMA = re.compile(r"[-+]?\d[\d. ]*,\d+([eE][-+]?\d+)?")
+_GROUPED = re.compile(r"[-+]?\d{1,3}([\s']\d{3})+(\.\d+)?")
 _TEXT = "nullif(trim({0}::VARCHAR), '')"
 _WORDS = " ".join(f"WHEN '{word}' THEN {value}" for word, value in FLAG_WORDS.items())
 _AS_KIND = {
@@ -35,6 +36,9 @@ _FORMATS = [
 _DATES = [
     r"CASE WHEN regexp_matches({0}, '^\d{{4}}') THEN epoch_us(try_cast({0} AS TIMESTAMPTZ)) END",
     *(f"epoch_us(try_strptime({_SLASHED}, {formats}))" for formats in _FORMATS),
+    f"epoch_us(try_strptime({{0}}, {[f'%y-%m-%d{clock}' for clock in _CLOCKS]}))",
+    "epoch_us(try_strptime({0}, '%Y-%m'))",
+    r"CASE WHEN regexp_matches({0}, '^\d+(:| day)') THEN epoch_us(try_cast({0} AS INTERVAL)) END",
 ]
 
 
@@ -44,6 +48,15 @@ def _is_number(text: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def warn_of_lookalikes(table: str, column: str, pair: Sequence[str]) -> None:
+    """Say that two values of a column count as different, though they may not be meant to."""
+    logger.warning(
+        "Column %r of %s has %a and %a, which count as different. If they mean the same, spell "
+        "them alike.",
+        *(column, table, *pair),
+    )
 
 
 class Cells:
@@ -73,6 +86,11 @@ class Cells:
             raise ConfigError(f"{part.name} has {len(found)} columns called {name!r}. Rename one.")
         return found[0] if found else None
 
+    def has(self, name: str) -> str | None:
+        """How the first part that has such a column spells its name."""
+        places = ((part, self.find(name, part)) for part in self._parts)
+        return next((part.names[place] for part, place in places if place is not None), None)
+
     def require(self, name: str, role: str, part: Part | None = None) -> int:
         """`find`, for a column that must be there."""
         part = part or self._parts[0]
@@ -92,6 +110,10 @@ class Cells:
     def kind_of(self, name: str) -> str:
         """A key of `_AS_KIND`, as the column's type and its first rows have it."""
         part, declared = self._parts[0], self.type_of(name)
+        if declared.startswith(("STRUCT", "MAP")):
+            raise ConfigError(
+                f"Column {name!r} of {part.name} holds dicts. Give each key a column of its own."
+            )
         if declared.endswith("]"):
             return "flags" if declared.startswith("BOOLEAN") else "list"
         if re.match(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?$|FLOAT|DOUBLE|DECIMAL", declared):
@@ -110,7 +132,7 @@ class Cells:
             return "flags" if re.search("true|false", cells[0]) else "list"
         if declared != UNTYPED and numbers == len(cells):
             return "category"  # The file says that it is text.
-        commas = sum(bool(_WITH_COMMA.fullmatch(cell)) for cell in cells)
+        commas = sum(bool(_WITH_COMMA.fullmatch(c) or _GROUPED.fullmatch(c)) for c in cells)
         return "number" if 2 * (numbers + commas) >= len(cells) else "category"
 
     def load(self, wanted: Mapping[tuple[str, str], str]) -> None:
@@ -122,18 +144,29 @@ class Cells:
                 for n, ((name, kind), role) in enumerate(wanted.items())
             ]
             width = len(part.names)
-            spare = _TEXT.format(f"c{width}") if part.delimiter else "NULL"
+            spare, swallows = "NULL", "false"
+            if part.delimiter:  # A quote that is never closed takes whole rows into its cell.
+                spare, row = f"c{width}", rf"\n([^\n]*[{part.delimiter}]){{{min(width - 1, 50)}}}"
+                swallows = " OR ".join(
+                    f"(contains(c{n}, chr(10)) AND regexp_matches(c{n}, '{row}'))"
+                    for n in range(width)
+                )
             filled = ", ".join(_TEXT.format(f"c{n}") for n in range(width))
             self._run(
                 f"""{"INSERT INTO cells" if number else "CREATE TABLE cells AS"}
-                SELECT {number} AS part, record, {spare} IS NOT NULL AS is_long, {", ".join(values)}
+                SELECT {number} AS part, record, {spare} IS NOT NULL AS is_long,
+                    coalesce({swallows}, false) AS swallows, {", ".join(values)}
                 FROM (SELECT row_number() OVER () AS record, * FROM ({part.query}))
-                WHERE coalesce({filled}, {spare}) IS NOT NULL""",
+                WHERE coalesce({filled}, {_TEXT.format(spare)}) IS NOT NULL""",
                 part.parameters,
             )
         (self.count,) = self._run("SELECT count(*) FROM cells").fetchone()
         if not self.count:
             raise ConfigError(f"{self.name} has no rows.")
+        if len(open_quotes := np.flatnonzero(self._fetch("swallows"))):
+            raise ConfigError(
+                f"{self._place(open_quotes[0])} has a cell that holds whole rows. Close its quote."
+            )
         if len(long := np.flatnonzero(self._fetch("is_long"))):
             raise ConfigError(
                 f"{self._place(long[0])} has more cells than the header. If its numbers have "
@@ -179,15 +212,16 @@ class Cells:
         row of each episode."""
         ids = self._columns[episode, "category"]
         self._require_filled(episode, ids)
+        self._warn_of_lookalikes(episode, ids)
         orders = []
         for time in self._times(*step) if step else ["rowid"]:
             query = f"SELECT rowid, hash({ids}), {time} AS t FROM cells ORDER BY {ids}, t, rowid"
             orders.append(list(self._run(query).fetchnumpy().values()))
         self._order, hashes, times = map(np.asarray, orders[0])
-        if step and not np.array_equal(self._order, orders[-1][0]):
+        if not all(np.array_equal(self._order, other[0]) for other in orders):
             raise ConfigError(
-                f"The dates in column {step[0]!r} of {self.name} could have the day or the month "
-                "first, and the order of the rows depends on which. Write them as 2024-01-31."
+                f"The dates in column {step[0]!r} of {self.name} could have the day, the month or "
+                "the year first, and the rows' order depends on which. Write them as 2024-01-31."
             )
         goes_on = hashes[1:] == hashes[:-1]
         if step and len(repeats := np.flatnonzero(goes_on & (times[1:] == times[:-1]))):
@@ -195,6 +229,12 @@ class Cells:
             fault = f"a repeated step: row{earlier} has it too, and the same {episode!r}"
             self.refuse(repeats[0] + 1, step[0], fault)
         return np.flatnonzero(np.append(True, ~goes_on))
+
+    def _warn_of_lookalikes(self, name: str, ids: str) -> None:
+        query = rf"""SELECT min(id), max(id) FROM (SELECT DISTINCT {ids} AS id FROM cells)
+            GROUP BY lower(regexp_replace(id, '^0+|\.0+$', '', 'g')) HAVING count(*) > 1 LIMIT 1"""
+        if alike := self._run(query).fetchone():
+            warn_of_lookalikes(self.name, name, alike)
 
     def _times(self, name: str, kind: str) -> list[str]:
         """The ways of reading a column of steps under which every cell has a value."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
@@ -10,9 +11,9 @@ import numpy as np
 from gymnasium import spaces
 
 from rondo.envs.spaces import Space, choices_of, space_tree
-from rondo.errors import ConfigError, logger
+from rondo.errors import ConfigError
 from rondo.maths.trees import Array, Tree, leaves
-from rondo.offline.cells import Cells
+from rondo.offline.cells import Cells, warn_of_lookalikes
 from rondo.offline.files import plain_name
 from rondo.offline.forms import Codec, Field
 
@@ -49,7 +50,8 @@ class FieldReader:
         self.kinds = [self._kind(name, plain_name(name) in forced) for name in self.names]
 
     def _in_known_order(self, names: list[str]) -> list[str]:
-        """Columns that have the names of a codec's fields, or of a Dict's keys, go by name."""
+        """Columns that have the names of a codec's fields, or of a Dict's keys, go by name, and
+        the others take the places that are left."""
         if (known := self._known) is None:
             return names
         order = [field.name for field in known.fields]
@@ -58,8 +60,11 @@ class FieldReader:
         if not order and isinstance(known.space, spaces.Dict):
             order = sorted(map(str, known.space.spaces))
         by_name = {plain_name(name): name for name in names}
-        is_same = sorted(by_name) == sorted(map(plain_name, order))
-        return [by_name[plain_name(name)] for name in order] if is_same else names
+        if not len(by_name) == len(names) == len(order):
+            return names
+        known_names = list(map(plain_name, order))
+        others = (name for name in names if plain_name(name) not in known_names)
+        return [by_name.get(name) or next(others) for name in known_names]
 
     def _kind(self, name: str, is_category: bool) -> str:
         kind = self._cells.kind_of(name)
@@ -100,14 +105,12 @@ class FieldReader:
                 fault = f"which the policy does not know. It has {str(list(field.labels))[:300]}"
                 cells.refuse(int(known[options].argmin()), name, fault)
             return field, known[options]
+        if values := _spelt(texts, is_text=cells.type_of(name) == "VARCHAR"):
+            distinct, places = np.unique(values, return_inverse=True)
+            return Field(name, "category", labels=tuple(distinct.tolist())), places[options]
         if alike := _lookalikes(texts):
-            logger.warning(
-                "Column %r of %s has the labels %a and %a, which count as different ones. If they "
-                "mean the same, spell them alike.",
-                *(name, cells.name, *alike),
-            )
-        labels: Any = [t == "true" for t in texts] if cells.type_of(name) == "BOOLEAN" else texts
-        return Field(name, "category", labels=tuple(labels)), options
+            warn_of_lookalikes(cells.name, name, alike)
+        return Field(name, "category", labels=tuple(texts)), options
 
     def _numbers(self, place: int) -> tuple[Field, Array]:
         name, kind = self.names[place], self.kinds[place]
@@ -147,14 +150,15 @@ class FieldReader:
         return codec
 
     def _require_members(self, codec: Codec, numbers: Array, names: Array) -> None:
-        """As in an env, an observation may stray past the bounds of a Box."""
+        """As in an env, an observation may stray past the bounds of a Box. So may the actions of a
+        later table, since the bounds may be only the extremes of the first."""
         column = 0
         for leaf in _leaves(codec.space):
             values = numbers[:, column : (column := column + math.prod(leaf.shape))]
             if not isinstance(leaf, spaces.Box):
                 sizes, low = choices_of(leaf)
                 is_out = (values < low) | (values >= low + sizes) | (values != values.round())
-            elif self._is_action:
+            elif self._is_action and not (self._known and self._known.fields):
                 low, high = leaf.low.ravel().astype(float), leaf.high.ravel().astype(float)
                 margin = 1e-6 * np.minimum(high - low, 1e6)
                 is_out = (values < low - margin) | (values > high + margin)
@@ -167,6 +171,14 @@ class FieldReader:
                 row, place = np.argwhere(is_out)[0]
                 name = str(names[column - values.shape[1] + place])
                 self._cells.refuse(row, name, f"which is outside the {self._what} space {leaf}")
+
+
+def _spelt(texts: Sequence[str], is_text: bool) -> list[Any] | None:
+    """The truth values or the whole numbers that labels spell, if they all do."""
+    if {text.lower() for text in texts} <= {"true", "false"}:
+        return [text.lower() == "true" for text in texts]
+    are_whole = not is_text and all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", t) for t in texts)
+    return list(map(int, texts)) if are_whole else None
 
 
 def _lookalikes(texts: Sequence[str]) -> tuple[str, str] | None:

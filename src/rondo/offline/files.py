@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from rondo.config.inputs import DELIMITED, JSON_LINES, PARQUET, Frame, suffix_of
 from rondo.errors import ConfigError
 
@@ -81,7 +83,8 @@ class Part:
 def parts_of(connection: Any, source: Any, wanted: Sequence[str]) -> list[Part]:
     """The parts of the setting `input_`. A header is the first line with a `wanted` name."""
     if isinstance(source, Frame):
-        connection.register("frame", source.frame)
+        connection.execute(f"SET pandas_analyze_sample = {2**40}")  # Or later rows are rounded.
+        connection.register("frame", _readable(source.frame, wanted))
         return [_typed(connection, "the DataFrame", "frame", [])]
     parts = []
     for path in _paths([source] if isinstance(source, str) else source):
@@ -97,15 +100,34 @@ def parts_of(connection: Any, source: Any, wanted: Sequence[str]) -> list[Part]:
     return parts
 
 
+def _readable(frame: Any, wanted: Sequence[str]) -> Any:
+    """A pandas frame with its named indexes as columns. Other columns than the `wanted` may be of
+    any type, so they keep only which cells are filled."""
+    if not hasattr(frame, "reset_index"):
+        return frame
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(levels) if levels else frame.copy(deep=False)
+    names = set(map(plain_name, wanted))
+    for place, name in enumerate(frame.columns):
+        if plain_name(name) not in names:
+            frame.isetitem(place, np.where(frame.iloc[:, place].notna(), 0, np.nan))
+    return frame
+
+
+def _by_number(path: str) -> list[str]:
+    """A key under which day2 comes before day10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path)]
+
+
 def _paths(patterns: Sequence[str]) -> list[str]:
     found: list[str] = []
     for pattern in patterns:
         if "://" in pattern:
             raise ConfigError(f"Tables are read from this machine. Download {pattern} first.")
-        paths = [pattern] if os.path.isfile(pattern) else sorted(glob.glob(pattern, recursive=True))
+        paths = [pattern] if os.path.isfile(pattern) else glob.glob(pattern, recursive=True)
         if not paths:
             raise MissingData(f"There is no table {pattern}: no file has that name.")
-        found += paths
+        found += sorted(paths, key=_by_number)
     return list(dict.fromkeys(found))
 
 
@@ -125,7 +147,9 @@ def _json(connection: Any, path: str) -> Part:
     found = _typed(connection, path, f"read_json(?, {options})", [glob.escape(path)])
     query = _by_position("read_json(?, hive_partitioning = false, columns = ?)", len(found.names))
     parameters = [glob.escape(path), dict.fromkeys(found.names, "VARCHAR")]
-    types = [t if re.search(r"^(VARCHAR|BOOLEAN)$|\]$", t) else UNTYPED for t in found.types]
+    types = [
+        t if re.search(r"^(VARCHAR$|BOOLEAN$|STRUCT)|\]$", t) else UNTYPED for t in found.types
+    ]
     return Part(path, query, parameters, found.names, types)
 
 
@@ -157,10 +181,10 @@ def _delimited(path: str, wanted: Sequence[str]) -> Part:
         rows,
         key=lambda row: (len(names.intersection(map(plain_name, row[2]))), sum(map(bool, row[2]))),
     )
-    # One column more, which shows a row that has too many cells.
+    # One column more, which is null unless a row has too many cells.
     columns = {f"c{n}": "VARCHAR" for n in range(len(header) + 1)}
     query = """SELECT * FROM read_csv(?, delim = ?, skip = ?, columns = ?, header = false,
         auto_detect = false, null_padding = true, strict_mode = false, parallel = false,
-        quote = '"', escape = '"', hive_partitioning = false)"""
+        quote = '"', escape = '"', nullstr = chr(1), hive_partitioning = false)"""
     parameters = [glob.escape(path), delimiter, above, columns]
     return Part(path, query, parameters, header, [UNTYPED] * len(header), delimiter, above)

@@ -17,6 +17,11 @@ from rondo.maths.trees import Array, Tree, from_leaves, leaves
 FLAG_WORDS = {"true": 1, "yes": 1, "1": 1, "1.0": 1, "false": 0, "no": 0, "0": 0, "0.0": 0}
 
 
+def _as_typed(number: float) -> float:
+    """The shortest decimal that gives the same float32, so that 0.1 stays 0.1."""
+    return float(str(np.float32(number)))
+
+
 @dataclass(frozen=True)
 class Field:
     """One column of an observation or an action.
@@ -131,7 +136,7 @@ class Codec:
                 options = options[1:]
                 continue
             part, numbers = numbers[: field.size], numbers[field.size :]
-            kinds: dict[str, Any] = {"whole": round, "flag": bool, "number": float}
+            kinds: dict[str, Any] = {"whole": round, "flag": bool, "number": _as_typed}
             values.append(part if field.kind == "list" else kinds[field.kind](part.item()))
         return values[0] if len(values) == 1 else values
 
@@ -141,7 +146,7 @@ class DataForm:
     """What a policy keeps of the data that it learnt from.
 
     obs, actions: a Minari dataset's have no fields.
-    columns: the setting of that name.
+    columns: the setting of that name, with any episodes and rewards that were found without it.
     translates: whether the spaces came from the table, so that users speak in its own values.
     """
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from rondo.config.inputs import ROLES
 from rondo.envs.spaces import num_options
@@ -38,17 +39,24 @@ def read_table(
         ConfigError: with the row and the column of what is wrong, and the fix.
     """
     given = {role: [n] if isinstance(n, str) else n or [] for role, n in columns.items()}
-    wanted = [name for role in ROLES for name in given.get(role, [role])]
+    wanted = [name for role in (*ROLES, "dones") for name in given.get(role, [role])]
     with database(f"Cannot read {source}") as connection:
         cells = Cells(connection, parts_of(connection, source, wanted))
         names = _names(cells, given, needs_rewards)
-        return _TableReader(cells, names, known).read(columns, translates)
+        found = {role: names[role][0] for role in ("eps_id", "rewards") if role in names}
+        return _TableReader(cells, names, known).read({**columns, **found}, translates)
 
 
 def _names(cells: Cells, given: dict[str, list[str]], needs_rewards: bool) -> dict[str, list[str]]:
     """The columns of each role that the table has. By default one has its role's name."""
-    names = {role: [role] for role in ROLES[:-1] if cells.find(role) is not None}
-    if cells.find("dones") is not None:  # RLlib's earlier name.
+    # A temperature in the observations, called T, is no step.
+    taken = {plain_name(name) for names in given.values() for name in names}
+    names = {
+        role: [spelt]
+        for role in ROLES[:-1]
+        if (spelt := cells.has(role)) and (spelt == role or role not in taken)
+    }
+    if cells.has("dones"):  # RLlib's earlier name.
         names.setdefault("terminateds", ["dones"])
     names = {role: found for role, found in (names | given).items() if found}
     for role in "obs", "actions", *(["rewards"] if needs_rewards else []):
@@ -126,7 +134,7 @@ class _TableReader:
             starts,
             self._terminated(starts[1:] - 1),
             finals,
-            self._masks(num_options(acted.space)),
+            self._masks(acted, actions),
             log_probs=self._log_probs(is_density=num_options(acted.space) == 0),
         )
 
@@ -148,16 +156,21 @@ class _TableReader:
             )
         return terminated
 
-    def _masks(self, width: int) -> Array | None:
+    def _masks(self, codec: Codec, actions: Array) -> Array | None:
         if "action_mask" not in self._names:
             return None
         keys = zip(self._names["action_mask"], self._kinds["action_mask"], strict=True)
         masks: Array = np.hstack([self._cells.numbers(*key) != 0 for key in keys])
-        if masks.shape[1] != width:
+        if masks.shape[1] != (width := num_options(codec.space)):
             raise ConfigError(
                 f"The action_mask of {self._cells.name} has {masks.shape[1]} entries, and there "
                 f"are {width} options. If some never occur in the table, give action_space=."
             )
+        if isinstance(codec.space, spaces.Discrete) and (labels := codec.fields[0].labels):
+            is_allowed = masks[np.arange(len(masks)), actions - codec.space.start]
+            if not is_allowed.all():
+                fault = f"which its action_mask forbids. Put the mask in the order {list(labels)}"
+                self._cells.refuse(int(is_allowed.argmin()), self._names["actions"][0], fault)
         return masks
 
     def _log_probs(self, is_density: bool) -> Array | None:

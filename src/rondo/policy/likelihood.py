@@ -107,4 +107,6 @@ def _of_values(
         low, high = (bound.astype(np.float32) for bound in layout.bounds)
         density = density.where(torch.from_numpy(played > low), torch.special.log_ndtr(z))
         density = density.where(torch.from_numpy(played < high), torch.special.log_ndtr(-z))
+        is_beyond = abs(played - played.clip(low, high)) > 1e-5 * abs(played)
+        density = density.masked_fill(torch.from_numpy(is_beyond), -torch.inf)
     return density.sum(1)

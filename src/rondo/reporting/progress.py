@@ -44,6 +44,8 @@ def _facts(result: Result, seconds_left: float | None) -> dict[str, str]:
         if scores := result.get("evaluation"):
             name = "estimated return" if "estimates" in scores else "evaluated return"
             facts[name] = _figure(scores["env_runners"]["episode_return_mean"])
+            if not scores.get("estimates", {}).get("trusted", True):
+                facts[name] += " (not trusted)"
     if seconds_left:
         facts["left"] = str(timedelta(seconds=math.ceil(min(seconds_left, _MOST_SECONDS))))
     if len(by_policy := runners["module_episode_returns_mean"]) > 1:

@@ -1,5 +1,6 @@
 """Evaluation: whole episodes on envs and runners of its own, so training is never disturbed."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -12,7 +13,7 @@ from rondo.config.resources import requests_of
 from rondo.envs.spaces import same_form
 from rondo.envs.spec import EnvSpec
 from rondo.errors import ConfigError, Problem, logger, suggest
-from rondo.estimation.estimates import LEAST_EPISODES, estimate_on, json_ready
+from rondo.estimation.estimates import LEAST_EPISODES, estimate_on, is_supported, json_ready
 from rondo.maths.seeds import derive_seed, episode_seed
 from rondo.maths.trees import State
 from rondo.offline.data import OfflineData
@@ -153,6 +154,11 @@ class Evaluator:
     def _require_held_out(self) -> OfflineData:
         data = self._policy_manager.data
         assert data is not None
+        if data.form.obs.fields and not data.form.columns.get("rewards"):
+            raise ConfigError(
+                f"An estimate needs rewards. Name their column in {data.name} with "
+                "columns={'rewards': ...}, or evaluate in an env."
+            )
         if len(data.held_out) < LEAST_EPISODES and not data.is_absent:
             raise ConfigError(
                 f"An estimate needs {LEAST_EPISODES} held-out episodes, and {data.name} gives "
@@ -176,7 +182,9 @@ class Evaluator:
         if not found["trusted"] and not self._has_doubted:
             self._has_doubted = True
             logger.warning("On the held-out episodes: %s", found["notes"][0])
-        scores = {"episode_return_mean": found[str(estimator)]["value"]}
+        # A policy gets no credit beyond the log's return for what the log has no support for.
+        most = math.inf if is_supported(found) else found["logged"]["value"]
+        scores = {"episode_return_mean": min(found[str(estimator)]["value"], most)}
         return {"env_runners": scores, "estimator": estimator, "estimates": found}
 
     def play(
