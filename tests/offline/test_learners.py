@@ -137,8 +137,8 @@ def test_an_evaluation_needs_rewards_and_gives_no_credit_without_support():
     table, columns = detour().drop(columns="pay"), COLUMNS | {"rewards": None}
     with pytest.raises(ConfigError, match="needs rewards"):
         tiny("BC", None, input_=table, columns=columns, evaluation_interval=1).build()
-    fuel = np.linspace(-1, 1, 600)
-    table = pd.DataFrame({"obs": fuel, "actions": fuel, "rewards": fuel})
+    fuel, extra = np.random.default_rng(0).uniform(-1, 1, (2, 600))
+    table = pd.DataFrame({"obs": fuel, "actions": 3 * fuel + extra, "rewards": extra})
     with tiny("IQL", None, input_=table, held_out_share=0.5).build() as algo:
         algo.get_policy().network.module.policy_head[-1].bias.data += 5
         scores = algo.evaluate()

@@ -22,6 +22,7 @@ from rondo.cli.options import (
     parse_columns,
 )
 from rondo.errors import ConfigError
+from rondo.registry import algorithm_config_class
 
 if TYPE_CHECKING:
     from rondo.checkpoint.paths import Location
@@ -96,7 +97,12 @@ def train(
         if file:
             return file.config(AlgorithmConfig.from_dict, {**changes, **point})
         given = {"algorithm": "IQL", "input_": env_or_file} if is_log else {"env": env_or_file}
-        return AlgorithmConfig.from_dict({**given, **changes, **point})
+        given |= {**changes, **point}
+        if is_log and not hasattr(algorithm_config_class(given["algorithm"])(), "input_"):
+            raise ConfigError(
+                f"{given['algorithm']} needs an env. From a table, train IQL, CQL, BC or MARWIL."
+            )
+        return AlgorithmConfig.from_dict(given)
 
     citing_lines = file.citing_lines(changes | sweeps) if file else nullcontext()
     if is_experiment:
