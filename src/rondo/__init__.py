@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from rondo.config.diff import UNSET
     from rondo.config.policy_spec import PolicySpec
     from rondo.envs.compiled.env import CompiledEnv
+    from rondo.envs.external.env import ExternalEnv
     from rondo.envs.padding import SpacePadding
     from rondo.experiments.estimating import estimate
     from rondo.experiments.tournaments import tournament
@@ -76,6 +77,7 @@ __all__ = [
     "ConnectorError",
     "DQNConfig",
     "EnvError",
+    "ExternalEnv",
     "IMPALAConfig",
     "IQLConfig",
     "MADDPGConfig",
@@ -108,6 +110,7 @@ _LAZY = {
     "Algorithm": registry.TRAINER,
     "AlgorithmConfig": "rondo.config.builder:AlgorithmConfig",
     "CompiledEnv": "rondo.envs.compiled.env:CompiledEnv",
+    "ExternalEnv": registry.EXTERNAL_ENV,
     "Module": "rondo.networks.module:Module",
     "Policy": "rondo.policy.policy:Policy",
     "OpponentDraw": "rondo.sampling.opponents:OpponentDraw",
@@ -125,8 +128,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "tune":
-        return registry.import_module("rondo.tune")
+    if name in ("client", "tune"):
+        return registry.import_module(f"rondo.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'rondo' has no attribute {name!r}")
     module, _, attribute = _LAZY[name].partition(":")

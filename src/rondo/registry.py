@@ -34,6 +34,7 @@ ALGORITHMS = {
 RLLIBS_ALGORITHMS = "APPO", "BC", "DQN", "IMPALA", "MARWIL", "PPO", "SAC"
 CONNECTORS = "rondo.connectors"
 EXPORTER = "rondo.interop.onnx:export_onnx"
+EXTERNAL_ENV = "rondo.envs.external.env:ExternalEnv"
 POLICY_LOADER = "rondo.policy.saving:load_policy"
 POLICY_SAVER = "rondo.policy.saving:save_policy"
 TRAINER = "rondo.training.algorithm:Algorithm"

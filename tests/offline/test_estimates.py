@@ -10,7 +10,6 @@ from rondo import ConfigError, Policy
 from rondo.estimation.fitted_q import returns_to_go
 from rondo.estimation.importance import ImportanceWeights
 from rondo.policy.following import follow
-from rondo.policy.likelihood import log_likelihood
 from tests.offline.test_tables import read_source
 
 
@@ -107,6 +106,6 @@ def test_likelihoods_are_those_of_the_actions_that_a_policy_draws(run, tmp_path,
     masks = {"action_mask": [[1, 0, 1, 1]] * 4000} if kind == "masked" else {}
     log = read_source(pd.DataFrame(rows | masks | {"rewards": 0}), {}, policy.action_space)
     ((_, observed, drawn),) = follow(policy, log, np.random.default_rng(0))
-    inverse = np.exp(-log_likelihood(policy, observed, drawn))
+    inverse = np.exp(-policy.log_likelihood(observed, drawn))
     is_inside = (abs(drawn - 15) < 2).all(1) if kind == "box" else True
     assert np.mean(inverse * is_inside) == pytest.approx(16 if kind == "box" else 3, rel=0.1)

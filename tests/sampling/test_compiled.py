@@ -64,7 +64,6 @@ def test_every_path_gives_the_same_fragments(case, monkeypatch):
     algorithm, env, data_spec = CASES[case]
     config = tiny(algorithm, env)
     policy, by_path = policy_of(config), {}
-    policy.kernels = True  # One that is taken from a run acts with torch.
     for path in "compiled", "batched", "python":
         own = tiny(algorithm, wrapped(env)) if path == "python" else config
         group = group_for(own, policy, data_spec)

@@ -12,7 +12,6 @@ from rondo.learning.spec import LearnerSpec
 from rondo.maths.trees import Columns, take
 from rondo.networks.recurrent import unpad
 from rondo.policy.following import follow
-from rondo.policy.likelihood import log_likelihood
 from rondo.sampling.data_spec import DataSpec
 
 
@@ -60,7 +59,7 @@ class BCLearner(OnPolicyLearner[S]):
         has_trained = report[self.policy_id]["total_loss"] is not None
         if has_trained and data is not None and (log := data.held_out_sample) is not None:
             total = sum(
-                log_likelihood(self.policy, observed, take(log.actions, rows), as_loss=True).sum()
+                self.policy.log_likelihood(observed, take(log.actions, rows), as_loss=True).sum()
                 for rows, observed, _ in follow(self.policy, log)
             )
             report[self.policy_id]["held_out_loss"] = -float(total) / len(log)

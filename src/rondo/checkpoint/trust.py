@@ -23,6 +23,7 @@ _BASES = {
         "gymnasium.vector:VectorEnv",
         "pettingzoo:AECEnv",
         "pettingzoo:ParallelEnv",
+        "rondo:ExternalEnv",
     ),
     "callbacks_class": ("rondo:Callback",),
     "policy_mapping_fn": ("rondo:OpponentDraw",),

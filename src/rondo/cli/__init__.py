@@ -17,6 +17,7 @@ from rondo.cli.evaluate import evaluate
 from rondo.cli.importing import import_checkpoint
 from rondo.cli.report import report
 from rondo.cli.saved import export, inspect, record
+from rondo.cli.serve import serve
 from rondo.cli.tournament import tournament
 from rondo.cli.train import resume, train
 from rondo.errors import RondoError
@@ -35,6 +36,7 @@ for command in (
     tournament,
     inspect,
     export,
+    serve,
     record,
     compare,
     report,

@@ -15,6 +15,8 @@ from rondo.config.fields import Count, as_list, whole
 def env_source(value: Any) -> Any:
     if isinstance(value, str) or callable(value):
         return value
+    if isinstance(value, registry.load(registry.EXTERNAL_ENV)):
+        return value
     raise ValueError(
         "it must be an id, 'package.module:name', a class or a factory. Rondo makes several "
         "copies of an env, so give it the means to make one, such as `lambda: MyEnv()`"

@@ -33,6 +33,8 @@ class SamplingClock:
 
     def check(self, result: Result, settings: Settings) -> str | None:
         """Take an iteration's timers, and say what to change if sampling holds the run up."""
+        if result["env_runners"]["sampling_path"] == "external":  # Simulators set their own pace.
+            return None
         sampling = result["timers"]["env_runner_sampling_timer"]
         total = sampling + result["timers"]["learner_update_timer"]
         used = max(1, settings.num_env_runners)

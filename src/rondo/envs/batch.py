@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,7 @@ class StepResult:
     terminated: list[int]
     truncated: list[int]
     finished: list[int]
+    abandoned: list[int] = field(default_factory=list)  # Cut off, with their last outcome unknown.
 
 
 class EnvBatch(ABC):
@@ -82,6 +83,8 @@ class EnvBatch(ABC):
         self.infos: Any = [{}] * self.num_slots
         # Slots that the last step ended with no observation, and their infos.
         self.unobserved_ends: dict[int, Any] = {}
+        self.moving = np.ones(num_envs, bool)  # The envs that take part in this round.
+        self.imposed: dict[int, Any] = {}  # By slot, the next actions that are not the policy's.
 
         self._first = np.ones(self.num_slots, bool)
         self._all_slots = np.arange(self.num_slots)

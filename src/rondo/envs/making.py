@@ -12,6 +12,8 @@ from gymnasium import spaces
 from rondo.envs.agent_options import AgentOptions
 from rondo.envs.batch import EnvBatch
 from rondo.envs.compiled.batch import CompiledBatch, runs_compiled
+from rondo.envs.external.batch import ExternalBatch
+from rondo.envs.external.env import ExternalEnv
 from rondo.envs.masks import takes_arguments
 from rondo.envs.multi_agent import DictBatch, MultiAgentBatch, TurnBatch
 from rondo.envs.seated import SeatedDictBatch, SeatedTurnBatch
@@ -20,7 +22,7 @@ from rondo.envs.single_agent import GymnasiumBatch
 from rondo.envs.spec import NOT_AGENTS, AgentId, EnvSpec, matches
 from rondo.envs.tuples import TupleBatch, has_tuple_spaces, pays_each_agent
 from rondo.envs.vector import VectorBatch
-from rondo.errors import ConfigError, EnvError, RondoError, describe_with_place
+from rondo.errors import ConfigError, EnvError, RondoError, describe_with_place, logger
 
 
 def make_batch(
@@ -38,7 +40,9 @@ def make_batch(
 
         def add() -> None:
             env = make(len(envs))
-            if not (hasattr(env, "reset") and hasattr(env, "step")):
+            if not (
+                isinstance(env, ExternalEnv) or (hasattr(env, "reset") and hasattr(env, "step"))
+            ):
                 raise ConfigError(f"{name} made {env!r}, which is no env: it lacks reset or step.")
             if any(env is other for other in envs):
                 raise ConfigError(f"{name} returned the same env twice. It must make a new one.")
@@ -47,6 +51,8 @@ def make_batch(
                 on_failure.callback(env.close)
 
         add()
+        if isinstance(envs[0], ExternalEnv):
+            return _external_batch(name, envs[0], count if count_given else 1, options)
         is_tuple_of_agents = False
         with _asking(name):
             is_in_doubt = has_tuple_spaces(envs[0]) and not _is_dict_env(_inner(envs[0]))
@@ -80,6 +86,16 @@ def make_batch(
             batch = CompiledBatch(envs, name)
         on_failure.pop_all()
         return batch
+
+
+def _external_batch(name: str, env: ExternalEnv, count: int, options: AgentOptions) -> EnvBatch:
+    if options.max_agents is not None:
+        raise ConfigError("An ExternalEnv takes no max_agents. List all ids in its `agents`.")
+    if (options.pad_spaces or options.make_joint) and len(env.env_spec(name).agents) == 1:
+        raise ConfigError(f"pad_spaces and joint connectors need several agents; {name} has one.")
+    if count > 1:
+        logger.warning("num_envs_per_env_runner becomes 1: any number of simulators share it.")
+    return ExternalBatch(env.copy(), name, options)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from rondo import registry
 from rondo.config.diff import copied
 from rondo.envs.arguments import dict_parameter, keywords_at, keywords_of, spare_parameter
 from rondo.envs.atari import spare_reloads
+from rondo.envs.external.env import ExternalEnv
 from rondo.envs.registrations import Registrations
 from rondo.errors import ConfigError, EnvError, RondoError, describe_with_place, logger, suggest
 
@@ -147,6 +148,8 @@ def resolve(env: Any) -> EnvSource:
     """The source that an `env` setting stands for: a class, a factory, a name, an id or a path."""
     if env is None:
         raise ConfigError("No env is set. Name one, as in config.environment('CartPole-v1').")
+    if isinstance(env, ExternalEnv):
+        return EnvSource(type(env).__name__, env.copy)
     if callable(env):
         return EnvSource(getattr(env, "__name__", None) or repr(env), env, None, keywords_of(env))
     if creator := registry.registered_envs.get(env) or _registered_with_tune(env):
@@ -195,6 +198,8 @@ def _from_path(path: str) -> EnvSource:
             nearest = suggest(name, [*gymnasium.registry, *_zoo_ids()])
             raise ConfigError(f"{module} registers no env id {name!r}. {nearest}") from None
         raise
+    if isinstance(factory, ExternalEnv):
+        return EnvSource(path, factory.copy)
     if not callable(factory):
         raise ConfigError(f"{path!r} is not a class or a function of {module}.")
     return EnvSource(path, factory, None, keywords_of(factory))

@@ -288,6 +288,20 @@ def mask_rows(mask: Tree, rows: int, width: int | None = None) -> Array:
     return joined
 
 
+def checked_mask_rows(mask: Any, rows: int, width: int | None = None) -> Array:
+    """`mask_rows` for a mask that may be anything at all."""
+    mask = without_tensors(mask)
+    try:
+        parts = map(np.asarray, leaves(tuple(mask) if isinstance(mask, list) else mask))
+        if all(part.dtype.kind in "biuf" and np.isfinite(part).all() for part in parts):
+            return mask_rows(mask, rows, width)
+    except SpaceMismatch:
+        raise
+    except ValueError:
+        pass
+    raise SpaceMismatch("the action_mask does not have a 0 or a 1 for each discrete action")
+
+
 def num_options(space: Space) -> int:
     """The length of an action mask: the options of all the space's choices, end to end."""
     discrete = [leaf for leaf in leaves(space_tree(space)) if not isinstance(leaf, spaces.Box)]

@@ -29,6 +29,7 @@ class EnvSpec:
     spaces: dict[AgentId, tuple[Space, Space]]
     turn_based: bool = False
     raw_spaces: dict[AgentId, Space] | None = None  # Of observations before joint connectors.
+    max_open_episodes: int | None = None  # For simulators that call in: the limit of each runner.
 
     def __post_init__(self) -> None:
         for agent, (observations, actions) in self.spaces.items():
@@ -37,6 +38,11 @@ class EnvSpec:
             self.spaces[agent] = observations, actions
             check_supported(observations, f"The observation space of {owner}")
             check_supported(actions, f"The action space of {owner}")
+
+    @property
+    def is_external(self) -> bool:
+        """Whether simulators call in, so that Rondo can neither reset nor step the env."""
+        return self.max_open_episodes is not None
 
     @cached_property
     def agents(self) -> list[AgentId]:

@@ -16,7 +16,6 @@ from rondo.maths.intervals import CONFIDENCE
 from rondo.maths.trees import Array, Tree, put, take
 from rondo.offline.log import Log
 from rondo.policy.following import follow
-from rondo.policy.likelihood import has_likelihood, log_likelihood
 from rondo.policy.policy import Policy
 
 LEAST_EPISODES = 4
@@ -112,7 +111,7 @@ def _choices(
     policy: Policy, log: Log, generator: np.random.Generator | None
 ) -> tuple[Tree, Array | None]:
     """The policy's action in each row; and if it explores, its likelihood of each logged one."""
-    if generator is not None and not has_likelihood(policy):
+    if generator is not None and not policy.has_likelihood:
         raise ConfigError(
             "The chances of this policy's actions are not known, for it is a script, or has noisy "
             "layers or action connectors. Leave explore out."
@@ -122,7 +121,7 @@ def _choices(
     for rows, observed, actions in follow(policy, log, generator):
         put(chosen, rows, actions)
         if log_probs is not None:
-            log_probs[rows] = log_likelihood(policy, observed, take(log.actions, rows))
+            log_probs[rows] = policy.log_likelihood(observed, take(log.actions, rows))
     return chosen, log_probs
 
 

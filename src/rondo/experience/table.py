@@ -26,7 +26,7 @@ class Table:
     the last of a truncated episode, and those that the end of the fragment left without an
     outcome. Rows and tail both have the columns `obs`, `slots` (which agent of which env) and
     `first` (whether an agent's episode starts here). Where a `DataSpec` asks for them, rows also
-    have `next_obs` and `infos`.
+    have `next_obs` and `infos`. If simulators chose some actions, `is_imposed` says which.
     """
 
     columns: Columns
@@ -77,7 +77,9 @@ class Table:
 
 def join_columns(parts: list[Columns]) -> Columns:
     """The rows of all `parts`, end to end."""
-    names = max(parts, key=len)
+    names = {name: column for part in parts for name, column in part.items()}
+    if "is_imposed" in names:
+        parts = [{"is_imposed": np.zeros(len(p["actions"]), bool), **p} for p in parts]
     if "action_mask" in names:
         # An env may send a mask with some observations only; no mask allows every action.
         width = names["action_mask"].shape[1]

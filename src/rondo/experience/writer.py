@@ -44,6 +44,7 @@ class TableWriter:
         self._terminations: list[tuple[int, int, float | Array]] = []
         self._blocks: list[tuple[Array, Array, Array]] = []
         self._num_terminations = 0
+        self._abandoned: list[tuple[int, int]] = []  # A slot, and the number of rows at the time.
 
     def write_observations(self, observed: Columns, rewards: Array) -> None:
         """Open rows, with at least the columns `slots` and `first`. `rewards`, gathered since
@@ -89,6 +90,10 @@ class TableWriter:
         self.write_observations(observed, rewards)
         self._awaits_decision = False
 
+    def abandon(self, slot: int) -> None:
+        """Truncate the slot's episode at its open row, whose decision is dropped."""
+        self._abandoned.append((slot, self._size))
+
     def cut(self, weights_version: int = 0) -> Table | None:
         """Take the closed rows out, if there are any."""
         if not self._decided:
@@ -105,13 +110,18 @@ class TableWriter:
         closed, decisions, reward_rows, successors, tail, waiting = link_rows(
             observed["slots"], observed["first"], is_final, endings
         )
-        gathered = np.concatenate(rewards, dtype=np.float32)
+        gathered, ends_here = np.concatenate(rewards, dtype=np.float32), is_final
+        if self._abandoned:
+            ends_here = is_final.copy()
+            for slot, when in self._abandoned:
+                ends_here[waiting[(observed["slots"][waiting] == slot) & (waiting < when)]] = True
+            waiting = waiting[~ends_here[waiting]]
         columns = {
             **take(observed, closed),
             **take(decided, decisions),
             "rewards": gathered.take(reward_rows, axis=0),
             "terminateds": successors == TERMINATED,
-            "truncateds": is_final[reward_rows],
+            "truncateds": ends_here[reward_rows],
             **self._outcome_columns(observed, closed, reward_rows),
         }
         table = Table(columns, take(observed, tail), successors, weights_version)

@@ -93,7 +93,8 @@ def _read(source: Any, columns: dict[str, Any], form: DataForm | None) -> Log:
         announce(log := read_table(source, columns, (None, None), translates=True))
         return log
     roles = {**form.columns, **columns}
-    return read_table(source, roles, (form.obs, form.actions), form.translates)
+    optional = {"new_obs", "terminateds"} - columns.keys()  # The log of a server has neither.
+    return read_table(source, roles, (form.obs, form.actions), form.translates, optional=optional)
 
 
 def _scripted(function: Callable[[Any], Any], form: DataForm) -> ScriptedPolicy:

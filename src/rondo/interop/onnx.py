@@ -1,7 +1,9 @@
 """Exporting a policy to ONNX, and proving the file against the policy before it is kept."""
 
 import copy
+import dataclasses
 import importlib.util
+import json
 import logging
 import warnings
 from pathlib import Path
@@ -11,6 +13,7 @@ import numpy as np
 import torch
 from torch.distributions import Distribution
 
+from rondo.config.serialisation import to_plain
 from rondo.connectors.memory import Memory
 from rondo.envs.batch import Observations
 from rondo.envs.spaces import mask_rows, stack
@@ -21,7 +24,9 @@ from rondo.maths.trees import Array, Columns, Tree, from_leaves, leaves
 from rondo.networks.user_code import name_of
 from rondo.policy.neural import NeuralPolicy
 from rondo.policy.policy import Policy
+from rondo.policy.tensor_signature import TensorSignature
 from rondo.reporting.run_folder import replace_file
+from rondo.version import __version__
 
 _ROWS, _STEPS = 5, 8  # Of the check. Tracing has 2 rows, so a fixed batch size would show.
 _DRAWS = 100  # Of input, for each of those steps.
@@ -48,9 +53,7 @@ def export_onnx(policy: Policy, path: Path, action_mask: bool | None) -> None:
             f"Nothing was written: {', '.join(foreign)} cannot be exported, since ONNX can hold "
             "only the built-in connectors. Remove it, and do its work where the file is used."
         )
-    in_obs = "action_mask" in getattr(policy.observation_space, "spaces", {})
-    takes_mask = (policy.masked if action_mask is None else action_mask) and not in_obs
-    graph = PolicyGraph(policy, policy.observation_space, takes_mask).eval()
+    graph = PolicyGraph(policy, TensorSignature(policy, action_mask)).eval()
     content = _trace(graph)
     _check(content, graph)
     replace_file(path, content)
@@ -87,10 +90,7 @@ def _trace(graph: PolicyGraph) -> bytes:
                 graph,
                 tuple(map(torch.from_numpy, example.values())),
                 input_names=list(example),
-                output_names=[
-                    *graph.action_names,
-                    *(f"state_out_{n}" for n in range(len(graph.states))),
-                ],
+                output_names=list(graph.signature.output_forms),
                 dynamic_shapes=(tuple({0: batch} for _ in example),),
                 dynamo=True,
                 verbose=False,
@@ -104,7 +104,30 @@ def _trace(graph: PolicyGraph) -> bytes:
     finally:
         chatter.setLevel(level)
         Distribution.set_default_validate_args(validates)
-    return bytes(program.model_proto.SerializeToString())
+    model = program.model_proto
+    for key, value in _metadata(graph).items():
+        text = value if isinstance(value, str) else json.dumps(value)
+        model.metadata_props.add(key=key, value=text)
+    return bytes(model.SerializeToString())
+
+
+def _metadata(graph: PolicyGraph) -> dict[str, Any]:
+    """What a program that has only the file needs to know of the policy."""
+    policy, form = graph.policy, graph.policy.data_form
+    metadata = {
+        "rondo_version": __version__,
+        "algorithm": policy.config.algorithm,
+        "policy_id": policy.policy_id,
+        "agent_ids": to_plain(list(policy.agent_ids)),
+        "observation_space": to_plain(policy.observation_space),
+        "action_space": to_plain(policy.action_space),
+        "inputs": list(graph.signature.input_forms),
+        "outputs": list(graph.signature.output_forms),
+    }
+    if form is not None and form.translates:
+        for key, codec in ("observation_columns", form.obs), ("action_columns", form.actions):
+            metadata[key] = list(map(dataclasses.asdict, codec.fields))
+    return metadata
 
 
 def _check(content: bytes, graph: PolicyGraph) -> None:

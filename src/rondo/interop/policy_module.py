@@ -3,62 +3,26 @@
 import math
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rondo.connectors import AgentIdOneHot, PerAgentMeanStdFilter, PrevActionsPrevRewards
 from rondo.connectors.env_pipeline import ActingPipeline
-from rondo.envs.spaces import Space, choices_of, readable_part, space_tree
+from rondo.envs.spaces import choices_of, space_tree
 from rondo.interop.connector_ops import TWINS, Extras, as_dtype, constant, one_hot
 from rondo.maths.constants import MASKED_LOGIT
 from rondo.maths.trees import Tree, from_leaves, leaves
 from rondo.policy.neural import NeuralPolicy
-
-
-def leaf_names(tree: Tree, prefix: str) -> list[str]:
-    """The dotted name of each leaf, in the order of `leaves`."""
-    if not isinstance(tree, dict | tuple):
-        return [prefix]
-    keys = sorted(tree, key=str) if isinstance(tree, dict) else range(len(tree))
-    return [name for key in keys for name in leaf_names(tree[key], f"{prefix}.{key}")]
+from rondo.policy.tensor_signature import TensorSignature
 
 
 class PolicyGraph(nn.Module):
-    """A greedy policy and its connectors, as a module that torch can export.
+    """A greedy policy and its connectors, as a module that torch can export."""
 
-    `inputs` has the space of each input, in order. States are float32, and start as zeros.
-    """
-
-    def __init__(self, policy: NeuralPolicy, observations: Space, takes_mask: bool) -> None:
+    def __init__(self, policy: NeuralPolicy, signature: TensorSignature) -> None:
         super().__init__()
-        self.policy, self.network, layout = policy, policy.network, policy.layout
-        self.tree = space_tree(readable_part(observations))
-        self.inputs: dict[str, Any] = dict(
-            zip(leaf_names(self.tree, "obs"), leaves(self.tree), strict=True)
-        )
-        chain = [*policy.env_to_module, *policy.module_to_env]
-        previous = [c for c in chain if isinstance(c, PrevActionsPrevRewards)]
-        if any(connector.rewards for connector in previous):
-            self.inputs["reward"] = spaces.Box(-1, 1, ())
-        if any(isinstance(connector, AgentIdOneHot | PerAgentMeanStdFilter) for connector in chain):
-            self.inputs["agent"] = spaces.Discrete(len(policy.agent_ids))
-        if takes_mask:
-            self.inputs["action_mask"] = spaces.Box(0, 1, (layout.num_logits,), np.bool_)
-
-        # Under the names that `Memory` has for them.
-        self.states: dict[str, tuple[int, ...]] = {
-            f"{pipeline.place}/{position}/{name}": blank.shape
-            for pipeline in (policy.env_to_module, policy.module_to_env)
-            for position in range(len(pipeline))
-            for name, blank in pipeline.memory_of(position).items()
-        }
-        if any(connector.actions for connector in previous):
-            self.states["previous_actions"] = (layout.width,)
-        if self.network.state_size:
-            self.states["network"] = (self.network.state_size,)
-        self.action_names = leaf_names(space_tree(policy.action_space), "action")
+        self.policy, self.network, self.signature = policy, policy.network, signature
+        self.tree, self.inputs, self.states = signature.tree, signature.inputs, signature.states
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         """The actions and then the next states, from the inputs and then the states."""

@@ -53,7 +53,8 @@ class Feed(ABC):
 
     def tables_in(self, fragments: Sequence[Fragment]) -> Iterator[Table]:
         """The learner's table from each fragment, with slots that no other runner's shares."""
-        stride = len(self.spec.mapping.env_spec.agents) * self.spec.envs_per_runner
+        env_spec = self.spec.mapping.env_spec
+        stride = len(env_spec.agents) * (env_spec.max_open_episodes or self.spec.envs_per_runner)
         for fragment in fragments:
             if (table := fragment.tables.get(self._key)) is None:
                 continue

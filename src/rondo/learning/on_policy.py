@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext, suppress
+from functools import cache
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -23,7 +24,7 @@ from rondo.config.settings import Settings
 from rondo.connectors.advantages import GeneralAdvantageEstimation
 from rondo.connectors.base import Connector, LearnerContext
 from rondo.connectors.sequences import CutSequences
-from rondo.errors import ConfigError
+from rondo.errors import ConfigError, logger
 from rondo.experience.table import Table
 from rondo.learning.feeds import BatchFeed
 from rondo.learning.gradients import Autograd, Gradients
@@ -41,6 +42,15 @@ from rondo.networks.tensors import seeded
 from rondo.sampling.messages import Fragment
 
 _PIECE_ROWS = 1024
+
+
+@cache  # Once.
+def _warn_of_imposed_actions(algorithm: str) -> None:
+    logger.warning(
+        "%s learns only from its own actions, so those of log_action count as part of the env, and "
+        "not in the loss. DQN, SAC and TD3 learn from them.",
+        algorithm,
+    )
 
 
 class OnPolicySettings(Settings):
@@ -176,7 +186,11 @@ class OnPolicyLearner(Learner[S]):
         means = self.metrics[self.policy_id]
         estimates = self.values, self.log_probs, self._count_returns
         context = LearnerContext(table, self.settings, self.policy_id, *estimates, log=means.add)
-        batch = self.pipeline({**table.columns, "loss_mask": np.ones(len(table), bool)}, context)
+        columns = {**table.columns, "loss_mask": np.ones(len(table), bool)}
+        if "is_imposed" in columns:
+            columns["loss_mask"] = ~columns.pop("is_imposed")
+            _warn_of_imposed_actions(self.policy.config.algorithm)
+        batch = self.pipeline(columns, context)
         needed = {"seq_lens": "CutSequences"} if self.network.state_size else {}
         if (source := self.advantage_connector()) and self.settings.learner_class is None:
             needed |= dict.fromkeys(("advantages", "value_targets"), source.name)

@@ -1,6 +1,6 @@
 """From a table of past decisions to a `Log`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ def read_table(
     known: tuple[Codec | None, Codec | None],
     translates: bool,
     needs_rewards: bool = True,
+    optional: Collection[str] = (),
 ) -> Log:
     """The episodes of a table.
 
@@ -34,6 +35,7 @@ def read_table(
         known: for observations and actions, a codec to keep to, or one with only a space to fill.
         translates: see `DataForm`.
         needs_rewards: if not, a table without them has rewards of 0.
+        optional: the roles whose columns the table may lack, though `columns` names them.
 
     Raises:
         ConfigError: with the row and the column of what is wrong, and the fix.
@@ -42,6 +44,7 @@ def read_table(
     wanted = [name for role in (*ROLES, "dones") for name in given.get(role, [role])]
     with database(f"Cannot read {source}") as connection:
         cells = Cells(connection, parts_of(connection, source, wanted))
+        given = {r: n for r, n in given.items() if r not in optional or all(map(cells.has, n))}
         names = _names(cells, given, needs_rewards)
         found = {role: names[role][0] for role in ("eps_id", "rewards") if role in names}
         return _TableReader(cells, names, known).read({**columns, **found}, translates)

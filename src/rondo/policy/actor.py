@@ -1,61 +1,47 @@
 """Playing a policy by hand, one observation at a time."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rondo.config.fields import checked, number
-from rondo.connectors.joint import JointPipeline
 from rondo.connectors.memory import Memory
 from rondo.envs.batch import Observations
-from rondo.envs.spaces import (
-    Space,
-    SpaceMismatch,
-    ValueChecker,
-    mask_rows,
-    split,
-    stack,
-    without_tensors,
-)
+from rondo.envs.spaces import without_tensors
 from rondo.envs.spec import AgentId
-from rondo.errors import ConfigError, suggest
-from rondo.maths.trees import Array, Columns, Tree, map_tree
-from rondo.offline.forms import DataForm
+from rondo.policy.actor_state import ActorState
+from rondo.policy.batches import (
+    Playable,
+    answers,
+    decide,
+    masks_of,
+    memory_of,
+    naming_the_space,
+    place_of,
+    stacked,
+)
 
 
-class _Playable(Protocol):
-    """The members of `Policy` that an actor uses."""
+class Step(NamedTuple):
+    """An action, and the logarithm of the probability with which it was taken.
 
-    agent_ids: tuple[AgentId, ...]
-    always_explores: bool
-    joint: JointPipeline | None
-    data_form: DataForm | None
+    `logp` is 0 for a greedy action, which is certain. For a sampled Box value it is a density in
+    the env's units. It is None where it is not known: for a sampled action of a script, of noisy
+    layers, or behind an action connector.
+    """
 
-    @property
-    def observation_space(self) -> Space | None: ...
-    @property
-    def action_space(self) -> Space: ...
-    def preprocess(self, observations: Observations, memory: Memory) -> Columns: ...
-    def noise(self, generator: np.random.Generator | None, rows: int) -> Array: ...
-    def select_actions(
-        self, observed: Columns, noise: Array, memory: Memory
-    ) -> tuple[Columns, Tree]: ...
+    action: Any
+    logp: float | None
 
 
 class Actor:
     """A policy and one agent's memory, for one episode. Call `policy.actor()` for each episode."""
 
-    def __init__(self, policy: _Playable, agent_id: AgentId | None, seed: int | None) -> None:
-        agents = policy.agent_ids
-        if agent_id is not None and agents and agent_id not in agents:
-            raise ConfigError(
-                f"This policy knows no agent {agent_id!r}. {suggest(agent_id, agents)}"
-            )
-        place = agents.index(agent_id) if agent_id in agents else 0 if len(agents) == 1 else -1
+    def __init__(self, policy: Playable, agent_id: AgentId | None, seed: int | None) -> None:
         self._policy, self._seed = policy, seed
         self._generator: np.random.Generator | None = None
-        self.memory = Memory(1, np.array([place]))
+        self.memory = Memory(1, np.array([place_of(policy, agent_id)]))
         self._first = True
 
     def act(
@@ -78,39 +64,54 @@ class Actor:
 
         Raises:
             ConfigError: `obs` does not fit the observation space, or `reward` is not a number.
-            NumericalError: a user's module gave a number that is not finite.
+            NumericalError: the network gave a number that is not finite.
         """
+        return self.step_on(self.as_batch(obs, reward, info), explore, with_logp=False).action
+
+    def step(
+        self,
+        obs: Any,
+        reward: float = 0.0,
+        info: Mapping[str, Any] | None = None,
+        explore: bool = False,
+    ) -> Step:
+        """As `act`, but it returns a `Step`, which also has the action's log-probability."""
+        return self.step_on(self.as_batch(obs, reward, info), explore)
+
+    def step_on(self, observations: Observations, explore: bool, with_logp: bool = True) -> Step:
+        """`step`, for what `as_batch` gave."""
         policy, generator = self._policy, None
         if explore or policy.always_explores:
             generator = self._generator = self._generator or np.random.default_rng(self._seed)
-        observed = policy.preprocess(self.as_batch(obs, reward, info), self.memory)
-        _, actions = policy.select_actions(observed, policy.noise(generator, 1), self.memory)
+        actions, logp = decide(policy, observations, self.memory, generator, with_logp)
         self._first = False
-        action, form = split(policy.action_space, actions)[0], policy.data_form
-        return action if form is None else form.answer(action, policy.action_space)
+        return Step(answers(policy, actions)[0], None if logp is None else float(logp[0]))
 
     def as_batch(self, obs: Any, reward: float, info: Mapping[str, Any] | None) -> Observations:
         """One checked observation, as the batch of one row that a policy reads."""
-        space, joint = self._policy.observation_space, self._policy.joint
-        if (form := self._policy.data_form) is not None:
-            obs = form.observation(obs, space)
-        try:
-            if space is None:
-                batch = map_tree(lambda leaf: np.array(leaf)[None], without_tensors(obs))
-            else:
-                batch = stack(space, [obs])
-                ValueChecker(space).check(batch)
-            holders = [h for h in (batch, info) if isinstance(h, Mapping) and "action_mask" in h]
-            masks = mask_rows(holders[0]["action_mask"], 1) if holders else None
-        except SpaceMismatch as mismatch:
-            hint = f" {JOINT_HINT}" if joint else ""
-            raise ConfigError(f"This policy observes {space}, but {mismatch}.{hint}") from None
+        with naming_the_space(self._policy):
+            batch = stacked(self._policy, [obs])
+            masks = masks_of(batch, info.get("action_mask") if isinstance(info, Mapping) else None)
         earned = np.asarray(without_tensors(reward)).reshape(()).item()
         rewards = np.array([checked("reward", earned, number)])
         return Observations(np.zeros(1, np.int64), batch, rewards, np.array([self._first]), masks)
 
+    def get_state(self) -> dict[str, Any]:
+        """The actor's memory and its exploration's generator, as a few JSON values.
 
-JOINT_HINT = (
-    "It was trained behind joint connectors, so give it its agent's entry of "
-    "policy.joint({agent: observation, ...})."
-)
+        They survive any JSON library, also one that reads all numbers as doubles.
+        """
+        arrays = {} if self._first else self.memory.get_state()
+        state = ActorState(int(self.memory.agents[0]), self._first, arrays, self._generator)
+        return state.to_json(self._policy)
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """Go on from what `get_state` gave, in any process and with any later weights.
+
+        Raises:
+            ConfigError: the state has been altered, or is another policy's. Nothing is changed.
+        """
+        agent, first, arrays, generator = ActorState.from_json(state, self._policy)
+        agents = self.memory.agents if agent < 0 else np.array([agent])
+        self.memory, self._first = memory_of(self._policy, agents, arrays), first
+        self._generator = generator

@@ -1,48 +1,56 @@
 """How likely a policy is to take given actions when it explores."""
 
+from typing import Protocol
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from rondo.connectors.actions import ClipActions
+from rondo.connectors.env_pipeline import ActingPipeline
+from rondo.envs.spaces import Space
 from rondo.maths.constants import HALF_LOG_2PI, MASKED_LOGIT
 from rondo.maths.trees import Array, Columns, Tree, leaves
 from rondo.networks.actions import ActionLayout
 from rondo.networks.deterministic import DeterministicActor
 from rondo.networks.distributions import ActionDistribution
+from rondo.networks.policy_network import PolicyNetwork
 from rondo.networks.q_network import QNetwork
 from rondo.networks.tensors import to_tensors
-from rondo.policy.neural import NeuralPolicy
-from rondo.policy.policy import Policy
-from rondo.policy.scripted import RandomPolicy
 
 
-def has_likelihood(policy: Policy) -> bool:
-    """Whether `log_likelihood` knows it: not for a script, noisy layers or an action connector."""
-    if not isinstance(policy, NeuralPolicy):
-        return isinstance(policy, RandomPolicy) and policy.layout.is_bounded
-    is_plain = all(isinstance(connector, ClipActions) for connector in policy.module_to_env)
-    return is_plain and not getattr(policy.network, "is_noisy", False)
+class _Neural(Protocol):
+    """The members of `NeuralPolicy` that its likelihood depends on."""
+
+    layout: ActionLayout
+    network: PolicyNetwork
+    module_to_env: ActingPipeline
+
+    @property
+    def action_space(self) -> Space: ...
+    def as_network_actions(self, actions: Tree) -> Array: ...
+
+
+def _allowed(layout: ActionLayout, observed: Columns) -> Tensor:
+    everything = np.ones((len(observed["slots"]), layout.num_logits), bool)
+    return torch.from_numpy(observed.get("action_mask", everything))
+
+
+def uniform_log_likelihood(layout: ActionLayout, observed: Columns, actions: Tree) -> Array:
+    """`Policy.log_likelihood` for a policy that draws evenly from the allowed actions."""
+    allowed = _allowed(layout, observed)
+    taken = torch.from_numpy(layout.flatten(actions)[:, : layout.num_choices]).long()
+    volume = np.log(np.subtract(*layout.bounds[::-1])).sum()
+    return (_epsilon_greedy(layout, allowed.float(), allowed, taken, 1.0) - float(volume)).numpy()
 
 
 @torch.no_grad()
-def log_likelihood(
-    policy: Policy, observed: Columns, actions: Tree, as_loss: bool = False
+def network_log_likelihood(
+    policy: _Neural, observed: Columns, actions: Tree, as_loss: bool
 ) -> Array:
-    """The logarithm of the chance of each of the env's `actions`, given what `preprocess` gave.
-
-    For a Box value it is a density in the env's units, or at a bound the chance of being clipped to
-    it. With `as_loss` it is the density in the network's units everywhere, as cloning has it.
-    """
+    """`Policy.log_likelihood` for a policy that acts through a network."""
     layout, mask = policy.layout, observed.get("action_mask")
-    rows = len(observed["slots"])
-    allowed = torch.from_numpy(np.ones((rows, layout.num_logits), bool) if mask is None else mask)
-    if not isinstance(policy, NeuralPolicy):
-        taken = torch.from_numpy(layout.flatten(actions)[:, : layout.num_choices]).long()
-        volume = np.log(np.subtract(*layout.bounds[::-1])).sum()
-        return (
-            _epsilon_greedy(policy, allowed.float(), allowed, taken, 1.0) - float(volume)
-        ).numpy()
+    rows, allowed = len(observed["slots"]), _allowed(layout, observed)
     network = policy.network
     given = to_tensors({k: observed[k] for k in ("obs", "state_in") if k in observed})
     outputs = network.step(given["obs"], given.get("state_in"))[0]
@@ -57,7 +65,7 @@ def log_likelihood(
     total = torch.zeros(rows, dtype=torch.float64)
     if layout.num_choices and (isinstance(network, QNetwork) or isinstance(level, list)):
         scores, epsilon = distribution.parameters[:, : layout.num_logits], np.ravel(level)[-1]
-        total += _epsilon_greedy(policy, scores, allowed, taken, float(epsilon))
+        total += _epsilon_greedy(layout, scores, allowed, taken, float(epsilon))
     elif layout.num_choices:
         log_probs = torch.cat(distribution.log_probs, 1).gather(1, layout.options(taken))
         total += log_probs.masked_fill(log_probs < MASKED_LOGIT / 2, -torch.inf).sum(1)
@@ -71,9 +79,8 @@ def log_likelihood(
 
 
 def _epsilon_greedy(
-    policy: Policy, scores: Tensor, allowed: Tensor, taken: Tensor, epsilon: float
+    layout: ActionLayout, scores: Tensor, allowed: Tensor, taken: Tensor, epsilon: float
 ) -> Tensor:
-    layout = policy.layout
     if not layout.num_choices:
         return torch.zeros(len(taken), dtype=torch.float64)
     uniform = allowed.double() / (allowed.double() @ layout.same_choice(scores.double()))
@@ -82,7 +89,7 @@ def _epsilon_greedy(
     return (epsilon * uniform.gather(1, options) + (1 - epsilon) * is_best).log().sum(1)
 
 
-def _radii(policy: NeuralPolicy) -> Array:
+def _radii(policy: _Neural) -> Array:
     """How far each of the env's Box values moves for a unit of the network's."""
     radii = np.ones(policy.layout.num_values)
     for connector in policy.module_to_env:
@@ -93,7 +100,7 @@ def _radii(policy: NeuralPolicy) -> Array:
 
 
 def _of_values(
-    policy: NeuralPolicy, values: Tensor, mean: Tensor, log_std: Tensor, actions: Tree
+    policy: _Neural, values: Tensor, mean: Tensor, log_std: Tensor, actions: Tree
 ) -> Tensor:
     stretch = torch.from_numpy(np.log(_radii(policy)))
     if squashes := policy.network.squashes_sample:

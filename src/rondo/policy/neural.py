@@ -26,6 +26,7 @@ from rondo.fused.tracing import Untraceable
 from rondo.maths.trees import Array, Columns, State, Tree, count_rows
 from rondo.networks.policy_network import PolicyNetwork
 from rondo.networks.weights import tensors_of
+from rondo.policy.likelihood import network_log_likelihood
 from rondo.policy.policy import Policy
 from rondo.policy.tracing import Trace
 
@@ -40,6 +41,8 @@ class NeuralPolicy(Policy):
 
     `joint`, if there is one, must first be applied to all agents' observations.
     """
+
+    is_editable = False  # Whether a user holds it, and so may change its network at any time.
 
     def __init__(
         self,
@@ -79,6 +82,18 @@ class NeuralPolicy(Policy):
     def has_memory(self) -> bool:
         remembers = any(p.has_memory or any(c.lookback for c in p) for p in self._pipelines)
         return remembers or self._is_recurrent
+
+    @property
+    def initial_memory(self) -> dict[str, Array]:
+        memory = {
+            f"{pipeline.place}/{position}/{name}": blank
+            for pipeline in self._pipelines
+            for position in range(len(pipeline))
+            for name, blank in pipeline.memory_of(position).items()
+        }
+        if self._needs_context:
+            memory["previous_actions"] = self._no_action
+        return memory | {"network": self._blank_state} if self._is_recurrent else memory
 
     @property
     def _needs_context(self) -> bool:
@@ -124,7 +139,9 @@ class NeuralPolicy(Policy):
             if self.kernels:
                 with suppress(Untraceable):
                     self._backend = FusedActor(self.network, self.env_to_module.output_space)
-        elif isinstance(self._backend, FusedActor) and self._backend.is_stale:
+        elif isinstance(self._backend, FusedActor) and (
+            not self._backend.program.watch.holds() if self.is_editable else self._backend.is_stale
+        ):
             self._backend = self.network
         return self._backend
 
@@ -149,9 +166,9 @@ class NeuralPolicy(Policy):
             normaliser.set_state(state.get(name, {}))
 
     def portable_copy(self) -> "NeuralPolicy":
-        """It acts with torch, as a loaded policy does, so that the two agree bit for bit."""
+        """It acts by kernel where it can, as a loaded policy does, so the two agree bit for bit."""
         policy = copy.deepcopy(self)
-        policy.kernels = False
+        policy.kernels = policy.is_editable = True
         return policy
 
     def explore_at(self, level: float | list[float]) -> None:
@@ -233,9 +250,8 @@ class NeuralPolicy(Policy):
         self, observed: Columns, noise: Array, memory: Memory, training: bool = False
     ) -> tuple[Columns, Tree]:
         decided, slots = self.backend.sample_actions(observed, noise), observed["slots"]
-        if "imposed" in observed:  # A dataset's actions, for which the rest would not hold.
-            state = {name: decided[name] for name in decided if name == "state_out"}
-            decided = state | {"actions": self.as_network_actions(observed["imposed"])}
+        if "imposed" in observed:
+            decided = self._impose(observed, decided)
         if self._is_recurrent:
             memory.write("network", slots, decided.pop("state_out"))
         context = None
@@ -249,6 +265,31 @@ class NeuralPolicy(Policy):
         if not self.module_to_env.is_idle:
             actions = self.module_to_env(actions, context, memory, slots)
         return decided, actions
+
+    def _impose(self, observed: Columns, decided: Columns) -> Columns:
+        """The decisions with another's actions, in the rows `is_imposed` or else in all."""
+        actions = self.as_network_actions(observed["imposed"])
+        if (rows := observed.get("is_imposed")) is None:  # The other columns would not hold.
+            return {name: decided[name] for name in decided.keys() & {"state_out"}} | {
+                "actions": actions
+            }
+        logp = self.log_likelihood(observed, observed["imposed"], as_loss=True)
+        decided["actions"][rows], decided["action_logp"][rows] = actions[rows], logp[rows]
+        return decided | {"is_imposed": rows}
+
+    @property
+    def has_likelihood(self) -> bool:
+        is_plain = all(isinstance(connector, ClipActions) for connector in self.module_to_env)
+        return is_plain and not getattr(self.network, "is_noisy", False)
+
+    def log_likelihood(self, observed: Columns, actions: Tree, as_loss: bool = False) -> Array:
+        return network_log_likelihood(self, observed, actions, as_loss)
+
+    def logp_of_draw(self, observed: Columns, decided: Columns, actions: Tree) -> Array | None:
+        samples_softmax = type(self.network).noise is PolicyNetwork.noise
+        if samples_softmax and not self.layout.num_values and self.has_likelihood:
+            return np.asarray(decided["action_logp"], np.float64)
+        return super().logp_of_draw(observed, decided, actions)
 
     def as_network_actions(self, actions: Tree) -> Array:
         """The network's actions that give these of the env's."""

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,15 +19,16 @@ from rondo.errors import ConfigError, logger
 from rondo.maths.trees import Array, Columns, State, Tree
 from rondo.networks.actions import ActionLayout
 from rondo.offline.forms import DataForm
-from rondo.policy.actor import JOINT_HINT, Actor
+from rondo.policy.actor import Actor
+from rondo.policy.batches import JOINT_HINT, act_batch
 
 
 @foreign_names.advising("policy method")
 class Policy(ABC):
     """A policy: everything between a raw observation and an action that the env accepts.
 
-    Get one from `algo.get_policy()` or `Policy.from_checkpoint(path)`, and call `act` or `actor`.
-    Runners call `preprocess`, `noise` and `select_actions`.
+    Get one from `algo.get_policy()` or `Policy.from_checkpoint(path)`, and call `act`,
+    `act_batch` or `actor`. Runners call `preprocess`, `noise` and `select_actions`.
 
     Attributes:
         agent_ids: the agents of the env that it was built for.
@@ -61,6 +62,11 @@ class Policy(ABC):
         """Whether its network or a connector remembers earlier steps, so that it needs an actor."""
         return False
 
+    @property
+    def initial_memory(self) -> dict[str, Array]:
+        """All that it carries from step to step, by name, as one agent's episode starts."""
+        return {}
+
     @staticmethod
     def from_checkpoint(
         path: PathLike,
@@ -79,7 +85,8 @@ class Policy(ABC):
             trusted: whether the checkpoint may import and call the code that it names.
 
         Returns:
-            The policy, which acts on the CPU.
+            The policy. It acts on the CPU, by kernel where it can; with the override
+            `compute="torch"`, always in torch.
 
         Raises:
             CheckpointError: there is no checkpoint at `path`, or it is damaged.
@@ -88,6 +95,8 @@ class Policy(ABC):
         """
         checkpoint = open_checkpoint(path, thorough=False)
         loaded = registry.load(registry.POLICY_LOADER)(checkpoint, policy_id, overrides, trusted)
+        loaded.kernels |= "compute" not in (overrides or {})
+        loaded.is_editable = True
         if loaded.joint:
             logger.warning("Policy %r reads several agents. %s", loaded.policy_id, JOINT_HINT)
         policy: Policy = loaded
@@ -169,6 +178,39 @@ class Policy(ABC):
             )
         return self.actor().act(obs, info=info, explore=explore)
 
+    def act_batch(
+        self,
+        observations: Any,
+        state: Mapping[str, Array] | None = None,
+        explore: bool = False,
+        *,
+        rewards: Any = None,
+        action_masks: Any = None,
+        agent_ids: Sequence[AgentId] | None = None,
+        seed: int | np.random.Generator | None = None,
+    ) -> tuple[Any, dict[str, Array] | None]:
+        """The actions for many observations, each of its own agent or episode.
+
+        Args:
+            observations: a list of raw observations, or arrays with a leading row axis as a vector
+                env gives them. A policy that learnt from a table also takes a DataFrame.
+            state: what the last call returned for the same rows, or None to start all episodes.
+                Set `state["first"][row] = True` to start that row's alone.
+            explore: whether to sample the actions, in place of taking the likeliest.
+            rewards: what each row's previous action earned.
+            action_masks: a mask for each row, where the observations hold none.
+            agent_ids: each row's agent, which matters if a connector tells agents apart.
+            seed: that of the exploration, or a generator to draw from.
+
+        Returns:
+            The actions, as a vector env takes them, or a list in a table's own values; and the
+            next state, which is a dict of arrays with a row each, or None without memory.
+
+        Raises:
+            ConfigError: an argument does not fit the policy, or the number of rows.
+        """
+        return act_batch(self, observations, state, explore, rewards, action_masks, agent_ids, seed)
+
     def get_weights(self) -> dict[str, Array]:
         """Copies of the network's parameters and the connectors' statistics, by name."""
         return {}
@@ -238,6 +280,24 @@ class Policy(ABC):
         self, observed: Columns, noise: Array, memory: Memory, training: bool = False
     ) -> tuple[Columns, Tree]:
         """The columns to record, and the env's actions."""
+
+    @property
+    def has_likelihood(self) -> bool:
+        """Whether `log_likelihood` works: not for a script, noisy layers or an action connector."""
+        return False
+
+    def log_likelihood(self, observed: Columns, actions: Tree, as_loss: bool = False) -> Array:
+        """The log-probability that exploring takes the env's `actions`, after `preprocess`.
+
+        For a Box value it is a density in the env's units, or at a bound the chance of being
+        clipped to it. With `as_loss` it is the density in the network's units everywhere, as
+        losses have it.
+        """
+        raise NotImplementedError
+
+    def logp_of_draw(self, observed: Columns, decided: Columns, actions: Tree) -> Array | None:
+        """`log_likelihood` of what `select_actions` has just drawn, or None if that is unknown."""
+        return self.log_likelihood(observed, actions) if self.has_likelihood else None
 
     def pop_stats(self) -> tuple[Any, dict[str, float]]:
         """On a runner: the deltas of its statistics, or None, and its connectors' seconds."""

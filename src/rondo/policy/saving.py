@@ -211,7 +211,7 @@ def _config_of(
     }
     require_given(values)
     with no_imports(trusted, overrides):
-        config = AlgorithmConfig.from_dict(values | {"compute": "torch"})
+        config = AlgorithmConfig.from_dict({"compute": "torch"} | values)
     if unused := [key for key in overrides if not is_for_policy(config, key.partition(".")[0])]:
         logger.warning("A policy by itself has no use for the overrides %s.", ", ".join(unused))
     return config, missing_settings

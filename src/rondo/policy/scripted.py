@@ -13,6 +13,7 @@ from rondo.envs.spaces import Space, SpaceMismatch, ValueChecker, space_tree, sp
 from rondo.errors import ConfigError, RondoError, describe_with_place
 from rondo.maths.trees import Array, Columns, Tree, leaves
 from rondo.networks.actions import ActionLayout
+from rondo.policy.likelihood import uniform_log_likelihood
 from rondo.policy.policy import Policy
 
 
@@ -91,6 +92,13 @@ class RandomPolicy(_FixedPolicy):
         super().__init__(observations, actions)
         self._stretch = UnsquashActions(actions)
         self._stretch.output_space(actions)
+
+    @property
+    def has_likelihood(self) -> bool:
+        return self.layout.is_bounded
+
+    def log_likelihood(self, observed: Columns, actions: Tree, as_loss: bool = False) -> Array:
+        return uniform_log_likelihood(self.layout, observed, actions)
 
     def noise(self, generator: np.random.Generator | None, rows: int) -> Array:
         assert generator is not None

@@ -28,8 +28,9 @@ class Fragment:
     timers: dict[str, float] = field(default_factory=dict)
     masked: list[str] = field(default_factory=list)  # The policies that were given action masks.
     running: RunningEpisodes = _NONE_RUNNING  # As they were when it was cut.
-    path: str = "python"  # How it was sampled: "compiled", "batched", "vector" or "python".
+    path: str = "python"  # How it was sampled: also "compiled", "batched", "vector" or "external".
     has_time_limit: bool = False  # Whether the envs declare one.
+    notice: str | None = None  # What the main process should tell the user.
     # For the diagnostics: the rewards, the actions and a few observations of tables that stayed.
     excerpts: dict[str, Columns] = field(default_factory=dict)
 

@@ -12,7 +12,17 @@ from rondo.envs.batch import EnvBatch, Observations
 from rondo.envs.spaces import stack
 from rondo.experience.table import Table
 from rondo.experience.writer import OutcomeWriter, TableWriter
-from rondo.maths.trees import Array, Columns, State, Tree, tree_from_state, tree_to_state
+from rondo.maths.trees import (
+    Array,
+    Columns,
+    State,
+    Tree,
+    map_tree,
+    put,
+    take,
+    tree_from_state,
+    tree_to_state,
+)
 from rondo.policy.building import warm_up
 from rondo.policy.neural import NeuralPolicy
 from rondo.policy.on_gpu import GpuPolicy
@@ -154,14 +164,28 @@ class PolicyCollector:
         if self._uses_dataset_actions:
             recorded = [self._envs.env_at(slot).recorded_action() for slot in slots.tolist()]
             observed = observed | {"imposed": stack(self.policy.action_space, recorded)}
+        elif self._envs.imposed:
+            observed = observed | self._imposed(slots.tolist())
         decided, actions = self.policy.select_actions(
             observed, self.take_noise(len(slots)), self._memory, self._trains
         )
+        if "is_imposed" in observed:  # Exactly, and also for a scripted policy.
+            rows = np.flatnonzero(observed["is_imposed"])
+            actions = map_tree(np.array, actions)
+            put(actions, rows, take(observed["imposed"], rows))
         if self._writer is not None:
             self._writer.write_decisions(
                 decided if self._split is None else {"actions": decided["actions"]}
             )
         return slots, actions, decided.get("actions")
+
+    def _imposed(self, slots: list[int]) -> Columns:
+        """The actions that the envs impose on some of these slots, and which those are."""
+        imposed = self._envs.imposed
+        if not (given := [imposed[slot] for slot in slots if slot in imposed]):
+            return {}
+        actions = stack(self.policy.action_space, [imposed.get(slot, given[0]) for slot in slots])
+        return {"imposed": actions, "is_imposed": np.array([slot in imposed for slot in slots])}
 
     def take_noise(self, rows: int, steps: int = 1) -> Array:
         """Noise for up to `steps` steps of `rows` decisions, with the first step's at the end."""
@@ -209,6 +233,11 @@ class PolicyCollector:
             self._writer.terminate(slot, reward)
             if self._outcomes is not None:
                 self._note_final(self._outcomes, [slot])
+
+    def abandon(self, slot: int) -> None:
+        """End one agent's episode at its last observation, since what followed is unknown."""
+        if self._writer is not None:
+            self._writer.abandon(slot)
 
     def terminate_many(self, slots: list[int]) -> None:
         """`terminate` for each of these agents, which all have a final observation."""

@@ -28,7 +28,13 @@ class Runner:
         self.worker_index = spec.worker_index(index)
         self._env_manager = EnvManager(spec, index)
         self._stepper = EnvStepper(self._env_manager, env_runner=self)
-        self._collector: Collector = EnvCollector(self._stepper)
+        self._collector: Collector
+        if self._stepper.envs.env_spec.is_external:
+            from rondo.sampling.external_collector import ExternalCollector  # It needs an extra.
+
+            self._collector = ExternalCollector(self._stepper, env_runner=self)
+        else:
+            self._collector = EnvCollector(self._stepper)
         self._collector.set_hooks(spec.hooks)
 
     # Collecting

@@ -17,8 +17,13 @@ from rondo.envs.global_random import GlobalRandomWatch
 from rondo.envs.making import make_batch
 from rondo.envs.sources import EnvSource, resolve
 from rondo.envs.spaces import Space
+from rondo.errors import ConfigError
 from rondo.offline.data import DatasetEnv, OfflineData
 from rondo.workers.pool import Request
+
+
+class NeedsOwnEnv(ConfigError):
+    """Something that plays its own episodes was given an `ExternalEnv`."""
 
 
 def _joint_pipeline(connectors: list[Connector], spaces: dict[Any, Any]) -> JointPipeline:
@@ -46,6 +51,7 @@ class RunnerSpec:
     recreated: bool = False  # Whether the runner replaces one that failed.
     random_watch: GlobalRandomWatch = field(default_factory=GlobalRandomWatch, compare=False)
     data: OfflineData | None = None  # What the envs play back, in an offline run.
+    ports_in_use: tuple[int, ...] = ()  # Those of the runners that these replace, until they close.
 
     @classmethod
     def of(cls, config: AlgorithmConfig, hooks: Hooks, evaluation: bool = False) -> "RunnerSpec":
@@ -103,6 +109,13 @@ class RunnerSpec:
             self.num_envs_given,
             self.agent_options,
         )
-        if is_watched:
+        if envs.env_spec.is_external:
+            if self.evaluation:
+                raise NeedsOwnEnv(
+                    "This needs an env that Rondo can reset, and the simulators of an ExternalEnv "
+                    "start their own episodes. Give one as evaluation_config={'env': ...} (to a "
+                    "command, --set env=ID), or score episodes started with training_enabled=False."
+                )
+        elif is_watched:
             self.random_watch.follow(envs)
         return envs

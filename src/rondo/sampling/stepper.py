@@ -156,9 +156,8 @@ class EnvStepper:
                 episode.module_for(self.envs.env_spec.agents[0])
         return self.episodes
 
-    def start(self, seeds: Sequence[int]) -> None:
-        """Drop all rows, and begin an episode for each seed. Any further envs play spare ones."""
-        envs = self.envs
+    def clear(self) -> None:
+        """Drop all rows and memories."""
         parts: list[PolicyCollector | JointWriter] = [
             *self.collectors.values(),
             *self.teams.values(),
@@ -167,6 +166,11 @@ class EnvStepper:
             part.clear()
         self.presence.clear()
         self.log.steps.clear()
+
+    def start(self, seeds: Sequence[int]) -> None:
+        """Drop all rows, and begin an episode for each seed. Any further envs play spare ones."""
+        envs = self.envs
+        self.clear()
         self.env_manager.renew(*range(envs.num_envs))
         envs.reset_all([*seeds, *[seeds[0]] * (envs.num_envs - len(seeds))])
         spare = [Episode(seeds[0], e, self.mapping, None) for e in range(len(seeds), envs.num_envs)]
@@ -177,12 +181,21 @@ class EnvStepper:
 
     def step(self, in_bulk: bool = False) -> StepResult:
         """Have every waiting agent act, step the envs, and close the rows of those who ended."""
-        envs = self.envs
+        self.log.steps.append(played := self.act())
+        self.settle(step_result := self.envs.step(self.envs.by_slot(played)), in_bulk)
+        return step_result
+
+    def act(self) -> Moves:
+        """The first half of `step`: choose and record the actions of every waiting agent."""
         observed = {p: one.pending for p, one in self.collectors.items() if one.pending is not None}
         moves = {p: self.collectors[p].act() for p in observed}
-        played: Moves = list(moves.values())
-        self.log.steps.append(played)
-        step_result = envs.step(envs.by_slot(played))
+        for team in self.teams.values():
+            team.write_actions(moves, observed)
+        return list(moves.values())
+
+    def settle(self, step_result: StepResult, in_bulk: bool = False) -> None:
+        """The second half of `step`: close the rows of those whom the envs' step has ended."""
+        envs = self.envs
         truncated = (
             envs.final_observations(np.array(step_result.truncated))
             if step_result.truncated
@@ -191,14 +204,15 @@ class EnvStepper:
         if self._tracks_presence:
             self.presence.after_step(step_result)
             for team in self.teams.values():
-                team.write_actions(moves, observed)
                 team.settle(step_result, truncated)
         if in_bulk and self._sole_collector is not None:
             if step_result.terminated:
                 self._sole_collector.terminate_many(step_result.terminated)
             for observations in truncated:
                 self._sole_collector.truncate(observations)
-            return step_result
+            return
+        for slot in step_result.abandoned:
+            self._lane_of(slot).abandon(slot)
         for slot in step_result.terminated:
             self._lane_of(slot).terminate(slot, envs.rewards[slot])
         if truncated:
@@ -206,9 +220,8 @@ class EnvStepper:
                 collector.truncate(observations)
         if "on_episode_step" in self._hooked:
             for episode in self.episodes:
-                if not episode.is_done and len(episode):
+                if not episode.is_done and envs.moving[episode.env_index] and len(episode):
                     self._call("on_episode_step", episode)
-        return step_result
 
     def finish(self, env: int, finished_at: int) -> EpisodeSummary:
         """End the episode of a finished env, and return its scores."""

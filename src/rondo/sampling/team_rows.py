@@ -57,7 +57,7 @@ class Presence:
 
     def after_step(self, step_result: StepResult) -> None:
         """Remove the agents that a step has ended."""
-        self.alive[step_result.terminated] = False
+        self.alive[step_result.terminated + step_result.abandoned] = False
         self.present[:] = self.alive
         self.alive[step_result.truncated] = False
 
@@ -185,15 +185,16 @@ class JointWriter:
     def observe(self, groups: list[Observations]) -> None:
         """Open a row for each env in which one of the learner's agents is to act."""
         rows = self._look(self._truncated + groups)
-        self._acting, self._truncated = rows["acting"], []
-        waiting = rows["present"] & self._presence.alive[self._slots] & ~rows["acting"]
+        moving, self._truncated = self._envs.moving, []
+        self._acting = np.where(moving[:, None], rows["acting"], self._acting)
+        waiting = rows["present"] & self._presence.alive[self._slots] & ~self._acting
         if waiting.any():
             agent = self._envs.env_spec.agents[self._team.members[np.argwhere(waiting)[0, 1]]]
             raise turn_based_refusal(
                 self.data_spec.policy_ids[0], f"agent {agent!r} skipped a step"
             )
-        self._active = (rows["acting"] & (rows["driver"] != NOT_OURS)).any(axis=1)
-        if len(envs := np.flatnonzero(self._active)):
+        self._active = (self._acting & (rows["driver"] != NOT_OURS)).any(axis=1)
+        if len(envs := np.flatnonzero(self._active & moving)):
             self._writer.write_observations(self._rows_of(rows, envs, False), self._rewards[envs])
 
     def _rows_of(self, rows: Columns, envs: Array, ending: bool) -> Columns:
@@ -204,9 +205,9 @@ class JointWriter:
 
     def write_actions(self, moves: Mapping[str, Move], observed: Mapping[str, Columns]) -> None:
         """Record every member's action, given each policy's move and what it had observed."""
-        if not self._active.any():
-            return
         envs = self._envs
+        if not (opened := self._active & envs.moving).any():
+            return
         actions = [np.zeros((envs.num_slots, layout.width), np.float32) for layout in self._layouts]
         for policy_id, (slots, played, chosen) in moves.items():
             if (group := envs.group_of_slot[slots[0]]) in self._team.groups:
@@ -216,7 +217,7 @@ class JointWriter:
                     actions[space_group][slots] = layout.encode(chosen)
                 else:
                     actions[space_group][slots] = layout.encode(layout.flatten(played))
-        slots = self._slots[self._active]
+        slots = self._slots[opened]
         by_space_group = zip(actions, self._team.space_groups, strict=True)
         decided: Columns = {"actions": tuple(a[slots[:, span]] for a, span in by_space_group)}
         if size := self.data_spec.memory_size:
@@ -232,6 +233,10 @@ class JointWriter:
         self._rewards, self._truncated = self._envs.rewards[self._slots] * self._acting, truncated
         if self.data_spec.own_rewards_only and self.data_spec.extra_agents:
             self._rewards *= self._presence.drives(self.data_spec, self._slots, self._acting)
+        for env in {slot // self._envs.num_agents for slot in step_result.abandoned}:
+            if self._active[env]:
+                self._writer.abandon(env)
+                self._active[env] = False
         if not step_result.terminated and not step_result.truncated:
             return
         rows = self._look(truncated)

@@ -10,7 +10,6 @@ import numpy as np
 from rondo.envs.batch import Observations
 from rondo.envs.spaces import split
 from rondo.maths.seeds import derive_seed
-from rondo.policy.likelihood import has_likelihood, log_likelihood
 from rondo.policy.neural import NeuralPolicy
 from rondo.policy.policy import Policy
 from rondo.sampling.env_manager import EnvManager
@@ -96,8 +95,8 @@ class _TrajectoryCollector(PolicyCollector):
         _, actions = policy.select_actions(observed, np.concatenate(noise), self._memory)
         for slot, action in zip(slots, split(policy.action_space, actions), strict=True):
             self._open[slot].actions.append(copy.deepcopy(action))
-        if self.explores and has_likelihood(policy):
-            for slot, logp in zip(slots, log_likelihood(policy, observed, actions), strict=True):
+        if self.explores and policy.has_likelihood:
+            for slot, logp in zip(slots, policy.log_likelihood(observed, actions), strict=True):
                 self._open[slot].log_probs.append(float(logp))
         elif (
             not self.explores and isinstance(policy, NeuralPolicy) and not policy.layout.num_values

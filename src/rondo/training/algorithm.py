@@ -1,5 +1,6 @@
 """`Algorithm`: a built config, as users drive it."""
 
+import math
 import tempfile
 import time
 import weakref
@@ -187,6 +188,9 @@ class Algorithm:
             )
         with ExitStack() as resources:
             requests = resources.enter_context(StopRequests(defer=out is not None))
+            most = math.inf if seconds is None else seconds
+            engine.loop.gives_up = lambda taken: bool(requests) or engine.seconds + taken >= most
+            resources.callback(setattr, engine.loop, "gives_up", None)
             checkpoints = None if out is None else self._keeper(out, resources)
             title = f"{self.config.algorithm} on {engine.runners.env_spec.env_name}"
             title += "" if limits else ", until Ctrl-C"

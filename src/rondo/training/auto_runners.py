@@ -18,7 +18,7 @@ from rondo.diagnostics.slow_envs import usable_cores
 from rondo.envs.batch import EnvBatch, Moves
 from rondo.errors import ConfigError, EnvError, describe, logger
 from rondo.policy.scripted import RandomPolicy
-from rondo.sampling.spec import RunnerSpec
+from rondo.sampling.spec import NeedsOwnEnv, RunnerSpec
 from rondo.workers.pool import pack
 
 _TIMING_SECONDS, _TIMING_STEPS = 0.4, 300  # Timing ends at whichever comes first.
@@ -37,7 +37,10 @@ def with_runners_chosen(
     if config.num_env_runners != "auto":
         return config
     config = config.copy().env_runners(num_env_runners=0)
-    count, reason = _choose(config, hooks, cores or usable_cores())
+    try:
+        count, reason = _choose(config, hooks, cores or usable_cores())
+    except NeedsOwnEnv:
+        count, reason = 0, "simulators call in, and each further runner would need its own port"
     logger.warning("num_env_runners='auto' chose %d: %s.", count, reason)
     return config.env_runners(num_env_runners=count)
 

@@ -78,6 +78,7 @@ class Evaluator:
         elif (
             (changes and not config.settings.estimator)
             or (config.settings.dataset and config.env)
+            or (config.evaluation_interval and policy_manager.mapping.env_spec.is_external)
             or (config.evaluation_num_env_runners and config.env_runner_backend == "ray")
         ):
             self.runners  # noqa: B018  A mistake in them should show now, not hours into training.

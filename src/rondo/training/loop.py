@@ -2,12 +2,13 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 from rondo.config.settings import Settings
 from rondo.diagnostics.monitor import Monitor
+from rondo.errors import logger
 from rondo.learning.learner import Learner
 from rondo.maths.trees import State
 from rondo.reporting.metrics import (
@@ -39,6 +40,8 @@ class TrainingLoop:
         self.finished: list[Sequence[EpisodeSummary]] = []  # The latest iteration's, by fragment.
         self._running: dict[int, RunningEpisodes] = {}  # By runner, from its latest fragment.
         self._path: str | None = None  # How the latest fragment was sampled.
+        # Given its seconds so far, whether an iteration should stop waiting for simulators.
+        self.gives_up: Callable[[float], bool] | None = None
         self._runners, self._monitor = runners, Monitor()
         self.attach(settings, policy_manager, runners)
 
@@ -76,7 +79,10 @@ class TrainingLoop:
         batches = [learner.feed.steps_per_iteration for learner in learners]
         least = self._settings.min_sample_timesteps_per_iteration
         length = max([least, *batches]) or self._settings.train_batch_size
-        streams = self._settings.num_env_runners > 0 and any(each.asynchronous for each in learners)
+        # No runner of simulators may wait for another, whose own may be slow or absent.
+        is_external = runners.env_spec.is_external
+        streams = is_external or any(each.asynchronous for each in learners)
+        streams &= self._settings.num_env_runners > 0
         large = [learner for learner in learners if threads > 1 and is_large(learner)]
         acts_here = threads > 1 and self._settings.num_env_runners == 0
         manager, self.finished = self._policy_manager, []
@@ -106,6 +112,8 @@ class TrainingLoop:
                         trained[learner] += learner.learn(delivered, fragments)
             sampling_time += sampled - began
             learning_time += time.perf_counter() - sampled
+            if is_external and self.gives_up and self.gives_up(sampling_time + learning_time):
+                break
 
         self._interrupted = False
         self.steps_trained += max(trained.values(), default=0)
@@ -143,7 +151,7 @@ class TrainingLoop:
     def _sample_any(self) -> tuple[list[Fragment], list[Learner[Any]]]:
         """Whichever fragment comes first, while the other runners sample on."""
         learners = self._policy_manager.learners
-        steps = min(learner.feed.steps_per_fragment() for learner in learners)
+        steps = min((learner.feed.steps_per_fragment() for learner in learners), default=1)
         # Applying a runner's gradient takes no time, so it is better off waiting for the result.
         eager = not self._policy_manager.learns_on_runners
         return self._runners.stream(
@@ -166,6 +174,8 @@ class TrainingLoop:
             add_to(timers, fragment.timers)
             self._running[fragment.runner] = fragment.running
             self._path = fragment.path
+            if fragment.notice:
+                logger.warning("%s", fragment.notice)
             for policy_id in fragment.masked:
                 policies[policy_id].masked = True
         steps = sum(fragment.env_steps for fragment in fragments)

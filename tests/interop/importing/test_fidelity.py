@@ -15,6 +15,7 @@ from rondo.errors import ConfigError
 from rondo.interop.importing import import_rllib
 from rondo.interop.policy_module import PolicyGraph
 from rondo.maths.trees import leaves
+from rondo.policy.tensor_signature import TensorSignature
 from tests.interop.importing.helpers import (
     AFTER,
     FILTER,
@@ -173,7 +174,7 @@ def test_each_agents_statistics_stay_its_own_in_further_training(imported):
 
 def test_the_graph_for_onnx_holds_each_agents_statistics(imported):
     policy = Policy.from_checkpoint(imported / "toy-teams", "attack")
-    graph = PolicyGraph(policy, policy.observation_space, takes_mask=False)
+    graph = PolicyGraph(policy, TensorSignature(policy, takes_mask=False))
     assert list(graph.inputs) == ["obs", "agent"]
     (red,) = [entry for entry in recorded("toy-teams") if entry["agent"] == "red"]
     obs = torch.tensor(red["observations"])

@@ -1,0 +1,1 @@
+"""Envs that Rondo cannot step: simulators that call in."""

@@ -1,0 +1,1 @@
+"""`rondo serve`: a checkpoint's policies behind HTTP."""
