@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt $(PIP_FLAGS)
 
 .PHONY: demo test quick lint benchmark references
 
@@ -9,7 +9,7 @@ demo: $(VENV)/.core
 	$(BIN)/rondo train CartPole-v1 --stop-return 450
 
 # Many tests wait for processes that they start, so three at a time keep two cores busy.
-test: $(VENV)/.dev
+test: $(VENV)/.dev $(VENV)/.kernels
 	$(BIN)/python -m compileall -q src
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.ray_guard pytest -n 3 --dist loadgroup -q
 
@@ -32,6 +32,11 @@ $(VENV)/.core: pyproject.toml constraints.txt
 	@echo "Installing Rondo into $(VENV); the first time takes a few minutes."
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(INSTALL) --editable .
+	touch $@
+
+# It may run while the dev extra is installed. If that disturbs it, the tests compile what is left.
+$(VENV)/.kernels: $(VENV)/.core
+	-OMP_NUM_THREADS=1 $(BIN)/python -m tests.warm_up
 	touch $@
 
 $(VENV)/.dev $(VENV)/.envs: $(VENV)/.%: $(VENV)/.core

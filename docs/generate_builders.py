@@ -221,7 +221,7 @@ def algorithm_builders(further: dict[str, list[Setting]]) -> Iterator[str]:
         for section, groups in keys[algorithm].items():
             name = f"{algorithm}{title(section)}Keys"
             yield block(name, [*groups, f"{title(section)}Keys"], [])
-            body += method(section, name)
+            body += method(section, name, "env: Any = ..., " if section == "environment" else "")
         yield block(f"{algorithm}Builder", [*bases[algorithm], "SharedBuilder"], body)
 
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 from contextlib import ExitStack
@@ -16,7 +17,8 @@ settings.load_profile("seeded")
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 # The folders and files that `make quick` leaves out, for they start processes or train at length.
 SLOW = """
-    cli distributed fuzz interop training workers test_docs.py test_examples.py
+    cli distributed external fuzz interop offline serving training workers
+    test_docs.py test_examples.py
     algorithms/test_asynchronous.py algorithms/test_every_algorithm.py algorithms/test_learning.py
     checkpoint/test_damage.py checkpoint/test_urls.py envs/test_probes.py envs/test_registrations.py
     learning/test_registration.py networks/test_module_onnx.py networks/test_torch_features.py
@@ -58,6 +60,13 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(pytest.mark.xdist_group("ray"))  # They share clusters.
             if not is_isolated():
                 item.add_marker(pytest.mark.skip(reason="Ray starts only guarded: use `make test`"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _spare_the_collector():
+    """Each full collection would otherwise walk the millions of objects that imports have made."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(params=ALGORITHMS, ids=lambda recipe: recipe.name)

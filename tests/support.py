@@ -60,6 +60,7 @@ def one_replay_update(steps):
 
 EAGER = {"lr": 0.03, "num_envs_per_env_runner": 16}
 EAGER_PPO = {**EAGER, "num_epochs": 4, "use_kl_loss": False}
+SHORT_EPSILON = {"epsilon": [[0, 1.0], [300, 0.1]]}
 PPO = Recipe("PPO", one_epoch, EAGER_PPO)
 MAPPO = Recipe("MAPPO", one_epoch, EAGER_PPO, fused=False)
 DQN = Recipe(
@@ -69,14 +70,14 @@ DQN = Recipe(
         **EAGER,
         "training_intensity": 8,
         "target_network_update_freq": 0,
-        "epsilon": [[0, 1.0], [300, 0.1]],
+        **SHORT_EPSILON,
     },
     accepts=lambda space: ActionLayout(space).num_values == 0,
 )
 MADDPG = Recipe(
     "MADDPG",
     one_replay_update,
-    {**EAGER, "training_intensity": 8, "tau": 1.0, "policy_regularization": 0.01},
+    {**EAGER, "training_intensity": 8, "tau": 1.0, "policy_regularization": 0.01, **SHORT_EPSILON},
     accepts=lambda space: spaces.flatten_space(space).is_bounded(),
     fused=False,
     takes_turns=False,

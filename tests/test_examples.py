@@ -27,7 +27,7 @@ PRINTS = {
     "autoregressive_actions.py": RESUMES + r"learnt 0\.[78]\d, random 0\.2\d, best 0\.8",
     "battle_against_frozen_dqn.py": r"(?s)bit-identical.*Wrote \d+ frames to battle.gif",
     "compiled_envs.py": r"Path compiled, .* mean return \d\d",
-    "connect_four_league.py": r"look-ahead +1\d+  wins .*100% against random",
+    "connect_four_league.py": r"look-ahead +1\d+  wins 100% against early",
     "curiosity.py": r"Plain PPO climbs [0-5] of.*\n.*bit-identical.*\n.*climbs 16 of 16",
     "custom_encoder.py": r"(9\d|100)% of episodes reach the goal",
     "custom_loss.py": r"weight norm \d",
@@ -37,6 +37,7 @@ PRINTS = {
     "own_algorithm.py": r"bit-identical.*\n.*15\], and earns 1",
     "pointer_network.py": RESUMES + r"learnt 1\.[34]\d, random 2\.\d+, best 1\.3",
     "resume_with_changes.py": r"(?s)lr 0\.0003,.*lr 0\.0001,",
+    "serve_and_improve.py": r"(?s)earns (19|20)\.\d.*should earn 2[345]\.\d.*It earns 2[345]\.",
     "shared_trunk.py": RESUMES + r"learnt (0\.9\d|1\.00), random 0\.27",
     "tag_against_frozen_prey.py": r"bit-identical",
 }

@@ -160,7 +160,7 @@ class PolicyClient:
                 _LOGGER.warning("%s Trying for up to %g s.", problem, self._timeout)
             time.sleep(pause := min(2 * pause, 0.5))
 
-    def _exchange(self, route: str, content: bytes, deadline: float) -> tuple[int, Any]:
+    def _exchange(self, route: str, content: bytes, deadline: float) -> tuple[int, dict[str, Any]]:
         url, seconds = self._url, max(0.01, deadline - time.monotonic())
         if (connection := getattr(self._local, "connection", None)) is None:
             is_plain = url.scheme == "http"

@@ -20,7 +20,7 @@ def test_the_manuals_way_from_a_spreadsheet_to_a_better_policy(run):
 
     assert "IQL" in run("train january.csv --algorithm PPO")[2]
     status, _, complaint = run("evaluate runs/offers")
-    assert status == 1
+    assert status == 2
     assert "rondo estimate" in complaint
     Path("other.csv").write_text(Path("february.csv").read_text().replace("Profit", "Margin"))
     assert "--column rewards=" in run("estimate offers-policy other.csv")[2]

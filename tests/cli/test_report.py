@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
+from rondo.reporting.json_lines import append_rows
 from rondo.reporting.report.charts import Chart, Line, TrainingCharts
 from rondo.reporting.report.curves import band_over
 from rondo.reporting.report.drawing import _scale_x, _scale_y, draw, texts_of
@@ -19,7 +20,7 @@ from rondo.reporting.report.ranking import rank
 from rondo.reporting.report.runs import RETURN, read_runs
 from rondo.reporting.report.score_charts import score_charts
 from rondo.reporting.report.sweep_charts import sweep_charts
-from rondo.reporting.sweeps import SweepRow, append_sweep
+from rondo.reporting.sweeps import SWEEPS_FILE, SweepRow
 from tests.checkpoint.helpers import Dial, contents
 from tests.support import PPO
 
@@ -149,7 +150,7 @@ def test_sweeps_of_seeds_share_a_band_though_they_stopped_apart():
             episode_lengths=[1] * len(returns),
             module_episode_returns={"a": returns, f"only_in_{seed}": [0]},
         )
-        append_sweep(Path(f"runs/{seed}"), [row])
+        append_rows(Path("runs", str(seed), SWEEPS_FILE), [row])
     charts = charts_of("runs")
     (line,) = charts["Sweep of g: return of a"].lines
     assert line.label == "iterations 5 to 7 (2 runs)"

@@ -140,7 +140,9 @@ def test_an_evaluation_needs_rewards_and_gives_no_credit_without_support():
     fuel, extra = np.random.default_rng(0).uniform(-1, 1, (2, 600))
     table = pd.DataFrame({"obs": fuel, "actions": 3 * fuel + extra, "rewards": extra})
     with tiny("IQL", None, input_=table, held_out_share=0.5).build() as algo:
-        algo.get_policy().network.module.policy_head[-1].bias.data += 5
+        weights = algo.get_weights()
+        weights["default_policy"]["policy_head.0.bias"] += 5  # Always the largest action.
+        algo.set_weights(weights)
         scores = algo.evaluate()
     found = scores["estimates"]
     assert found["dr"]["value"] > found["logged"]["value"]

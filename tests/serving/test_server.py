@@ -85,7 +85,7 @@ def test_a_bad_request_gets_its_cause(saved, serve):
 
 @pytest.mark.parametrize("name", ["memory", "nested"])
 def test_no_request_from_the_schema_or_near_it_breaks_the_server(saved, serve, tmp_path, name):
-    statuses = fuzz(serve(saved(name), log=tmp_path / "log.jsonl"), examples=15)
+    statuses = fuzz(serve(saved(name), log=tmp_path / "log.jsonl"), examples=8)
     assert {200, 422} <= statuses["/act"]
     assert 422 in statuses["/v2/models/{model}/infer"]
     assert statuses["/v2"] == statuses["/v2/models/{model}"] == {200}

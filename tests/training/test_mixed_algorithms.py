@@ -80,6 +80,7 @@ def test_a_team_learns_against_pretrained_frozen_dqn_policies(start):
         lambda: Riddles(["red_0", "red_1", "blue_0", "blue_1"]),
         eager=True,
         steps=64,
+        lr=0.01,
         policies={"red": PolicySpec(), "blue": frozen},
         policy_mapping={"red_*": "red", "blue_*": "blue"},
         policies_to_train=["red"],

@@ -45,7 +45,7 @@ def played(algo, agent, evaluation=False):
 
 @pairs(recipe=ALGORITHMS, policy_id={"trained": "a", "frozen": "b"}, compute=COMPUTES)
 def test_set_weights_reaches_sampling_evaluation_and_the_policy(build, recipe, compute, policy_id):
-    settings = {"epsilon": 0} if recipe is DQN else {}
+    settings = {"epsilon": 0} if recipe.name in ("DQN", "MADDPG") else {}
     algo = build(game, compute=compute, policies=["a", "b"], policies_to_train=["a"], **settings)
     for action in 2, 1:
         before, weights = algo.get_weights(), always(algo, policy_id, action)
@@ -86,7 +86,10 @@ def test_changes_reach_runner_processes(start):
 
     algo.remove_policy("b")
     eager = {"train_batch_size": 4, "num_steps_sampled_before_learning_starts": 0}
-    for config in DQNConfig().training(epsilon=0, **eager), MADDPGConfig().training(**eager):
+    for config in (
+        DQNConfig().training(epsilon=0, **eager),
+        MADDPGConfig().training(epsilon=0, **eager),
+    ):
         algo.add_policy("b", PolicySpec(config=config), policy_mapping={"a": "a", "b": "b"})
         algo.set_weights(always(algo, "b", 0))
         train(algo, 4)

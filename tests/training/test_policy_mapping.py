@@ -111,7 +111,10 @@ def test_a_frozen_policy_is_greedy_unless_told_to_explore(build, recipe, explore
             return 0 * super().view(agent) + 1
 
     policies = {"a": PolicySpec(), "b": PolicySpec(explore=explore)}
-    settings = {"compute": compute, **({"epsilon": 0.9} if recipe.name == "DQN" else {})}
+    settings = {
+        "compute": compute,
+        **({"epsilon": 0.9} if recipe.name in ("DQN", "MADDPG") else {}),
+    }
     algo = build(Still, steps=60, policies=policies, policies_to_train=["a"], **settings)
     algo.train()
     played = {p: {move[2] for move in gathered(algo, "moves") if move[0] == p} for p in "ab"}

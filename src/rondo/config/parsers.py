@@ -13,9 +13,8 @@ from rondo.config.fields import Count, as_list, whole
 
 
 def env_source(value: Any) -> Any:
-    if isinstance(value, str) or callable(value):
-        return value
-    if isinstance(value, registry.load(registry.EXTERNAL_ENV)):
+    external: Any = registry.find_imported(registry.EXTERNAL_ENV)
+    if isinstance(value, (str, external or str)) or callable(value):
         return value
     raise ValueError(
         "it must be an id, 'package.module:name', a class or a factory. Rondo makes several "

@@ -1074,7 +1074,7 @@ class BCBuilder(_Minibatch, _Offline, SharedBuilder):
         """The algorithm's hyperparameters."""
     def offline_data(self, **settings: Unpack[BCOfflineDataKeys]) -> Self:
         """The logged experience that an offline algorithm learns from."""
-    def environment(self, **settings: Unpack[BCEnvironmentKeys]) -> Self:
+    def environment(self, env: Any = ..., **settings: Unpack[BCEnvironmentKeys]) -> Self:
         """The env, and its `env_config`."""
     def evaluation(self, **settings: Unpack[BCEvaluationKeys]) -> Self:
         """When to evaluate, and for how long."""
@@ -1092,7 +1092,7 @@ class CQLRlModuleKeys(_OfflineCriticRlModule, RlModuleKeys): ...
 class CQLBuilder(_Offline, _Dataset, _OfflineCritic, _CQL, SharedBuilder):
     def offline_data(self, **settings: Unpack[CQLOfflineDataKeys]) -> Self:
         """The logged experience that an offline algorithm learns from."""
-    def environment(self, **settings: Unpack[CQLEnvironmentKeys]) -> Self:
+    def environment(self, env: Any = ..., **settings: Unpack[CQLEnvironmentKeys]) -> Self:
         """The env, and its `env_config`."""
     def evaluation(self, **settings: Unpack[CQLEvaluationKeys]) -> Self:
         """When to evaluate, and for how long."""
@@ -1126,7 +1126,7 @@ class IQLRlModuleKeys(_OfflineCriticRlModule, RlModuleKeys): ...
 class IQLBuilder(_Offline, _Dataset, _OfflineCritic, _IQL, SharedBuilder):
     def offline_data(self, **settings: Unpack[IQLOfflineDataKeys]) -> Self:
         """The logged experience that an offline algorithm learns from."""
-    def environment(self, **settings: Unpack[IQLEnvironmentKeys]) -> Self:
+    def environment(self, env: Any = ..., **settings: Unpack[IQLEnvironmentKeys]) -> Self:
         """The env, and its `env_config`."""
     def evaluation(self, **settings: Unpack[IQLEvaluationKeys]) -> Self:
         """When to evaluate, and for how long."""
@@ -1168,7 +1168,7 @@ class MARWILBuilder(_Advantage, _Minibatch, _Offline, _MARWIL, SharedBuilder):
         """The algorithm's hyperparameters."""
     def offline_data(self, **settings: Unpack[MARWILOfflineDataKeys]) -> Self:
         """The logged experience that an offline algorithm learns from."""
-    def environment(self, **settings: Unpack[MARWILEnvironmentKeys]) -> Self:
+    def environment(self, env: Any = ..., **settings: Unpack[MARWILEnvironmentKeys]) -> Self:
         """The env, and its `env_config`."""
     def evaluation(self, **settings: Unpack[MARWILEvaluationKeys]) -> Self:
         """When to evaluate, and for how long."""

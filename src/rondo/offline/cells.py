@@ -218,7 +218,7 @@ class Cells:
             query = f"SELECT rowid, hash({ids}), {time} AS t FROM cells ORDER BY {ids}, t, rowid"
             orders.append(list(self._run(query).fetchnumpy().values()))
         self._order, hashes, times = map(np.asarray, orders[0])
-        if not all(np.array_equal(self._order, other[0]) for other in orders):
+        if step and not all(np.array_equal(self._order, other[0]) for other in orders):
             raise ConfigError(
                 f"The dates in column {step[0]!r} of {self.name} could have the day, the month or "
                 "the year first, and the rows' order depends on which. Write them as 2024-01-31."

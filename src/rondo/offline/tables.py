@@ -46,7 +46,9 @@ def read_table(
         cells = Cells(connection, parts_of(connection, source, wanted))
         given = {r: n for r, n in given.items() if r not in optional or all(map(cells.has, n))}
         names = _names(cells, given, needs_rewards)
-        found = {role: names[role][0] for role in ("eps_id", "rewards") if role in names}
+        found: dict[str, str] = {
+            role: names[role][0] for role in ("eps_id", "rewards") if role in names
+        }
         return _TableReader(cells, names, known).read({**columns, **found}, translates)
 
 

@@ -108,8 +108,8 @@ def add_acting_routes(
     bodies, actions = [], []
     for name, policy in policies.items():
         obs, action = _schemas(policy)
-        bodies.append(body_schema(Act, obs=obs, policy={"enum": [name]}) | {"title": name})
-        bodies[-1]["required"] += ["policy"] if len(policies) > 1 else []
+        named: Schema = {"title": name, "required": ["obs", "policy"][: len(policies)]}
+        bodies.append(body_schema(Act, obs=obs, policy={"enum": [name]}) | named)
         actions.append(action)
     answer = {
         "action": any_of(actions),

@@ -129,7 +129,7 @@ class _Table:
         # An episode that only states hold together counts as cut off until its reward comes.
         is_open = previous is not None and episode is None
         episode = previous[self._episodes] if previous else episode or decision_id
-        row = {"decision_id": decision_id, "next_id": None, "rewarded": False}
+        row: dict[str, Any] = {"decision_id": decision_id, "next_id": None, "rewarded": False}
         row |= {self._rewards: 0.0, self._cut_off: is_open, self._episodes: episode}
         line = json.dumps(row | self._cells(decision)).encode() + b" " * _SPARE + b"\n"
         try:

@@ -60,7 +60,7 @@ def _observations(
         masks = masks_of(obs, given.get("action_mask"))
     # As in ONNX, an episode starts from states and a reward of zero.
     carried = [given[name].reshape(rows, -1) for name in ("reward", *states) if name in given]
-    first = ~np.hstack([np.zeros((rows, 0)), *carried]).any(axis=1)
+    first = np.count_nonzero(np.hstack([np.zeros((rows, 0)), *carried]), axis=1) == 0
     return Observations(np.arange(rows), obs, given.get("reward", np.zeros(rows)), first, masks)
 
 
@@ -117,7 +117,7 @@ class InferenceRoutes:
         ):
             for version in {"version": {"type": "string"}}, {}:
                 path = "/v2/models/{model:path}" + ("/versions/{version}" if version else "")
-                parameters = {"model": {"enum": list(policies)}, **version}
+                parameters: dict[str, Schema] = {"model": {"enum": list(policies)}, **version}
                 add_route(app, path + suffix, handler, schema, parameters=parameters)
 
     def _model(self, request: Request) -> tuple[NeuralPolicy, TensorSignature]:

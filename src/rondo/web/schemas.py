@@ -26,9 +26,8 @@ def with_own_keys(space: Space | None, value: Any) -> Any:
     """JSON's keys are all text, and those of a Dict space need not be."""
     if isinstance(space, spaces.Dict) and isinstance(value, dict):
         own = {str(key): key for key in space.spaces}
-        keys = (own.get(name, name) for name in value)
-        pairs = zip(keys, value.values(), strict=True)
-        return {key: with_own_keys(space.spaces.get(key), part) for key, part in pairs}
+        keyed: dict[Any, Any] = {own.get(name, name): part for name, part in value.items()}
+        return {key: with_own_keys(space.spaces.get(key), part) for key, part in keyed.items()}
     if isinstance(space, spaces.Tuple) and isinstance(value, list) and len(value) == len(space):
         return list(map(with_own_keys, space.spaces, value))
     return value

@@ -12,6 +12,7 @@ from typing import Any
 import cloudpickle
 
 from rondo.errors import ConfigError, RondoError, describe, describe_with_place
+from rondo.registry import collector_paused
 from rondo.workers.watchdog import Hung, Watchdog
 
 GO_ON = b"go on"
@@ -98,7 +99,8 @@ class Server:
 
 def _unpack(message: bytes) -> Any:
     try:
-        return pickle.loads(message)
+        with collector_paused():  # The first message imports torch.
+            return pickle.loads(message)
     except Exception as error:
         raise ConfigError(
             f"A runner or learner process could not load code that it was sent ({describe(error)})."

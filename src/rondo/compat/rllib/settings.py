@@ -124,7 +124,7 @@ SETTINGS = [
     refused("SAC:prioritized_replay DQN:prioritized_replay buffer_size", '`.training(replay_buffer_config={"type": "prioritized", "capacity": ...})`'),
     refused("learning_starts", "`.training(num_steps_sampled_before_learning_starts=...)`"),
     refused("off_policy_estimation_methods offline_evaluation_interval num_offline_eval_runners offline_eval_batch_size_per_runner", "`.evaluation(evaluation_interval=..., evaluation_estimator=...)` estimates on held-out episodes, and `rondo.estimate` on any log"),
-    refused("observation_space action_space", "Spaces are read from the env or the data. Only an offline algorithm takes `action_space`"),
+    refused("observation_space PPO:action_space", "Spaces are read from the env or the data. Only an offline algorithm takes `action_space`"),
     refused("exploration_config", "DQN takes `.training(epsilon=[[0, 1.0], [10_000, 0.05]])`, and TD3 `exploration_noise`"),
     refused("rl_module_spec", "`.rl_module(module=MyModule)`, with a `rondo.Module`; for each policy, `.multi_agent(policies={id: PolicySpec(config=...)})`"),
     refused("algorithm_config_overrides_per_module", '`.multi_agent(policies={id: PolicySpec(config={"lr": ...})})`'),

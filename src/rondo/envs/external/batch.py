@@ -121,7 +121,8 @@ class ExternalBatch(DictBatch):
 
     def answers(self, moves: Moves) -> dict[OutsideEpisode, ByAgent]:
         """The actions for each simulator that waits, in its agents' own spaces."""
-        actions, padding, answers = self.by_slot(moves), self._padding, {}
+        actions, padding = self.by_slot(moves), self._padding
+        answers: dict[OutsideEpisode, ByAgent] = {}
         for env, report in self._reports.items():
             own = answers[report.episode] = {}
             for agent, slot in self._to_act[env].items():
