@@ -46,7 +46,7 @@ def port_of(process: subprocess.Popen[str]) -> int:
 def train() -> None:
     """A trainer, for another process to call. It says its address, and then trains for ever."""
     env = ExternalEnv(spaces.Box(-5, 5, (4,)), spaces.Discrete(2), port=0)
-    config = PPOConfig().environment(env).debugging(silenced_diagnostics=["no_episode_ended"])
+    config = PPOConfig().environment(env).reporting(silenced_diagnostics=["no_episode_ended"])
     with config.build() as algo:
         print(*algo.foreach_env(lambda env: env.url), flush=True)
         algo.fit(progress=False)

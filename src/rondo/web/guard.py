@@ -41,8 +41,8 @@ def too_large() -> Refusal:
 def is_loopback(host: str) -> bool:
     """Whether a name or an address is this machine's own. Nothing is looked up."""
     with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host.lower() == "localhost"
+        return host.lower() in ("127.0.0.1", "localhost") or ipaddress.ip_address(host).is_loopback
+    return False
 
 
 def token_for(host: str, given: str | bool | None) -> str | None:
@@ -82,7 +82,7 @@ class Guard:
         if self._token is None:
             # A page whose own name has been pointed at this machine still sends that name.
             name = host[1:].partition(b"]")[0] if host[:1] == b"[" else host.partition(b":")[0]
-            if name != b"127.0.0.1" and not is_loopback(name.decode("latin-1")):
+            if not is_loopback(name.decode("latin-1")):
                 raise Refusal(403, "Without a token, the Host must be 127.0.0.1 or localhost.")
         elif path not in HEALTH_ROUTES:
             scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
