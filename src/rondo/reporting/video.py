@@ -17,7 +17,7 @@ from rondo.errors import ConfigError
 from rondo.maths.trees import Array
 from rondo.reporting.run_folder import writing_to
 
-INSTALL_VIDEO = 'pip install "rondo-rl[video]"'
+INSTALL_VIDEO = "pip install '.[video]' in a clone of Rondo"
 
 # Players want yuv420p, whose sides must be even.
 _PLAYABLE = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -pix_fmt yuv420p"
