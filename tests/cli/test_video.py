@@ -116,7 +116,7 @@ def test_each_env_api_is_filmed(run, env, settings, rate):
         ("--set env_config.fault=late", "the bulb blew"),
         ("--set env_config.fault=floats", "float64 array"),
         ("--set env_config.fault=text", "gave a str"),
-        ("--set env_config.fault=pygame", "rondo-rl[video]"),
+        ("--set env_config.fault=pygame", "'.[video]'"),
         (f"--set env={Dial.__module__}:Dial", "gave nothing"),
         ("--sweep wdith=1,2", "'width'"),
         ("--sweep render_mode=human,ansi", "leave out render_mode"),
@@ -155,4 +155,4 @@ def test_a_failing_encoder_is_reported(run, monkeypatch, tmp_path):
 def test_a_missing_extra_is_named_before_anything_is_read(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
     code, _, errors = run("evaluate nowhere --video a.mp4")
-    assert (code, 'pip install "rondo-rl[video]"' in errors) == (2, True)
+    assert (code, "pip install '.[video]'" in errors) == (2, True)
