@@ -115,9 +115,9 @@ def test_a_value_with_no_counterpart_is_refused_and_changes_nothing(call, messag
 def test_a_setting_with_no_effect_says_so_once(caplog, tmp_path):
     warn_of_no_effect.cache_clear()
     (tmp_path / "a.yaml").write_text("use_gae: yes")
-    config = PPOConfig.from_yaml(tmp_path / "a.yaml", {"evaluation_parallel_to_training": True})
+    config = PPOConfig.from_yaml(tmp_path / "a.yaml", {"log_sys_usage": True})
     assert config == PPOConfig()
-    assert caplog.text.count("evaluation_parallel_to_training has no effect") == 1
+    assert caplog.text.count("log_sys_usage has no effect") == 1
 
 
 @pytest.mark.parametrize(

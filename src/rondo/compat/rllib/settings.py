@@ -93,7 +93,6 @@ SETTINGS = [
     only("render_env", [False], "`rondo evaluate RUN --video FILE`"),
     only("min_time_s_per_iteration min_train_timesteps_per_iteration", [0, None], "`.reporting(min_sample_timesteps_per_iteration=...)`"),
     only("ignore_env_runner_failures ignore_worker_failures", [False], "`.fault_tolerance(restart_failed_env_runners=True)`, the default, replaces them"),
-    needless("evaluation_parallel_to_training", "Evaluation follows its iteration"),
     needless("log_level log_sys_usage", 'Use `logging.getLogger("rondo").setLevel(...)`'),
     needless("disable_env_checking validate_env_runners_after_construction validate_workers_after_construction", "The checks are part of each step"),
     needless("eager_tracing torch_compile_learner torch_compile_worker torch_compile_learner_dynamo_backend torch_compile_learner_dynamo_mode torch_compile_worker_dynamo_backend torch_compile_worker_dynamo_mode", "`.learners(compute=...)` chooses compiled kernels"),
