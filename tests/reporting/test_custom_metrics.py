@@ -1,4 +1,4 @@
-"""Custom metrics that are NaN or infinite."""
+"""Custom metrics: gaps, running figures, items and pictures."""
 
 import json
 import math
@@ -6,9 +6,11 @@ import math
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
-from rondo import Algorithm
-from rondo.reporting.metrics import EpisodeMetrics, MetricsLogger
+from rondo import Algorithm, ConfigError
+from rondo.reporting.custom_metrics import MetricsLogger
+from rondo.reporting.metrics import EpisodeMetrics
 from tests.training.helpers import small
 
 
@@ -58,3 +60,62 @@ def test_a_run_with_such_metrics_is_logged_and_reopens(tmp_path):
     with Algorithm.from_checkpoint(tmp_path / "run", trusted=True) as algo:
         metrics = algo.train()["env_runners"]
     assert (metrics["never"], metrics["sometimes"]) == (None, 3.0)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"ema_coeff": 0.5}, [6, 6, 4]),
+        ({"reduce": "ema"}, [4.04, 4.04, pytest.approx(4.0196)]),
+        ({"reduce": "lifetime_sum"}, [12, 12, 14]),
+    ],
+)
+def test_a_running_figure_goes_on_across_iterations_and_saves(options, expected):
+    assert figures([[4, 8], [], [2]], **options) == expected
+
+
+def test_items_and_series_come_from_all_runners_and_last_one_iteration_or_a_window():
+    metrics, runners, frame = EpisodeMetrics(10), [MetricsLogger(), MetricsLogger()], np.zeros(1)
+    for number, logger in enumerate(runners):
+        for step in 0, 1:
+            frame[0] = 10 * number + step  # An env may reuse its array.
+            logger.log_dict({"last": frame, "in": {"words": f"n{number}"}}, key="a", reduce="item")
+            logger.log_value("all", np.float32(frame[0]), reduce="item_series")
+            logger.log_value("latest", frame[0], reduce=None, window=3)
+    metrics.add([], [logger.take() for logger in runners])
+    frame[0], first, second = -1, metrics.report(), metrics.report()
+    assert first["a"] == {"last": [11], "in": {"words": "n1"}} and first["all"] == [0, 1, 10, 11]
+    assert first["latest"] == second["latest"] == [1, 10, 11] and not {"a", "all"} & second.keys()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"value": [1, 2]}, "reduce='item'"),
+        ({"reduce": "ema", "window": 5}, "has no window"),
+        ({"reduce": "max", "ema_coeff": 0.1}, "needs reduce='ema'"),
+    ],
+)
+def test_options_that_would_be_ignored_are_refused(options, cause):
+    with pytest.raises(ConfigError, match=cause):
+        MetricsLogger().log_value(**{"key": "k", "value": 1, **options})
+
+
+def test_logged_pictures_become_files_and_tensorboard_images(tmp_path):
+    frame = np.arange(5 * 6 * 3, dtype=np.uint8).reshape(5, 6, 3)
+    video = np.stack([frame, 255 - frame]).transpose(0, 3, 1, 2)[None]
+
+    def log(metrics_logger):
+        logged = {"../view": frame, "film": video, "grey": frame[..., :1] / 255, "table": np.eye(2)}
+        metrics_logger.log_dict(logged, reduce="item")
+
+    with small(callbacks_on_train_result=log).build() as algo:
+        assert (algo.fit(iterations=1, out=tmp_path, progress=False)["../view"] == frame).all()
+    line = json.loads((tmp_path / "metrics.jsonl").read_text())
+    assert (line["../view"], line["table"]) == ("images/000001/view.png", [[1, 0], [0, 1]])
+    np.testing.assert_equal(np.asarray(Image.open(tmp_path / line["../view"])), frame)
+    np.testing.assert_equal(np.asarray(Image.open(tmp_path / line["grey"])), frame[..., 0])
+    with Image.open(tmp_path / line["film"]) as film:
+        assert (film.n_frames, film.size) == (2, (6, 5))
+    events = next(tmp_path.glob("events.*")).read_bytes()
+    assert (tmp_path / line["film"]).read_bytes() in events

@@ -69,19 +69,17 @@ def train(
 ) -> None:
     """Train on an env or a table until a limit is met, or until Ctrl-C."""
     from rondo.checkpoint.locating import as_path
+    from rondo.compat.rllib.experiments import ExperimentFile
     from rondo.config.builder import AlgorithmConfig
-    from rondo.config.files import SettingsFile, parse_assignments, parse_sweeps
+    from rondo.config.files import parse_assignments, parse_sweeps
     from rondo.config.inputs import TABLE_SUFFIXES
     from rondo.reporting.run_folder import fresh_run_path
 
-    source, is_experiment = Path(env_or_file), bool(seeds or sweep)
+    source = Path(env_or_file)
     is_log = source.suffix.lower() in TABLE_SUFFIXES
     is_file = source.suffix.lower() in (".yaml", ".yml", ".json") or os.path.isfile(source)
     is_file &= not is_log
-    folder = None if out is None else as_path(out)
-    if not is_experiment:
-        _require_single_run(folder, jobs)
-    file = SettingsFile(source) if is_file else None
+    file = ExperimentFile(source) if is_file else None
     env, name = (file.plain.get("env"), source.stem) if file else (env_or_file, env_or_file)
     if is_log:
         env, name = None, source.stem
@@ -92,6 +90,12 @@ def train(
     for key in changes.keys() & sweeps.keys():
         raise ConfigError(f"{key} is both set and swept. Leave one of them out.")
     limits = _limits(stop_return, stop_steps, stop_iterations, stop_seconds)
+    if file:
+        sweeps = {key: values for key, values in file.sweeps.items() if key not in changes} | sweeps
+        limits, seeds, out = file.limits | limits, seeds or file.seeds, out or file.folder
+    folder, is_experiment = None if out is None else as_path(out), bool(seeds or sweeps)
+    if not is_experiment:
+        _require_single_run(folder, jobs)
 
     def config_at(point: Mapping[str, Any]) -> AlgorithmConfig:
         if file:

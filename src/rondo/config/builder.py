@@ -13,8 +13,9 @@ from rondo import foreign_names, registry
 from rondo.callbacks import HOOK_ARGUMENTS
 from rondo.config import per_policy
 from rondo.config.diff import UNSET, changed, copied, same
-from rondo.config.fields import notes_of
+from rondo.config.fields import checked, notes_of
 from rondo.config.files import SettingsFile, settings_as_yaml
+from rondo.config.policy_spec import as_policies
 from rondo.config.settings import Settings
 from rondo.config.validation import foreign_advice, translated, unknown_setting, validated
 from rondo.errors import ConfigError, Problem, about_key, suggest
@@ -57,6 +58,8 @@ class AlgorithmConfig:
         foreign_names.refuse_overrides("config override", type(self))
         self._frozen = False
         self._sources: dict[str, str] = {}  # The key, Rondo's or RLlib's, that last set each.
+        # Changes that one of RLlib's settings made inside policies. They outlast `multi_agent`.
+        self._inside_policies: dict[str, Any] = {}
         self._adopt({})
 
     def environment(self, env: Any = _NOT_GIVEN, **settings: Any) -> Self:
@@ -268,9 +271,34 @@ class AlgorithmConfig:
             else:
                 problems.append(unknown_setting(self.algorithm, declared, name))
         kept = {k: v for k, v in self._given.items() if not (replace and k in known)}
-        self._adopt(changed(kept, known), problems)
-        self._sources = self._sources | sources
+        inside = {
+            key: known.pop(key)
+            for key in list(known)
+            if str(key).startswith("policies.") and foreign_names.is_converted(sources[key])
+        }
+        again = self._inside_policies if replace and "policies" in known else {}
+        given, sources = changed(kept, known), self._sources | sources
+        if inside or again:
+            given = self._with_changes_inside(given, inside or again, "policies" in sources)
+        self._adopt(given, problems)
+        self._sources, self._inside_policies = sources, inside or self._inside_policies
         return self
+
+    @staticmethod
+    def _with_changes_inside(
+        given: dict[str, Any], changes: Mapping[str, Any], is_listed: bool
+    ) -> dict[str, Any]:
+        """`given`, with changes inside its policies. If the user listed those, none is added."""
+        if given.get("policies") is None:
+            return changed(given, changes)
+        policies = checked("policies", given["policies"], as_policies)
+        for key in changes:
+            if is_listed and (policy_id := key.split(".")[1]) not in policies:
+                raise ConfigError(
+                    f"rl_module_spec names {policy_id!r}, which is not one of the policies. "
+                    + suggest(policy_id, policies)
+                )
+        return changed({**given, "policies": policies}, changes)
 
     def _adopt(self, given: dict[str, Any], problems: Iterable[Problem] = ()) -> Self:
         if self._frozen:

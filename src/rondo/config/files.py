@@ -44,16 +44,21 @@ class SettingsFile:
                     document.lines[()],
                     "the file must hold settings, one a line, such as `env: CartPole-v1`.",
                 )
-            self._lines, self._is_older = document.lines, document.is_older
-            self._require_distinct(document.plain)
+            self.lines, self._is_older = document.lines, document.is_older
+            plain = self.flat_settings(document.plain)
+            self._require_distinct(plain)
         except Fault as fault:
             raise ConfigError(self._at(fault.line, fault)) from None
         self.plain: dict[Any, Any] = settle(
-            document.plain,
+            plain,
             None,
             lambda line, text: logger.warning("%s", self._at(line, text)),
             document.is_format_1,
         )
+
+    def flat_settings(self, plain: dict[Any, Any]) -> dict[Any, Any]:
+        """The settings among the file's entries. A subclass that moves them moves their `lines`."""
+        return plain
 
     def config(
         self, from_dict: Callable[[Mapping[str, Any]], AnyConfig], overrides: Mapping[str, Any]
@@ -77,7 +82,7 @@ class SettingsFile:
 
     def _line_of(self, key: KeyPath, overrides: Mapping[str, Any]) -> int:
         """The line of the innermost entry on the way to `key`, or 0 if the file is not at fault."""
-        lines = {_spelt_out(path): line for path, line in self._lines.items() if path}
+        lines = {_spelt_out(path): line for path, line in self.lines.items() if path}
         key = _spelt_out(key)
         given = [_spelt_out(path) for path, _ in _leaves(dict(overrides))]
         if any(key[: len(path)] == path or path[: len(key)] == key for path in given):
@@ -108,14 +113,14 @@ class SettingsFile:
             is_named = (key in words and not key.isalpha()) or repr(name) in message
             is_quoted = isinstance(value, str) and repr(value) in message
             if (is_named or is_quoted) and not {key, path[0]} & overrides.keys():
-                cited.append(f"line {self._lines[path]} ({key})")
+                cited.append(f"line {self.lines[path]} ({key})")
         return f"{message} See {self.path}, {' and '.join(cited[:4])}." if cited else message
 
     def _require_distinct(self, plain: dict[Any, Any]) -> None:
         """`env_config.g: 1` and `env_config: {g: 2}` are one key twice."""
         first: dict[KeyPath, int] = {}
         for path, value in _leaves(plain):
-            spelt_out, line = (*str(path[0]).split("."), *path[1:]), self._lines[path]
+            spelt_out, line = (*str(path[0]).split("."), *path[1:]), self.lines[path]
             if len(spelt_out) > MOST_LEVELS:
                 raise Fault(line, f"this key is nested past the limit of {MOST_LEVELS} levels.")
             if spelt_out in first and value != {}:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator
 
+from rondo import registry
 from rondo.config import parsers
 from rondo.config.fields import (
     Cap,
@@ -84,6 +85,12 @@ class ModelSettings(Declared):
     def is_recurrent(self) -> bool:
         """Whether the built-in module has an LSTM or a GRU."""
         return self.use_lstm or self.use_gru
+
+
+def gets_default_keys(module: Any) -> bool:
+    """`Module.gets_default_keys` of a class or of its 'package.module:name'; True of all else."""
+    found = registry.load(module) if isinstance(module, str) else module
+    return getattr(found, "gets_default_keys", True)
 
 
 class Settings(Declared):
@@ -265,7 +272,11 @@ class Settings(Declared):
     evaluation_num_env_runners: Count = setting(
         0, "evaluation", "Evaluation processes; 0 evaluates in this one."
     )
-
+    evaluation_parallel_to_training: Flag = setting(
+        False,
+        "evaluation",
+        "Whether evaluation processes play during the iteration, with the weights from before it.",
+    )
     evaluation_config: dict[str, Any] = setting(
         {},
         "evaluation",
@@ -362,9 +373,25 @@ class Settings(Declared):
                 extra = {
                     k: shape.pop(k) for k in list(shape) if k not in ModelSettings.model_fields
                 }
-                shape["custom_model_config"] = {**shape.get("custom_model_config", {}), **extra}
+                own = {**shape.get("custom_model_config", {}), **extra}
+                if not gets_default_keys(values.get("module")):
+                    own |= cls._chosen_keys(given.get("model_config", {}), own)
+                shape["custom_model_config"] = own
             values["model_config"] = shape
         return values
+
+    @classmethod
+    def _chosen_keys(cls, given: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+        """The built-in keys of a `model_config` that the user chose. A saved config spells out
+        every key, so there a default counts only if it is among the module's `own`."""
+        defaults = dict(ModelSettings(**cls.defaults.get("model_config", {})))
+        is_saved = given.keys() >= defaults.keys()
+        return {
+            key: given[key]
+            for key in given
+            if key in defaults and key not in ("max_seq_len", "custom_model_config")
+            if not is_saved or key in own or given[key] != defaults[key]
+        }
 
     def check(self) -> None:
         """Refuse settings at odds with each other. This waits until the config is built, since
@@ -397,6 +424,12 @@ class Settings(Declared):
             if is_for_memory and getattr(model, name) != field.default and not model.is_recurrent:
                 logger.warning("model_config.%s has no effect without use_lstm or use_gru.", name)
 
+    @property
+    def evaluates_in_parallel(self) -> bool:
+        """Whether periodic evaluations run beside their iterations."""
+        can = self.evaluation_num_env_runners > 0 and not self.estimator
+        return self.evaluation_parallel_to_training and can
+
     def _check_placement(self) -> None:
         if self.num_learners > 1 and self.device not in ("auto", "cpu", "cuda"):
             raise ConfigError(
@@ -414,6 +447,11 @@ class Settings(Declared):
             raise ConfigError(
                 "num_env_runners='auto' counts this machine's cores, and cannot know what share "
                 "of a Ray cluster is yours. Give a number, or use env_runner_backend='process'."
+            )
+        if self.evaluation_parallel_to_training and not self.evaluates_in_parallel:
+            logger.warning(
+                "evaluation_parallel_to_training has no effect without an env to evaluate in and "
+                "evaluation_num_env_runners of 1 or more."
             )
         remote = self.num_env_runners or self.evaluation_num_env_runners
         if self.env_runner_backend == "ray" and not remote and self.num_learners <= 1:

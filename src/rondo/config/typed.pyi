@@ -125,6 +125,8 @@ class RLlibKeys(TypedDict, total=False):
     """RLlib's. `.connectors(module_to_env=[...])`, with instances from `rondo.connectors`."""
     learner_connector: Any
     """RLlib's. `.connectors(learner=[...])`, with instances from `rondo.connectors`."""
+    rl_module_spec: Any
+    """RLlib's. `.rl_module(module=MyModule, model_config=...)`; for each policy, `.multi_agent(policies={id: PolicySpec(config=...)})`."""
     observation_filter: Any
     """RLlib's. `.connectors(env_to_module=[MeanStdFilter()])`."""
     clip_rewards: Any
@@ -191,8 +193,6 @@ class RLlibKeys(TypedDict, total=False):
     """RLlib's. `.fault_tolerance(restart_failed_env_runners=True)`, the default, replaces them."""
     ignore_worker_failures: Any
     """RLlib's. `.fault_tolerance(restart_failed_env_runners=True)`, the default, replaces them."""
-    evaluation_parallel_to_training: Any
-    """RLlib's. Evaluation follows its iteration."""
     log_level: Any
     """RLlib's. Use `logging.getLogger("rondo").setLevel(...)`."""
     log_sys_usage: Any
@@ -409,6 +409,8 @@ class EvaluationKeys(RLlibKeys, total=False):
     """Episodes in an evaluation."""
     evaluation_num_env_runners: Whole
     """Evaluation processes; 0 evaluates in this one."""
+    evaluation_parallel_to_training: Flag
+    """Whether evaluation processes play during the iteration, with the weights from before it."""
     evaluation_config: Mapping[str, Any]
     """Changes for evaluation: env, env_config, the mapping, num_envs_per_env_runner, explore, and a seed for the same episodes each time."""
 
@@ -550,6 +552,8 @@ class SharedBuilder(AlgorithmConfig):
     """Episodes in an evaluation."""
     evaluation_num_env_runners: int
     """Evaluation processes; 0 evaluates in this one."""
+    evaluation_parallel_to_training: bool
+    """Whether evaluation processes play during the iteration, with the weights from before it."""
     evaluation_config: dict[str, Any]
     """Changes for evaluation: env, env_config, the mapping, num_envs_per_env_runner, explore, and a seed for the same episodes each time."""
     checkpoint_interval: int | None

@@ -1,33 +1,15 @@
 """From finished episodes and logged values to the `env_runners` part of a result."""
 
 import math
-import sys
 from collections import deque
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from rondo.errors import ConfigError, logger, suggest
+from rondo.reporting.custom_metrics import LoggedMetrics, LoggedValues
 
 Result = dict[str, Any]
-
-_REDUCERS: dict[str, Callable[[Sequence[float]], float]] = {
-    "mean": fmean,
-    "sum": math.fsum,
-    "min": min,
-    "max": max,
-}
-_BUILT_IN = (
-    *("num_episodes", "num_episodes_lifetime", "num_env_steps_sampled"),
-    "num_env_steps_sampled_lifetime",
-    *("episode_return_mean", "episode_return_min", "episode_return_max", "episode_len_mean"),
-    *("module_episode_returns_mean", "agent_episode_returns_mean"),
-    *("episode_returns", "episode_lengths", "module_episode_returns"),
-    *("num_episodes_running", "running_episode_return_mean", "running_episode_len_mean"),
-    "sampling_path",
-)
 
 
 @dataclass(slots=True)
@@ -101,84 +83,13 @@ def report_running(by_runner: Collection[RunningEpisodes]) -> Result:
     }
 
 
-class Series(NamedTuple):
-    """The values logged under one key, and how they are reduced to a figure."""
-
-    reduce: str
-    window: int | None
-    values: list[float]
-
-
-LoggedValues = dict[tuple[str, ...], Series]
-
-
-class MetricsLogger:
-    """The collector of the custom metrics that callbacks report."""
-
-    def __init__(self) -> None:
-        self._series: LoggedValues = {}
-
-    def log_value(
-        self,
-        key: str | tuple[str, ...],
-        value: Any,
-        *,
-        reduce: str = "mean",
-        window: int | None = None,
-        clear_on_reduce: bool | None = None,
-    ) -> None:
-        """Have `key` appear under `env_runners`, nested if it is a tuple. It shows the mean (or
-        sum, min or max) of the iteration's values from all runners, or of the last `window`.
-        `clear_on_reduce` is RLlib's, and must agree with that.
-
-        A value that is NaN or infinite is left out, with a warning. A key that has had no other
-        shows None.
-        """
-        path = tuple(map(str, key)) if isinstance(key, tuple) else (str(key),)
-        if path not in self._series:
-            if not path or path[0] in _BUILT_IN:
-                raise ConfigError(f"log_value({key!r}): Rondo reports that key. Choose another.")
-            if reduce not in _REDUCERS:
-                raise ConfigError(f"Unknown reduce={reduce!r}. {suggest(reduce, _REDUCERS)}")
-            if window is not None and (not isinstance(window, int) or window < 1):
-                raise ConfigError(f"log_value({key!r}): window is at least 1, not {window!r}.")
-            if clear_on_reduce not in (None, window is None):
-                raise ConfigError(
-                    f"log_value({key!r}): values last one iteration, or with a window until newer "
-                    "ones push them out. Remove clear_on_reduce, and choose by window."
-                )
-            self._series[path] = Series(reduce, window, [])
-        try:
-            value = value.item() if hasattr(value, "item") else value
-            is_finite = abs(value) <= sys.float_info.max and math.isfinite(value)
-        except (TypeError, ValueError, RuntimeError):
-            raise ConfigError(f"log_value({key!r}) takes one number, not {value!r}.") from None
-        if is_finite:
-            self._series[path].values.append(float(value))
-        else:
-            _warn_of_gap(path)
-
-    def take(self) -> LoggedValues:
-        """The values logged since the last call."""
-        series, self._series = self._series, {}
-        return series
-
-
-@cache  # Once for each key.
-def _warn_of_gap(path: tuple[str, ...]) -> None:
-    logger.warning(
-        "log_value(%r) was given NaN or infinity. Such values are left out.", "/".join(path)
-    )
-
-
 class EpisodeMetrics:
     """The latest episodes and logged values of all runners."""
 
     def __init__(self, window: int) -> None:
         self.episodes: deque[EpisodeSummary] = deque(maxlen=window)
         self._lifetime = self._reported = 0
-        self._series: LoggedValues = {}
-        self._outdated: set[tuple[str, ...]] = set()
+        self._logged = LoggedMetrics()
 
     def resize(self, window: int) -> None:
         """Change how many of the latest episodes the means cover."""
@@ -192,17 +103,10 @@ class EpisodeMetrics:
         if latest := [episode for ended in episodes if ended for episode in ended[-window:]]:
             self.episodes.extend(sorted(latest, key=lambda episode: episode.finished_at))
         self._lifetime += sum(map(len, episodes))
-        for batch in logged:
-            for path, series in batch.items():
-                if not series.values and path in self._series:
-                    continue  # It had no finite values, which is as if it had none.
-                if path in self._series and path not in self._outdated:
-                    series.values[:0] = self._series[path].values
-                self._outdated.discard(path)
-                self._series[path] = series
+        self._logged.add(logged)
 
     def report(self) -> Result:
-        """Sum up, and begin the next iteration. A key with no new values keeps its last figure."""
+        """Sum up, and begin the next iteration."""
         returns = [sum(episode.by_policy.values()) for episode in self.episodes]
         result: Result = {
             "num_episodes": self._lifetime - self._reported,
@@ -215,25 +119,9 @@ class EpisodeMetrics:
             "agent_episode_returns_mean": _means(e.by_agent for e in self.episodes),
         }
         self._reported = self._lifetime
-        self.with_logged(result)
+        self._logged.add_to(result)
         if successes := [e.success for e in self.episodes if e.success is not None]:
             result.setdefault("is_success", fmean(successes))  # A callback may log its own.
-        return result
-
-    def with_logged(self, result: Result) -> Result:
-        """Add each logged key's figure to `result`, and return it."""
-        for path, (reduce, window, values) in self._series.items():
-            if not values:
-                _nest(result, path, None)
-                continue
-            if window is None:
-                values[:] = [
-                    0.0 if reduce == "sum" and path in self._outdated else _REDUCERS[reduce](values)
-                ]
-                self._outdated.add(path)
-            else:
-                del values[:-window]
-            _nest(result, path, _REDUCERS[reduce](values))
         return result
 
     def get_state(self) -> dict[str, Any]:
@@ -245,10 +133,7 @@ class EpisodeMetrics:
                 for e in self.episodes
             ],
             "lifetime": self._lifetime,
-            "series": [
-                [list(path), reduce, window, list(values)]
-                for path, (reduce, window, values) in self._series.items()
-            ],
+            "series": self._logged.get_state(),
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
@@ -256,11 +141,7 @@ class EpisodeMetrics:
         self.episodes.clear()
         self.episodes.extend(EpisodeSummary(0, *episode) for episode in state["episodes"])
         self._lifetime = self._reported = state["lifetime"]
-        self._series = {
-            tuple(path): Series(reduce, window, list(values))
-            for path, reduce, window, values in state["series"]
-        }
-        self._outdated = {path for path, series in self._series.items() if series.window is None}
+        self._logged.set_state(state["series"])
 
 
 def _means(episodes: Iterable[Mapping[Any, float]]) -> dict[str, float]:
@@ -269,16 +150,6 @@ def _means(episodes: Iterable[Mapping[Any, float]]) -> dict[str, float]:
         for key, value in episode.items():
             returns.setdefault(str(key), []).append(value)
     return {str(key): fmean(values) for key, values in returns.items()}
-
-
-def _nest(result: Result, path: tuple[str, ...], value: float | None) -> None:
-    for key in path[:-1]:
-        result = result.setdefault(key, {})
-        if not isinstance(result, dict):
-            break
-    if not isinstance(result, dict) or path[-1] in result:
-        raise ConfigError(f"log_value({path!r}): the result has that key already.")
-    result[path[-1]] = value
 
 
 def add_to(totals: dict[str, float], amounts: Mapping[str, float]) -> None:

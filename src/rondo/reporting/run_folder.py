@@ -13,6 +13,7 @@ from rondo.errors import ConfigError
 
 CONFIG_FILE, METRICS_FILE = "config.yaml", "metrics.jsonl"
 ABANDONED_FILE = "metrics.abandoned.jsonl"
+IMAGES = "images"  # The pictures that callbacks log, in a folder for each iteration.
 PLAN_FILE = "rondo-experiment.json"  # In the folder that holds an experiment's runs.
 CHECKPOINTS, BEST, PREVIOUS_BEST = "checkpoints", "best", "previous-best"
 

@@ -10,8 +10,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from rondo.checkpoint.paths import Location, Url
+from rondo.reporting.images import Picture, as_picture
 from rondo.reporting.metrics import Result, scalars
-from rondo.reporting.run_folder import ABANDONED_FILE, METRICS_FILE, replace_file, writing_to
+from rondo.reporting.run_folder import (
+    ABANDONED_FILE,
+    IMAGES,
+    METRICS_FILE,
+    replace_file,
+    writing_to,
+)
 
 _EVENTS = re.compile(r"events\.out\.tfevents\.\d+\.rondo\.\d+")
 
@@ -24,7 +31,7 @@ class RunLog:
     """
 
     def __init__(self, run: Location, iteration: int, env_steps: int) -> None:
-        now = time.time_ns()
+        now, self._run = time.time_ns(), run
         self._lines = _GrowingFile(run / METRICS_FILE, _rewind(run, iteration))
         self._events = _GrowingFile(run / f"events.out.tfevents.{now // 10**9}.rondo.{now}")
         self._first_step: int | None = env_steps + 1  # Until the events file has its header.
@@ -37,7 +44,13 @@ class RunLog:
         """Add one iteration's result."""
         from tensorboardX.proto.event_pb2 import Event, SessionLog
 
-        result, now, events = _as_json(result), time.time(), []
+        pictures: dict[str, Picture] = {}
+        folder = f"{IMAGES}/{result['training_iteration']:06}"
+        result, now, events = _as_json(result, "", folder, pictures), time.time(), []
+        for tag, picture in pictures.items():
+            with writing_to(self._run / folder):
+                (self._run / folder).mkdir(parents=True, exist_ok=True)
+            replace_file(self._run / _file_of(folder, tag, picture), picture.content)
         self._lines.append(json.dumps(result).encode() + b"\n")
         if self._first_step is not None:
             start = SessionLog(status=SessionLog.START)
@@ -45,8 +58,10 @@ class RunLog:
             events.append(Event(wall_time=now, step=self._first_step, session_log=start))
         events.append(Event(wall_time=now, step=result["num_env_steps_sampled_lifetime"]))
         for name, value in scalars(result):
-            tag = re.sub(r"[^-/\w.]", "_", name).lstrip("/")
-            events[-1].summary.value.add(tag=tag, simple_value=value)
+            events[-1].summary.value.add(tag=_tag(name), simple_value=value)
+        for tag, (content, _, height, width) in pictures.items():
+            image = {"height": height, "width": width, "encoded_image_string": content}
+            events[-1].summary.value.add(tag=tag, image=image)
         self._events.append(b"".join(_framed(event.SerializeToString()) for event in events))
         self._first_step = None
 
@@ -111,14 +126,27 @@ def _framed(event: bytes) -> bytes:
     return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (length, event))
 
 
-def _as_json(value: Any) -> Any:
-    """Callbacks may add anything to a result, and a log line must stay valid JSON."""
+def _tag(name: str) -> str:
+    return re.sub(r"[^-/\w.]", "_", name).lstrip("/")
+
+
+def _file_of(folder: str, tag: str, picture: Picture) -> str:
+    return f"{folder}/{tag.replace('/', '.').lstrip('.')[-150:]}{picture.suffix}"
+
+
+def _as_json(value: Any, key: str, folder: str, pictures: dict[str, Picture]) -> Any:
+    """Callbacks may add anything to a result, and a log line must stay valid JSON. A picture is
+    added to `pictures`, and the line has the path of its file in `folder`."""
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if value is None or isinstance(value, int | str):
         return value
     if isinstance(value, Mapping):
-        return {str(key): _as_json(entry) for key, entry in value.items()}
+        return {str(k): _as_json(v, f"{key}/{k}", folder, pictures) for k, v in value.items()}
     if isinstance(value, list | tuple):
-        return [_as_json(entry) for entry in value]
-    return _as_json(value.tolist()) if hasattr(value, "tolist") else repr(value)
+        return [_as_json(v, f"{key}/{n}", folder, pictures) for n, v in enumerate(value)]
+    if (picture := as_picture(value)) is not None:
+        pictures[_tag(key)] = picture
+        return _file_of(folder, _tag(key), picture)
+    is_array = hasattr(value, "tolist")
+    return _as_json(value.tolist(), key, folder, pictures) if is_array else repr(value)

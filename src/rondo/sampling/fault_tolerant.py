@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import CancelledError
 from typing import Any
 
 from rondo.errors import EnvError, EnvRaised
@@ -23,6 +24,7 @@ from rondo.workers.worker_loop import Failure
 _STEPPING = "sample", "play"  # The calls that get the latest weights.
 # The others may make envs, import code, compile or replay, and have as long as a start does.
 _QUICK = *_STEPPING, "foreach_env", "get_state", "playing", "abandon_episodes", "start_over"
+_CANCEL_SECONDS = 0.2
 
 
 class FaultTolerantRunnerGroup(RunnerGroup):
@@ -38,6 +40,8 @@ class FaultTolerantRunnerGroup(RunnerGroup):
         self._streaming: set[int] = set()
         self._arrived: list[Fragment] = []
         self._unannounced: set[int] = set()
+        self._pinned: dict[str, Any] | None = None  # Updates that stand in for the live policies'.
+        self.is_cancelled = False  # Another thread may set it, to end a `play` of pinned weights.
         # For each runner, an episode number that it cannot have reached yet.
         self._unused_episodes = list(range(self.size))
 
@@ -76,6 +80,28 @@ class FaultTolerantRunnerGroup(RunnerGroup):
         self.forget_versions()  # An interrupted evaluation may have left a runner behind.
         return [fragment for played in self._work_through("play", waves) for fragment in played]
 
+    def pin_weights(self) -> None:
+        """Have runners act with the weights as they now are, until `unpin_weights`. Another thread
+        may then call `play` while this one trains."""
+        self._settle()
+        self._replace_failed()
+        self.forget_versions()
+        self._pinned = {
+            policy_id: self._update_of(policy_id) for policy_id in self._collector_specs
+        }
+
+    def unpin_weights(self) -> None:
+        """Follow the live policies again, and announce the runners that were replaced meanwhile."""
+        self._pinned, self.is_cancelled = None, False
+        self.forget_versions()
+        self._announce()
+
+    def _updates_for(self, index: int) -> list[Any]:
+        if self._pinned is None:
+            return super()._updates_for(index)
+        is_new, self._versions[index] = not self._versions[index], dict.fromkeys(self._pinned, -1)
+        return list(self._pinned.values()) if is_new else []
+
     def _work_through(self, method: str, calls: Sequence[Sequence[Any]]) -> list[list[Any]]:
         """Each runner's answers to its own list of calls. One that fails is asked again."""
         self._settle()
@@ -87,7 +113,9 @@ class FaultTolerantRunnerGroup(RunnerGroup):
                 if left[index]:
                     self._submit(index, method, left[index][0])
             while self.workers.busy:
-                for index, answer in self._take().items():
+                if self.is_cancelled:
+                    raise CancelledError
+                for index, answer in self._take(_CANCEL_SECONDS if self._pinned else None).items():
                     answers[index].append(answer)
                     left[index].popleft()
                     if left[index]:
@@ -201,9 +229,13 @@ class FaultTolerantRunnerGroup(RunnerGroup):
                     del self._faults.down[index]
                     self._versions[index].clear()
                     self._unannounced.add(self.spec.worker_index(index))
-            if not self._faults.down:
-                replaced, self._unannounced = sorted(self._unannounced), set()
-                self._supervisor.on_replaced(replaced, self.spec.evaluation)
+            self._announce()
+
+    def _announce(self) -> None:
+        """Users' hooks are never called from the thread that plays with pinned weights."""
+        if self._unannounced and not self._faults.down and self._pinned is None:
+            replaced, self._unannounced = sorted(self._unannounced), set()
+            self._supervisor.on_replaced(replaced, self.spec.evaluation)
 
     def get_states(self, with_episodes: bool = True) -> list[State]:
         """Each runner's state. None is replaced, so a run can be saved while its env fails."""

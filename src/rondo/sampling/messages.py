@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from rondo.experience.table import Table
 from rondo.maths.trees import Columns
-from rondo.reporting.metrics import EpisodeSummary, LoggedValues, RunningEpisodes
+from rondo.reporting.custom_metrics import LoggedValues
+from rondo.reporting.metrics import EpisodeSummary, RunningEpisodes
 
 _NONE_RUNNING = RunningEpisodes()
 

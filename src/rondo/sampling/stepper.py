@@ -9,7 +9,8 @@ from rondo.envs.arrays import ArrayBatch
 from rondo.envs.batch import Moves, Observations, StepResult
 from rondo.maths.seeds import generator
 from rondo.maths.trees import Array
-from rondo.reporting.metrics import EpisodeSummary, MetricsLogger
+from rondo.reporting.custom_metrics import MetricsLogger
+from rondo.reporting.metrics import EpisodeSummary
 from rondo.sampling.action_log import ActionLog
 from rondo.sampling.env_manager import EnvManager
 from rondo.sampling.episodes import Episode

@@ -28,7 +28,8 @@ from rondo.maths.trees import Array, State
 from rondo.offline.data import keeping_to
 from rondo.policy.policy import Policy
 from rondo.policy.saving import data_form_in
-from rondo.reporting.metrics import EpisodeMetrics, MetricsLogger, Result
+from rondo.reporting.custom_metrics import LoggedMetrics, MetricsLogger
+from rondo.reporting.metrics import Result
 from rondo.reporting.progress import open_progress
 from rondo.reporting.trackers import Tracker
 from rondo.training.checkpoint_manager import CheckpointManager
@@ -58,7 +59,7 @@ class Algorithm:
         self._unreported: Changes = {}
         self._lineage = Lineage()
         self._unlogged: deque[Result] = deque(maxlen=_UNLOGGED_RESULTS)
-        self._logger, self._logged = MetricsLogger(), EpisodeMetrics(window=1)
+        self._logger, self._logged = MetricsLogger(), LoggedMetrics()
         self._stopped = self._mid_call = False
         self._trackers = [c for c in self._engine.hooks.callbacks if isinstance(c, Tracker)]
         # Weakly, so that an algorithm that is dropped ends its processes at once.
@@ -115,14 +116,17 @@ class Algorithm:
         if self._last_result is not None and self._lineage.lacks(self.iteration):
             self._unlogged.append(self._last_result)
         began = time.perf_counter()
-        with one_thread() as available, plain_interrupts():
+        interval = engine.config.settings.evaluation_interval
+        evaluates = bool(interval and (engine.iteration + 1) % interval == 0)
+        beside = engine.evaluator.beside_iteration(evaluates)
+        with beside, one_thread() as available, plain_interrupts():
             progress = engine.loop.iterate(available)
         engine.iteration += 1
-        interval = engine.config.settings.evaluation_interval
         try:
-            if interval and engine.iteration % interval == 0:
+            if evaluates:
                 progress["evaluation"] = self.evaluate()
         finally:  # The iteration has been trained, so it has a result for the log.
+            engine.evaluator.cancel_parallel()
             if self._unreported:
                 changes, self._unreported = self._unreported, {}
                 progress["changes"] = to_plain({key: list(pair) for key, pair in changes.items()})
@@ -132,8 +136,8 @@ class Algorithm:
         if "evaluation" in result:
             self._require_result("evaluate", result["evaluation"], "env_runners")
         self._call("on_train_result", result=result)
-        self._logged.add([], [self._logger.take()])
-        self._logged.with_logged(result)
+        self._logged.add([self._logger.take()])
+        self._logged.add_to(result)
         for tracker in self._trackers:
             tracker.log(result)
         return result

@@ -92,7 +92,8 @@ class CheckpointManager:
     def _keep_if_best(self) -> None:
         if self._best.is_due(self._engine.iteration):
             self._sync_log()
-            self._best.save()
+            with self._engine.evaluator.weights_scored():
+                self._best.save()
 
     def _sync_log(self) -> None:
         self._folder.require_held()

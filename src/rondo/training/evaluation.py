@@ -1,7 +1,7 @@
 """Evaluation: whole episodes on envs and runners of its own, so training is never disturbed."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -24,6 +24,7 @@ from rondo.sampling.mapping import PolicyMapping
 from rondo.sampling.messages import Fragment
 from rondo.sampling.spec import RunnerSpec
 from rondo.sampling.starting import start_runners
+from rondo.training.parallel_evaluation import ParallelEvaluation
 from rondo.training.policy_manager import PolicyManager
 
 _FIRST_EPISODE = 2**30  # Training numbers its episodes from 0, so the two share no seed.
@@ -65,6 +66,8 @@ class Evaluator:
         self._supervisor, self._has_doubted = supervisor, False
         self._episodes_drawn: int = previous._episodes_drawn if previous else 0
         self._runners: RunnerGroup | None = None
+        self._parallel: ParallelEvaluation | None = None
+        self._scored: dict[str, State] = previous._scored if previous else {}  # By such a one.
         self._lineup = policy_manager.mapping.lineup  # The league's, when the runners were told.
         self._inherits = (
             previous is not None
@@ -150,7 +153,47 @@ class Evaluator:
         env_config: Mapping[Any, Any] | None,
     ) -> Result:
         """Play episodes and return their scores. The arguments are `Algorithm.evaluate`'s."""
-        return {"env_runners": _scores(self.play(episodes, seed, explore, env_config))}
+        usual = self._config.settings.evaluation_duration, None, None, None
+        parallel, is_usual = self._parallel, (episodes, seed, explore, env_config) == usual
+        if parallel is not None and is_usual:
+            self._scored, fragments = parallel.states, parallel.result()
+            self._parallel = None
+        else:
+            self.cancel_parallel()
+            fragments = self.play(episodes, seed, explore, env_config)
+        return {"env_runners": _scores(fragments)}
+
+    @contextmanager
+    def beside_iteration(self, is_due: bool) -> Iterator[None]:
+        """A block that trains. If an evaluation is due and may run beside it, that starts now, and
+        the next `evaluate` returns its scores."""
+        self._scored = {}
+        if is_due and self._config.settings.evaluates_in_parallel:
+            manager, duration = self._policy_manager, self._config.settings.evaluation_duration
+            states = {name: manager.policies[name].get_state() for name in manager.trained}
+            runners, seeds, exploring = self._prepare(duration, None, None)
+            self._parallel = ParallelEvaluation(runners, seeds, exploring, states)
+        try:
+            yield
+        except BaseException:
+            self.cancel_parallel()
+            raise
+
+    def cancel_parallel(self) -> None:
+        """Stop an evaluation beside training, if one has not been collected."""
+        parallel, self._parallel = self._parallel, None
+        if parallel is not None:
+            parallel.cancel()
+
+    @contextmanager
+    def weights_scored(self) -> Iterator[None]:
+        """A block in which the policies have the weights that the iteration's evaluation scored."""
+        policies = self._policy_manager.policies
+        with ExitStack() as afterwards:
+            for name in self._scored.keys() & policies.keys():
+                afterwards.callback(policies[name].set_state, policies[name].get_state())
+                policies[name].set_state(self._scored[name])
+            yield
 
     def _require_held_out(self) -> OfflineData:
         data = self._policy_manager.data
@@ -196,6 +239,14 @@ class Evaluator:
         env_config: Mapping[Any, Any] | None = None,
     ) -> list[Fragment]:
         """The fragments that `evaluate` sums up, with the episodes in order."""
+        runners, seeds, exploring = self._prepare(episodes, seed, explore)
+        with self._temporary_envs(env_config) if env_config is not None else ExitStack():
+            return runners.play(seeds, exploring)
+
+    def _prepare(
+        self, episodes: int, seed: int | None, explore: bool | None
+    ) -> tuple[RunnerGroup, list[int], Collection[str]]:
+        """The runners, the episodes' seeds, and the policies that explore."""
         runners = self.runners
         if (
             lineup := self._policy_manager.mapping.lineup
@@ -209,8 +260,7 @@ class Evaluator:
         else:
             seeds = list(range(seed, seed + episodes))
         exploring = self._policy_manager.exploring(self._explores if explore is None else explore)
-        with self._temporary_envs(env_config) if env_config is not None else ExitStack():
-            return runners.play(seeds, exploring)
+        return runners, seeds, exploring
 
     def get_state(self) -> State:
         """The count of episodes drawn, so that a resumed run goes on to new ones."""
