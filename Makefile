@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt $(PIP_FLAGS)
 
-.PHONY: demo test quick lint benchmark references
+.PHONY: demo test quick lint docs benchmark references
 
 demo: $(VENV)/.core
 	$(BIN)/rondo train CartPole-v1 --stop-return 450
@@ -16,11 +16,14 @@ test: $(VENV)/.dev $(VENV)/.kernels
 quick: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 -q -m "not slow and not ray"
 
-lint: $(VENV)/.dev
+lint: $(VENV)/.dev docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
 
 benchmark: $(VENV)/.envs
 	$(BIN)/python -m benchmarks.speed

@@ -1,9 +1,11 @@
 """The code in the README, the manual and the notebooks runs.
 
 The `python` blocks of a page run in order, share a namespace, and start in an empty folder. Keep
-them cheap. The `rondo` commands of any block are parsed, and not run.
+them cheap. A block that starts with a comment such as `# shop.py` is saved as that module instead.
+The `rondo` commands of any block are parsed, and not run.
 """
 
+import importlib
 import json
 import re
 import runpy
@@ -26,6 +28,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 NOTEBOOKS = sorted(ROOT.glob("examples/**/*.ipynb"))
 BLOCK = re.compile(r"^ *```python\b.*\n((?:.*\n)*?) *```", re.MULTILINE)
 ANY_BLOCK = re.compile(r"^ *```.*\n((?:.*\n)*?) *```", re.MULTILINE)
+MODULE_NAME = re.compile(r"\s*# (\w+)\.py\n")
 # What a page's reader is taken to have, by the fixture that stands in for it.
 GIVEN = {"importing.md": {"checkpoint_000010": "ppo-cartpole", "teams_checkpoint": "toy-teams"}}
 
@@ -43,8 +46,11 @@ def run(tmp_path, monkeypatch):
     """Runs source in one `__main__` module, as a script's would be."""
     script = ModuleType("__main__")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setitem(sys.modules, "__main__", script)
-    return lambda source, origin: exec(compile(source, str(origin), "exec"), vars(script))
+    yield lambda source, origin: exec(compile(source, str(origin), "exec"), vars(script))
+    for module in tmp_path.glob("*.py"):
+        sys.modules.pop(module.stem, None)
 
 
 def test_blocks_are_found_with_their_line_numbers():
@@ -66,7 +72,11 @@ def test_a_pages_code_runs(page, run, request):
     for name, fixture in GIVEN.get(page.name, {}).items():
         shutil.copytree(ROOT / "tests/fixtures/rllib" / fixture, name)
     for block in blocks_of(page.read_text(encoding="utf-8")):
-        run(block, page)
+        if module := MODULE_NAME.match(block):
+            Path(f"{module[1]}.py").write_text(block, encoding="utf-8")
+            importlib.invalidate_caches()
+        else:
+            run(block, page)
 
 
 def test_every_command_parses_and_sets_real_settings():
@@ -95,6 +105,19 @@ def test_every_link_leads_somewhere():
                 headings = re.findall(r"^#+ (.*)", prose(target).lower(), re.MULTILINE)
                 anchors = [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
                 assert anchor in anchors, f"{page.name} links to {path}#{anchor}"
+
+
+@pytest.mark.parametrize("package", ["", ".connectors", ".networks", ".learning", ".algorithms"])
+def test_the_api_page_has_every_public_name(package):
+    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    listed = set(re.findall(r"`(?:rondo\.[\w.]*?)?(\w+)`", page))
+    assert not set(importlib.import_module(f"rondo{package}").__all__) - listed
+
+
+def test_the_index_leads_to_every_page():
+    index = (ROOT / "docs/index.md").read_text(encoding="utf-8")
+    pages = {page.name for page in ROOT.glob("docs/*.md")} - {"index.md"}
+    assert not pages - set(re.findall(r"\]\(([\w-]+\.md)", index))
 
 
 @pytest.mark.parametrize("name", ["generate_settings.py", "generate_migration.py"])
