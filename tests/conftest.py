@@ -18,7 +18,7 @@ os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 # The folders and files that `make quick` leaves out, for they start processes or train at length.
 SLOW = """
     cli distributed external fuzz interop offline serving training workers
-    test_docs.py test_examples.py
+    test_combinations.py test_docs.py test_examples.py
     algorithms/test_asynchronous.py algorithms/test_every_algorithm.py algorithms/test_learning.py
     checkpoint/test_damage.py checkpoint/test_urls.py envs/test_probes.py envs/test_registrations.py
     learning/test_registration.py networks/test_module_onnx.py networks/test_torch_features.py

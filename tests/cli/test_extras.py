@@ -7,7 +7,7 @@ import pytest
 from rondo import ConfigError
 from tests.checkpoint.helpers import saved_run
 
-ABSENT = "ale_py", "Box2D", "magent2", "minari", "mpe2", "mujoco", "onnx", "ray"
+ABSENT = "ale_py", "Box2D", "fastapi", "magent2", "minari", "mpe2", "mujoco", "onnx", "ray"
 
 
 @pytest.fixture(scope="module")
@@ -18,6 +18,7 @@ def saved(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def no_extras(monkeypatch):
     users = (*ABSENT, "gymnasium.envs.box2d", "gymnasium.envs.mujoco", "rondo.tune")
+    users += "rondo.serving", "rondo.web"
     for name in [name for name in sys.modules if name.startswith(users)]:
         monkeypatch.delitem(sys.modules, name)
     for name in ABSENT:
@@ -34,6 +35,7 @@ def no_extras(monkeypatch):
         ("train magent2.environments.battle_v4:parallel_env", "envs"),
         ("train CartPole-v1 --set env_runner_backend=ray --set num_env_runners=1", "ray"),
         ("train CartPole-v1 --algorithm BC --set input_=some/data-v0", "offline"),
+        ("serve SAVED", "serve"),
         ("record SAVED --out data", "offline"),
         ("export SAVED policy.onnx", "onnx"),
     ],

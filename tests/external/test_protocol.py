@@ -35,7 +35,8 @@ def test_a_repeat_counts_once_and_a_bad_request_changes_nothing(trainer):
     def simulator():
         twice("start_episode")
         actions.append(twice("get_action", seq=1, obs=[1])["action"])
-        twice("log_returns", seq=2, reward=5)
+        call("log_returns", info={"action_mask": [1, 0]})
+        twice("log_returns", seq=2, reward=5, info={"score": float("nan")})
         for route, body, status, cause in [
             ("get_action", {"obs": [1, 2], "reward": 100}, 422, "shape (2,)"),
             ("get_action", {"obs": [float("nan")], "reward": 100}, 422, "not finite"),
@@ -47,6 +48,7 @@ def test_a_repeat_counts_once_and_a_bad_request_changes_nothing(trainer):
             ("log_returns", {"reward": float("nan")}, 422, "reward"),
             ("log_returns", {"reward": {"a": 1}}, 422, "one agent"),
             ("log_action", {"obs": [2], "action": 2}, 422, "outside its space"),
+            ("log_action", {"obs": [2], "action": 1}, 422, "action_mask forbids"),
             ("end_episode", {"obs": "x", "reward": 100}, 422, "does not hold numbers"),
             ("start_episode", {}, 409, "open already"),
         ]:
@@ -128,6 +130,15 @@ def test_a_client_rides_out_a_change_a_save_and_a_restart(tmp_path, monkeypatch)
             lambda: [time.sleep(0.01) for _ in iter(lambda: steps[-1], "ended")]
         )
     assert result[-1]["env_runners"]["num_episodes_lifetime"] == 0  # Its return is not whole.
+
+
+def test_new_runners_keep_a_port_that_was_chosen_for_them(trainer):
+    run = trainer(PPO)
+    run.algo.reconfigure({"seed": 5})
+    assert (
+        run.during(lambda: count_up(run.client, 0, 2, []))[-1]["env_runners"]["episode_len_mean"]
+        == 2
+    )
 
 
 def test_with_no_client_a_run_says_so_and_stops_when_asked(trainer, tmp_path, monkeypatch, caplog):

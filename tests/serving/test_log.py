@@ -1,14 +1,17 @@
 """`--log`: a table that takes late rewards, and that the offline tools read as it is."""
 
 import json
+import time
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import rondo
-from rondo import ConfigError, IQLConfig, Policy
+from rondo import ConfigError, IQLConfig, Policy, PolicySpec
 from rondo.offline.tables import read_table
+from rondo.serving import models
+from tests.serving.conftest import config_of
 from tests.serving.test_acting import ROWS
 from tests.serving.test_server import INFER, OBS
 from tests.web import send
@@ -39,7 +42,7 @@ def test_episodes_are_held_together_by_states_or_names_and_rewards_outlive_a_res
     assert (~read(path).terminated).sum() == 1
     serve.stop()
     with path.open("ab") as file:
-        file.write(b'{"decision_id": "cut off by a cra')
+        file.write(b'{"rondo_id": "cut off by a cra')
     url = serve(saved("plain"), log=path)
     for answer, reward in (third, 3), (named, 9), (named, 4), (alone, 6):
         assert send(url, "/reward", {"id": answer["id"], "reward": reward}) == (200, {})
@@ -98,10 +101,48 @@ def test_each_policy_has_a_table_and_no_other_file_is_touched(saved, serve, tmp_
     assert send(url, "/reward", {"id": answer["id"], "reward": 5})[0] == 200
     assert read(tmp_path / "log.prey.jsonl").rewards.tolist() == [5]
     assert (tmp_path / "log.a%2Fb.jsonl").read_text() == ""
-    (tmp_path / "mine.jsonl").write_text('{"obs": 1}')
+    (tmp_path / "mine.jsonl").write_text('\n{"obs": 1}')
     for name, cause in ("log.prey", "Another server"), ("mine", "left as it is"):
         with pytest.raises(ConfigError, match=cause):
             serve(saved("plain"), log=tmp_path / f"{name}.jsonl")
-    assert (tmp_path / "mine.jsonl").read_text() == '{"obs": 1}'
+    assert (tmp_path / "mine.jsonl").read_text() == '\n{"obs": 1}'
     with pytest.raises(ConfigError, match=r"Name it day\.jsonl"):
         serve(saved("plain"), log=tmp_path / "day.csv")
+
+
+def test_all_rows_have_the_same_columns_and_belong_to_one_policy(saved, serve, tmp_path):
+    masked = {"obs": OBS, "info": {"action_mask": [1, 0, 1]}}
+    for number, (name, first, second, status) in enumerate(
+        [
+            ("plain", masked, {"obs": OBS}, 200),
+            ("plain", {"obs": OBS}, masked, 409),
+            ("box", {"obs": OBS, "explore": True}, {"obs": OBS}, 409),
+        ]
+    ):
+        url = serve(saved(name), log=(path := tmp_path / f"{number}.jsonl"))
+        assert [send(url, "/act", body)[0] for body in (first, second)] == [200, status]
+        assert len({tuple(json.loads(line)) for line in path.read_text().splitlines()}) == 1
+    serve.stop()
+    with pytest.raises(ConfigError, match="no log of this policy"):
+        serve(saved("plain"), log=path)
+
+
+def test_callers_and_their_log_outlast_a_run_that_gains_a_policy(serve, tmp_path, monkeypatch):
+    monkeypatch.setattr(models, "WATCH_SECONDS", 0.02)
+    with config_of("plain").build() as algo:
+        url = serve(algo.save(tmp_path / "saved"), log=tmp_path / "log.jsonl", watch=True)
+        algo.add_policy(
+            "second",
+            policy_mapping={"*": "default_policy"},
+            spec=PolicySpec(spaces_of="default_agent"),
+            train=False,
+        )
+        algo.save(tmp_path / "saved")
+    deadline = time.monotonic() + 60
+    while send(url, "/v2/models/second")[0] != 200:
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    answer = send(url, "/act", {"obs": OBS})[1]
+    serve.stop()
+    url = serve(tmp_path / "saved", log=tmp_path / "log.jsonl")
+    assert send(url, "/reward", {"id": answer["id"], "reward": 1})[0] == 200

@@ -42,7 +42,7 @@ class Field:
             return self.labels.index(text) if text in self.labels else None
         try:
             return self.labels.index(float(FLAG_WORDS.get(str(value).strip().lower(), value)))
-        except (TypeError, ValueError):
+        except (OverflowError, TypeError, ValueError):
             return None
 
 
@@ -102,7 +102,7 @@ class Codec:
             try:
                 value = FLAG_WORDS[str(value).strip().lower()] if field.kind == "flag" else value
                 numbers += np.asarray(value, float).reshape(field.size).tolist()
-            except (KeyError, TypeError, ValueError):
+            except (KeyError, OverflowError, TypeError, ValueError):
                 wanted = "true or false" if field.kind == "flag" else f"{field.size} number(s)"
                 raise ConfigError(f"{field.name!r} must hold {wanted}, not {value!r}.") from None
         rows = self.batch(np.array([numbers], np.float32), np.array([options], np.int64))

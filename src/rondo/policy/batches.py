@@ -190,8 +190,9 @@ def act_batch(
         if isinstance(observations, Sized) and not len(observations):
             raise SpaceMismatch("the batch is empty")
         batch = _as_batch(policy, observations)
-        if isinstance(action_masks, list):
-            action_masks = np.array([checked_mask_rows(mask, 1)[0] for mask in action_masks])
+        if isinstance(action_masks, list | tuple) and action_masks:
+            width = checked_mask_rows(action_masks[0], 1).size
+            action_masks = np.array([checked_mask_rows(mask, 1, width)[0] for mask in action_masks])
         masks = masks_of(batch, action_masks)
     rows = count_rows(batch)
     places = [place_of(policy, None)] * rows

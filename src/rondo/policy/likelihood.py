@@ -53,7 +53,7 @@ def network_log_likelihood(
     rows, allowed = len(observed["slots"]), _allowed(layout, observed)
     network = policy.network
     given = to_tensors({k: observed[k] for k in ("obs", "state_in") if k in observed})
-    outputs = network.step(given["obs"], given.get("state_in"))[0]
+    outputs = network.step(given["obs"], given.get("state_in"), explore=True)[0]
     played = torch.from_numpy(policy.as_network_actions(actions)).reshape(rows, -1)
     if as_loss and mask is not None:  # Some envs only advise with their masks.
         allowed = allowed | torch.from_numpy(layout.encode(played.numpy()) > 0)[:, : mask.shape[1]]

@@ -83,7 +83,8 @@ class ExternalCollector(EnvCollector):
         self._training = _Playing(stepper, self._seeds)
         self._greedy = _Playing(EnvStepper(EnvManager(spec, self._index), env_runner), self._seeds)
         self._episodes = OpenEpisodes(self._env)
-        self._env.port += self._index if self._env.port else 0
+        inherited = (*spec.ports_in_use[self._index :], 0)[0]
+        self._env.port = self._env.port + self._index if self._env.port else inherited
         self._closer: weakref.finalize[..., ExternalCollector] | None = None
         self._began: float | None = None
         self._announced: float | None = -1.0  # The `heard_at` of the silence last spoken of.
@@ -190,8 +191,11 @@ class ExternalCollector(EnvCollector):
         )
 
     def get_state(self, with_episodes: bool = True) -> State:
-        """The next episode number and the generators. Simulators' episodes cannot be replayed."""
-        return super().get_state(with_episodes=False) | {"in_play": False, "num_envs": 1}
+        """The next episode number, the generators, and why open episodes will restart."""
+        replay = {"obstacle": "simulators' episodes cannot be replayed, so no resume is exact"}
+        in_play = self._in_play and bool(self._training.places)
+        own = {"num_envs": 1, "in_play": in_play, "replay": replay}
+        return super().get_state(with_episodes=False) | own
 
     def close(self) -> None:
         """Tell waiting simulators to try again, and free the port."""

@@ -11,8 +11,9 @@ import os
 import re
 import secrets
 import time
+import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -22,16 +23,17 @@ import numpy as np
 
 from rondo.config.inputs import JSON_LINES
 from rondo.envs.batch import Observations
-from rondo.envs.spaces import split
+from rondo.envs.spaces import space_tree, split
 from rondo.errors import ConfigError
+from rondo.maths.trees import leaves
 from rondo.offline.forms import Codec
 from rondo.offline.writing import as_cell
 from rondo.policy.neural import NeuralPolicy
 from rondo.web.guard import Refusal
 from rondo.web.schemas import as_json
 
-_START = b'{"decision_id": "'
-_SPARE = 64  # Bytes, for a longer reward and for `next_id`.
+_START = b'{"rondo_id": "'
+_SPARE = 64  # Bytes, for a longer reward and for the next id.
 _ID = re.compile("([0-9a-f]{1,12})-[0-9a-f]{16}")
 
 
@@ -44,6 +46,28 @@ class Decision(NamedTuple):
     version: str
 
 
+def _owner_of(policy: NeuralPolicy) -> str:
+    """The policy's id, and a checksum of the form of its rows."""
+    form = policy.data_form
+    parts = space_tree(policy.observation_space), space_tree(policy.action_space)  # type: ignore[arg-type]
+    names = [field.name for field in (*form.obs.fields, *form.actions.fields)] if form else []
+    shapes = repr([names, [leaf.shape for leaf in leaves(parts)], policy.layout.num_logits])
+    return f"{policy.policy_id}:{zlib.crc32(shapes.encode()):08x}"
+
+
+def _first_line(path: Path) -> bytes:
+    """The first that is not blank, or nothing."""
+    with suppress(OSError), path.open("rb") as file:
+        return next((line for line in file if line.strip()), b"")
+    return b""
+
+
+def _owner_in(line: bytes) -> Any:
+    with suppress(ValueError):
+        return json.loads(line).get("rondo_policy") if line.startswith(_START) else None
+    return None
+
+
 class _Table:
     """One policy's file. Its columns have the names of any table that the policy learnt from."""
 
@@ -53,7 +77,8 @@ class _Table:
         self._rewards, self._episodes, self._cut_off = (
             self._columns.get(role) or role for role in ("rewards", "eps_id", "truncateds")
         )
-        self._time = 0
+        self._time, self._owner = 0, _owner_of(policy)
+        self._keys: set[str] = set()  # Those of the first row, which all must have.
         with ExitStack() as on_failure:
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -70,11 +95,16 @@ class _Table:
 
     def _whole_size(self) -> int:
         """The file's size, once any row that a crash cut short has been dropped."""
-        first = self._line_at(0)
-        if not _START.startswith(first.lstrip()[: len(_START)]):
+        first = _first_line(self._path)
+        is_ours = _START.startswith(first[: len(_START)])
+        if first.endswith(b"\n"):
+            is_ours &= _owner_in(first) == self._owner
+        if not is_ours:
             raise ConfigError(
-                f"{self._path} is no log of rondo serve, and is left as it is. Name another file."
+                f"{self._path} is no log of this policy, and is left as it is. Name another file."
             )
+        if first.endswith(b"\n"):
+            self._keys = set(json.loads(first))
         with self._path.open("rb") as file:
             size = sum(len(line) for line in file if line.endswith(b"\n"))
         self._file.truncate(size)
@@ -98,15 +128,17 @@ class _Table:
         return json.loads(line) if line.startswith(_START + decision_id.encode()) else None
 
     def _rewrite(self, row: dict[str, Any], erase: bool = False) -> None:
-        offset = int(row["decision_id"].partition("-")[0], 16)
+        offset = int(row["rondo_id"].partition("-")[0], 16)
         text = b"" if erase else json.dumps(row).encode()
         self._write_at(offset, text.ljust(len(self._line_at(offset)) - 1))
 
     def reward(self, row: dict[str, Any], reward: float, truncated: bool) -> None:
         """Give a row its reward, in place of any that it has."""
-        if truncated and row["next_id"]:
+        if truncated and row["rondo_next_id"]:
             raise Refusal(409, "The episode went on after this decision, so it was not truncated.")
-        self._rewrite(row | {self._rewards: reward, "rewarded": True, self._cut_off: truncated})
+        self._rewrite(
+            row | {self._rewards: reward, "rondo_rewarded": True, self._cut_off: truncated}
+        )
 
     def add(
         self, decision: Decision, episode: str | None, after: str | None, reward: float | None
@@ -122,41 +154,55 @@ class _Table:
         if previous is not None:
             if episode not in (None, previous[self._episodes]):
                 raise Refusal(409, f"The state is of the episode {previous[self._episodes]!r}.")
-            repeat = self.find(previous["next_id"] or "")
-            if repeat is not None and (repeat["next_id"] or repeat["rewarded"]):
+            repeat = self.find(previous["rondo_next_id"] or "")
+            if repeat is not None and (repeat["rondo_next_id"] or repeat["rondo_rewarded"]):
                 raise Refusal(409, "The episode has gone on since this state. Send the latest.")
         decision_id = f"{self._size:x}-{secrets.token_hex(8)}"
         # An episode that only states hold together counts as cut off until its reward comes.
         is_open = previous is not None and episode is None
         episode = previous[self._episodes] if previous else episode or decision_id
-        row: dict[str, Any] = {"decision_id": decision_id, "next_id": None, "rewarded": False}
+        row: dict[str, Any] = {
+            "rondo_id": decision_id,
+            "rondo_next_id": None,
+            "rondo_rewarded": False,
+        }
         row |= {self._rewards: 0.0, self._cut_off: is_open, self._episodes: episode}
-        line = json.dumps(row | self._cells(decision)).encode() + b" " * _SPARE + b"\n"
+        row |= self._cells(decision)
+        if self._keys and (odd := self._keys ^ row.keys()):
+            raise Refusal(
+                409,
+                f"This row would differ from the log's in {sorted(odd)}. If any request has an "
+                "action_mask, the log's first must. For Box actions, all or none must explore.",
+            )
+        line = json.dumps(row).encode() + b" " * _SPARE + b"\n"
         try:
             self._write_at(self._size, line)
         except OSError:
             self._file.truncate(self._size)
             raise
-        self._size += len(line)
+        self._size, self._keys = self._size + len(line), self._keys or set(row)
         if repeat is not None:  # The caller asked again, so the first answer never arrived.
             self._rewrite(repeat, erase=True)
         if previous is not None:
-            paid = {} if reward is None else {self._rewards: reward, "rewarded": True}
-            self._rewrite(previous | paid | {"next_id": decision_id, self._cut_off: False})
+            paid = {} if reward is None else {self._rewards: reward, "rondo_rewarded": True}
+            self._rewrite(previous | paid | {"rondo_next_id": decision_id, self._cut_off: False})
         return decision_id
 
     def _cells(self, decision: Decision) -> dict[str, Any]:
         policy, columns, seen = self._policy, self._columns, decision.seen
         self._time = max(self._time + 1, time.time_ns() // 1000)
-        cells = {columns.get("t") or "served_at_us": self._time, "version": decision.version}
+        cells = {columns.get("t") or "rondo_time_us": self._time, "rondo_version": decision.version}
+        cells["rondo_policy"] = self._owner
         if decision.logp is not None and columns.get("action_logp"):
             cells[columns["action_logp"]] = decision.logp
         elif decision.logp is not None:
             cells[columns.get("action_prob") or "action_prob"] = math.exp(min(decision.logp, 700))
-        if seen.masks is not None or policy.masked:
+        names = columns.get("action_mask") or "action_mask"
+        has_column = (names if isinstance(names, str) else names[0]) in self._keys
+        if policy.layout.num_logits and (seen.masks is not None or policy.masked or has_column):
             everything = np.ones((1, policy.layout.num_logits), bool)
             mask = policy.layout.usable_mask(everything if seen.masks is None else seen.masks)
-            cells |= _spread(columns.get("action_mask") or "action_mask", as_cell(mask[0]))
+            cells |= _spread(names, as_cell(mask[0]))
         space, form = policy.observation_space, policy.data_form
         assert space is not None
         obs = split(space, seen.obs)[0]
@@ -199,7 +245,9 @@ class DecisionLog:
                 f"later. Name it {self._path.stem or 'decisions'}.jsonl, not {path}."
             )
         self._tables: dict[str, _Table] = {}
-        self._sole = next(iter(policies)) if len(policies) == 1 else None
+        # A run that has gained policies since the log began goes on with the same file.
+        self._sole = str(_owner_in(_first_line(self._path))).rpartition(":")[0]
+        self._sole = next(iter(policies)) if len(policies) == 1 else self._sole
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             for policy in policies.values():

@@ -35,13 +35,14 @@ class Models:
         self._path, self._overrides, self._trusted = as_path(path), overrides, trusted
         self._seen = self._fingerprint()
         self.loaded = self._load(open_checkpoint(path, thorough=False))
+        self._first_ids = list(self.loaded.policies)  # Callers may count on these for good.
 
     def get(self, policy_id: str | None) -> NeuralPolicy:
-        """The policy of that id, or the only one."""
+        """The policy of that id, or the one that was the only one at the start."""
         policies = self.loaded.policies
-        if policy_id is None and len(policies) > 1:
+        if policy_id is None and len(self._first_ids) > 1:
             raise Refusal(422, f"There are several policies. Give 'policy': {list(policies)}.")
-        if (name := next(iter(policies)) if policy_id is None else policy_id) not in policies:
+        if (name := self._first_ids[0] if policy_id is None else policy_id) not in policies:
             raise Refusal(404, f"There is no policy {name!r}. {suggest(name[:50], policies)}")
         return policies[name]
 
@@ -87,8 +88,8 @@ class Models:
         except Exception as error:  # A user's own code runs while a policy loads.
             logger.warning("Still serving version %s. %s", self.loaded.version, describe(error))
         else:
-            # A policy that the run has dropped may still have callers.
-            self.loaded = Loaded(self.loaded.policies | loaded.policies, loaded.version)
+            kept = {name: self.loaded.policies[name] for name in self._first_ids}
+            self.loaded = Loaded(kept | loaded.policies, loaded.version)
             logger.warning("Now serving %s.", checkpoint.folder)
 
     def watch(self, stop: threading.Event) -> None:

@@ -97,7 +97,8 @@ class OpenEpisodes:
             raise self._not_open(name)
         if self._is_closed:
             raise Refusal(503, _CLOSING)
-        if body.seq is None or body != episode.last:
+        # As text, in which NaN equals itself.
+        if body.seq is None or body.seq != episode.seq or repr(body) != repr(episode.last):
             if None not in (body.seq, episode.seq) and body.seq <= episode.seq:  # type: ignore[operator]
                 raise Refusal(
                     409, f"The episode is at seq {episode.seq}. A new request needs more."
@@ -134,10 +135,10 @@ class OpenEpisodes:
                 raise Refusal(409, f"Agent {agent!r} is done, so it can earn no more reward.")
             rewards[agent] = rewards.get(agent, 0.0) + reward
         infos, done = reader.infos(body.info), episode.done | reader.done(body.done)
-        if not isinstance(body, GetAction | End):
-            episode.rewards, episode.infos, episode.done = rewards, episode.infos | infos, done
-            return
         infos = {a: episode.infos.get(a, {}) | infos.get(a, {}) for a in {*episode.infos, *infos}}
+        if not isinstance(body, GetAction | End):
+            episode.rewards, episode.infos, episode.done = rewards, infos, done
+            return
         obs = reader.observations(body.obs)
         report = Report(episode, obs, rewards, infos, frozenset(done | episode.gone))
         if isinstance(body, End):
@@ -163,6 +164,8 @@ class OpenEpisodes:
         actions = self.reader.actions(body.action)
         if not actions or actions.keys() - (report.obs.keys() - report.done):
             raise Refusal(422, "'action' must have an action, and only for agents that are to act.")
+        for agent, action in actions.items():
+            self.reader.require_allowed(action, report.obs[agent], report.infos.get(agent), agent)
         return actions
 
     def _require_needs(self, episode: _Open, report: Report) -> None:

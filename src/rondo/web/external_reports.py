@@ -9,10 +9,11 @@ from gymnasium import spaces
 from pydantic import Field
 
 from rondo.envs.external.batch import ByAgent
-from rondo.envs.spaces import checked_mask_rows, num_options, space_tree, write
+from rondo.envs.spaces import checked_mask_rows, num_options, space_tree, stack, write
 from rondo.envs.spec import SOLE_AGENT, AgentId, EnvSpec
 from rondo.errors import suggest
 from rondo.maths.trees import leaves
+from rondo.networks.actions import ActionLayout
 from rondo.web.guard import Refusal
 from rondo.web.routes import Body, Name, Reward
 from rondo.web.schemas import SpaceReader
@@ -116,6 +117,17 @@ class CallReader:
                 if isinstance(leaf, spaces.Box) and ((part < leaf.low) | (part > leaf.high)).any():
                     raise Refusal(422, f"{name} lies outside the bounds of {leaf}.")
         return found
+
+    def require_allowed(self, action: Any, obs: Any, info: Any, agent: AgentId) -> None:
+        """Refuse an action that the mask in its observation or its info forbids."""
+        holders = [part for part in (obs, info) if isinstance(part, dict) and "action_mask" in part]
+        if holders:
+            layout = ActionLayout(self._actions[agent].space)
+            taken = layout.encode(layout.flatten(stack(layout.space, [action])))[
+                :, : layout.num_logits
+            ]
+            if (taken > layout.usable_mask(checked_mask_rows(holders[0]["action_mask"], 1))).any():
+                raise Refusal(422, f"The action_mask forbids the {self._name('action', agent)}.")
 
     def rewards(self, value: Any) -> ByAgent:
         """Numbers."""
