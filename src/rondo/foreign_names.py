@@ -15,7 +15,7 @@ from rondo.errors import ConfigError, Problem
 Kind = Literal[
     "setting", "value", "inner key", "config method", "algorithm method", "policy method",
     "learner method", "episode method", "hook", "import", "config override", "module override",
-    "connector override",
+    "connector override", "rl module", "spec",
 ]  # fmt: skip
 Class = TypeVar("Class", bound=type)
 
@@ -104,7 +104,7 @@ def method(kind: Kind, name: str) -> Callable[..., Any] | None:
 
 def refuse_overrides(kind: Kind, cls: type) -> None:
     """Raise if a user's class has a method that only RLlib would call. One that another of its
-    methods calls is a helper of its own."""
+    methods calls is a helper of its own, and one that a base class of Rondo's has is called."""
     members = [
         (name, inspect.unwrap(getattr(value, "__func__", value)))
         for base in cls.__mro__
@@ -117,6 +117,9 @@ def refuse_overrides(kind: Kind, cls: type) -> None:
         for name, function in members
         for used in _names_in(getattr(function, "__code__", None)) - {name}
     }
+    called.update(
+        *(vars(base) for base in cls.__mro__ if str(base.__module__).startswith("rondo."))
+    )
     if problems := [
         Problem((), f"{cls.__name__}.{name} would never be called. {advice_on(kind, name)}")
         for name, _ in members

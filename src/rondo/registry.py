@@ -31,7 +31,7 @@ ALGORITHMS = {
     "TD3": "rondo.algorithms.td3:TD3Config",
     "TQC": "rondo.algorithms.tqc:TQCConfig",
 }
-RLLIBS_ALGORITHMS = "APPO", "BC", "DQN", "IMPALA", "MARWIL", "PPO", "SAC"
+RLLIBS_ALGORITHMS = tuple(ALGORITHMS)  # Each has a class of its name, as in RLlib.
 CONNECTORS = "rondo.connectors"
 EXPORTER = "rondo.interop.onnx:export_onnx"
 EXTERNAL_ENV = "rondo.envs.external.env:ExternalEnv"

@@ -4,68 +4,101 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
-from rondo import connectors
 from rondo.algorithms import (
+    A2CConfig,
+    A3CConfig,
     APPOConfig,
     BCConfig,
+    CQLConfig,
     DQNConfig,
     IMPALAConfig,
+    IQLConfig,
+    MADDPGConfig,
+    MAPPOConfig,
     MARWILConfig,
     PPOConfig,
+    QMIXConfig,
     SACConfig,
+    TD3Config,
     TQCConfig,
 )
 from rondo.callbacks import Callback
-from rondo.compat.rllib.algorithms import APPO, BC, DQN, IMPALA, MARWIL, PPO, SAC
+from rondo.client import PolicyClient
+from rondo.compat.rllib.algorithms import (
+    A2C,
+    A3C,
+    APPO,
+    BC,
+    CQL,
+    DQN,
+    IMPALA,
+    IQL,
+    MADDPG,
+    MAPPO,
+    MARWIL,
+    PPO,
+    QMIX,
+    SAC,
+    TD3,
+    TQC,
+)
+from rondo.compat.rllib.connectors import (
+    EpisodeView,
+    FlattenObservations,
+    FrameStackingEnvToModule,
+    FrameStackingLearner,
+    MeanStdFilter,
+    MultiAgentObservationPreprocessor,
+    PrevActionsPrevRewards,
+    SingleAgentObservationPreprocessor,
+)
+from rondo.compat.rllib.helpers import (
+    make_target_network,
+    normc_initializer,
+    override,
+    same_padding,
+    try_import_torch,
+    valid_padding,
+)
+from rondo.compat.rllib.modules import (
+    Columns,
+    InferenceOnlyAPI,
+    TargetNetworkAPI,
+    TorchRLModule,
+    ValueFunctionAPI,
+)
+from rondo.compat.rllib.specs import MultiRLModuleSpec, RLModuleSpec
 from rondo.config.builder import AlgorithmConfig
 from rondo.config.policy_spec import PolicySpec
+from rondo.connectors import GeneralAdvantageEstimation
 from rondo.envs.sources import EnvContext
 from rondo.errors import ConfigError
 from rondo.foreign_names import advice_on
 from rondo.policy.policy import Policy
 from rondo.registry import register_env
+from rondo.reporting.custom_metrics import MetricsLogger
 from rondo.training.algorithm import Algorithm
 
 __all__ = [
-    "APPO",
-    "BC",
-    "DEFAULT_MODULE_ID",
-    "DEFAULT_POLICY_ID",
-    "DQN",
-    "ENV_RUNNER_RESULTS",
-    "EPISODE_LEN_MEAN",
-    "EPISODE_RETURN_MEAN",
-    "EVALUATION_RESULTS",
-    "IMPALA",
-    "LEARNER_RESULTS",
-    "MARWIL",
-    "NUM_ENV_STEPS_SAMPLED_LIFETIME",
-    "PPO",
-    "SAC",
-    "TRAINING_ITERATION",
-    "APPOConfig",
-    "Algorithm",
-    "AlgorithmConfig",
-    "BCConfig",
-    "DQNConfig",
-    "DefaultCallbacks",
-    "DefaultModelConfig",
-    "EnvContext",
-    "FlattenObservations",
-    "IMPALAConfig",
-    "Impala",
-    "ImpalaConfig",
-    "MARWILConfig",
-    "MeanStdFilter",
-    "MultiAgentEnv",
-    "PPOConfig",
-    "Policy",
-    "PolicySpec",
-    "RLlibCallback",
-    "SACConfig",
-    "TQCConfig",
-    "register_env",
-]
+    "A2C", "A3C", "APPO", "BC", "CQL", "DEFAULT_MODULE_ID", "DEFAULT_POLICY_ID", "DQN",
+    "ENV_RUNNER_RESULTS", "EPISODE_LEN_MEAN", "EPISODE_RETURN_MEAN", "EVALUATION_RESULTS",
+    "FLOAT_MIN", "IMPALA", "IQL", "LEARNER_RESULTS", "MADDPG", "MAPPO", "MARWIL",
+    "NUM_ENV_STEPS_SAMPLED_LIFETIME", "PPO", "QMIX", "SAC", "TARGET_NETWORK_ACTION_DIST_INPUTS",
+    "TD3", "TQC", "TRAINING_ITERATION", "A2CConfig", "A3CConfig", "APPOConfig", "AgentID",
+    "Algorithm", "AlgorithmConfig", "BCConfig", "CQLConfig", "Columns", "DQNConfig",
+    "DefaultCallbacks", "DefaultModelConfig", "EnvContext", "EpisodeType", "FlattenObservations",
+    "FrameStackingEnvToModule", "FrameStackingLearner", "GeneralAdvantageEstimation",
+    "IMPALAConfig", "IQLConfig", "Impala", "ImpalaConfig", "InferenceOnlyAPI", "MADDPGConfig",
+    "MAPPOConfig", "MARWILConfig", "MeanStdFilter", "MetricsLogger", "ModuleID", "MultiAgentDict",
+    "MultiAgentEnv", "MultiAgentEpisode", "MultiAgentObservationPreprocessor", "MultiRLModuleSpec",
+    "NetworkType", "ObservationPreprocessor", "PPOConfig", "Policy", "PolicyClient", "PolicyID",
+    "PolicySpec", "PrevActionsPrevRewards", "QMIXConfig", "QMix", "QMixConfig", "RLModule",
+    "RLModuleSpec", "RLlibCallback", "ResultDict", "SACConfig", "SingleAgentEpisode",
+    "SingleAgentObservationPreprocessor", "StateDict", "TD3Config", "TQCConfig", "TargetNetworkAPI",
+    "TensorStructType", "TensorType", "TorchRLModule", "ValueFunctionAPI", "make_target_network",
+    "normc_initializer", "override", "register_env", "same_padding", "try_import_torch",
+    "valid_padding",
+]  # fmt: skip
 
 DEFAULT_MODULE_ID = DEFAULT_POLICY_ID = "default_policy"
 TRAINING_ITERATION = "training_iteration"
@@ -76,6 +109,15 @@ NUM_ENV_STEPS_SAMPLED_LIFETIME = "num_env_steps_sampled_lifetime"
 RLlibCallback = DefaultCallbacks = Callback
 DefaultModelConfig = dict
 Impala, ImpalaConfig = IMPALA, IMPALAConfig
+QMix, QMixConfig = QMIX, QMIXConfig
+RLModule = TorchRLModule
+ObservationPreprocessor = SingleAgentObservationPreprocessor
+FLOAT_MIN, TARGET_NETWORK_ACTION_DIST_INPUTS = -3.4e38, "target_network_action_dist_inputs"
+
+# Names that serve in annotations.
+SingleAgentEpisode = MultiAgentEpisode = EpisodeType = EpisodeView
+AgentID = ModuleID = PolicyID = NetworkType = TensorType = TensorStructType = Any
+MultiAgentDict = ResultDict = StateDict = dict
 
 if not TYPE_CHECKING:  # Type checkers should go on finding misspelt imports.
 
@@ -84,16 +126,6 @@ if not TYPE_CHECKING:  # Type checkers should go on finding misspelt imports.
         if advice := advice_on("import", name):
             raise ConfigError(advice)
         raise AttributeError(f"module 'rondo.rllib' has no attribute {name!r}")
-
-
-def MeanStdFilter(*, multi_agent: bool = False, **arguments: Any) -> connectors.MeanStdFilter:
-    """RLlib's form of the connector. Each policy has its own, so `multi_agent` changes nothing."""
-    return connectors.MeanStdFilter(**arguments)
-
-
-def FlattenObservations(*, multi_agent: bool = False) -> connectors.FlattenObservations:
-    """RLlib's form of the connector. Each policy has its own, so `multi_agent` changes nothing."""
-    return connectors.FlattenObservations()
 
 
 class MultiAgentEnv(gymnasium.Env[Any, Any]):

@@ -15,7 +15,7 @@ from rondo.compat.rllib import TABLE
 from rondo.compat.rllib.translation import warn_of_no_effect
 from rondo.connectors import MeanStdFilter
 from rondo.registry import ALGORITHMS, algorithm_config_class
-from rondo.reporting.metrics import MetricsLogger
+from rondo.reporting.custom_metrics import MetricsLogger
 from rondo.sampling.episodes import Episode
 from tests.training.helpers import small
 
@@ -79,7 +79,7 @@ def test_every_refusal_gives_the_line_to_write(algo):
     for name, advice in names("algorithm method", False):
         assert advice in refusal(getattr, algo, name) and not hasattr(algo, name)
     for name, advice in names("import", False):
-        assert advice in refusal(exec, f"from rondo.rllib import {name}")
+        assert advice in refusal(exec, f"from rondo.rllib import {name.replace('*', 'A3C')}")
     for name, advice in names("hook", False):
         assert advice in refusal(PPOConfig().callbacks, **{name: print})
         subclass = type("Mine", (rondo.Callback,), {name: lambda self: None})

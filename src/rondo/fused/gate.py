@@ -17,6 +17,7 @@ from rondo.fused.tracing import Untraceable
 from rondo.fused.twin_critics import FusedSAC, FusedTD3
 from rondo.fused.vetting import has_gradient_hooks
 from rondo.networks.modes import is_built_in
+from rondo.networks.module import has_acting_method
 from rondo.networks.policy_network import PolicyNetwork
 from rondo.networks.q_critics import QCritics
 
@@ -51,6 +52,8 @@ def note_methods(cls: type) -> None:
 
 def find_obstacle(network: PolicyNetwork, space: Space) -> str | None:
     """Why the kernels cannot choose a network's actions, if they cannot."""
+    if has_acting_method(network.module):
+        return "it has a forward_acting, as every TorchRLModule does"
     try:
         FusedActor(network, space)
     except Untraceable as error:

@@ -1,7 +1,7 @@
 """`Module`: the base class of a policy's network, be it a user's or a built-in one."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -28,6 +28,9 @@ class Module(nn.Module):
         **shared: those of the run's `shared_modules` that its constructor takes, by keyword.
     """
 
+    # If False, `model_config` has only `max_seq_len` and the keys that the user gave.
+    gets_default_keys: ClassVar[bool] = True
+
     def initial_state(self) -> Tree | None:
         """One agent's memory at the start of its episode: a tensor or a dict of tensors, with no
         row axis. The default, None, is for a module without memory."""
@@ -51,6 +54,11 @@ class Module(nn.Module):
         `value`. Define it to spare a costly critic while acting."""
         outputs: Outputs = self(obs, state)
         return outputs
+
+    def forward_acting(self, obs: Tree, state: Tree | None, explore: bool) -> Outputs:
+        """The outputs from which an action is sampled, or without `explore` chosen greedily. By
+        default they are those of `forward_policy`. A module that defines this gets no kernels."""
+        return method_of(self, "forward_policy")(obs, state)
 
     def forward_value(self, obs: Tree, state: Tree | None) -> Outputs:
         """A dict with the `value` of `forward`, whose arguments it takes. Define it to spare a
@@ -91,6 +99,11 @@ class Module(nn.Module):
 def rows_of(tree: Tree, index: Any) -> Tree:
     """`tensor[index]`, for every tensor of a tree."""
     return map_tree(lambda tensor: tensor[index], tree)
+
+
+def has_acting_method(module: Module) -> bool:
+    """Whether the module defines `forward_acting`."""
+    return type(module).forward_acting is not Module.forward_acting
 
 
 def method_of(module: Module, name: str) -> Callable[..., Outputs]:

@@ -21,7 +21,7 @@ from rondo.networks.checks import check_decision, check_outputs
 from rondo.networks.custom_distributions import CustomDistribution, JoinedDistribution
 from rondo.networks.default_modules import EncoderModule
 from rondo.networks.distributions import ActionDistribution
-from rondo.networks.module import Module, Outputs, method_of
+from rondo.networks.module import Module, Outputs, has_acting_method, method_of
 from rondo.networks.normalisers import ObservationNormaliser, RewardNormaliser
 from rondo.networks.recurrent import History, RecurrentEncoder
 from rondo.networks.state_layout import StateLayout
@@ -165,11 +165,13 @@ class PolicyNetwork(nn.Module):
             history.unrolled[self] = versions, outputs[self.policy_output]
         return history.unrolled[self][1]
 
-    def _step(self, obs: Tree, state: Tensor | None, method: str | None = None) -> Outputs:
+    def _step(
+        self, obs: Tree, state: Tensor | None, method: str | None = None, **options: bool
+    ) -> Outputs:
         memory = None if state is None else self.state_layout.unpack(state, self.module)
-        return self._call(method, leaves(obs)[0].shape[0], obs, memory)
+        return self._call(method, leaves(obs)[0].shape[0], obs, memory, **options)
 
-    def _call(self, method: str | None, rows: int, *arguments: Any) -> Outputs:
+    def _call(self, method: str | None, rows: int, *arguments: Any, **options: bool) -> Outputs:
         module = self.module
         stand_in = None if torch.compiler.is_compiling() else stand_ins.get().get(self)
         if stand_in is not None and (computed := stand_in(method, *arguments)) is not None:
@@ -178,10 +180,10 @@ class PolicyNetwork(nn.Module):
         if self.is_custom and self.obs_normaliser is not None:
             arguments = self.obs_normaliser.standardise(arguments[0]), *arguments[1:]
         if not self.is_custom or torch.compiler.is_compiling():
-            return function(*arguments)
+            return function(*arguments, **options)
         owner = f"{type(module).__name__}.{method if method == 'unroll' else 'forward'}"
         with blaming(owner):
-            outputs = function(*copied_tensors(arguments))
+            outputs = function(*copied_tensors(arguments), **options)
         shapes: dict[str, Any] = {"value": [[rows]]}
         shapes[self.policy_output] = self.policy_shapes(rows)
         if self.state_size and method not in ("unroll", "forward_value"):
@@ -194,9 +196,19 @@ class PolicyNetwork(nn.Module):
         given = outputs.get("distribution") if self.takes_distribution else None
         return outputs[self.policy_output] if given is None else given
 
-    def step(self, obs: Tree, state: Tensor | None) -> tuple[Any, Tensor | None]:
+    def step(
+        self, obs: Tree, state: Tensor | None, explore: bool = False
+    ) -> tuple[Any, Tensor | None]:
         """The argument of `distribution` for one step, and the next state if there is one."""
-        outputs = self._step(obs, state, "forward_policy")
+        if has_acting_method(self.module):
+            outputs = self._step(obs, state, "forward_acting", explore=explore)
+            if outputs.get("distribution") is not None and not self.takes_distribution:
+                raise ConfigError(
+                    f"{type(self.module).__name__} acts through a distribution or actions of its "
+                    f"own, and this algorithm needs its {self.policy_output!r}."
+                )
+        else:
+            outputs = self._step(obs, state, "forward_policy")
         after = None if state is None else self.state_layout.pack(outputs["state"])
         return self.policy_of(outputs), after
 
@@ -247,10 +259,11 @@ class PolicyNetwork(nn.Module):
         )
         # A user's code draws from torch's global generator, so the noise becomes its seed.
         with seeded(zlib.crc32(noise.tobytes()), device) if self.is_custom else nullcontext():
-            outputs, state = self.step(given["obs"], given.get("state_in"))
+            explore = self.is_custom and bool(noise.any())
+            outputs, state = self.step(given["obs"], given.get("state_in"), explore)
             distribution = self.distribution(outputs, given.get("action_mask"))
             if isinstance(distribution, CustomDistribution):
-                decided = self._draw(distribution, bool(noise.any()), observed.get("action_mask"))
+                decided = self._draw(distribution, explore, observed.get("action_mask"))
             else:
                 actions = distribution.sample(to_tensors(noise, device))
                 decided = {

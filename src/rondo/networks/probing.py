@@ -7,7 +7,7 @@ from rondo.errors import ConfigError
 from rondo.maths.trees import Tree, map_tree
 from rondo.networks.custom_distributions import CustomDistribution
 from rondo.networks.examples import ROWS, try_on_examples
-from rondo.networks.module import Module, Outputs, method_of
+from rondo.networks.module import Module, Outputs, has_acting_method, method_of
 from rondo.networks.policy_network import PolicyNetwork
 from rondo.networks.tensors import seeded
 from rondo.networks.user_code import blaming
@@ -30,9 +30,11 @@ def _first_step(network: PolicyNetwork, obs: Tree, method: str | None) -> Output
 def require_output(network: PolicyNetwork, outputs: Outputs, algorithm: str, *names: str) -> None:
     """Refuse a module that gives none of `names`."""
     if all(outputs.get(name) is None for name in names):
+        given = [name for name, output in outputs.items() if output is not None]
         raise ConfigError(
             f"{algorithm} needs the output {' or '.join(map(repr, names))}, and "
-            f"{type(network.module).__name__}.forward gave only {list(outputs)}."
+            f"{type(network.module).__name__}.forward gave only {given}."
+            + getattr(network.module, "_advice_on_outputs", "")
         )
 
 
@@ -49,9 +51,15 @@ def _act_on(network: PolicyNetwork, obs: Tree, algorithm: str) -> Tree:
     for method in None, "forward_policy":
         outputs = _first_step(network, obs, method)
         require_output(network, outputs, algorithm, *wanted)
-    distribution = network.distribution(network.policy_of(outputs))
-    if isinstance(distribution, CustomDistribution):
-        _probe_distribution(distribution, f"The distribution of {type(network.module).__name__}")
+    chosen = [network.policy_of(outputs)]
+    if has_acting_method(network.module):
+        state = torch.zeros(ROWS, network.state_size) if network.state_size else None
+        chosen += [network.step(obs, state, explore)[0] for explore in (False, True)]
+    for distribution in map(network.distribution, chosen):
+        if isinstance(distribution, CustomDistribution):
+            _probe_distribution(
+                distribution, f"The distribution of {type(network.module).__name__}"
+            )
     return obs
 
 

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 
 from rondo.config.diff import copied
-from rondo.config.settings import ModelSettings, Settings
+from rondo.config.settings import ModelSettings, Settings, gets_default_keys
 from rondo.envs.spaces import Space
 from rondo.errors import ConfigError, RondoError, describe_with_place, logger, suggest
 from rondo.foreign_names import refuse_overrides
@@ -61,10 +61,11 @@ class _WatchedConfig(dict[str, Any]):
         return super().get(key, default)
 
 
-def model_config_of(settings: Settings) -> dict[str, Any]:
+def model_config_of(settings: Settings, with_defaults: bool = True) -> dict[str, Any]:
     """The `model_config` that modules get: the built-in keys and the user's own, in one dict."""
     model = settings.network
-    return _WatchedConfig(copied({**dict(model), **model.custom_model_config}))
+    built_in = dict(model) if with_defaults else {"max_seq_len": model.max_seq_len}
+    return _WatchedConfig(copied({**built_in, **model.custom_model_config}))
 
 
 def model_settings_of(model_config: Mapping[str, Any]) -> ModelSettings:
@@ -97,6 +98,10 @@ def watching_keys() -> Iterator[set[str]]:
 def require_keys_read(settings: Settings, defaults: ModelSettings, read: set[str]) -> None:
     """Refuse a key of the user's own that none of their classes has read, and warn of a built-in
     one that differs from the algorithm's `defaults`, if their module passes it over."""
+    if not gets_default_keys(settings.module):  # It may read the others as it runs.
+        for key in sorted(settings.network.custom_model_config.keys() - read):
+            logger.warning("%s did not read model_config.%s.", name_of(settings.module), key)
+        return
     if settings.module is not None and _ALL_BUILT_IN not in read:
         name = name_of(settings.module)
         for key in sorted(_BUILT_IN_SHAPES - read):
@@ -163,6 +168,8 @@ def make_user_module(
     _refuse_instance("module" if factory is settings.module else "critic", factory)
     if isinstance(factory, type):
         refuse_overrides("module override", factory)
+        if not gets_default_keys(factory):
+            refuse_overrides("rl module", factory)
     parameters, given = signature(factory).parameters, _shared.get() or {}
     takes_all = any(entry.kind is entry.VAR_KEYWORD for entry in parameters.values())
     shared = {
@@ -176,7 +183,8 @@ def make_user_module(
         _left_unchanged(shared, name_of(factory)),
         blaming(f"{name_of(factory)}(observation_space, action_space, model_config{keywords})"),
     ):
-        module = factory(observations, actions, model_config_of(settings), **shared)
+        model_config = model_config_of(settings, gets_default_keys(factory))
+        module = factory(observations, actions, model_config, **shared)
     if not isinstance(module, nn.Module):
         raise ConfigError(f"{name_of(factory)} must make an nn.Module, not {module!r}.")
     return put_to_rest(module)

@@ -1,6 +1,7 @@
 """Look-ups in the tables: what to tell a user who wrote one of RLlib's names."""
 
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
@@ -24,6 +25,9 @@ def names_of(kind: Kind) -> frozenset[str]:
 def advice_on(kind: Kind, name: str) -> str:
     """A sentence for an error about this name, or nothing if it is not RLlib's."""
     entry = BY_NAME.get((kind, name))
+    if entry is None and kind == "import":
+        patterns = (one for one in BY_NAME if one[0] == kind and fnmatchcase(name, one[1]))
+        entry = next(map(BY_NAME.get, patterns), None)
     return (
         ""
         if entry is None

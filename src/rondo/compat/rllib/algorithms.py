@@ -88,3 +88,57 @@ class SAC(NamedAlgorithm):
     """Soft actor-critic, built from a `SACConfig`."""
 
     kind = "SAC"
+
+
+class A2C(NamedAlgorithm):
+    """Synchronous advantage actor-critic, built from an `A2CConfig`."""
+
+    kind = "A2C"
+
+
+class A3C(NamedAlgorithm):
+    """Asynchronous advantage actor-critic, built from an `A3CConfig`."""
+
+    kind = "A3C"
+
+
+class CQL(NamedAlgorithm):
+    """Conservative Q-learning, built from a `CQLConfig`."""
+
+    kind = "CQL"
+
+
+class IQL(NamedAlgorithm):
+    """Implicit Q-learning, built from an `IQLConfig`."""
+
+    kind = "IQL"
+
+
+class MADDPG(NamedAlgorithm):
+    """DDPG for several agents with central critics, built from a `MADDPGConfig`."""
+
+    kind = "MADDPG"
+
+
+class MAPPO(NamedAlgorithm):
+    """PPO with a central critic, built from a `MAPPOConfig`."""
+
+    kind = "MAPPO"
+
+
+class QMIX(NamedAlgorithm):
+    """Q-learning with a mixer of a team's values, built from a `QMIXConfig`."""
+
+    kind = "QMIX"
+
+
+class TD3(NamedAlgorithm):
+    """Twin delayed DDPG, built from a `TD3Config`."""
+
+    kind = "TD3"
+
+
+class TQC(NamedAlgorithm):
+    """Truncated quantile critics, built from a `TQCConfig`."""
+
+    kind = "TQC"

@@ -23,7 +23,9 @@ class Entry:
     """
 
     kind: Kind
-    names: str  # Separated by spaces. "APPO:tau" is a setting that only other algorithms have.
+    # Separated by spaces. "APPO:tau" is a setting that only other algorithms have, and the name of
+    # an import may be a pattern, such as "*Trainer".
+    names: str
     advice: str
     adapter: Callable[..., Any] | None = None
     accepted: str = "yes"  # For the page: when the adapter applies.

@@ -7,7 +7,7 @@ IDIOMS = {
     "search": ("`config.training(lr=tune.grid_search([...]))`", 'A config holds values. Search with `param_space={**config.to_dict(), "lr": tune.grid_search([...])}`'),
     "policy_tuple": ("`policies={id: (None, obs_space, act_space, {...})}`", "Spaces come from the env: `policies={id: PolicySpec(config={...})}`, or a list of ids"),
     "policy_spec": ("`PolicySpec(policy_class, observation_space, action_space, config)`", "Spaces come from the env. Write `PolicySpec(config={...})`, with `spaces_of=agent_id` if need be"),
-    "rllib_object": ("RLlib's own `DefaultModelConfig`, `RLlibCallback`, `PolicySpec`, connectors or configs", "Import it, or its base class, from `rondo.rllib`"),
+    "rllib_object": ("RLlib's own `DefaultModelConfig`, `RLlibCallback`, `PolicySpec`, `TorchRLModule`, connectors or configs", "Import it, or its base class, from `rondo.rllib`"),
     "checkpoint": ("`from_checkpoint` of a checkpoint that RLlib wrote", "Take its policies with `rondo import CHECKPOINT --out DIR`, then use `Policy.from_checkpoint(DIR)` or `PolicySpec(checkpoint=DIR)`"),
     "mapping_fn": ("`policy_mapping_fn(agent_id, episode, worker, **kwargs)`", "The same; `worker` is `None`"),
     "config_access": ('`config["lr"]`, `config.build(env=...)`, `config.copy(copy_frozen=False)`', "The same"),

@@ -14,6 +14,8 @@ from rondo.compat.rllib.entries import (
     refused,
     renamed,
 )
+from rondo.compat.rllib.specs import UNUSED_ARGUMENTS, settings_of
+from rondo.errors import ConfigError
 from rondo.foreign_names import in_rondos_names
 from rondo.signatures import signature
 
@@ -26,10 +28,18 @@ def _connectors(place: str) -> Entry:
         needed = [p for p in parameters if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
         keywords = {p.name: None for p in needed if p.kind is p.KEYWORD_ONLY}
         made = factory(*[None] * (len(needed) - len(keywords)), **keywords)
-        return {place: list(made) if isinstance(made, list | tuple) else [made]}
+        listed = [one for one in (made if isinstance(made, list | tuple) else [made]) if one != []]
+        joint = [one for one in listed if getattr(one, "places", ()) == ("joint",)]
+        if place != "env_to_module" or not joint:
+            return {place: listed}
+        if listed[: len(joint)] != joint:
+            raise ConfigError(
+                "A MultiAgentObservationPreprocessor must come before the other connectors."
+            )
+        return {"joint": joint, place: listed[len(joint) :]}
 
     advice = f"`.connectors({place}=[...])`, with instances from `rondo.connectors`"
-    when = "if the function ignores its arguments and returns Rondo's connectors"
+    when = "if the function ignores its arguments and returns connectors or preprocessors of `rondo.rllib` or `rondo.connectors`"
     return converted(f"{place}_connector", advice, made_by, when)
 
 
@@ -71,6 +81,7 @@ SETTINGS = [
     _connectors("env_to_module"),
     _connectors("module_to_env"),
     _connectors("learner"),
+    converted("rl_module_spec", "`.rl_module(module=MyModule, model_config=...)`; for each policy, `.multi_agent(policies={id: PolicySpec(config=...)})`", settings_of, "with the specs of `rondo.rllib`"),
     converted("observation_filter", "`.connectors(env_to_module=[MeanStdFilter()])`", _FILTERS.get, "as `'MeanStdFilter'` or `'NoFilter'`"),
     only("clip_rewards", [None, False], "`.connectors(learner=[ClipRewards(-1, 1)])`, or `ClipRewards(sign=True)` for `True`"),
     converted("num_gpus num_gpus_per_learner num_gpus_per_learner_worker", '`.learners(device="cuda", gpu_share=..., num_learners=...)`, for up to a GPU each', _gpus, "up to 1"),
@@ -125,7 +136,6 @@ SETTINGS = [
     refused("off_policy_estimation_methods offline_evaluation_interval num_offline_eval_runners offline_eval_batch_size_per_runner", "`.evaluation(evaluation_interval=..., evaluation_estimator=...)` estimates on held-out episodes, and `rondo.estimate` on any log"),
     refused("observation_space PPO:action_space", "Spaces are read from the env or the data. Only an offline algorithm takes `action_space`"),
     refused("exploration_config", "DQN takes `.training(epsilon=[[0, 1.0], [10_000, 0.05]])`, and TD3 `exploration_noise`"),
-    refused("rl_module_spec", "`.rl_module(module=MyModule)`, with a `rondo.Module`; for each policy, `.multi_agent(policies={id: PolicySpec(config=...)})`"),
     refused("algorithm_config_overrides_per_module", '`.multi_agent(policies={id: PolicySpec(config={"lr": ...})})`'),
     refused("q_model_config policy_model_config", "`.rl_module(model_config=...)` shapes the actor and the critics alike"),
     refused("optimization_config optimizer", "`.training(lr=...)`, and for SAC `actor_lr`, `critic_lr` and `alpha_lr`"),
@@ -151,4 +161,5 @@ SETTINGS = [
     Entry("inner key", "model_config.log_std_clip_param model_config.fusionnet_hiddens model_config.fusionnet_activation model_config.custom_action_dist", "Remove it. `fcnet_hiddens` and `head_fcnet_hiddens` shape the network, and the action space decides the distribution"),
     Entry("inner key", "replay_buffer_config.prioritized_replay_eps replay_buffer_config.storage_unit replay_buffer_config.replay_sequence_length replay_buffer_config.worker_side_prioritization replay_buffer_config._enable_replay_buffer_api", "Remove it. Replay holds single steps, and takes `type`, `capacity`, `alpha` and `beta`"),
     Entry("inner key", "replay_buffer_config.prioritized_replay replay_buffer_config.prioritized_replay_alpha replay_buffer_config.prioritized_replay_beta", '`replay_buffer_config={"type": "prioritized", "alpha": ..., "beta": ...}`'),
+    *(Entry("spec", name, advice, dict if is_harmless else None, "with a warning") for name, (is_harmless, advice) in UNUSED_ARGUMENTS.items()),
 ]  # fmt: skip

@@ -28,6 +28,8 @@ def translate(key: str, value: Any) -> dict[str, Any]:
         return {key: value}
     try:
         settings: dict[str, Any] | None = entry.adapter(value) if entry.adapter else None
+    except ConfigError:
+        raise
     except Exception as error:
         raise ConfigError(
             f"{advice_on('setting', key)} As given, it raised {describe(error)}."
