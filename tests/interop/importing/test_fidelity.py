@@ -13,11 +13,13 @@ from rondo import DQNConfig, Policy, PolicySpec, PPOConfig
 from rondo.connectors import MeanStdFilter
 from rondo.errors import ConfigError
 from rondo.interop.importing import import_rllib
+from rondo.interop.importing.pickles import Stub
 from rondo.interop.policy_module import PolicyGraph
 from rondo.maths.trees import leaves
 from rondo.policy.tensor_signature import TensorSignature
 from tests.interop.importing.helpers import (
     AFTER,
+    CONSTRUCTOR,
     FILTER,
     FIXTURES,
     WEIGHTS,
@@ -51,6 +53,17 @@ def network_input(policy, entry):
     return torch.tensor(np.concatenate(rows))
 
 
+def as_episode(policy, obs):
+    if not policy.network.state_size:
+        return {"obs": obs}
+    return {
+        "obs": obs[None],
+        "state_in": torch.zeros(1, policy.network.state_size),
+        "seq_lens": torch.tensor([len(obs)]),
+        "loss_mask": torch.ones(1, len(obs), dtype=torch.bool),
+    }
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_actions_are_rllibs(imported, name):
     for entry in recorded(name):
@@ -67,12 +80,21 @@ def test_values_and_distributions_are_rllibs(imported, name):
         if policy.config.algorithm == "DQN":
             values = policy.network(obs)
         else:
-            distribution, values = policy.network({"obs": obs})
+            distribution, values = policy.network(as_episode(policy, obs))
             theirs = np.array(entry["distributions"])
             if name == "toy-nested":  # RLlib's rows: aim, gear, keys, turn.
                 theirs = theirs[:, [*range(4, 13), 0, 1, 13, 14, 2, 3, 15, 16]]
             np.testing.assert_allclose(distribution.parameters, theirs, atol=1e-4)
         np.testing.assert_allclose(values, entry["values"], atol=1e-4)
+
+
+def test_impala_has_ppos_module(tmp_path):
+    source = copy_of("toy-lstm", tmp_path)
+    with editing(source / CONSTRUCTOR) as saved:
+        saved["class"] = Stub("ray.rllib.algorithms.impala.impala", "IMPALA")
+    policy = import_rllib(source, tmp_path / "out")["default_policy"]
+    assert policy.config.algorithm == "IMPALA"
+    assert_acts_as_recorded(policy.actor().act, *recorded("toy-lstm"))
 
 
 def test_epsilon_goes_on_from_where_rllib_was(imported):

@@ -40,7 +40,7 @@ def refusal(source, tmp_path, **options):
 @pytest.mark.parametrize(
     ("name", "key", "value"),
     [
-        (PENDULUM, "use_lstm", True),
+        ("dqn-cartpole", "use_lstm", True),
         (PENDULUM, "fcnet_use_layernorm", True),
         (PENDULUM, "fcnet_activation", "LeakyReLU"),
         (PENDULUM, "head_fcnet_activation", Stub("my_code", "Tanh")),
@@ -131,6 +131,16 @@ def test_another_layout_is_named(tmp_path, file, named):
     path.parent.mkdir(parents=True)
     path.touch()
     assert named in refusal(tmp_path / "source", tmp_path)
+
+
+def test_an_lstm_of_another_shape_is_not_imported(tmp_path):
+    source = copy_of("toy-lstm", tmp_path)
+    with editing(source / WEIGHTS) as state:
+        state["encoder.actor_encoder.lstm.weight_ih_l1"] = stub_of(np.ones((16, 4), np.float32))
+    assert "weight_ih_l1" in refusal(source, tmp_path)
+    with editing(source / WEIGHTS) as state:
+        state["encoder.critic_encoder.lstm.weight_ih_l0"] = stub_of(np.ones((16, 9), np.float32))
+    assert "weight_ih_l0 is float32(16, 9)" in refusal(source, tmp_path)
 
 
 def test_a_wrong_path_is_explained(tmp_path):

@@ -11,6 +11,7 @@ from rondo.interop.importing.pickles import Stub, name_of, unpickle
 
 CONSTRUCTOR = "class_and_ctor_args.pkl"
 RETRAIN = "Train it again in Rondo, or record its play for BC to copy."
+_ALGORITHMS = "PPO", "APPO", "IMPALA", "DQN"
 _OLD_STACK = (
     "was written by RLlib's old API stack (Policy and ModelV2), and only the RLModules of the new "
     f"one are imported. {RETRAIN}"
@@ -56,17 +57,17 @@ class RLlibFolder:
             )
 
     def _algorithm_of(self, found: Any) -> str:
-        if isinstance(found, Stub) and found.is_from("ray.rllib.algorithms", "PPO", "DQN"):
+        if isinstance(found, Stub) and found.is_from("ray.rllib.algorithms", *_ALGORITHMS):
             return found.name
         if not self.modules.is_dir():
             raise IncompatibleError(
-                f"{self.path} holds a {name_of(found)}, which is not a whole PPO or DQN algorithm. "
+                f"{self.path} holds a {name_of(found)}, which is not a whole algorithm. "
                 "A module alone lacks its filter and its action scaling: give the folder that "
                 "algo.save_to_path wrote."
             )
         raise IncompatibleError(
-            f"{self.path} holds the algorithm {name_of(found)}, and only RLlib's own PPO and DQN "
-            f"are imported. {RETRAIN}"
+            f"{self.path} holds the algorithm {name_of(found)}, and only RLlib's own PPO, APPO, "
+            f"IMPALA and DQN are imported. {RETRAIN}"
         )
 
     def policy_ids(self) -> list[str]:

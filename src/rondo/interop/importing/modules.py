@@ -19,8 +19,11 @@ from rondo.maths.trees import Array, leaves
 from rondo.networks.dense import ACTIVATIONS
 
 # For each algorithm, the names that its default module and catalog have had.
+_PPO_CLASSES = "DefaultPPOTorchRLModule", "PPOTorchRLModule", "PPOCatalog"
 _DEFAULT_CLASSES = {
-    "PPO": ("DefaultPPOTorchRLModule", "PPOTorchRLModule", "PPOCatalog"),
+    "PPO": _PPO_CLASSES,
+    "IMPALA": _PPO_CLASSES,
+    "APPO": ("DefaultAPPOTorchRLModule", "APPOTorchRLModule", *_PPO_CLASSES),
     "DQN": (
         "DefaultDQNTorchRLModule",
         "DQNRainbowTorchRLModule",
@@ -29,13 +32,13 @@ _DEFAULT_CLASSES = {
     ),
 }
 _UNSUPPORTED = {
-    "use_lstm": "an LSTM",
     "use_attention": "attention",
     "noisy": "noisy layers",
     "fcnet_use_layernorm": "layer normalisation",
     "head_fcnet_use_layernorm": "layer normalisation",
 }
 _CLIP = "log_std_clip_param_const"
+_TARGETS = "_target_", "_old_"  # DQN's and APPO's.
 
 Layer = tuple[Array, Array]
 
@@ -58,13 +61,16 @@ def read_module(folder: Path, algorithm: str) -> Module:
             _require_default(kwargs["catalog_class"], "Catalog", algorithm)
         model = kwargs["model_config"] or {}
         model = dict(model.state if isinstance(model, Stub) else model)
-        observations = _require_dense(model, space_of(kwargs["observation_space"]))
+        observations = _require_supported(model, space_of(kwargs["observation_space"]), algorithm)
         actions = space_of(kwargs["action_space"])
         logits, means, deviations = _output_rows(actions)
         shape: dict[str, Any] = {
             "fcnet_activation": _activation(model, "fcnet_activation", "tanh"),
             "head_fcnet_activation": _activation(model, "head_fcnet_activation", "relu"),
         }
+        if model.get("use_lstm"):
+            # RLlib's default modules ignore lstm_use_prev_action and lstm_use_prev_reward.
+            shape |= {"use_lstm": True, "max_seq_len": int(model.get("max_seq_len", 20))}
         settings: dict[str, Any] = {"algorithm": algorithm, "model_config": shape}
         if algorithm == "DQN":
             settings["epsilon"] = _epsilon(model["epsilon"])
@@ -74,8 +80,17 @@ def read_module(folder: Path, algorithm: str) -> Module:
     path = min(folder.glob("module_state.p*"), default=folder / "module_state.pkl")
     with opened(path) as state:
         weights = _Weights(state, path.stat().st_size)
-        parts = weights.ppo_parts() if algorithm == "PPO" else weights.dqn_parts()
-        imported, outputs = {}, len(logits + means + deviations)
+        names = weights.dqn_names() if algorithm == "DQN" else weights.ppo_names()
+        lstms = {part: names[part] for part in names if "use_lstm" in shape and "encoder" in part}
+        parts = weights.parts(names | {part: f"{name}.tokenizer" for part, name in lstms.items()})
+        imported: dict[str, Array] = {}
+        outputs = len(logits + means + deviations)
+        shape["fcnet_hiddens"] = [len(bias) for _, bias in parts["encoder"]]
+        shape["head_fcnet_hiddens"] = [len(bias) for _, bias in parts["policy_head"][:-1]]
+        for part, name in lstms.items():
+            cells = shape["lstm_cell_size"] = parts["policy_head"][0][0].shape[1]
+            lstm = weights.lstm(name, shape["fcnet_hiddens"][-1], cells)
+            imported |= {f"{part}.rnn.{key}": array for key, array in lstm.items()}
         if algorithm == "DQN":
             settings["dueling"] = "value_head" in parts
         else:
@@ -90,15 +105,14 @@ def read_module(folder: Path, algorithm: str) -> Module:
                     f"{LOG_STD_LIMIT}, so it would explore differently. {RETRAIN}"
                 )
         weights.require_all_taken()
-        shape["fcnet_hiddens"] = [len(bias) for _, bias in parts["encoder"]]
-        shape["head_fcnet_hiddens"] = [len(bias) for _, bias in parts["policy_head"][:-1]]
         _require_fit(parts, observations.shape[0], outputs, shape)
         order = (logits + means + deviations)[:outputs]
         matrix, bias = parts["policy_head"][-1]
         parts["policy_head"][-1] = matrix[order], bias[order]
         for part, layers in parts.items():
+            stack = f"{part}.encoder" if part in lstms else part
             for index, (matrix, bias) in enumerate(layers):
-                imported |= {f"{part}.{index}.weight": matrix, f"{part}.{index}.bias": bias}
+                imported |= {f"{stack}.{index}.weight": matrix, f"{stack}.{index}.bias": bias}
     return Module(observations, actions, settings, imported)
 
 
@@ -111,15 +125,18 @@ def _require_default(found: Any, kind: str, algorithm: str) -> None:
         )
 
 
-def _require_dense(model: dict[str, Any], observations: Space) -> spaces.Box:
+def _require_supported(model: dict[str, Any], observations: Space, algorithm: str) -> spaces.Box:
     found = [f"{what} ({key})" for key, what in _UNSUPPORTED.items() if model.get(key)]
+    if algorithm == "DQN" and model.get("use_lstm"):
+        found.append("an LSTM (use_lstm)")
     if model.get("num_atoms", 1) != 1:
         found.append(f"a distributional head (num_atoms={name_of(model['num_atoms'])})")
     if len(observations.shape or ()) > 1:
         found.append(f"a convolutional encoder (a CNN over images of shape {observations.shape})")
     if found:
         raise IncompatibleError(
-            f"It has {' and '.join(found)}, and only plain dense networks are imported. {RETRAIN}"
+            f"It has {' and '.join(found)}, and only plain dense networks are imported, with an "
+            f"LSTM if they are PPO's, APPO's or IMPALA's. {RETRAIN}"
         )
     if not (isinstance(observations, spaces.Box) and observations.shape):
         raise ValueError("a default module cannot read its observation space")
@@ -173,7 +190,7 @@ class _Weights:
         self._left = {
             name: value
             for name, value in state.items()
-            if not (name.startswith("_target_") or name.endswith(_CLIP))
+            if not (name.startswith(_TARGETS) or name.endswith(_CLIP))
         }
         self._bytes_left = file_size
 
@@ -194,7 +211,16 @@ class _Weights:
         prefixes = [f"{part}.net.mlp.{number}" for number in numbers]
         return [(self.take(f"{prefix}.weight"), self.take(f"{prefix}.bias")) for prefix in prefixes]
 
-    def _parts(self, **names: str) -> dict[str, list[Layer]]:
+    def lstm(self, encoder: str, inputs: int, cells: int) -> dict[str, Array]:
+        """The weights of an encoder's LSTM, under torch's names."""
+        columns = {"weight_ih": [inputs], "weight_hh": [cells], "bias_ih": [], "bias_hh": []}
+        return {
+            f"{name}_l0": self.take(f"{encoder}.lstm.{name}_l0", (4 * cells, *width))
+            for name, width in columns.items()
+        }
+
+    def parts(self, names: dict[str, str]) -> dict[str, list[Layer]]:
+        """The dense layers of each part. `names` goes from Rondo's name for it to RLlib's."""
         parts = {ours: self._layers(theirs) for ours, theirs in names.items()}
         if missing := [names[ours] for ours, layers in parts.items() if not layers]:
             raise ValueError(f"it has no weights for {missing[0]}")
@@ -203,20 +229,20 @@ class _Weights:
     def _has(self, part: str) -> bool:
         return any(name.startswith(f"{part}.") for name in self._left)
 
-    def ppo_parts(self) -> dict[str, list[Layer]]:
+    def ppo_names(self) -> dict[str, str]:
         encoders = {"encoder": "encoder.actor_encoder", "value_encoder": "encoder.critic_encoder"}
         if self._has("encoder.encoder"):
             encoders = {"encoder": "encoder.encoder"}
-        return self._parts(**encoders, policy_head="pi", value_head="vf")
+        return encoders | {"policy_head": "pi", "value_head": "vf"}
 
-    def dqn_parts(self) -> dict[str, list[Layer]]:
+    def dqn_names(self) -> dict[str, str]:
         dueling = {"value_head": "vf"} if self._has("vf") else {}
-        return self._parts(encoder="encoder", policy_head="af", **dueling)
+        return {"encoder": "encoder", "policy_head": "af", **dueling}
 
     def require_all_taken(self) -> None:
         if self._left:
             raise IncompatibleError(
-                f"It has the weight {name_of(next(iter(self._left)))}, for which a plain dense "
+                f"It has the weight {name_of(next(iter(self._left)))}, for which a default "
                 f"network has no place. {RETRAIN}"
             )
 
@@ -226,7 +252,7 @@ def _require_fit(
 ) -> None:
     """Checked before a network is built, so that none is larger than its file."""
     encoder = [inputs, *shape["fcnet_hiddens"]]
-    head = [encoder[-1], *shape["head_fcnet_hiddens"]]
+    head = [shape.get("lstm_cell_size", encoder[-1]), *shape["head_fcnet_hiddens"]]
     widths = {"policy_head": [*head, outputs], "value_head": [*head, 1]}
     for part, layers in parts.items():
         sizes = widths.get(part, encoder)

@@ -27,7 +27,7 @@ from rondo.maths.trees import State, map_tree
 
 _FILTER, _FLATTEN, _SCALING = "MeanStdFilter", "FlattenObservations", "NormalizeAndClipActions"
 _BATCHING, _MAPPING = "AddObservationsFromEpisodesToBatch", "AgentToModuleMapping"
-# These move a dense network's data about, and change no value.
+# These move a network's data and state about, and change no value.
 _PLUMBING = (
     _BATCHING,
     _MAPPING,
