@@ -9,9 +9,11 @@ from rondo import registry
 from rondo.checkpoint.configs import read_config
 from rondo.checkpoint.locating import open_checkpoint
 from rondo.config.builder import AlgorithmConfig
+from rondo.config.diff import changed
 from rondo.config.resources import requests_of
 from rondo.envs.registrations import Registrations
 from rondo.errors import ConfigError, logger
+from rondo.foreign_names import canonical
 from rondo.training.algorithm import Algorithm
 
 try:
@@ -23,6 +25,8 @@ except ImportError as error:
 from rondo.workers.cluster import bundle_of
 
 __all__ = ["trainable"]
+
+_AT_MOST_ONE = "gamma", "lambda_", "tau"
 
 with suppress(ImportError):  # The mark by which Tune takes a config object as a `param_space`.
     from ray.tune.tune import _Config
@@ -71,6 +75,7 @@ class Trial(tune.Trainable):  # type: ignore[misc]
         registry.registered_algorithms.update(cls.algorithms)
         if cls.registrations is not None:
             cls.registrations.install()
+        values = _as_mutated(values)
         if cls.start is None:
             base = (
                 AlgorithmConfig if cls.kind is None else registry.algorithm_config_class(cls.kind)
@@ -155,6 +160,21 @@ class Trial(tune.Trainable):  # type: ignore[misc]
         algorithm, self._algorithm = self._algorithm, None
         if algorithm is not None:
             algorithm.stop()
+
+
+def _as_mutated(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A trial's settings as population-based training means them.
+
+    It adds a mutated key that the `param_space` lacks, so RLlib's name may stand beside Rondo's,
+    and then wins. It also multiplies values without regard to their bounds.
+    """
+    added = {k: v for k, v in values.items() if canonical(k) != k and canonical(k) in values}
+    settings = changed({k: v for k, v in values.items() if k not in added}, added)
+    for key, value in settings.items():
+        if canonical(key) in _AT_MOST_ONE and isinstance(value, float) and value > 1:
+            logger.warning("%s cannot be over 1, so a trial with %g runs with 1.", key, value)
+            settings[key] = 1.0
+    return settings
 
 
 def _took(algorithm: Algorithm, config: AlgorithmConfig) -> bool:
