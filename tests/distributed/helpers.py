@@ -6,14 +6,10 @@ import time
 from pathlib import Path
 
 import numpy as np
-import pytest
 
+from rondo.sampling import starting
+from rondo.workers.inline import InlineWorkers
 from tests.training.helpers import Ticker, small
-
-BACKENDS = [
-    pytest.param("process", marks=pytest.mark.xdist_group("process faults")),
-    pytest.param("ray", marks=pytest.mark.ray),
-]
 
 
 class Fragile(Ticker):
@@ -42,7 +38,6 @@ def lose_the_connection():
 
 FAULTS = {
     "raises": lose_the_connection,
-    "exits": lambda: os._exit(3),
     "hangs": lambda: time.sleep(600),
     "hangs in native code": lambda: ctypes.PyDLL(None).sleep(600),  # Holding the interpreter.
 }
@@ -50,6 +45,11 @@ FAULTS = {
 
 def fragile(**settings):
     return small(Fragile, **settings)
+
+
+def run_runners_inline(monkeypatch):
+    """For tests of what lies above the workers, since a process takes seconds to start."""
+    monkeypatch.setattr(starting, "workers_for", lambda *arguments: InlineWorkers())
 
 
 def plant(algo, fault, runner, grace=3, evaluation=False):

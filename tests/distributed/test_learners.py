@@ -2,7 +2,6 @@
 
 import os
 import signal
-from contextlib import ExitStack
 from datetime import timedelta
 
 import pytest
@@ -10,8 +9,8 @@ from torch import nn
 
 from rondo import ConfigError, PolicySpec, RondoError
 from rondo.algorithms import PPOLearner
-from rondo.distributed import collectives
-from tests.algorithms.task import OFFLINE, demonstrate, tiny
+from rondo.distributed import collectives, learner_group
+from tests.algorithms.task import demonstrate, tiny
 from tests.distributed.helpers import assert_close
 from tests.support import train
 
@@ -28,30 +27,38 @@ def assert_same_update(alone, together, iterations=3):
         assert result[policy_id] == pytest.approx(metrics, abs=1e-4)
 
 
-def test_two_learners_match_one():
-    """One run with a policy for each case, since a learner process takes seconds to start."""
+@pytest.fixture(scope="module")
+def runs():
+    """A run with one learner and one with two. Each case is a policy in them, since a learner
+    process takes seconds to start."""
+    config = tiny("PPO", kind="masked", sample_timeout_s=3)
+    with config.build() as alone, config.learners(num_learners=2).build() as together:
+        yield alone, together
+
+
+def train_only(runs, name, config):
+    spec = PolicySpec(config=config.for_one_policy(quietly=True))
+    for algo in runs:
+        algo.add_policy(name, spec, policy_mapping={"*": name}, train=False)
+        algo.reconfigure({"policies_to_train": [name]})
+
+
+@pytest.mark.xdist_group("two learners")
+def test_two_learners_match_one(runs):
     cases = {
         "kernels": tiny("PPO", None, **PPO),
         "torch": tiny("PPO", None, **PPO, compute="torch"),
         "lstm": tiny("PPO", None, **PPO, **LSTM),
         "a2c": tiny("A2C", None, lr=0.01),
+        "appo": tiny("APPO", None, lr=0.01),
     }
-    with ExitStack() as running:
-        config = tiny("PPO", kind="masked")
-        alone = running.enter_context(config.build())
-        together = running.enter_context(config.learners(num_learners=2).build())
-        for name, own in cases.items():
-            spec = PolicySpec(config=own.for_one_policy(quietly=True))
-            for algo in alone, together:
-                algo.add_policy(name, spec, policy_mapping={"*": name})
-                algo.reconfigure({"policies_to_train": [name]})
-            assert_same_update(alone, together)
+    for name, config in cases.items():
+        train_only(runs, name, config)
+        assert_same_update(*runs)
 
 
-@pytest.mark.parametrize("name", ["APPO", "MARWIL"])
-def test_asynchronous_and_offline_algorithms_match_too(name, tmp_path):
-    data = {"input_": demonstrate(tmp_path / "data", kind="box")} if name in OFFLINE else {}
-    config = tiny(name, kind="box", lr=0.01, **data)
+def test_an_offline_algorithm_with_box_actions_matches_too(tmp_path):
+    config = tiny("MARWIL", kind="box", lr=0.01, input_=demonstrate(tmp_path / "data", kind="box"))
     with config.build() as alone, config.learners(num_learners=2).build() as together:
         assert_same_update(alone, together)
 
@@ -65,7 +72,10 @@ def test_three_learners_on_ray_match_one_even_with_fewer_rows_than_learners(clus
             assert_same_update(alone, together)
 
 
-def test_a_learner_that_dies_or_freezes_is_replaced_and_one_that_raises_is_heard(tmp_path, caplog):
+@pytest.mark.xdist_group("two learners")
+def test_a_learner_that_dies_or_freezes_is_replaced_and_one_that_raises_is_heard(
+    runs, tmp_path, caplog, monkeypatch
+):
     main, orders = os.getpid(), tmp_path / "orders"
 
     class Obedient(PPOLearner):
@@ -81,24 +91,27 @@ def test_a_learner_that_dies_or_freezes_is_replaced_and_one_that_raises_is_heard
             loss, metrics = super().loss(batch)
             return loss, metrics | {"rows": len(batch["actions"])}
 
-    config = tiny("PPO", learner_class=Obedient, lr=0.01, sample_timeout_s=3)
-    with config.build() as alone, config.learners(num_learners=2).build() as together:
-        orders.write_text("die")
-        assert together.train()["learners"]["default_policy"]["rows"] == 15
-        assert alone.train()["learners"]["default_policy"]["rows"] == 30
-        assert "Learner 2 exited with status 3" in caplog.text
-        assert_close(together.get_weights(), alone.get_weights())
+    alone, together = runs
+    train_only(runs, "obedient", tiny("PPO", None, learner_class=Obedient, lr=0.01))
+    together.set_state(alone.get_state())
+    orders.write_text("die")
+    assert together.train()["learners"]["obedient"]["rows"] == 15
+    assert alone.train()["learners"]["obedient"]["rows"] == 30
+    assert "Learner 2 exited with status 3" in caplog.text
+    assert_close(together.get_weights(), alone.get_weights())
 
-        orders.write_text("freeze")
+    orders.write_text("freeze")
+    with monkeypatch.context() as patch:
+        patch.setattr(learner_group, "_TIME_TO_EXPLAIN", 0.2)
         together.train()
-        alone.train()
-        assert "Learner 2 stopped answering (sample_timeout_s is 3" in caplog.text
-        assert_close(together.get_weights(), alone.get_weights())
+    alone.train()
+    assert "Learner 2 stopped answering (sample_timeout_s is 3" in caplog.text
+    assert_close(together.get_weights(), alone.get_weights())
 
-        orders.write_text("raise")
-        with pytest.raises(ValueError, match=r"(?s)a bad share.*In learner 2"):
-            together.train()
-        assert_close(together.get_weights(), alone.get_weights())
+    orders.write_text("raise")
+    with pytest.raises(ValueError, match=r"(?s)a bad share.*In learner 2"):
+        together.train()
+    assert_close(together.get_weights(), alone.get_weights())
 
 
 def test_a_learner_that_never_connects_is_not_awaited_for_long(monkeypatch):

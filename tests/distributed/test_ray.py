@@ -35,6 +35,10 @@ def nodes_of(algo):
     return set(algo.foreach_env(node))
 
 
+def placement_states(ray):
+    return {group["state"] for group in ray.util.placement_group_table().values()}
+
+
 def test_both_backends_give_the_same_bits_and_take_each_others_checkpoints(
     ray, tmp_path, monkeypatch
 ):
@@ -61,7 +65,9 @@ def test_both_backends_give_the_same_bits_and_take_each_others_checkpoints(
     assert ray.is_initialized()  # The user's connection is the user's to end.
 
 
-def test_a_run_outlives_its_node(ray, cluster, tmp_path, caplog):
+def test_a_new_runner_takes_the_room_of_the_old_and_a_run_outlives_its_node(
+    ray, cluster, tmp_path, caplog
+):
     doomed = cluster.add_node(num_cpus=5, object_store_memory=2**27)
 
     def lose_the_node(algorithm):
@@ -71,6 +77,9 @@ def test_a_run_outlives_its_node(ray, cluster, tmp_path, caplog):
 
     config = fragile(num_env_runners=1, env_runner_backend="ray", num_cpus_per_env_runner=5)
     with config.callbacks(on_train_result=lose_the_node).build() as algo:
+        algo.reconfigure({"num_envs_per_env_runner": 4})
+        assert len(algo.foreach_env(id)) == 4
+        assert ray.available_resources()["CPU"] == 4  # The other node's.
         algo.reconfigure({"placement_timeout_s": 3})
         result = algo.fit(iterations=4, out=tmp_path / "run", progress=False)
         assert doomed.node_id not in nodes_of(algo)
@@ -80,15 +89,22 @@ def test_a_run_outlives_its_node(ray, cluster, tmp_path, caplog):
     assert "Waiting up to 30 s" not in caplog.text
 
 
-def test_new_runners_take_the_room_of_the_old_and_a_dropped_run_gives_it_back(ray):
-    config = fragile(num_env_runners=1, env_runner_backend="ray", num_cpus_per_env_runner=4)
-    algo = config.build()
-    algo.reconfigure({"num_envs_per_env_runner": 4})
-    assert len(algo.foreach_env(id)) == 4
-    assert "CPU" not in ray.available_resources()
+def test_evaluation_outlives_its_actor_and_a_dropped_run_gives_its_room_back(ray):
+    def die_in_the_third_episode(env):
+        if len(env.seeds) == 3 and env.seeds[0] == 100:
+            os._exit(3)
+
+    config = fragile(evaluation_num_env_runners=1, env_runner_backend="ray")
+    algo = config.callbacks(on_episode_start=die_in_the_third_episode).build()
+    scores = algo.evaluate(5, seed=100, env_config={"pay": 7.0})["env_runners"]
+    assert scores["episode_returns"] == [35.0] * 5
+    assert restarts(algo.train()) == 1
+    assert algo.evaluate(1)["env_runners"]["episode_returns"] == [10.0]
+
+    assert placement_states(ray) - {"REMOVED"} == {"CREATED"}
     del algo
     gc.collect()
-    assert {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}
+    assert placement_states(ray) == {"REMOVED"}
 
 
 def test_no_room_for_a_replacement_is_a_fault_and_not_a_mistake(ray):
@@ -111,8 +127,7 @@ def test_a_request_that_cannot_be_placed_says_so(ray):
     config = fragile(num_env_runners=2, env_runner_backend="ray", num_gpus_per_env_runner=2)
     with pytest.raises(ConfigError, match=r"cannot place 2 of 2 runners.*2 GPU.*1 of 1 GPU free"):
         config.env_runners(placement_timeout_s=0.5).build()
-    states = {group["state"] for group in ray.util.placement_group_table().values()}
-    assert states == {"REMOVED"}
+    assert placement_states(ray) == {"REMOVED"}
 
 
 @pytest.mark.own_ray

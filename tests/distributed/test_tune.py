@@ -1,11 +1,12 @@
 """Rondo under Ray Tune. A trial takes seconds to start, so there are few."""
 
+import gymnasium
 import numpy as np
 import pytest
 
 import rondo
 from rondo import Algorithm, AlgorithmConfig
-from tests.distributed.helpers import Fragile, fragile
+from tests.distributed.helpers import Fragile, fragile, run_runners_inline
 from tests.s3 import s3, s3_server  # noqa: F401
 from tests.support import train
 
@@ -32,28 +33,37 @@ def run_config(tune, folder, stop, **options):
     )
 
 
-def test_the_param_space_wins_over_the_checkpoint_that_trials_start_from(tune, tmp_path):
+def test_a_trial_goes_on_from_s3_under_its_param_space(tune, s3, s3_server, monkeypatch):  # noqa: F811
+    from pyarrow.fs import S3FileSystem
+
+    # The cluster's workers are older than the server, so its address travels in the filesystem.
+    keys = {"access_key": "dummy", "secret_key": "dummy", "region": "us-east-1"}
+    store, bucket = S3FileSystem(endpoint_override=s3_server, **keys), s3.removeprefix("s3://")
+    run_runners_inline(monkeypatch)
     with fragile(num_env_runners=2, lr=0.01, metrics_num_episodes_for_smoothing=4).build() as algo:
         train(algo, 2)
-        path, weights = algo.save(tmp_path / "start"), algo.get_weights()
-    config = AlgorithmConfig.from_checkpoint(path, trusted=True).training(lr=0.0)
+        url, weights = algo.save(f"{s3}/start"), algo.get_weights()
+    config = AlgorithmConfig.from_checkpoint(url, trusted=True).training(lr=0.0)
     config.env_runners(num_env_runners=1, env_runner_backend="ray", num_cpus_per_env_runner=3)
     config.environment(env_config={"pay": 5.0})
 
     (trial,) = tune.Tuner(
-        trainable(restore_from=path),
+        trainable(restore_from=tune.Checkpoint(f"{bucket}/start", store)),
         param_space=config,
-        run_config=run_config(tune, tmp_path, {"training_iteration": 4}),
+        run_config=run_config(tune, bucket, {"training_iteration": 4}, storage_filesystem=store),
     ).fit()
 
     metrics = trial.metrics
-    assert (metrics["num_env_steps_sampled_lifetime"], metrics["iterations_since_restore"]) == (
-        160,
-        2,
-    )
+    assert metrics["num_env_steps_sampled_lifetime"] == 160
+    assert metrics["iterations_since_restore"] == 2
     assert metrics["fault_tolerance"]["num_healthy_workers"] == 1
     assert metrics["env_runners"]["episode_return_mean"] == 25
-    policy = rondo.Policy.from_checkpoint(trial.checkpoint)
+    assert trial.checkpoint.filesystem.type_name == "s3"
+    with Algorithm.from_checkpoint(trial.checkpoint, trusted=True) as algo:
+        assert algo.iteration == 4
+        algo.get_policy().save(tune.Checkpoint(f"{bucket}/policy", store))
+    policy = rondo.Policy.from_checkpoint(f"{s3}/policy")
+    assert policy.policy_id == "default_policy"
     np.testing.assert_equal(policy.get_weights(), weights["default_policy"])
 
 
@@ -113,13 +123,13 @@ def test_asha_stops_poor_trials_and_a_restored_tuner_finishes_a_failed_one(tune,
     curse = tmp_path / "curse"
     curse.touch()
 
-    def fail_the_first_trial(algorithm):
-        if algorithm.iteration == 3 and curse.exists():
+    def fail_the_last_trial(algorithm):
+        if (algorithm.config.env_config["pay"], algorithm.iteration) == (4, 3) and curse.exists():
             curse.unlink()
             raise RuntimeError("the power went out")
 
     rondo.register_env("named", Fragile)
-    space = fragile(callbacks_on_train_result=fail_the_first_trial).to_dict()
+    space = fragile(callbacks_on_train_result=fail_the_last_trial).to_dict()
     space |= {"env": "named", "env_config": {"pay": tune.grid_search([3.0, 1.0, 4.0])}}
     asha = tune.schedulers.ASHAScheduler(max_t=5, grace_period=2, reduction_factor=2)
     tune.Tuner(
@@ -136,23 +146,26 @@ def test_asha_stops_poor_trials_and_a_restored_tuner_finishes_a_failed_one(tune,
 
     assert not restored.errors
     metrics = {trial.config["env_config"]["pay"]: trial.metrics for trial in restored}
-    assert [metrics[pay]["training_iteration"] for pay in (1.0, 4.0)] == [2, 5]
-    assert metrics[3.0]["iterations_since_restore"] == metrics[3.0]["training_iteration"] - 2 > 0
+    assert [metrics[pay]["training_iteration"] for pay in (3.0, 1.0, 4.0)] == [5, 2, 5]
+    assert metrics[4.0]["iterations_since_restore"] == 3
     for pay, own in metrics.items():  # A trial in a reused actor starts from nothing.
         assert own["num_env_steps_sampled_lifetime"] == 40 * own["training_iteration"]
         assert own["env_runners"]["episode_return_mean"] == 5 * pay
 
 
-def test_population_based_training_reconfigures_a_running_algorithm(tune, tmp_path):
-    def count_iterations_of_this_object(algorithm, result):
+def test_population_based_training_reconfigures_a_running_algorithm(tune, tmp_path, request):
+    def describe_the_trial(algorithm, result):
         result["own_iterations"] = algorithm.lived = getattr(algorithm, "lived", 0) + 1
+        result["knows_the_id"] = "OnlyHere-v0" in gymnasium.registry
 
-    config = fragile(callbacks_on_train_result=count_iterations_of_this_object, lr=1e-3)
+    gymnasium.register("OnlyHere-v0", "gymnasium.envs.classic_control:CartPoleEnv")
+    request.addfinalizer(lambda: gymnasium.registry.pop("OnlyHere-v0"))
+    config = fragile(callbacks_on_train_result=describe_the_trial, lr=1e-3)
     pbt = tune.schedulers.PopulationBasedTraining(
         "training_iteration",
         perturbation_interval=2,
         quantile_fraction=0.5,
-        hyperparam_mutations={"lr": lambda: 0.125},
+        hyperparam_mutations={"lr": lambda: 0.125, "num_sgd_iter": [3]},
         resample_probability=1.0,
         synch=True,
     )
@@ -169,10 +182,44 @@ def test_population_based_training_reconfigures_a_running_algorithm(tune, tmp_pa
     assert by_rate.keys() == {1e-3, 0.125}
     assert by_rate[0.125].metrics["env_runners"]["episode_return_mean"] == 45
     assert by_rate[0.125].metrics["own_iterations"] == 3
+    assert all(trial.metrics["knows_the_id"] for trial in results)  # Only this program has it.
+    assert rondo.Policy.from_checkpoint(by_rate[0.125].checkpoint).config.lr == 0.125
     with Algorithm.from_checkpoint(
         by_rate[0.125].checkpoint.path, {"callbacks_on_train_result": None}, trusted=True
     ) as algo:
         assert (algo.config.lr, algo.config.env_config) == (0.125, {"pay": 9.0})
+        assert algo.config.num_epochs == 3
+
+
+@pytest.mark.parametrize("restored", [False, True])
+def test_population_based_training_mutates_rllibs_names(tune, tmp_path, restored, caplog):
+    from ray.tune.schedulers.pbt import _explore, _fill_config
+
+    mutations = {
+        "lambda": lambda: 0.9,
+        "num_sgd_iter": lambda: 2,
+        "sgd_minibatch_size": lambda: 10,
+        "train_batch_size_per_learner": lambda: 20,
+    }
+    space = fragile().to_dict()
+    for name, mutation in mutations.items():  # As the scheduler does for names that are absent.
+        _fill_config(space, name, mutation)
+    with fragile().build() as algo:
+        start = algo.save(tmp_path / "start") if restored else None
+    trial = trainable(restore_from=start)(space)
+    assert trial.step()["num_env_steps_sampled_lifetime"] == 20
+    running = trial.algorithm
+    assert (running.config.lambda_, running.config.minibatch_size) == (0.9, 10)
+
+    trial.save_checkpoint(str(tmp_path / "saved"))
+    trial.reset_config(_explore(space, mutations, 0.0, (2.0,), None)[0])
+    trial.load_checkpoint(str(tmp_path / "saved"))
+    assert trial.step()["num_env_steps_sampled_lifetime"] == 60
+    assert trial.algorithm is running
+    config = running.config
+    assert (config.lambda_, config.num_epochs, config.minibatch_size) == (1.0, 4, 20)
+    assert "lambda_ cannot be over 1" in caplog.text
+    trial.stop()
 
 
 def test_a_trial_starts_from_a_url(tune, s3):  # noqa: F811
@@ -182,40 +229,3 @@ def test_a_trial_starts_from_a_url(tune, s3):  # noqa: F811
     trial = trainable(restore_from=url)({})
     assert trial.step()["training_iteration"] == 3
     trial.cleanup()
-
-
-def test_trials_keep_their_checkpoints_on_s3(tune, s3, s3_server):  # noqa: F811
-    from pyarrow.fs import S3FileSystem
-
-    # The cluster's workers are older than the server, so its address travels in the filesystem.
-    keys = {"access_key": "dummy", "secret_key": "dummy", "region": "us-east-1"}
-    store, bucket = S3FileSystem(endpoint_override=s3_server, **keys), s3.removeprefix("s3://")
-    with fragile().build() as algo:
-        algo.train()
-        algo.save(f"{s3}/start")
-    (trial,) = tune.Tuner(
-        trainable(restore_from=tune.Checkpoint(f"{bucket}/start", store)),
-        run_config=run_config(tune, bucket, {"training_iteration": 2}, storage_filesystem=store),
-    ).fit()
-    assert trial.checkpoint.filesystem.type_name == "s3"
-    with Algorithm.from_checkpoint(trial.checkpoint, trusted=True) as algo:
-        assert algo.iteration == 2
-        algo.get_policy().save(tune.Checkpoint(f"{bucket}/policy", store))
-    assert rondo.Policy.from_checkpoint(f"{s3}/policy").policy_id == "default_policy"
-
-
-def test_an_id_that_this_program_registered_reaches_a_trial(tune):
-    import gymnasium
-    import ray
-
-    gymnasium.register("OnlyHere-v0", "gymnasium.envs.classic_control:CartPoleEnv")
-    try:
-        trial_class = trainable()
-
-        def is_known():
-            trial_class.config_of({"env": "OnlyHere-v0"})
-            return "OnlyHere-v0" in gymnasium.registry
-
-        assert ray.get(ray.remote(is_known).remote())
-    finally:
-        del gymnasium.registry["OnlyHere-v0"]
