@@ -55,7 +55,7 @@ class Callback:
         return {}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
 
 
 _RUN_ARGUMENTS = ("algorithm", "metrics_logger")

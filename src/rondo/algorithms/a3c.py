@@ -81,7 +81,7 @@ class RunnerGradients:
         }
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         self._learner.pipeline.set_state(state["connectors"])
         self._learner.generator.bit_generator.state = state["generator"]
         if "returns" in state:

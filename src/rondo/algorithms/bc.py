@@ -54,7 +54,7 @@ class BCLearner(OnPolicyLearner[S]):
         return loss, {"policy_loss": loss}
 
     def report(self) -> dict[str, dict[str, Any]]:
-        """The base's, and the negative log-likelihood of some held-out actions."""
+        """The base class's metrics, and the negative log-likelihood of some held-out actions."""
         report, data = super().report(), self.spec.data
         has_trained = report[self.policy_id]["total_loss"] is not None
         if has_trained and data is not None and (log := data.held_out_sample) is not None:

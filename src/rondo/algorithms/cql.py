@@ -127,12 +127,12 @@ class CQLLearner(OfflineCriticLearner[CQLSettings]):
         return qf_loss + policy_loss + alpha_loss, penalty, metrics
 
     def parameter_groups(self) -> dict[str, nn.Module]:
-        """The base's, and any temperature."""
+        """The base class's metrics, and any temperature."""
         extra = {"temperature": self.temperature} if hasattr(self, "temperature") else {}
         return {**super().parameter_groups(), **extra}
 
     def learning_rate(self, group: str) -> float | None:
-        """The base's for a Box, and otherwise `lr`."""
+        """The actor's and the critics' own rates for a Box, and otherwise `lr`."""
         return self.lr if self.network.layout.num_choices else super().learning_rate(group)
 
 

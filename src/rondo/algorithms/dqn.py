@@ -181,7 +181,7 @@ class DQNLearner(ReplayLearner[DQNSettings]):
         }
 
     def current_values(self) -> dict[str, Any]:
-        """The base's, and epsilon."""
+        """The base class's metrics, and epsilon."""
         return {**super().current_values(), "epsilon": self.policy.network.exploration}
 
 

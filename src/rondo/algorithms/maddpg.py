@@ -250,19 +250,19 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
         return self.rate(self.settings.critic_lr) if group == "critic" else self.lr
 
     def current_values(self) -> dict[str, Any]:
-        """The base's, the critic's rate, and epsilon where it applies."""
+        """The base class's metrics, the critic's rate, and epsilon where it applies."""
         values = {**super().current_values(), "critic_lr": self.learning_rate("critic")}
         if self._fits_logits and any(actor.layout.num_choices for actor in self.actors):
             values["epsilon"] = value_at(self.settings.epsilon, self.lifetime_steps)
         return values
 
     def get_state(self) -> State:
-        """The base's, and the statistics of the other agents' observations."""
+        """The base class's state, and the statistics of the other agents' observations."""
         others = self._normalisers[len(self.actors) :]
         return {**super().get_state(), "others": [one and one.get_state() for one in others]}
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         super().set_state(state)
         for place, normaliser in enumerate(self._normalisers[len(self.actors) :]):
             if normaliser is not None:

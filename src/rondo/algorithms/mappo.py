@@ -87,7 +87,7 @@ class MAPPOLearner(PPOLearner):
         return {**super().get_state(), "moments": self._moments.get_state()}
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         super().set_state(state)
         self._moments.set_state(state["moments"])
 

@@ -131,7 +131,7 @@ class PPOLearner(ActorCriticLearner[PPOSettings]):
             self.kl_scale = max(self.kl_scale * 0.5, 1e-6)
 
     def current_values(self) -> dict[str, Any]:
-        """The base's, and the KL penalty's weight."""
+        """The base class's metrics, and the KL penalty's weight."""
         return super().current_values() | {"curr_kl_coeff": self.kl_coeff}
 
     def get_state(self) -> State:
@@ -139,7 +139,7 @@ class PPOLearner(ActorCriticLearner[PPOSettings]):
         return {"kl": [self.settings.kl_coeff, self.kl_scale]}
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         self._resume_kl(*state["kl"])
 
     def reconfigure(self, spec: LearnerSpec) -> None:

@@ -218,16 +218,16 @@ class QMIXLearner(ReplayLearner[QMIXSettings]):
         return errors
 
     def current_values(self) -> dict[str, Any]:
-        """The base's, and epsilon."""
+        """The base class's metrics, and epsilon."""
         return {**super().current_values(), "epsilon": self.policy.network.exploration}
 
     def get_state(self) -> State:
-        """The base's, and the statistics of the joint input."""
+        """The base class's state, and the statistics of the joint input."""
         normaliser = self._joint_normaliser
         return {**super().get_state(), "joint": normaliser.get_state() if normaliser else {}}
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         super().set_state(state)
         if self._joint_normaliser is not None:
             self._joint_normaliser.set_state(state["joint"])

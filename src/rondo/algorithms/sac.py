@@ -160,7 +160,7 @@ class SACLearner(TwinCriticLearner[SACSettings]):
         return self.rate(self.settings.alpha_lr) if is_temperature else super().learning_rate(group)
 
     def current_values(self) -> dict[str, Any]:
-        """The base's, and the temperature."""
+        """The base class's metrics, and the temperature."""
         return super().current_values() | {"alpha_value": self.alpha}
 
 

@@ -127,6 +127,6 @@ class TwinCriticLearner(ReplayLearner[S]):
         return noise
 
     def current_values(self) -> dict[str, Any]:
-        """The base's, with the actor's rate as `lr`, and the critics' rate."""
+        """The base class's metrics, with the actor's rate as `lr`, and the critics' rate."""
         rates = {"lr": self.settings.actor_lr, "critic_lr": self.settings.critic_lr}
         return super().current_values() | {name: self.rate(rate) for name, rate in rates.items()}

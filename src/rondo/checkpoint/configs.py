@@ -68,6 +68,6 @@ def require_given(values: Mapping[str, Any]) -> None:
         causes = "; ".join(f"{key} was {description}" for key, description in missing.items())
         wanted = ", ".join(f"{key!r}: ..." for key in missing)
         raise IncompatibleError(
-            f"A checkpoint names code and never contains it, and {causes}. Give it again with "
+            f"A checkpoint holds no code. In this one, {causes}. You can give that again with "
             f"overrides={{{wanted}}}, or with --set."
         )

@@ -46,9 +46,7 @@ def load_name(name: str, setting: str, trusted: bool) -> Any:
     found = registry.load(name) if registry.is_public(name) else registry.find_imported(name)
     if isinstance(found, type) and issubclass(found, bases):
         return found
-    return Unsaved(
-        f"{name}, and a checkpoint may import or call that only with trusted=True (--trusted)"
-    )
+    return Unsaved(f"{name}, which a checkpoint may import only with trusted=True (--trusted)")
 
 
 def register_saved_algorithms(policies: Iterable[Mapping[str, Any]], trusted: bool) -> None:

@@ -79,7 +79,7 @@ class AlgorithmConfig:
         return self._set("training", settings)
 
     def rl_module(self, **settings: Any) -> Self:
-        """The network, through `model_config`."""
+        """Set the network: `model_config`, or an encoder, module or critic of your own."""
         return self._set("rl_module", settings)
 
     def connectors(self, **settings: Any) -> Self:
@@ -87,7 +87,7 @@ class AlgorithmConfig:
         return self._set("connectors", settings)
 
     def learners(self, **settings: Any) -> Self:
-        """What computes the updates."""
+        """Set the learner's class, its device, and the number of learner processes."""
         return self._set("learners", settings)
 
     def multi_agent(self, **settings: Any) -> Self:

@@ -91,9 +91,12 @@ def differences(old: Mapping[Any, Any], new: Mapping[Any, Any], prefix: str = ""
 def describe_changes(changes: Changes) -> str:
     """The changes in one line, with long values cut short."""
     return ", ".join(
-        f"{key} from {reprlib.repr(old)} to {reprlib.repr(new)}"
-        for key, (old, new) in changes.items()
+        f"{key} from {_shown(old)} to {_shown(new)}" for key, (old, new) in changes.items()
     )
+
+
+def _shown(value: Any) -> str:
+    return "its default" if value is UNSET else reprlib.repr(value)
 
 
 def same(one: Any, other: Any, ordered: bool = False) -> bool:

@@ -22,14 +22,18 @@ _RLLIBS_FIELDS = {"policy_class", "observation_space", "action_space"}
 class PolicySpec:
     """One policy. With no arguments it is a new one, of the run's algorithm.
 
-    config: a config of any algorithm, which supplies this policy's training, model, connector and
-        exploration settings; or a dict of such settings that change the run's for this policy.
-    act: makes it scripted: `act(raw observation) -> action`, or "random" for legal random moves.
-    checkpoint, policy_id: start from that saved policy, which may be frozen or train further.
-    env_to_module, module_to_env: adapters put before and after the saved policy's connectors.
-    overrides, trusted: as for `Policy.from_checkpoint`.
-    explore: whether it samples its actions while frozen. By default it then acts greedily.
-    spaces_of: an agent whose spaces it has. Needed only if agents differ and none is mapped to it.
+    Args:
+        config: a config of any algorithm, which supplies this policy's training, model, connector
+            and exploration settings; or a dict of such settings that change the run's for this
+            policy.
+        act: makes it scripted: `act(raw observation) -> action`, or "random" for legal random
+            moves.
+        checkpoint, policy_id: start from that saved policy, which may be frozen or train further.
+        env_to_module, module_to_env: adapters put before and after the saved policy's connectors.
+        overrides, trusted: as for `Policy.from_checkpoint`.
+        explore: whether it samples its actions while frozen. By default it then acts greedily.
+        spaces_of: an agent whose spaces it has. Needed only if agents differ and none is mapped to
+            it.
     """
 
     config: Any = None

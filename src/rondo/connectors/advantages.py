@@ -64,8 +64,9 @@ class GeneralAdvantageEstimation(Connector):
 
 
 class VTrace(GeneralAdvantageEstimation):
-    """The same columns, corrected for the lag of the policy that acted. IMPALA's advantages carry
-    the capped importance ratio; APPO's do not, since its loss has the ratio already."""
+    """A learner connector that adds `vf_preds`, `advantages` and `value_targets`, corrected by
+    V-trace for the lag of the policy that acted. IMPALA's advantages carry the capped importance
+    ratio; APPO's do not, since its loss has the ratio already."""
 
     def estimate(
         self, batch: Columns, context: LearnerContext, values: Array, gamma: float, lambda_: float

@@ -15,16 +15,18 @@ from rondo.signatures import signature
 
 @dataclass(slots=True)
 class Context:
-    """What an `env_to_module` or `module_to_env` connector is told, with a row for each row.
+    """The second argument of an `env_to_module` or `module_to_env` connector. Each of its arrays
+    has an entry for each row of the batch.
 
-    agents: each row's agent, as a position in the connector's `agent_ids`.
-    first: whether the row starts its agent's episode.
-    rewards: what the agent's last action earned; 0 at a start.
-    previous_actions: that action, with choices one-hot and then the values; zeros at a start.
-    action_mask: the legal actions, or None. A connector may replace it.
-    training: whether statistics should be updated. It is False in evaluation, for frozen and
-        loaded policies, and when replay is sampled.
-    memory: this connector's arrays for these agents; assign to its keys to change them.
+    Attributes:
+        agents: each row's agent, as a position in the connector's `agent_ids`.
+        first: whether the row starts its agent's episode.
+        rewards: what the agent's last action earned; 0 at a start.
+        previous_actions: that action, with choices one-hot and then the values; zeros at a start.
+        action_mask: the legal actions, or None. A connector may replace it.
+        training: whether statistics should be updated. It is False in evaluation, for frozen and
+            loaded policies, and when replay is sampled.
+        memory: this connector's arrays for these agents; assign to its keys to change them.
     """
 
     agents: Array
@@ -115,7 +117,7 @@ class Connector:
         return {}
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
 
     def take_delta(self) -> Any:
         """On a runner: what the statistics gained since the last call. Define this and

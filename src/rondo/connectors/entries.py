@@ -12,7 +12,8 @@ from rondo.maths.trees import Tree
 class DropEntries(Connector):
     """A connector that leaves entries out of a Dict observation, such as text.
 
-    keys: a key or a list of them. `"outer.inner"` names an entry of a nested Dict.
+    Args:
+        keys: a key or a list of them. `"outer.inner"` names an entry of a nested Dict.
     """
 
     places = ("env_to_module",)

@@ -33,9 +33,12 @@ class Lambda(Connector):
 
 
 class ObservationLambda(Lambda):
-    """`fn(batch)`, whose rows lie in `space` (by default, the space that came in). Prepended to a
-    policy's pipeline with a `space`, it takes any input, unless it is given `input_space`. An
-    `action_mask` in its output becomes the mask."""
+    """A connector that applies `fn` to each batch of observations.
+
+    The rows that it returns lie in `space`, which is by default the space that came in. Put
+    first in a policy's pipeline with a `space`, it takes any input, unless it is given
+    `input_space`. An `action_mask` in its output becomes the mask.
+    """
 
     @property
     def adapts_input(self) -> bool:  # type: ignore[override]
@@ -50,5 +53,8 @@ class ObservationLambda(Lambda):
 
 
 class ActionLambda(Lambda):
-    """`fn(batch)` of actions, whose rows lie in `space` (by default, the space that came in). In a
-    config, `input_space` makes the network act in that space in place of the env's."""
+    """A connector that applies `fn` to each batch of actions.
+
+    The rows that it returns lie in `space`, which is by default the space that came in. In a
+    config, `input_space` makes the network act in that space in place of the env's.
+    """

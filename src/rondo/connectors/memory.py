@@ -32,5 +32,5 @@ class Memory:
         return {name: array.copy() for name, array in self._arrays.items()}
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         self._arrays = {name: np.array(array) for name, array in state.items()}

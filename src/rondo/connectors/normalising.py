@@ -53,8 +53,8 @@ class _Standardiser:
 
 
 class MeanStdFilter(Connector):
-    """(x - mean) / (deviation + 1e-6) for each Box, from the running moments of all runners, and
-    clipped to `clip_by_value`.
+    """A connector that standardises observations by the running moments of all runners. Each Box
+    becomes (x - mean) / (deviation + 1e-6), clipped to `clip_by_value`.
 
     Args:
         exclude: keys of a Dict observation to leave as they are, such as a padding mask.

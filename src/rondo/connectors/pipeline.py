@@ -142,7 +142,7 @@ class Pipeline:
         return {label: connector.get_state() for label, connector in self._stateful}
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         for label, connector in self._stateful:
             if label in state:
                 connector.set_state(copy.deepcopy(state[label]))

@@ -65,6 +65,6 @@ class ScaleRewards(Connector):
         return {**self._moments.get_state(), "carried": self._carried.copy()}
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         self._moments.set_state(state)
         self._carried = np.array(state["carried"])

@@ -8,7 +8,7 @@ from rondo.maths.trees import Array, Columns, map_tree
 
 
 class CutSequences(Connector):
-    """The cut of a batch into sequences.
+    """A learner connector that cuts a batch into padded sequences, for a recurrent network.
 
     It makes every column (chunks, max_seq_len, ...), padded with zeros, so that `loss_mask` is
     False in the padding. `state_in` becomes each chunk's stored first state, and `seq_lens` its

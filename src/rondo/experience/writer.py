@@ -158,7 +158,7 @@ class TableWriter:
         }
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         self._observed, self._rewards, self._decided, self._terminations = (
             [tree_from_state(block) for block in part] for part in state["blocks"]
         )
@@ -224,6 +224,6 @@ class OutcomeWriter(TableWriter):
         return super().get_state() | {"outcomes": tree_to_state(notes)}
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         super().set_state(state)
         self._final_obs, self._infos = map(list, tree_from_state(state["outcomes"]))

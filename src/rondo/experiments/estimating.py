@@ -27,7 +27,7 @@ def estimate(
     explore: bool = False,
     seed: int = 0,
 ) -> dict[str, Any]:
-    """What a policy would earn in an episode, by a log of decisions that another has taken.
+    """Estimate a policy's return from a log of another policy's decisions.
 
     Args:
         policy: a `Policy`, the path of one or of a run, or a function from a row's observation to

@@ -77,7 +77,7 @@ class Feed(ABC):
 
     @abstractmethod
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
 
 
 class BatchFeed(Feed):
@@ -110,7 +110,7 @@ class BatchFeed(Feed):
         return int(length) * self.spec.envs_per_runner
 
     def add(self, env_steps: int, fragments: Sequence[Fragment]) -> tuple[list[Table], int]:
-        """Take a delivery. Once the batch is whole, return its tables and its env steps."""
+        """Take new fragments. Once the batch is whole, return its tables and its env steps."""
         self._tables += self.tables_in(fragments)
         self._steps_held += env_steps
         if self._steps_held < self.settings.train_batch_size:
@@ -134,7 +134,7 @@ class BatchFeed(Feed):
         }
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         self._tables = [Table.from_state(table) for table in state["tables"]]
         self._steps_held, self._returns = (
             state["steps_held"],

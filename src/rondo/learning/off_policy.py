@@ -180,7 +180,7 @@ class ReplayLearner(Learner[S]):
         return self.runtime.targets.add(module)
 
     def learn(self, env_steps: int, fragments: Sequence[Fragment]) -> int:
-        """Store a delivery, and take the updates that it has earned."""
+        """Store the runners' new fragments, and take the updates that they have earned."""
         self.feed.store(fragments)
         steps, updates = self.feed.earn(env_steps)
         self._steps_since_targets += steps
@@ -271,7 +271,7 @@ class ReplayLearner(Learner[S]):
         return self._steps_since_targets >= self.settings.target_network_update_freq
 
     def current_values(self) -> dict[str, Any]:
-        """The base's, and the count of the targets' moves."""
+        """The base class's metrics, and the count of the targets' moves."""
         return {**super().current_values(), "num_target_updates": self._num_target_updates}
 
     def get_state(self) -> State:
@@ -282,6 +282,6 @@ class ReplayLearner(Learner[S]):
         }
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         self._steps_since_targets = state["steps_since_targets"]
         self._num_target_updates = state["num_target_updates"]

@@ -222,7 +222,7 @@ class DatasetLearner(Learner[S]):
         self.metrics[self.policy_id].add({**metrics, "total_loss": loss, "grad_norm": norm})
 
     def report(self) -> dict[str, dict[str, Any]]:
-        """The base's, with the loss and its terms on some held-out rows."""
+        """The base class's metrics, with the loss and its terms on some held-out rows."""
         report, is_due, self._is_judged = super().report(), not self._is_judged, True
         if not is_due or (log := self._data.held_out_sample) is None:
             return report
@@ -244,5 +244,5 @@ class DatasetLearner(Learner[S]):
         return {"baseline": self.baseline, "has_counted": self._has_counted}
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         self.baseline, self._has_counted = state["baseline"], state["has_counted"]

@@ -135,7 +135,7 @@ class OnPolicyLearner(Learner[S]):
                 require_output(network, outputs, self.policy.config.algorithm, "value")
 
     def learn(self, env_steps: int, fragments: Sequence[Fragment]) -> int:
-        """Take a delivery, and once the batch is whole, update on it."""
+        """Take the runners' new fragments, and once the batch is whole, update on it."""
         tables, steps = self.feed.add(env_steps, fragments)
         if not tables:
             return 0
@@ -359,5 +359,5 @@ class ActorCriticLearner(OnPolicyLearner[WithCritic]):
         return value_at(self.settings.entropy_coeff, self.lifetime_steps)
 
     def current_values(self) -> dict[str, Any]:
-        """The base's, and the entropy bonus's weight."""
+        """The base class's metrics, and the entropy bonus's weight."""
         return super().current_values() | {"curr_entropy_coeff": self.entropy_coeff}

@@ -68,7 +68,7 @@ class Optimiser:
         raise NotImplementedError
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         raise NotImplementedError
 
 

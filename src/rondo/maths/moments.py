@@ -42,6 +42,6 @@ class Moments:
         }
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         self.count = int(state["count"])
         self.mean, self.squares = np.array(state["mean"], float), np.array(state["squares"], float)

@@ -296,7 +296,7 @@ class PolicyNetwork(nn.Module):
         return to_arrays(self.named_tensors())
 
     def set_state(self, state: Mapping[str, Array]) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         load_arrays(self.named_tensors(), state)
 
 

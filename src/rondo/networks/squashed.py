@@ -16,8 +16,8 @@ from rondo.networks.policy_network import PolicyNetwork
 
 
 class SquashedActor(PolicyNetwork):
-    """A categorical, or a Gaussian whose deviation depends on the state and whose samples pass
-    through tanh."""
+    """SAC's policy network: a categorical, or a tanh-squashed Gaussian whose deviation depends on
+    the state."""
 
     squashes_sample = True
 

@@ -320,5 +320,5 @@ class Policy(ABC):
         return {}
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         return None

@@ -22,7 +22,7 @@ _RUNNING = "ema", "lifetime_sum"  # One number stands for all of their earlier v
 _ITEMS = "item", "item_series"  # Their values may be anything, and are not saved.
 _REDUCTIONS = *_FIGURES, *_RUNNING, *_ITEMS
 _EMA_COEFF = 0.01
-_BUILT_IN = (
+BUILT_IN_KEYS = (
     *("num_episodes", "num_episodes_lifetime", "num_env_steps_sampled"),
     "num_env_steps_sampled_lifetime",
     *("episode_return_mean", "episode_return_min", "episode_return_max", "episode_len_mean"),
@@ -93,7 +93,7 @@ class MetricsLogger:
             ConfigError: the key is taken, or the value or the options do not suit the reduction.
         """
         if (path := _path(key)) not in self._series:
-            if not path or path[0] in _BUILT_IN:
+            if not path or path[0] in BUILT_IN_KEYS:
                 raise ConfigError(f"log_value({key!r}): Rondo reports that key. Choose another.")
             self._series[path] = _new_series(key, reduce, window, ema_coeff, clear_on_reduce)
         if (series := self._series[path]).reduce in _ITEMS:
@@ -204,7 +204,7 @@ class LoggedMetrics:
         return [[list(path), one.reduce, one.window, list(one.values)] for path, one in numeric]
 
     def set_state(self, state: list[Any]) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         self._series = {
             tuple(path): Series(reduce, window, list(values))
             for path, reduce, window, values in state

@@ -137,7 +137,7 @@ class EpisodeMetrics:
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         self.episodes.clear()
         self.episodes.extend(EpisodeSummary(0, *episode) for episode in state["episodes"])
         self._lifetime = self._reported = state["lifetime"]

@@ -56,7 +56,7 @@ class RunnerPostprocessor(Protocol):
         """Whatever an exact resume needs."""
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
 
 
 MakePostprocessor = Callable[[Any], RunnerPostprocessor]  # From the runner's copy of the policy.

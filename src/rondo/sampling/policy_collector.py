@@ -304,7 +304,7 @@ class PolicyCollector:
         }
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         if self.postprocessor is not None:
             self.postprocessor.set_state(state["digester"])
         self._memory.set_state(state["memory"])

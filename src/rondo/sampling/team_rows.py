@@ -112,7 +112,7 @@ class JointLog:
         }
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         self._blocks, self._start = list(tree_from_state(state["blocks"])), state["start"]
         self._stop = self._start + sum(map(count_rows, self._blocks))
         if self._states is not None:
@@ -262,7 +262,7 @@ class JointWriter:
         }
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         self._writer.set_state(state["writer"])
         self._active, self._acting = np.array(state["active"]), np.array(state["acting"])
         if self._states is not None:

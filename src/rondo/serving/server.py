@@ -28,7 +28,7 @@ def open_server(
     overrides: Mapping[str, Any] | None = None,
     trusted: bool = False,
 ) -> Iterator[Listener]:
-    """A server with its policies loaded and its port open, which has yet to `run` or `start`.
+    """Load a checkpoint's policies and open a port. Call `run` or `start` on the result.
 
     The arguments are those of `rondo serve`.
     """

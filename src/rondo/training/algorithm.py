@@ -320,7 +320,7 @@ class Algorithm:
         trusted: bool = False,
         restore_envs: str = "replay",
     ) -> Self:
-        """A saved run, exactly where it was but for `overrides`.
+        """Open a saved run exactly where it was, with `overrides` applied to its settings.
 
         `path` is a checkpoint or a run, as a folder or a URL. With `trusted`, the checkpoint may
         import and call the code that it names. A whole `config` takes the saved one's place.

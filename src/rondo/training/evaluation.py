@@ -267,7 +267,7 @@ class Evaluator:
         return {"episodes_drawn": self._episodes_drawn}
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         self._episodes_drawn = state["episodes_drawn"]
 
     def close(self) -> None:

@@ -57,7 +57,7 @@ class Standings:
         return {"ratings": dict(self._ratings), "records": records}
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         self._ratings, saved = dict(state.get("ratings", {})), state.get("records", {})
         self._records = {learner: dict(saved.get(learner, {})) for learner in self._records}
 

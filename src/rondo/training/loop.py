@@ -212,7 +212,7 @@ class TrainingLoop:
         }
 
     def set_state(self, state: State) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         self._running.clear()
         self.steps_sampled, self.steps_trained = state["steps_sampled"], state["steps_trained"]
         self._buffered_steps = {

@@ -242,7 +242,7 @@ class SelfPlay(Callback):
         return state if self._draws_opponents() else state | {"mapping_replaced": True}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        """Take back what `get_state` gave."""
+        """Restore the state that `get_state` returned."""
         self._snapshots, self._rounds = state["snapshots"], state.get("rounds", 0)
         if state.get("pool_size", self.pool_size) < self.pool_size:  # Its new places are empty.
             self._snapshots = min(self._snapshots, state["pool_size"])

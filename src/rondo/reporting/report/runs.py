@@ -18,8 +18,8 @@ from rondo.checkpoint.paths import Location, Url, as_location
 from rondo.checkpoint.store import MANIFEST
 from rondo.config.files import SettingsFile
 from rondo.errors import ConfigError
+from rondo.reporting.custom_metrics import BUILT_IN_KEYS
 from rondo.reporting.json_lines import read_rows
-from rondo.reporting.metrics import _BUILT_IN
 from rondo.reporting.report.curves import Curve
 from rondo.reporting.run_folder import CONFIG_FILE, METRICS_FILE
 from rondo.reporting.sweeps import SWEEPS_FILE, SweepRow
@@ -226,7 +226,7 @@ def _charted(result: dict[str, Any]) -> Iterator[tuple[Key, float]]:
     for branch in _CHARTED:
         yield from _numbers(_at(result, branch), branch)
     for branch in ("env_runners",), ("evaluation", "env_runners"), ():
-        known = _BUILT_IN if branch else _NOT_CUSTOM
+        known = BUILT_IN_KEYS if branch else _NOT_CUSTOM
         entries = _at(result, branch)
         for name, value in entries.items() if isinstance(entries, dict) else ():
             if name not in known and not _COUNTS_AND_TIMES.fullmatch(name):
