@@ -24,7 +24,7 @@ def import_checkpoint(
         ),
     ] = None,
 ) -> None:
-    """Convert the PPO or DQN policies of an RLlib checkpoint. None of its code is run."""
+    """Convert the PPO, APPO, IMPALA or DQN policies of an RLlib checkpoint. None of its code is run."""
     played: dict[str, list[str]] = {}
     for assignment in agents or []:
         policy_id, _, names = assignment.partition("=")

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from rondo import foreign_names
 from rondo.checkpoint.configs import read_config
@@ -498,6 +498,13 @@ class Algorithm:
             if stand_in := foreign_names.method("algorithm method", name):
                 return partial(stand_in, self)
             raise AttributeError(f"An Algorithm has no {name!r}.", name=name, obj=self)
+
+    def __reduce__(self) -> NoReturn:
+        raise ConfigError(
+            "An Algorithm cannot be pickled or copied. For Ray Tune, write "
+            "Tuner(rondo.tune.trainable(restore_from=algo.save(path))). Otherwise use algo.save "
+            "and Algorithm.from_checkpoint."
+        )
 
     def __enter__(self) -> Self:
         return self
