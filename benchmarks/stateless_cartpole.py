@@ -1,12 +1,5 @@
-"""CartPole without its velocities, which a policy can only recover by remembering."""
+"""The path under which runs from an earlier example config have stored their env."""
 
-import gymnasium
-from gymnasium.wrappers import TransformObservation
+from benchmarks.envs.stateless_cartpole import make
 
-
-def make() -> gymnasium.Env:
-    env = gymnasium.make("CartPole-v1")
-    full = env.observation_space
-    assert isinstance(full, gymnasium.spaces.Box)
-    positions = gymnasium.spaces.Box(full.low[::2], full.high[::2])
-    return TransformObservation(env, lambda obs: obs[::2], positions)
+__all__ = ["make"]

@@ -1,6 +1,6 @@
 """The MkDocs hook that makes a site of pages that were written to be read in the repository.
 
-A link that leaves docs/, such as `../examples/self_play.py`, leads to a page under `source/` that
+A link that leaves docs/, such as `../examples/offers`, leads to a page under `source/` that
 shows the file or lists the folder. In api.md, each table is followed by the docstrings of the names
 in its first column.
 """

@@ -2,9 +2,9 @@
 
 import pytest
 
-from benchmarks.learning import Outcome, is_met, outcomes_of, run
-from benchmarks.references import REFERENCES, Reference
-from benchmarks.scores import Score
+from benchmarks.learning.__main__ import Outcome, is_met, outcomes_of, run
+from benchmarks.learning.references import REFERENCES, Reference
+from benchmarks.learning.scores import Score
 
 
 @pytest.mark.parametrize(

@@ -16,14 +16,14 @@ from benchmarks import (
     table,
     time_to_score,
 )
-from benchmarks.contenders import Training, envs, rondo
 from benchmarks.errors import BenchmarkError
-from benchmarks.logged_episodes import LoggedEpisodes
-from benchmarks.scored_run import Judge
-from benchmarks.sized_run import DIMENSIONS, Usage
-from benchmarks.stopwatch import Measurement
-from benchmarks.tuned import GOALS, Outcome
-from benchmarks.workloads import WORKLOADS
+from benchmarks.speed.contenders import Training, envs, rondo
+from benchmarks.speed.logged_episodes import LoggedEpisodes
+from benchmarks.speed.scored_run import Judge
+from benchmarks.speed.sized_run import DIMENSIONS, Usage
+from benchmarks.speed.stopwatch import Measurement
+from benchmarks.speed.tuned import GOALS, Outcome
+from benchmarks.speed.workloads import WORKLOADS
 
 
 def row_of(**rates):

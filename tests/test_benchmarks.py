@@ -10,11 +10,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks import ray_guard, speed, stopwatch, table, verdicts
-from benchmarks.contenders import CONTENDERS, Training
+from benchmarks import ray_guard
 from benchmarks.errors import BenchmarkError
-from benchmarks.stopwatch import Measurement
-from benchmarks.workloads import WORKLOADS
+from benchmarks.speed import __main__ as speed
+from benchmarks.speed import stopwatch, table, verdicts
+from benchmarks.speed.contenders import CONTENDERS, Training
+from benchmarks.speed.stopwatch import Measurement
+from benchmarks.speed.workloads import WORKLOADS
 
 
 def measured(*rates: int, threads: int | None = None) -> list[Measurement]:

@@ -54,7 +54,7 @@ def files(pattern):
     return pytest.mark.parametrize("path", sorted(EXAMPLES.glob(pattern)), ids=lambda p: p.name)
 
 
-@files("*.py")
+@files("[!f]*/*.py")  # Those in from_rllib have tests of their own.
 def test_a_script_runs(path, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [str(path), *ARGUMENTS.get(path.name, "").split()])

@@ -1,6 +1,6 @@
 # Flip 20 bits into a goal. Run it from the repository's root, where the env's module is found.
 algorithm: DQN
-env: benchmarks.bit_flip:BitFlip
+env: benchmarks.envs.bit_flip:BitFlip
 replay_buffer_config: {type: hindsight}
 model_config: {fcnet_hiddens: [256]}
 gamma: 0.9

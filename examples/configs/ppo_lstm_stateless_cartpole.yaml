@@ -1,6 +1,6 @@
 # CartPole without velocities. Run it from the repository's root, where the env's module is found.
 algorithm: PPO
-env: benchmarks.stateless_cartpole:make
+env: benchmarks.envs.stateless_cartpole:make
 model_config:
   fcnet_hiddens: [64]
   use_lstm: true

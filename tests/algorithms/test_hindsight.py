@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import rondo
-from benchmarks.bit_flip import BitFlip
+from benchmarks.envs.bit_flip import BitFlip
 from rondo import ConfigError, EnvError
 from rondo.connectors import (
     ClipRewards,

@@ -5,7 +5,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box, MultiDiscrete
 
-from benchmarks.two_step_game import TwoStepGame
+from benchmarks.envs.two_step_game import TwoStepGame
 from rondo import Algorithm, ConfigError, DQNConfig, Policy, PolicySpec, SelfPlay
 from rondo.networks.mixers import MonotonicMixer
 from tests.algorithms.test_maddpg import LIVES, TEAMS

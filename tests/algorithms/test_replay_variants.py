@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from benchmarks.bit_flip import BitFlip
+from benchmarks.envs.bit_flip import BitFlip
 from rondo import Algorithm, Policy
 from rondo.connectors import RandomNetworkDistillation
 from tests.algorithms.replay_helpers import config_of

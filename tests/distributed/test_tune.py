@@ -115,6 +115,8 @@ def test_a_reused_trial_keeps_the_policies_that_a_callback_adds(tune, tmp_path):
 def test_the_algorithm_class_is_refused_with_the_line_to_write(tune):
     with pytest.raises(rondo.ConfigError, match=r"rondo\.tune\.trainable\(\)"):
         tune.Tuner(rondo.PPO, param_space=fragile())
+    with fragile().build() as algo, pytest.raises(rondo.ConfigError, match="restore_from"):
+        tune.Tuner(algo)
     with pytest.raises(rondo.ConfigError, match="search space"):
         fragile().training(lr=tune.loguniform(1e-4, 1e-2))
 

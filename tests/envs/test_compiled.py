@@ -16,8 +16,8 @@ from gymnasium.spaces import Box, Dict, Discrete, Text, Tuple
 from gymnasium.utils.env_checker import check_env
 
 import rondo
-from benchmarks import inventory
-from examples.compiled_envs import DEMAND, CartPole, Inventory, Pendulum
+from benchmarks.envs import inventory
+from examples.envs.compiled_envs import DEMAND, CartPole, Inventory, Pendulum
 from rondo import CompiledEnv, ConfigError, EnvError
 from rondo.envs.compiled.rng import Rng
 from tests.compiled_envs import Board, Faulty, line_with

@@ -23,7 +23,7 @@ from tests.learning.helpers import report
 from tests.support import changed_policies, train
 from tests.toy_envs import Life, ParallelGame
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples" / "learners"
 SETTINGS = """
 algorithm: own_algorithm:MunchausenConfig
 env: CartPole-v1

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import rondo
-from benchmarks.estimates import Problem, discount
+from benchmarks.offline.estimates import Problem, discount
 from rondo import ConfigError, Policy
 from rondo.estimation.fitted_q import returns_to_go
 from rondo.estimation.importance import ImportanceWeights

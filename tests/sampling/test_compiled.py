@@ -9,7 +9,7 @@ import torch
 from gymnasium.spaces import Box, MultiBinary, MultiDiscrete
 
 import rondo
-from examples.compiled_envs import CartPole, Inventory, Pendulum
+from examples.envs.compiled_envs import CartPole, Inventory, Pendulum
 from rondo import EnvError
 from rondo.callbacks import Hooks
 from rondo.connectors import ObservationLambda

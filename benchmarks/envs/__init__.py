@@ -1,0 +1,1 @@
+"""Small envs for the benchmarks, the tests and the example configs."""

@@ -1,0 +1,1 @@
+"""What each algorithm scores at the end of a budget."""

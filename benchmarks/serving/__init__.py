@@ -1,0 +1,1 @@
+"""Serving a policy, and simulators that call in."""

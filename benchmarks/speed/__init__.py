@@ -1,0 +1,1 @@
+"""Rates, time and memory of training, beside other libraries'."""
