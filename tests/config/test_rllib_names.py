@@ -102,7 +102,7 @@ def test_every_refusal_gives_the_line_to_write(algo):
         (lambda c: PolicySpec(observation_space=None), r"PolicySpec\(config"),
         (lambda c: c.evaluation(evaluation_duration="auto"), "a number of episodes"),
         (lambda c: c["num_gpus"], "device="),
-        (lambda c: c.update_from_dict({"trial": {"run": "PPO", "config": {}}}), "flat settings"),
+        (lambda c: c.update_from_dict({"trial": {"run": "PPO", "config": {}}}), "rondo train FILE"),
     ],
 )
 def test_a_value_with_no_counterpart_is_refused_and_changes_nothing(call, message):

@@ -24,7 +24,7 @@ def import_checkpoint(
         ),
     ] = None,
 ) -> None:
-    """Convert the PPO, APPO, IMPALA or DQN policies of an RLlib checkpoint. None of its code is run."""
+    """Convert an RLlib checkpoint's PPO, APPO, IMPALA or DQN policies, running none of its code."""
     played: dict[str, list[str]] = {}
     for assignment in agents or []:
         policy_id, _, names = assignment.partition("=")

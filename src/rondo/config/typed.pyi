@@ -619,11 +619,11 @@ class SharedBuilder(AlgorithmConfig):
     def training(self, **settings: Unpack[TrainingKeys]) -> Self:
         """The algorithm's hyperparameters."""
     def rl_module(self, **settings: Unpack[RlModuleKeys]) -> Self:
-        """The network, through `model_config`."""
+        """Set the network: `model_config`, or an encoder, module or critic of your own."""
     def connectors(self, **settings: Unpack[ConnectorsKeys]) -> Self:
         """Lists of connectors for `joint`, `env_to_module`, `module_to_env` and `learner`."""
     def learners(self, **settings: Unpack[LearnersKeys]) -> Self:
-        """What computes the updates."""
+        """Set the learner's class, its device, and the number of learner processes."""
     def multi_agent(self, **settings: Unpack[MultiAgentKeys]) -> Self:
         """The policies, which agents each drives, and which ones learn. Values are replaced."""
     def evaluation(self, **settings: Unpack[EvaluationKeys]) -> Self:
@@ -1103,7 +1103,7 @@ class CQLBuilder(_Offline, _Dataset, _OfflineCritic, _CQL, SharedBuilder):
     def training(self, **settings: Unpack[CQLTrainingKeys]) -> Self:
         """The algorithm's hyperparameters."""
     def rl_module(self, **settings: Unpack[CQLRlModuleKeys]) -> Self:
-        """The network, through `model_config`."""
+        """Set the network: `model_config`, or an encoder, module or critic of your own."""
 
 class DQNTrainingKeys(_ReplayLearnerTraining, _DQNTraining, TrainingKeys): ...
 
@@ -1137,7 +1137,7 @@ class IQLBuilder(_Offline, _Dataset, _OfflineCritic, _IQL, SharedBuilder):
     def training(self, **settings: Unpack[IQLTrainingKeys]) -> Self:
         """The algorithm's hyperparameters."""
     def rl_module(self, **settings: Unpack[IQLRlModuleKeys]) -> Self:
-        """The network, through `model_config`."""
+        """Set the network: `model_config`, or an encoder, module or critic of your own."""
 
 class MADDPGTrainingKeys(_ReplayLearnerTraining, _CentralCriticTraining, _MADDPGTraining, TrainingKeys): ...
 
@@ -1201,7 +1201,7 @@ class SACBuilder(_ReplayLearner, _TwinCritic, _SAC, SharedBuilder):
     def training(self, **settings: Unpack[SACTrainingKeys]) -> Self:
         """The algorithm's hyperparameters."""
     def rl_module(self, **settings: Unpack[SACRlModuleKeys]) -> Self:
-        """The network, through `model_config`."""
+        """Set the network: `model_config`, or an encoder, module or critic of your own."""
 
 class TD3TrainingKeys(_ReplayLearnerTraining, _TwinCriticTraining, _TD3Training, TrainingKeys): ...
 
@@ -1211,7 +1211,7 @@ class TD3Builder(_ReplayLearner, _TwinCritic, _TD3, SharedBuilder):
     def training(self, **settings: Unpack[TD3TrainingKeys]) -> Self:
         """The algorithm's hyperparameters."""
     def rl_module(self, **settings: Unpack[TD3RlModuleKeys]) -> Self:
-        """The network, through `model_config`."""
+        """Set the network: `model_config`, or an encoder, module or critic of your own."""
 
 class TQCTrainingKeys(_ReplayLearnerTraining, _TwinCriticTraining, _SACTraining, _TQCTraining, TrainingKeys): ...
 
@@ -1221,4 +1221,4 @@ class TQCBuilder(_ReplayLearner, _TwinCritic, _SAC, _TQC, SharedBuilder):
     def training(self, **settings: Unpack[TQCTrainingKeys]) -> Self:
         """The algorithm's hyperparameters."""
     def rl_module(self, **settings: Unpack[TQCRlModuleKeys]) -> Self:
-        """The network, through `model_config`."""
+        """Set the network: `model_config`, or an encoder, module or critic of your own."""

@@ -116,7 +116,7 @@ SETTINGS = [
     needless("policy_map_capacity policy_states_are_swappable", "Every policy stays in memory"),
     needless("evaluation_force_reset_envs_before_iteration", "An evaluation always plays whole new episodes"),
     needless("episodes_to_numpy enable_connectors _enable_rl_module_api _enable_learner_api _enable_new_api_stack", "Rondo has one stack"),
-    refused("run stop config", "A file holds flat settings: `algorithm: PPO`, `env: ...` and what was under `config`. Stop with `--stop-return` or `--stop-steps`"),
+    refused("run stop config", "`rondo train FILE` takes the experiment as it is. In Python, give flat settings: `algorithm`, `env` and what was under `config`"),
     refused("is_atari preprocessor_pref", "`.connectors(env_to_module=[ImagePreprocessing(), FrameStacking(4)])`"),
     refused("action_mask_key", "Call the entry `action_mask`, in the observation or in `info`. It needs no setting"),
     refused("horizon", '`.environment(env_config={"max_episode_steps": ...})`, for a Gymnasium id'),
