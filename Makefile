@@ -3,7 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt $(PIP_FLAGS)
 
-.PHONY: demo test quick lint docs benchmark references
+SELECT := -m "not long"
+
+.PHONY: demo test test-all quick lint docs benchmark references
 
 demo: $(VENV)/.core
 	$(BIN)/rondo train CartPole-v1 --stop-return 450
@@ -11,10 +13,13 @@ demo: $(VENV)/.core
 # Many tests wait for processes that they start, so three at a time keep two cores busy.
 test: $(VENV)/.dev $(VENV)/.kernels
 	$(BIN)/python -m compileall -q src
-	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.ray_guard pytest -n 3 --dist loadgroup -q
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.ray_guard pytest -n 3 --dist loadgroup -q $(SELECT)
+
+test-all:
+	$(MAKE) test SELECT=
 
 quick: $(VENV)/.dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 -q -m "not slow and not ray"
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 -q -m "not slow and not long and not ray"
 
 lint: $(VENV)/.dev docs
 	$(BIN)/ruff check .

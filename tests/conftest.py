@@ -1,6 +1,7 @@
 import gc
 import os
 import re
+import sys
 from contextlib import ExitStack
 from functools import cache
 
@@ -9,6 +10,7 @@ from hypothesis import settings
 
 from benchmarks.ray_guard import is_isolated, require_isolation
 from tests.algorithms.task import OFFLINE, Task, demonstrate, tiny
+from tests.forked import ForkedContext
 from tests.support import ALGORITHMS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -25,9 +27,11 @@ SLOW = """
     reporting/test_trackers.py sampling/test_agent_lives.py algorithms/test_dqn.py
     diagnostics/test_checks.py envs/test_spaces.py maths/test_seeds.py networks/test_modules.py
 """
+REAL_WORKERS = "tests/workers/", "tests/envs/test_registrations.py"
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "long: only `make test-all` runs it")
     config.addinivalue_line("markers", "slow: `make quick` leaves it out")
     config.addinivalue_line("markers", "ray: it starts Ray, which it may only on loopback")
     config.addinivalue_line("markers", "own_ray: its Ray is a child's, so any worker may run it")
@@ -60,6 +64,14 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(pytest.mark.xdist_group("ray"))  # They share clusters.
             if not is_isolated():
                 item.add_marker(pytest.mark.skip(reason="Ray starts only guarded: use `make test`"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _fork_workers(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if sys.platform == "linux" and not request.node.nodeid.startswith(REAL_WORKERS):
+            patch.setattr("rondo.workers.processes.get_context", lambda name: ForkedContext)
+        yield
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import (
+from benchmarks.errors import BenchmarkError
+from benchmarks.speed import __main__ as speed
+from benchmarks.speed import (
     chart,
     generality,
     greedy_run,
     growth,
     memory,
-    speed,
     table,
     time_to_score,
 )
-from benchmarks.errors import BenchmarkError
 from benchmarks.speed.contenders import Training, envs, rondo
 from benchmarks.speed.logged_episodes import LoggedEpisodes
 from benchmarks.speed.scored_run import Judge

@@ -16,6 +16,7 @@ from rondo.serving import open_server
 
 COLUMNS = {"obs": ["visits", "member"], "actions": "offer", "rewards": "profit"}
 CUSTOMERS = 600  # In a week.
+OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # No proxy, for loopback.
 generator = np.random.default_rng(0)
 
 
@@ -32,7 +33,7 @@ def profit_of(customer, offer):
 def post(url, body):
     headers = {"Content-Type": "application/json"}
     request = urllib.request.Request(url, json.dumps(body).encode(), headers)
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
+    with OPENER.open(request) as answer:
         return json.load(answer)
 
 

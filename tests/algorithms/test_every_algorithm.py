@@ -61,6 +61,7 @@ def test_a_run_resumes_exactly_takes_changes_and_gives_a_portable_policy(name, k
 
 
 @pytest.mark.parametrize(("name", "kind"), EXPORTED)
+@pytest.mark.long
 def test_an_export_acts_as_the_policy_does(name, kind, run, tmp_path):
     algo = run(name, kind)
     algo.train()

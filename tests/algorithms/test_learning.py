@@ -38,6 +38,7 @@ def test_bcs_defaults_clone_an_expert_in_the_envs_own_units(tmp_path):
     assert_learns(defaults("BC", "box", input_=folder), 30_000, 0.9)
 
 
+@pytest.mark.long
 def test_marwils_defaults_beat_cloning_on_mostly_bad_data(tmp_path):
     random = np.random.default_rng(0)
     folder = demonstrate(tmp_path / "bad", lambda obs: best(obs) ^ int(random.random() < 0.75), 60)

@@ -68,9 +68,17 @@ def cue_config(name, delay=1, **settings):
         ("DQN", {"model_config": LSTM, "replay_buffer_config": {"type": "prioritized"}}),
         ("DQN", {"module": Remembering, "model_config": {"max_seq_len": 4}}),
         ("SAC", {"model_config": GRU}),
-        ("SAC", {"module": Remembering, "model_config": {"max_seq_len": 4}}),
+        pytest.param(
+            "SAC",
+            {"module": Remembering, "model_config": {"max_seq_len": 4}},
+            marks=pytest.mark.long,
+        ),
         ("TD3", {"model_config": LSTM, "exploration_noise": 0.5, "actor_lr": 1e-3}),
-        ("TQC", {"model_config": LSTM, "n_quantiles": 5, "top_quantiles_to_drop_per_net": 1}),
+        pytest.param(
+            "TQC",
+            {"model_config": LSTM, "n_quantiles": 5, "top_quantiles_to_drop_per_net": 1},
+            marks=pytest.mark.long,
+        ),
     ],
 )
 def test_it_learns_what_only_memory_can(name, settings):

@@ -58,6 +58,7 @@ def test_it_resumes_exactly_takes_changes_and_its_policy_travels(name, tmp_path)
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["recurrent TQC", "recurrent Rainbow"])
+@pytest.mark.long
 def test_it_exports_with_its_memory(name, tmp_path):
     with variant(name).build() as algo:
         algo.train()

@@ -34,7 +34,10 @@ def test_given_timers(monkeypatch, case, sampling, expected):
     for seconds in sampling:
         timers = {"env_runner_sampling_timer": seconds}
         timers["learner_update_timer"] = case.get("learning", 0.01)
-        result = {"env_runners": {"num_env_steps_sampled": 1000}, "timers": timers}
+        result = {
+            "env_runners": {"num_env_steps_sampled": 1000, "sampling_path": "python"},
+            "timers": timers,
+        }
         found.append(bool(clock.check(result, settings)))
     assert found == expected
 

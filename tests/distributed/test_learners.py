@@ -64,6 +64,7 @@ def test_an_offline_algorithm_with_box_actions_matches_too(tmp_path):
 
 
 @pytest.mark.ray
+@pytest.mark.long
 def test_three_learners_on_ray_match_one_even_with_fewer_rows_than_learners(cluster):
     config = tiny("PPO", **PPO | {"minibatch_size": 14})
     with config.build() as alone:

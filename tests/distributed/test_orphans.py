@@ -47,7 +47,9 @@ def descendants(pid):
 
 @pytest.mark.own_ray
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("backend", ["process", pytest.param("ray", marks=pytest.mark.ray)])
+@pytest.mark.parametrize(
+    "backend", ["process", pytest.param("ray", marks=[pytest.mark.ray, pytest.mark.long])]
+)
 def test_no_process_outlives_a_killed_main_one(backend):
     with subprocess.Popen(
         [sys.executable, "-u", "-c", SCRIPT, backend], stdout=subprocess.PIPE, text=True

@@ -65,6 +65,7 @@ def test_both_backends_give_the_same_bits_and_take_each_others_checkpoints(
     assert ray.is_initialized()  # The user's connection is the user's to end.
 
 
+@pytest.mark.long
 def test_a_new_runner_takes_the_room_of_the_old_and_a_run_outlives_its_node(
     ray, cluster, tmp_path, caplog
 ):
@@ -131,6 +132,7 @@ def test_a_request_that_cannot_be_placed_says_so(ray):
 
 
 @pytest.mark.own_ray
+@pytest.mark.long
 def test_rondo_starts_a_local_ray_and_stops_it():
     script = """
 import os, ray, rondo

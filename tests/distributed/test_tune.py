@@ -33,6 +33,7 @@ def run_config(tune, folder, stop, **options):
     )
 
 
+@pytest.mark.long
 def test_a_trial_goes_on_from_s3_under_its_param_space(tune, s3, s3_server, monkeypatch):  # noqa: F811
     from pyarrow.fs import S3FileSystem
 

@@ -114,6 +114,7 @@ def test_a_changed_constant_or_helper_is_compiled_anew(monkeypatch):
     assert before[3] != 5 and Dice().reset(seed=4)[0][3] == 5
 
 
+@pytest.mark.long
 def test_a_changed_default_of_a_helper_is_compiled_anew(monkeypatch):
     for factor in 0.0, 2.0:
         table = np.zeros(2000)  # So long that its text leaves out the middle.

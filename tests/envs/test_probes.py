@@ -19,7 +19,7 @@ def one_state(truncates):
 @pytest.mark.learning
 def test_a_truncated_state_is_worth_its_endless_future(build, compute):
     algo = build(lambda: one_state(truncates=True), compute=compute, **SETTLING)
-    train(algo, 30)
+    train(algo, 50 if algo.config.algorithm == "MADDPG" else 30)
     assert value_of(algo, [1]) == pytest.approx(10, abs=0.3)
 
 

@@ -161,6 +161,7 @@ def test_a_policy_with_no_closed_row_waits_for_one(build, recipe):
 
 
 @pytest.mark.parametrize("game", [ParallelGame, TurnGame])
+@pytest.mark.long
 def test_memory_stays_flat_over_many_short_episodes(build, game):
     def held_after(iterations):
         train(algo, iterations)
