@@ -52,10 +52,12 @@ class RunnerGradients:
         learner = self._learner
         learner.follow_schedules(lifetime_steps)
         with learner.reproducibly("update"):
-            if not len((batch := learner.prepare(table))["loss_mask"]):
+            batch = learner.prepare(table)
+            if not len(batch["loss_mask"]):
                 return None
             loss, metrics, _ = learner.backward(learner.tensors(batch))
-        (means := learner.metrics[learner.policy_id]).add(metrics)
+        means = learner.metrics[learner.policy_id]
+        means.add(metrics)
         buffers = [buffer.numpy().copy() for buffer in buffers_of(learner.network)]
         values = [one.get_gradient().numpy().copy() for one in learner.runtime.optimisers]
         return Gradient(
@@ -89,7 +91,7 @@ class RunnerGradients:
 
 
 class FragmentFeed(BatchFeed):
-    """A cadence in which each runner's fragment is a whole batch."""
+    """A feed in which each runner's fragment is a whole batch."""
 
     def steps_per_fragment(self) -> int:
         """A batch, or a fragment of the given length."""

@@ -39,9 +39,7 @@ class BCLearner(OnPolicyLearner[S]):
         self.data_spec = DataSpec(uses_dataset_actions=True)
 
     def prepare(self, table: Table) -> Columns:
-        """The batch.
-
-        Some envs only advise with their masks, so a recorded action counts as allowed."""
+        """The batch, with each recorded action allowed, since some envs do not enforce masks."""
         if (mask := table.columns.get("action_mask")) is not None:
             played = self.policy.layout.encode(table.columns["actions"])[:, : mask.shape[1]]
             table.columns["action_mask"] = mask | (played > 0)

@@ -78,8 +78,8 @@ class CQLLearner(OfflineCriticLearner[CQLSettings]):
 
     def loss(self, batch: Columns) -> tuple[Tensor, dict[str, Any]]:
         """The TD error and the penalty, and for a Box the actor's and the temperature's losses."""
-        by_kind = self._choice_losses if self.network.layout.num_choices else self._box_losses
-        loss, penalty, metrics = by_kind(batch)
+        losses = self._choice_losses if self.network.layout.num_choices else self._box_losses
+        loss, penalty, metrics = losses(batch)
         return loss + self.settings.min_q_weight * penalty, metrics | {"cql_loss": penalty}
 
     def _choice_losses(self, batch: Columns) -> tuple[Tensor, Tensor, dict[str, Any]]:
@@ -91,8 +91,8 @@ class CQLLearner(OfflineCriticLearner[CQLSettings]):
         q = network.policy_outputs(batch["obs"])
         logged = q.gather(1, layout.options(batch["actions"])).mean(1)
         loss, metrics = self.td_loss(batch, logged[None], next_values)
-        surprise = -network.distribution(q, batch["action_mask"]).log_prob(batch["actions"])
-        return loss, surprise.mean() / layout.num_choices, metrics
+        nll = -network.distribution(q, batch["action_mask"]).log_prob(batch["actions"])
+        return loss, nll.mean() / layout.num_choices, metrics
 
     def _sample(self, outputs: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """`count` actions for each row of the policy's outputs, with their log-densities."""
@@ -103,31 +103,32 @@ class CQLLearner(OfflineCriticLearner[CQLSettings]):
 
     def _box_losses(self, batch: Columns) -> tuple[Tensor, Tensor, dict[str, Any]]:
         obs, count, scale = batch["obs"], self.settings.num_actions, self.reward_scale
-        (rows, width), outputs = batch["actions"].shape, self.network.policy_outputs(obs)
+        rows, width = batch["actions"].shape
+        outputs = self.network.policy_outputs(obs)
         with torch.no_grad():
             both = torch.cat([self.network.policy_outputs(batch["next_obs"]), outputs])
-            tried, log_density = self._sample(both, count)
-            next_values = self.target_critics(batch["next_obs"], tried[:rows]).amin(0) / scale
+            sampled, log_density = self._sample(both, count)
+            next_values = self.target_critics(batch["next_obs"], sampled[:rows]).amin(0) / scale
             uniform = self.generator.uniform(-1, 1, (count * rows, width)).astype(np.float32)
-            actions = torch.cat([batch["actions"], tried, self.tensors(uniform)])
-            flat = log_density.new_full((count * rows,), -width * math.log(2))
+            actions = torch.cat([batch["actions"], sampled, self.tensors(uniform)])
+            uniform_log_density = log_density.new_full((count * rows,), -width * math.log(2))
         repeated = map_tree(lambda leaf: torch.cat([leaf] * (1 + 3 * count)), obs)
         q = self.critics(repeated, actions).view(-1, 1 + 3 * count, rows) / scale
         qf_loss, metrics = self.td_loss(batch, q[:, 0], next_values)
         # The integral of exp Q over the actions, by importance sampling.
-        weighted = q[:, 1:] - torch.cat([log_density, flat]).view(-1, rows)
+        weighted = q[:, 1:] - torch.cat([log_density, uniform_log_density]).view(-1, rows)
         penalty = (weighted.logsumexp(1) - math.log(3 * count) - q[:, 0]).mean(1).sum()
 
         chosen, log_prob = self._sample(outputs, 1)
-        worth = actor_objective(chosen, lambda probe: self.critics(obs, probe).amin(0)) / scale
+        objective = actor_objective(chosen, lambda probe: self.critics(obs, probe).amin(0)) / scale
         log_scale, entropy = self.temperature.log_scale, -log_prob.mean()
-        policy_loss = -worth - self.settings.initial_alpha * log_scale.detach().exp() * entropy
+        policy_loss = -objective - self.settings.initial_alpha * log_scale.detach().exp() * entropy
         alpha_loss = log_scale * (entropy.detach() + width)
         metrics |= {"policy_loss": policy_loss, "entropy": entropy}
         return qf_loss + policy_loss + alpha_loss, penalty, metrics
 
     def parameter_groups(self) -> dict[str, nn.Module]:
-        """The base class's metrics, and any temperature."""
+        """The base class's groups, and any temperature."""
         extra = {"temperature": self.temperature} if hasattr(self, "temperature") else {}
         return {**super().parameter_groups(), **extra}
 

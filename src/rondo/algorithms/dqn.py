@@ -168,14 +168,16 @@ class DQNLearner(ReplayLearner[DQNSettings]):
         with torch.no_grad():
             next_logits = self.target.policy_outputs(batch["next_obs"])
             best = self._best_next(batch, network.expected(next_logits))
-            chances = next_logits.take_along_dim(best[:, :, None], 1).softmax(2).mean(1)
+            probs = next_logits.take_along_dim(best[:, :, None], 1).softmax(2).mean(1)
             returns = batch["rewards"][:, None] + batch["discounts"][:, None] * support
-            wanted, unclipped = project(chances, returns, support), (chances * returns).sum(1)
-        losses = -(wanted[:, None] * logits.log_softmax(2)).sum(2).mean(1)
-        q, margin = network.expected(logits.detach()).mean(1), 1e-3 * (support[1] - support[0])
+            projected = project(probs, returns, support)
+            unclipped = (probs * returns).sum(1)
+        losses = -(projected[:, None] * logits.log_softmax(2)).sum(2).mean(1)
+        q = network.expected(logits.detach()).mean(1)
+        margin = 1e-3 * (support[1] - support[0])
         return (batch["weights"] * losses).mean(), {
             "qf_mean": q.mean(),
-            "td_error": q - wanted @ support,
+            "td_error": q - projected @ support,
             "targets_below_v_min": (unclipped < support[0] - margin).float().mean(),
             "targets_above_v_max": (unclipped > support[-1] + margin).float().mean(),
         }

@@ -20,7 +20,7 @@ from rondo.maths.trees import Columns
 from rondo.networks.actor_critic import ActorCritic
 from rondo.networks.probing import example_outputs, require_output
 
-_HEAVIEST = 100.0
+_MAX_WEIGHT = 100.0
 
 
 class IQLSettings(OfflineCriticSettings):
@@ -47,26 +47,23 @@ class IQLLearner(OfflineCriticLearner[IQLSettings]):
         self.make_critics()
 
     def loss(self, batch: Columns) -> tuple[Tensor, dict[str, Any]]:
-        """The sum of V's, the critics' and the policy's losses, each of which moves its own."""
+        """The sum of the losses of V, the critics and the policy. Each trains only its own part."""
         network, settings = self.network, self.settings
         with torch.no_grad():
-            best = self.logged_values(self.target_critics, batch).amin(0)
+            target_q = self.logged_values(self.target_critics, batch).amin(0)
             next_values = network.outputs({"obs": batch["next_obs"]}, "forward_value")["value"]
         outputs = network.outputs(batch)
-        gaps = best - outputs["value"]
-        vf_loss = (
-            torch.where(gaps > 0, settings.expectile, 1 - settings.expectile) * gaps**2
-        ).mean()
+        gaps = target_q - outputs["value"]
+        asymmetry = torch.where(gaps > 0, settings.expectile, 1 - settings.expectile)
+        vf_loss = (asymmetry * gaps**2).mean()
         qf_loss, metrics = self.td_loss(batch, self.logged_values(self.critics, batch), next_values)
 
         advantages = gaps.detach() / (gaps.detach().std(correction=0) + 1e-8)
         beta = (3 if network.layout.num_choices else 1) if settings.beta is None else settings.beta
-        weights = (beta * advantages).clamp(max=math.log(_HEAVIEST)).softmax(0)
+        weights = (beta * advantages).clamp(max=math.log(_MAX_WEIGHT)).softmax(0)
         mask = batch["action_mask"] if network.layout.num_choices else None
-        log_probs = network.distribution(network.policy_of(outputs), mask).log_prob(
-            batch["actions"]
-        )
-        policy_loss = -(weights * log_probs).sum()
+        distribution = network.distribution(network.policy_of(outputs), mask)
+        policy_loss = -(weights * distribution.log_prob(batch["actions"])).sum()
         metrics |= {"vf_loss": vf_loss, "policy_loss": policy_loss}
         return vf_loss + qf_loss + policy_loss, metrics
 

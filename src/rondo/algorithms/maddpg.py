@@ -1,9 +1,9 @@
 """Multi-agent DDPG (Lowe et al. 2017, arXiv:1706.02275): each actor sees its own observation, and
-climbs a critic that sees the whole team's observations and actions.
+maximises a critic that sees the whole team's observations and actions.
 
-The paper climbs a choice through a Gumbel-softmax, and explores by sampling it. An option that
-looks bad at first then loses both its samples and its gradient, and never comes back. So by default
-choices are epsilon-greedy, and their logits are fitted to the critic's advantages.
+The paper trains a discrete action through a Gumbel-softmax, and explores by sampling it. An option
+that looks bad at first then loses both its samples and its gradient, and never comes back. So by
+default discrete actions are epsilon-greedy, and their logits are fitted to the critic's advantages.
 """
 
 from collections.abc import Mapping
@@ -97,12 +97,12 @@ class MADDPGSettings(ReplayLearnerSettings, CentralCriticSettings):
         return [deviation, value_at(self.epsilon, env_steps)]
 
 
-def _misfit(layout: ActionLayout, outputs: Tensor, worth: Tensor, mask: Tensor) -> Tensor:
-    """The mean squared gap between the logits and the options' worth. Only allowed options count,
-    and only relative to the others of their choice."""
-    logits, same_choice = outputs[:, : layout.num_logits], layout.same_choice(worth)
+def _logit_loss(layout: ActionLayout, outputs: Tensor, q: Tensor, mask: Tensor) -> Tensor:
+    """The mean squared gap between the logits and the options' Q-values. Only allowed options
+    count, and only relative to the others of their choice."""
+    logits, same_choice = outputs[:, : layout.num_logits], layout.same_choice(q)
     allowed = mask & ~logits.isneginf()
-    gaps = (logits - worth).masked_fill(~allowed, 0)
+    gaps = (logits - q).masked_fill(~allowed, 0)
     means = gaps @ same_choice / (allowed.float() @ same_choice).clamp(min=1)
     return ((gaps - means) * allowed).square().sum() / allowed.sum().clamp(min=1)
 
@@ -162,7 +162,7 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
         return {"critic": self.critic, **actors}
 
     def count_statistics(self, batch: Columns, sampled: Transitions) -> None:
-        """Have each normaliser count its own agents' observations or rewards."""
+        """Update each normaliser from its own agents' observations or rewards."""
         seen, rewards = batch["now"]["seen"], self.feed.rewards_of(sampled).ravel()
         for normaliser, source in zip(self._normalisers, seen, strict=True):
             if normaliser is not None and source is not None:
@@ -183,10 +183,8 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
         target actors' actions in a'; the others, those they really took."""
         after = batch["next"]
         actions = after["actions"].clone()
-        flat_actions, values = (
-            actions.view(-1, actions.shape[2]),
-            actions.new_zeros(actions.shape[:2]),
-        )
+        flat_actions = actions.view(-1, actions.shape[2])
+        values = actions.new_zeros(actions.shape[:2])
         observing = [(p, seen) for p, seen in enumerate(after["seen"][: len(self.actors)]) if seen]
         for p, (places, obs) in observing:
             actor = self.target_actors[p]
@@ -218,13 +216,14 @@ class MADDPGLearner(ReplayLearner[MADDPGSettings]):
 
             outputs = actor(obs)
             chosen = self._sample_actions(actor, outputs, now["masks"][p])
-            situation, actor_loss = (p, embedding.detach(), context.detach()), q.new_zeros(())
+            situation = p, embedding.detach(), context.detach()
+            actor_loss = q.new_zeros(())
             if chosen.requires_grad:
                 actor_loss = -actor_objective(chosen, partial(self.critic, *situation)) / scale
             if self._fits_logits and actor.layout.num_choices:
                 with torch.no_grad():
-                    worth = self.critic.option_values(*situation, chosen)
-                actor_loss = actor_loss + _misfit(actor.layout, outputs, worth, now["masks"][p])
+                    all_q = self.critic.option_values(*situation, chosen)
+                actor_loss = actor_loss + _logit_loss(actor.layout, outputs, all_q, now["masks"][p])
             allowed = outputs.masked_fill(outputs.isneginf(), 0)  # A module may mask its logits.
             penalty = self.settings.policy_regularization * allowed.square().mean()
             total = total + critic_loss + actor_loss + penalty

@@ -48,7 +48,12 @@ class MAPPOLearner(PPOLearner):
         team, extra_agents = team_of(spec)
         self._joint_input = JointInput(spec, team)
         size, state_space = self._joint_input.size, self._joint_input.state_space
-        self.data_spec = DataSpec(None, team, state_space, tuple(spec.teammates), extra_agents)
+        self.data_spec = DataSpec(
+            central=team,
+            state_space=state_space,
+            policy_ids=tuple(spec.teammates),
+            extra_agents=extra_agents,
+        )
         self._moments, self._num_agents = Moments((size,)), len(env_spec.agents)
         with seeded(derive_seed(spec.seed, "critic", self.policy_id)):
             inputs = self.policy.env_to_module.output_space
@@ -70,9 +75,8 @@ class MAPPOLearner(PPOLearner):
 
     def forward(self, batch: Columns) -> tuple[ActionDistribution, Tensor]:
         """The actor's distribution, and the central critic's values."""
-        return self.network(batch)[0], self.critic_values(
-            unpad(batch, ("obs", "joint_row", "slots"))
-        )
+        distribution = self.network(batch)[0]
+        return distribution, self.critic_values(unpad(batch, ("obs", "joint_row", "slots")))
 
     def critic_values(self, batch: Columns) -> Tensor:
         """The central critic's estimate for each row."""

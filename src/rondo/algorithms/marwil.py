@@ -15,7 +15,7 @@ from rondo.learning.on_policy import AdvantageSettings
 from rondo.maths.trees import Columns
 from rondo.networks.recurrent import unpad
 
-_HEAVIEST = 20.0  # So that one lucky row cannot take over a minibatch.
+_MAX_WEIGHT = 20.0  # So that one lucky row cannot take over a minibatch.
 
 
 class MARWILSettings(BCSettings, AdvantageSettings):
@@ -42,7 +42,7 @@ class MARWILLearner(BCLearner[MARWILSettings]):
         """The weighted negative log-likelihood, plus the critic's squared error."""
         distribution, values = self.forward(batch)
         batch = unpad(batch, ("actions", "advantages", "value_targets"))
-        weights = (self.settings.beta * batch["advantages"]).clamp(max=math.log(_HEAVIEST)).exp()
+        weights = (self.settings.beta * batch["advantages"]).clamp(max=math.log(_MAX_WEIGHT)).exp()
         policy_loss = -(weights * distribution.log_prob(batch["actions"])).mean()
         vf_loss = (values - batch["value_targets"]).square().mean()
         loss = policy_loss + self.settings.vf_coeff * vf_loss

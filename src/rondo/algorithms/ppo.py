@@ -108,9 +108,10 @@ class PPOLearner(ActorCriticLearner[PPOSettings]):
         if "action_dist_inputs" in rows:
             return ActionDistribution(self.network.layout, rows["action_dist_inputs"]).kl(new)
         closed: Tensor | None = self._old_policy(batch).kl(new) if self._old_policy else None
-        if closed is None:
-            self._old_policy = None
-        return log_ratio.expm1() - log_ratio if closed is None else closed
+        if closed is not None:
+            return closed
+        self._old_policy = None
+        return log_ratio.expm1() - log_ratio
 
     def update(self, batch: Columns) -> None:
         """The epochs on one batch, after which the KL penalty adapts."""
@@ -124,7 +125,7 @@ class PPOLearner(ActorCriticLearner[PPOSettings]):
             self._adapt_kl(epoch["mean_kl_loss"])
 
     def _adapt_kl(self, kl: float) -> None:
-        """RLlib's rule, bounded so that the weight can come back from a long quiet spell."""
+        """Adapt the KL weight by RLlib's rule, bounded so that it can recover from a long drift."""
         if kl > 2 * self.settings.kl_target:
             self.kl_scale = min(self.kl_scale * 1.5, 1e6)
         elif kl < 0.5 * self.settings.kl_target:
@@ -135,7 +136,7 @@ class PPOLearner(ActorCriticLearner[PPOSettings]):
         return super().current_values() | {"curr_kl_coeff": self.kl_coeff}
 
     def get_state(self) -> State:
-        """How far the KL penalty has adapted, and from what."""
+        """The initial KL weight, and the factor by which it has adapted."""
         return {"kl": [self.settings.kl_coeff, self.kl_scale]}
 
     def set_state(self, state: State) -> None:

@@ -137,7 +137,7 @@ class QMIXLearner(ReplayLearner[QMIXSettings]):
         return {**groups, **({} if self.mixer is None else {"mixer": self.mixer})}
 
     def count_statistics(self, batch: Columns, sampled: Transitions) -> None:
-        """Have the normalisers count observations, joint inputs and the team's rewards."""
+        """Update the normalisers from observations, joint inputs and the team's rewards."""
         each = self.feed.rewards_of(sampled)
         rewards = each.sum(1)
         for network, seen in zip(self.networks, batch["seen"], strict=True):

@@ -128,7 +128,7 @@ class SACLearner(TwinCriticLearner[SACSettings]):
         return self.soft_value(self.target_critics, batch["next_obs"], batch["next_action_mask"])[0]
 
     def loss(self, batch: Columns) -> tuple[Tensor, dict[str, Any]]:
-        """The critics', the actor's and the temperature's losses, each of which moves its own."""
+        """The sum of the critic, actor and temperature losses. Each trains only its own part."""
         critic_loss, metrics = self.critic_loss(batch)
         value, entropy = self.soft_value(self.critics, batch["obs"], batch["action_mask"])
         value = value / self.reward_scale
@@ -156,8 +156,9 @@ class SACLearner(TwinCriticLearner[SACSettings]):
 
     def learning_rate(self, group: str) -> float | None:
         """The base's, and `alpha_lr` for the temperature."""
-        is_temperature = group == "temperature"
-        return self.rate(self.settings.alpha_lr) if is_temperature else super().learning_rate(group)
+        if group == "temperature":
+            return self.rate(self.settings.alpha_lr)
+        return super().learning_rate(group)
 
     def current_values(self) -> dict[str, Any]:
         """The base class's metrics, and the temperature."""

@@ -72,10 +72,8 @@ class TD3Learner(TwinCriticLearner[TD3Settings]):
     @torch.no_grad()
     def next_values(self, batch: Columns) -> Tensor:
         """The lesser target critic's value of the target actor's action, with noise on it."""
-        actions, limit = (
-            self.target_actor(batch["next_obs"]).tanh(),
-            self.settings.target_noise_clip,
-        )
+        actions = self.target_actor(batch["next_obs"]).tanh()
+        limit = self.settings.target_noise_clip
         noise = (self.settings.target_noise * self.normal(actions)).clamp(-limit, limit)
         values: Tensor = self.target_critics(batch["next_obs"], (actions + noise).clamp(-1, 1))
         return values.amin(0)
@@ -97,9 +95,9 @@ class TD3Learner(TwinCriticLearner[TD3Settings]):
 
     def learning_rate(self, group: str) -> float | None:
         """The actor has a rate only on its turn."""
-        return (
-            None if group == "policy" and not self.is_actors_turn else super().learning_rate(group)
-        )
+        if group == "policy" and not self.is_actors_turn:
+            return None
+        return super().learning_rate(group)
 
     def targets_are_due(self) -> bool:
         """The targets wait for the actor's turn."""

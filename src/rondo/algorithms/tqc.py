@@ -61,7 +61,7 @@ class TQCLearner(SACLearner):
     settings: TQCSettings
 
     def combine(self, q: Tensor) -> Tensor:
-        """The mean of all quantiles, which the actor climbs."""
+        """The mean of all quantiles, which the actor maximises."""
         return q.mean((0, 2))
 
     @torch.no_grad()

@@ -56,8 +56,10 @@ def reward_scale(seen: Evidence) -> str | None:
     if seen.policy.network.reward_normaliser.is_on or seen.settings.learner or not has_critic:
         return None
     size = math.sqrt(np.square(seen.rewards, dtype=np.float64).mean())
-    if size <= _LARGE and not 0 < (size := seen.history.largest_reward) < _SMALL:
-        return None
+    if size <= _LARGE:
+        size = seen.history.largest_reward
+        if not 0 < size < _SMALL:
+            return None
     return (
         f"gets rewards of about {size:.3g} in size, and critics learn from sizes near 1. Start a "
         "new run with normalize_rewards=True, or scale them in the env."
@@ -119,7 +121,7 @@ def note_kl(seen: Evidence) -> None:
 
 
 def kl_exploded(seen: Evidence) -> str | None:
-    """A recent update moved the policy far beyond where its batch says anything."""
+    """A recent update had a KL so large that its batch says little about the new policy."""
     if seen.history.kl_spike is None:
         return None
     kl, step = seen.history.kl_spike
@@ -135,7 +137,7 @@ def actions_at_bounds(seen: Evidence) -> str | None:
     """A Box action keeps to one bound, or to both while the return has stalled."""
     layout = seen.policy.layout
     is_scaled = layout.num_values and seen.settings.normalize_actions and layout.is_bounded
-    # An actor that climbs a young Q critic runs to the bounds, and comes back by itself.
+    # An actor that maximises a barely trained Q critic runs to the bounds, and later comes back.
     is_early = "qf_mean" in seen.metrics and seen.history.decisions < _DECISIONS_FOR_Q_CRITIC
     if not is_scaled or is_early or seen.is_offline or not len(actions := seen.box_actions()):
         return None

@@ -17,10 +17,10 @@ from rondo.maths.trees import Array, Columns, concatenate, leaves, map_tree, tak
 from rondo.policy.neural import NeuralPolicy
 from rondo.reporting.metrics import EpisodeSummary, Result
 
-_ROWS = 128  # Of observations, that are enough to tell their size.
-_NUMBERS = 2**14  # The most of them that are read from one Box.
+_OBS_ROWS = 128  # Enough observations to tell their scale.
+_MAX_VALUES = 2**14  # About the most numbers that are read from one Box.
 _FIRST_EPISODES = 10
-_KEEP_SCALE = FlattenObservations, SinglePrecision, FrameStacking
+_SCALE_PRESERVING = FlattenObservations, SinglePrecision, FrameStacking
 
 
 class History(BaseModel):
@@ -45,9 +45,9 @@ class Rows:
     the observations of only the first few tables."""
 
     def __init__(self) -> None:
-        self.parts: list[tuple[Array, Any, Array | None]] = []  # Rewards, actions and drivers.
+        self.parts: list[tuple[Array, Any, Array | None]] = []  # Rewards, actions, policy indices.
         self.first: list[Columns] = []
-        self._wanted = _ROWS
+        self._wanted = _OBS_ROWS
 
     def add(self, columns: Columns) -> None:
         """Take the columns of a table."""
@@ -88,7 +88,7 @@ class Evidence:
         if (largest := float(abs(self.rewards).max())) > history.largest_reward:
             history.largest_reward = largest
         if history.first_entropy is None and (entropy := self.metrics.get("entropy")) is not None:
-            # The first update may itself end the exploring, so ask the policy that sampled.
+            # The first update may itself collapse the entropy, so use the sampling policy's.
             logp = self.rows.first[0].get("action_logp")
             history.first_entropy = entropy if logp is None else -float(logp.mean())
         if history.first_episodes < _FIRST_EPISODES:
@@ -126,10 +126,10 @@ class Evidence:
         pipeline, data_spec = self.policy.env_to_module, self.learner.data_spec
         split = 0 if data_spec.shared else data_spec.split
         split = len(pipeline) if split is None else split
-        if not all(isinstance(connector, _KEEP_SCALE) for connector in pipeline[split:]):
+        if not all(isinstance(connector, _SCALE_PRESERVING) for connector in pipeline[split:]):
             return
         first = self.rows.first
-        rows = slice(None, None, max(1, len(leaves(first[0]["obs"])[0]) // _ROWS))
+        rows = slice(None, None, max(1, len(leaves(first[0]["obs"])[0]) // _OBS_ROWS))
         obs = concatenate([take(columns["obs"], rows) for columns in first])
         obs = self._own(obs, [each["driver"][rows] for each in first if data_spec.shared])
         # Rondo scales images of bytes, and whole numbers may be ids to a user's network.
@@ -138,7 +138,7 @@ class Evidence:
         for box, values in zip(boxes, leaves(obs), strict=True):
             is_box = isinstance(box, spaces.Box) and values.size
             if is_box and (box.dtype.kind == "f" or (reads_ints and not is_image(box))):
-                yield values.reshape(len(values), -1)[: 1 + _NUMBERS // values[0].size]
+                yield values.reshape(len(values), -1)[: 1 + _MAX_VALUES // values[0].size]
 
     def _is_driver(self, drivers: list[Any]) -> Array:
         place = self.learner.data_spec.policy_ids.index(self.policy_id)

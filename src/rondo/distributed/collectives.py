@@ -23,12 +23,12 @@ _NO_LIMIT = timedelta(days=20)  # Its milliseconds fit in 32 bits.
 
 
 class LearnerLost(RondoError):
-    """Another learner has left the exchange."""
+    """Another learner has died, hung or disconnected."""
 
 
 def create_store(host: str, size: int) -> tuple[Any, int]:
-    """The store at which learners meet, and its port. Torch's own socket would listen on every
-    interface."""
+    """The rendezvous store and its port. The socket is made here, since torch's own would listen
+    on every interface."""
     if sys.platform == "win32":  # Torch is built without libuv there, and takes no socket.
         store = dist.TCPStore(host, 0, size, True, wait_for_workers=False, use_libuv=False)
         return store, store.port
@@ -55,7 +55,7 @@ def connect_to_store(host: str, port: int, size: int) -> Any:
 
 
 class ProcessGroup:
-    """One learner's end of the exchange. Its groups are its own, so torch's default group stays
+    """One learner's Gloo and NCCL process groups. They are private, so torch's default group stays
     free for the user, and one process can hold several runs."""
 
     def __init__(self, store: Any, rank: int, size: int, host: str) -> None:
@@ -79,9 +79,8 @@ class ProcessGroup:
         """Replace `values` with its sum over all learners."""
         kind = values.device.type
         if kind != "cpu":
-            self.all_reduce(
-                torch.zeros(1)
-            )  # Gloo notices a learner that has left. NCCL would wait.
+            # Gloo notices a learner that has left. NCCL would wait.
+            self.all_reduce(torch.zeros(1))
         if kind not in self._groups:
             store = dist.PrefixStore("nccl", self._store)
             self._groups[kind] = dist.ProcessGroupNCCL(store, self.rank, self.size)
@@ -102,7 +101,7 @@ class ProcessGroup:
         return [json.loads(row.tobytes().rstrip(b"\0")) for row in rows]
 
     def close(self) -> None:
-        """The others notice at once, even if a traceback still refers to this object."""
+        """Disconnect. The others notice at once, even if a traceback still holds this object."""
         self._groups.clear()
 
 
@@ -128,7 +127,7 @@ class SharedGradients:
         """Compute the gradient of these rows' loss together, and return that loss."""
         share = rows[self._process_group.rank :: self._process_group.size]
         weight = float(self._counts[share].sum() / self._counts[rows].sum())
-        # A learner with no share goes through the motions, which keeps its generator in step.
+        # A learner with no share still computes a gradient, which keeps its generator in step.
         loss = self._local.compute(share if len(share) else rows[:1])
         metrics = self._local.take_metrics()
         if weight:
@@ -139,7 +138,8 @@ class SharedGradients:
         self._process_group.all_reduce(total)
         start = 0
         for optimiser in self._optimisers:
-            optimiser.set_gradient(total[start : (start := start + optimiser.size)])
+            optimiser.set_gradient(total[start : start + optimiser.size])
+            start += optimiser.size
         return as_number(total[-1])
 
     def take_metrics(self) -> dict[str, Number]:

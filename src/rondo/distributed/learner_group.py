@@ -51,7 +51,7 @@ class LearnerGroup:
         if self._request.count:
             self._workers = workers_for(self._request, previous._workers if previous else None)
         self._process_group: ProcessGroup | None = None
-        self._set_up: dict[str, LearnerSpec] = {}
+        self._specs_sent: dict[str, LearnerSpec] = {}
         self._edits_sent: dict[str, int] = {}
 
     def suit(self, settings: Settings) -> bool:
@@ -72,7 +72,7 @@ class LearnerGroup:
         if (workers := self._workers) is None:
             return
         backend, size = self._request.backend, self._request.count + 1
-        self._set_up.clear()
+        self._specs_sent.clear()
         workers.start(
             {index: (LearnerWorker, (index + 1, size, backend)) for index in range(size - 1)},
             self._start_timeout,
@@ -108,27 +108,25 @@ class LearnerGroup:
         if self._process_group is None:
             self.start()
         assert self._workers is not None and self._process_group is not None
-        process_group, self._process_group = (
-            self._process_group,
-            None,
-        )  # After any error, the exchange is out of step.
+        # It is put back only on success, since any error leaves the learners out of step.
+        process_group, self._process_group = self._process_group, None
         timeout = self._step_timeout
         try:
-            if self._set_up.get(learner.policy_id) is not learner.spec:
+            if self._specs_sent.get(learner.policy_id) is not learner.spec:
                 on_gpu = learner.device.type == "cuda"
                 self._tell_all(
                     "setup",
                     [learner.policy, learner.spec.shared_modules, learner.spec.seed, on_gpu],
                 )
                 self._await_answers()
-                self._set_up[learner.policy_id] = learner.spec
+                self._specs_sent[learner.policy_id] = learner.spec
                 self._edits_sent.pop(learner.policy_id, None)
                 timeout = timeout and timeout + _TIME_TO_COMPILE
             process_group.set_timeout(timeout)
-            parcel = self._workers.share((learner.policy_id, self._state_to_send(learner), batch))
+            payload = self._workers.share((learner.policy_id, self._state_to_send(learner), batch))
             for index in range(self._request.count):
                 # An update may take long, so only handing it over and each exchange have a limit.
-                self._workers.submit(index, "update", [], [parcel], send_timeout=timeout)
+                self._workers.submit(index, "update", [], [payload], send_timeout=timeout)
             try:
                 _update_together(learner, process_group, batch)
             except LearnerLost:
@@ -208,11 +206,11 @@ class LearnerWorker:
         )
 
     def gpu(self) -> str:
-        """What identifies the GPU that this learner would use."""
+        """The UUID of the GPU that this learner would use."""
         return _gpu_in_use()
 
     def setup(self, policy: Any, shared: dict[str, Any], seed: int, on_gpu: bool) -> None:
-        """A policy that has crossed to this process has only its own settings."""
+        """Make a policy's learner, from the config that the policy brings: its own settings."""
         config = policy.config.copy()
         if not on_gpu:
             config.learners(device="cpu")
@@ -258,7 +256,7 @@ def _update_together(
 
 
 def require_shareable(learner: Learner[Any], algorithm: str, run: Settings) -> None:
-    """Refuse what would not give the update of one learner."""
+    """Refuse a learner whose update, split over several, would differ from that of one."""
     whose = f"num_learners={run.num_learners}, but policy {learner.policy_id!r}"
     if not learner.shares_updates:
         raise ConfigError(

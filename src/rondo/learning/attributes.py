@@ -33,7 +33,7 @@ def modules_in(attributes: Mapping[str, Any]) -> Iterator[tuple[str, nn.Module]]
 
 @contextmanager
 def uncopied(objects: Collection[Any]) -> Iterator[None]:
-    """A block in which `copy.deepcopy` gives these very objects, and not copies of them."""
+    """A context in which `copy.deepcopy` returns these objects themselves, not copies."""
     for one in objects:
         one.__deepcopy__ = lambda memo, one=one: one
     try:
@@ -56,15 +56,15 @@ def parameters_behind(loss: Tensor) -> Iterator[nn.Parameter]:
 
 
 class Audit:
-    """The checks that nothing of a user's learner stays untrained or unsaved in silence."""
+    """Checks for parts of a user's learner that would silently stay untrained or unsaved."""
 
     def __init__(self) -> None:
-        self._said = set[str]()
+        self._warned = set[str]()
 
     def warn(self, message: str) -> None:
         """Log a warning, unless this one was logged before."""
-        if message not in self._said:
-            self._said.add(message)
+        if message not in self._warned:
+            self._warned.add(message)
             logger.warning("%s", message)
 
     def check(self, loss: Tensor, attributes: Mapping[str, Any], known: set[int]) -> None:
@@ -82,7 +82,8 @@ class Audit:
                     f"The learner's {name!r} was made after __init__, so it would be neither "
                     "trained nor saved. Make it in __init__."
                 )
-            late += [(name, module)] if new else []
+            if new:
+                late.append((name, module))
         for name, _ in late:
             self.warn(
                 f"The learner's {name!r} was made after __init__, so checkpoints leave it out. "

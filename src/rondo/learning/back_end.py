@@ -1,4 +1,4 @@
-"""How much of a learner's arithmetic the kernels do."""
+"""The choice between torch and compiled kernels for a learner's loss and layers."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from rondo.networks.policy_network import stand_ins
 
 
 class BackEnd:
-    """The kernels' share of one learner: its whole `loss`, or else its networks' layers."""
+    """The part of a learner that runs as kernels: its whole `loss`, or else its layers."""
 
     def __init__(self) -> None:
         self.loss: FusedLoss | None = None
@@ -22,11 +22,11 @@ class BackEnd:
 
     @property
     def has_kernels(self) -> bool:
-        """Whether they compute the layers at least."""
+        """Whether kernels compute the loss or any layers."""
         return self.loss is not None or bool(self._layers)
 
     def choose(self, learner: Any) -> None:
-        """Give the kernels all that they are sure of."""
+        """Use kernels for the loss, or else the layers, where they are sure to match torch."""
         self._drop_loss(learner)
         self.loss, self._is_paused = gate.fuse(learner), False
         self._layers = {} if self.loss else gate.fuse_layers(learner)
@@ -50,7 +50,7 @@ class BackEnd:
 
     @contextmanager
     def standing_in(self) -> Iterator[None]:
-        """A block in which the networks' layers run by kernel."""
+        """A context in which the networks' layers run as kernels."""
         token = stand_ins.set(self._layers)
         try:
             yield

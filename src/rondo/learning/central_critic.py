@@ -1,4 +1,4 @@
-"""What a central critic or a mixer reads: which agents, and as which vector."""
+"""The input of a central critic or a mixer: its agents, and their encoding as one vector."""
 
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -52,7 +52,7 @@ class JointInputSettings(CentralCriticSettings):
 
 
 def team_of(spec: LearnerSpec) -> tuple[Team, frozenset[int]]:
-    """The agents that the critic has places for, and those of them that `critic_agents` names."""
+    """The agents in the critic's input, and those of them that `critic_agents` names."""
     mapping = spec.mapping
     env_spec, named = mapping.env_spec, set[int]()
     for pattern in spec.settings.critic_agents or ():

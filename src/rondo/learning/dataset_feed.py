@@ -10,21 +10,21 @@ from rondo.maths.trees import Array, Columns, State, Tree, concatenate, take
 from rondo.offline.log import Log
 from rondo.policy.neural import NeuralPolicy
 
-_UPDATES_AT_A_TIME = 50  # Between two looks at the schedules.
+_UPDATES_AT_A_TIME = 50  # Schedules advance once in this many updates.
 
 
 class DatasetFeed(Feed):
-    """It asks the runners for nothing. The `env_to_module` connectors run on each batch."""
+    """A feed that draws rows from a log and runs the `env_to_module` connectors on each batch."""
 
     needs_runners = False
 
     def __init__(self, spec: LearnerSpec) -> None:
         super().__init__(spec)
         pipeline = self._policy.env_to_module
-        is_unlimited = any(
+        has_unlimited_memory = any(
             c.lookback is None and pipeline.memory_of(p) for p, c in enumerate(pipeline)
         )
-        if self._policy.network.state_size or is_unlimited:
+        if self._policy.network.state_size or has_unlimited_memory:
             raise ConfigError(
                 "This algorithm draws single rows, so it takes no memory without a limit. Use "
                 ".connectors(env_to_module=[FrameStacking(4)]), or BC or MARWIL."
@@ -45,7 +45,7 @@ class DatasetFeed(Feed):
         return _UPDATES_AT_A_TIME * self.steps_per_iteration
 
     def batch_of(self, log: Log, rows: Array, counting: bool = False) -> Columns:
-        """The loss's columns for these rows. With `counting`, connectors count them."""
+        """The loss's columns for these rows. `counting` updates the connectors' statistics."""
         policy, count = self._policy, len(rows)
         actions = policy.as_network_actions(take(log.actions, rows))
         after, next_masks = log.after(rows)
@@ -55,10 +55,10 @@ class DatasetFeed(Feed):
             masks = concatenate([log.masks[rows], next_masks])
         elif isinstance(raw, dict) and "action_mask" in raw:
             masks = mask_rows(raw["action_mask"], 2 * count)
-        if not masks.all():  # Some envs only advise with their masks.
+        if not masks.all():  # Some envs do not enforce their masks, so allow the logged action.
             masks[:count] |= policy.layout.encode(actions)[:, : masks.shape[1]] > 0
             masks = policy.layout.usable_mask(masks)
-        seen = self._seen(log, rows, raw, counting)
+        seen = self._network_inputs(log, rows, raw, counting)
         is_over = log.is_last(rows) & log.terminated[log.episode_of[rows]]
         return {
             "obs": take(seen, slice(count)),
@@ -71,12 +71,13 @@ class DatasetFeed(Feed):
             "weights": np.ones(count, np.float32),
         }
 
-    def _seen(self, log: Log, rows: Array, raw: Tree, counting: bool) -> Tree:
-        """What the network sees of `raw`: the rows' observations, and then those they led to."""
+    def _network_inputs(self, log: Log, rows: Array, raw: Tree, counting: bool) -> Tree:
+        """`raw` after the connectors. It holds the rows' observations, then their next ones."""
         policy = self._policy
         if policy.env_to_module.is_plain:
             return policy.env_to_module(raw)
-        at, depth = np.append(rows, rows + 1), np.append(t := log.steps_of(rows), t + 1)
+        t = log.steps_of(rows)
+        at, depth = np.append(rows, rows + 1), np.append(t, t + 1)
         steps = []
         for back in range(self._history + 1):
             here, first = at - np.minimum(back, depth), depth <= back

@@ -18,7 +18,7 @@ CPU = torch.device("cpu")
 _GPUS = "cuda", "mps"
 # Launching an update's GPU operations and copying its data take some milliseconds. A CPU needs
 # about ten for an update whose forward pass has this many operations.
-_WORTH_A_GPU = 3e8
+_MIN_GPU_FLOPS = 3e8
 
 
 def is_present(name: str) -> bool:
@@ -38,7 +38,7 @@ def choose_device(settings: Settings, policies: Collection[NeuralPolicy]) -> tor
         if not is_plain or settings.compute == "kernels" or settings.num_learners > 1:
             return CPU
         gpu = next(filter(is_present, _GPUS), None) if _may_take_a_gpu() else None
-        if gpu and settings.rows_per_update * max(map(_operations, policies)) > _WORTH_A_GPU:
+        if gpu and settings.rows_per_update * max(map(_flops, policies)) > _MIN_GPU_FLOPS:
             return torch.device(gpu)
         return CPU
     if not is_present(name):
@@ -74,7 +74,7 @@ def may_lack_gpu(settings: Settings) -> bool:
 
 
 def _may_take_a_gpu() -> bool:
-    """Ray shows the GPUs even to a worker that has reserved none, such as a Tune trial."""
+    """False in a Ray worker that reserved no GPU, such as a Tune trial, though it can see them."""
     ray = sys.modules.get("ray")
     if ray is None or not ray.is_initialized():
         return True
@@ -82,8 +82,8 @@ def _may_take_a_gpu() -> bool:
 
 
 @torch.no_grad()
-def _operations(policy: NeuralPolicy) -> int:
-    """The arithmetic of a built-in network's step on one observation."""
+def _flops(policy: NeuralPolicy) -> int:
+    """The floating-point operations of a built-in network's forward pass on one observation."""
     network, obs = policy.network, to_tensors(allocate(policy.env_to_module.output_space, 1))
     products = [
         p.numel() for m in network.modules() if isinstance(m, nn.RNNBase) for p in m.parameters()

@@ -16,7 +16,7 @@ from rondo.sampling.messages import Fragment
 
 
 class Feed(ABC):
-    """A learner's cadence, and its store of experience."""
+    """A learner's store of experience, which also decides how many env steps to sample next."""
 
     pipeline: LearnerPipeline
     # What runners must record for the feed itself, as for a learner.
@@ -31,7 +31,7 @@ class Feed(ABC):
 
     @property
     def settings(self) -> Any:
-        """The learner's settings, as they now are."""
+        """The learner's current settings."""
         return self.spec.settings
 
     @property
@@ -44,7 +44,7 @@ class Feed(ABC):
         """The env steps from the last delivery of tables until the next is wanted."""
 
     def suits(self, settings: Any) -> bool:
-        """Whether it can go on under settings whose `structural` ones are as before."""
+        """Whether the feed can be kept under new settings whose `structural` ones are the same."""
         return True
 
     def steps_per_fragment(self) -> int:
@@ -52,7 +52,7 @@ class Feed(ABC):
         return max(1, self.steps_wanted() * self.spec.envs_per_runner // self.spec.num_envs)
 
     def tables_in(self, fragments: Sequence[Fragment]) -> Iterator[Table]:
-        """The learner's table from each fragment, with slots that no other runner's shares."""
+        """The learner's table from each fragment, with slots made unique across runners."""
         env_spec = self.spec.mapping.env_spec
         stride = len(env_spec.agents) * (env_spec.max_open_episodes or self.spec.envs_per_runner)
         for fragment in fragments:
@@ -69,7 +69,7 @@ class Feed(ABC):
 
     @abstractmethod
     def get_state(self) -> State:
-        """The feed's state, but for any replay."""
+        """The feed's state, without any replay buffer."""
 
     def replay_state(self) -> State:
         """The state that a checkpoint may leave out. `set_state` takes both together."""
@@ -96,10 +96,8 @@ class BatchFeed(Feed):
 
     def steps_wanted(self) -> int:
         """The steps that the batch still lacks, or a fragment of the given length."""
-        missing, length = (
-            self.steps_per_iteration - self._steps_held,
-            self.settings.rollout_fragment_length,
-        )
+        missing = self.steps_per_iteration - self._steps_held
+        length = self.settings.rollout_fragment_length
         return missing if length == "auto" else min(missing, int(length) * self.spec.num_envs)
 
     def steps_per_fragment(self) -> int:
@@ -115,7 +113,8 @@ class BatchFeed(Feed):
         self._steps_held += env_steps
         if self._steps_held < self.settings.train_batch_size:
             return [], 0
-        batch, self._tables, self._steps_held = (self._tables, self._steps_held), [], 0
+        batch = self._tables, self._steps_held
+        self._tables, self._steps_held = [], 0
         return batch
 
     def returns_so_far(self, batch: Columns) -> Array:
@@ -136,7 +135,5 @@ class BatchFeed(Feed):
     def set_state(self, state: State) -> None:
         """Restore the state that `get_state` returned."""
         self._tables = [Table.from_state(table) for table in state["tables"]]
-        self._steps_held, self._returns = (
-            state["steps_held"],
-            np.array(state.get("returns", ()), float),
-        )
+        self._steps_held = state["steps_held"]
+        self._returns = np.array(state.get("returns", ()), float)

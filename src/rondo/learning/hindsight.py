@@ -17,11 +17,11 @@ from rondo.learning.spec import LearnerSpec
 from rondo.maths.trees import Array, Columns
 from rondo.policy.neural import NeuralPolicy
 
-_CHECKED_ROWS = 2000  # Of the first that are stored, whose rewards are computed again.
+_CHECKED_ROWS = 2000  # How many of the first rows have their rewards checked by compute_reward.
 
 
 def require_relabelling(policy: NeuralPolicy) -> None:
-    """Refuse a policy whose inputs cannot be made again for another goal."""
+    """Refuse a policy whose inputs cannot be recomputed for another goal."""
     pipeline = policy.env_to_module
     require_goals(pipeline.input_space)
     if policy.network.state_size:
@@ -74,7 +74,7 @@ class HindsightFeed(ReplayFeed):
         return HindsightSampler(self.replay, self.transform.history, self._rules, *choice)
 
     def suits(self, settings: Any) -> bool:
-        """Another env may have other rules."""
+        """Whether the env stays the same, since another may compute other rewards."""
         now = self.settings
         return same([settings.env, settings.env_config], [now.env, now.env_config])
 
@@ -94,12 +94,10 @@ class HindsightFeed(ReplayFeed):
         return self._rules(reached["achieved_goal"], reached[goal], recorded.get("infos", {}))[0]
 
     def _try_connectors_at_goal(self, recorded: Columns, table: Table) -> None:
-        """Show a copy of the connectors the reward of success, which may be long in coming."""
+        """Check that connectors leave the reward of success alone, since it may come only late."""
         rewards = self._rewards_for(recorded, "achieved_goal")
-        context, trial = (
-            LearnerContext(table, self.settings, self._key),
-            copy.deepcopy(self.pipeline),
-        )
+        context = LearnerContext(table, self.settings, self._key)
+        trial = copy.deepcopy(self.pipeline)
         stored = trial.before_replay(recorded | {"rewards": rewards.copy()}, context)
         _require_unchanged(rewards, stored["rewards"])
 
@@ -112,7 +110,8 @@ class HindsightFeed(ReplayFeed):
                 "The env paid %g for a step for which its compute_reward gives %g, so relabelled "
                 "steps get other rewards than real ones. Have step return compute_reward's value, "
                 "and have a wrapper that changes rewards override it.",
-                *(paid[~agree][0], computed[~agree][0]),
+                paid[~agree][0],
+                computed[~agree][0],
             )
 
     def _check_terminations(self, recorded: Columns) -> None:

@@ -19,6 +19,10 @@ from rondo.sampling.mapping import PolicyMapping
 from rondo.sampling.team_rows import NOT_OURS, turn_based_refusal
 
 
+def _stored_obs(columns: Columns, space_group: int, rows: Array, member: Array) -> Tree:
+    return map_tree(lambda leaf: leaf[rows, member], columns["obs"][space_group])
+
+
 class JointBatches:
     """The transform of a replay with a row for each env step and a place for each team member.
 
@@ -37,11 +41,8 @@ class JointBatches:
         env_spec = mapping.env_spec
         if env_spec.turn_based:
             raise turn_based_refusal(next(iter(policies)), f"{env_spec.env_name} is an AEC env")
-        self._policies, self._team, self._spaces = (
-            list(policies.values()),
-            team,
-            team.spaces(env_spec),
-        )
+        self._policies = list(policies.values())
+        self._team, self._spaces = team, team.spaces(env_spec)
         self._group_of = [
             team.groups.index(env_spec.group_of[mapping.examples[p]]) for p in policies
         ]
@@ -97,14 +98,14 @@ class JointBatches:
         # No one acted on a last observation: there, others are taken to repeat their actions.
         acted = np.where(replay.next[after] == OPEN, rows, after)
         return {
-            "now": self._moment(replay, rows, rows, columns["acting"][rows]),
-            "next": self._moment(replay, after, acted, columns["present"][after]),
+            "now": self._team_at(replay, rows, rows, columns["acting"][rows]),
+            "next": self._team_at(replay, after, acted, columns["present"][after]),
             "rewards": sampled.rewards,
             "discounts": sampled.discounts,
             "weights": sampled.weights,
         }
 
-    def _moment(self, replay: Replay, rows: Array, action_rows: Array, present: Array) -> Columns:
+    def _team_at(self, replay: Replay, rows: Array, action_rows: Array, present: Array) -> Columns:
         columns, space_groups = replay.columns, self._team.space_groups
         policy_index, members = columns["driver"][rows], len(self._team.members)
         actions = np.zeros((len(rows), members, max(self.action_widths)), np.float32)
@@ -120,9 +121,6 @@ class JointBatches:
             )
             return row * members + space_groups[space_group].start + member, rows[row], member
 
-        def raw(space_group: int, at: Array, member: Array) -> Tree:
-            return map_tree(lambda leaf: leaf[at, member], columns["obs"][space_group])
-
         seen, masks = list[Tree](), []
         for place, (policy, space_group) in enumerate(
             zip(self._policies, self._group_of, strict=True)
@@ -133,24 +131,20 @@ class JointBatches:
             masks.append(columns["action_masks"][space_group][at, member])
         for space_group, pipeline in enumerate(self._others):
             places, at, member = find(space_group, NOT_OURS)
-            obs = (
-                pipeline(raw(space_group, at, member), None)
-                if pipeline is not None and len(at)
-                else None
-            )
-            seen.append(None if obs is None else (places, obs))
+            if pipeline is None or not len(at):
+                seen.append(None)
+            else:
+                seen.append((places, pipeline(_stored_obs(columns, space_group, at, member), None)))
         moment = {"present": present.astype(np.float32), "actions": actions}
         return {"seen": tuple(seen), "masks": tuple(masks), **moment}
 
     def _reconstruct(
         self, replay: Replay, policy: NeuralPolicy, space_group: int, at: Array, member: Array
     ) -> Tree:
-        """What the policy would see now of some members' observations."""
+        """Some members' stored observations, after the policy's connectors as they are now."""
         columns, place = replay.columns, self._team.space_groups[space_group].start + member
         if policy.env_to_module.is_plain:
-            return policy.env_to_module(
-                map_tree(lambda leaf: leaf[at, member], columns["obs"][space_group])
-            )
+            return policy.env_to_module(_stored_obs(columns, space_group, at, member))
         steps = []
         for _ in range(self.history + 1):
             first = columns["agent_first"][at, place]
@@ -163,7 +157,6 @@ class JointBatches:
                 "previous_actions": columns["actions"][space_group][before, member]
                 * ~first[:, None],
             }
-            obs = map_tree(lambda leaf, at=at: leaf[at, member], columns["obs"][space_group])
-            steps.append((obs, context, first))
+            steps.append((_stored_obs(columns, space_group, at, member), context, first))
             at = before
         return policy.rerun(steps[::-1], 0)

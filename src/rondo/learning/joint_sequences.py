@@ -54,7 +54,7 @@ class JointSequences(JointBatches):
         rows, now, after = sequences.rows, sequences.now, sequences.next
         is_own = columns["driver"][rows] != NOT_OURS
         present, acting = columns["present"][rows] & is_own, columns["acting"][rows] & is_own
-        moment = self._moment(replay, rows, rows, present)
+        moment = self._team_at(replay, rows, rows, present)
         starts = np.zeros(len(rows), bool)
         starts[sequences.lengths.cumsum() - sequences.lengths] = True
         seen = list[Columns | None]()
@@ -66,7 +66,7 @@ class JointSequences(JointBatches):
                 continue
             places, obs = found
             if size := policy.network.state_size:
-                obs = self._by_life(replay, rows, starts, places, obs, size)
+                obs = self._as_sequences(replay, rows, starts, places, obs, size)
             seen.append({"places": places, "masks": masks, "obs": obs})
         counted = np.full(len(rows), -1)
         counted[now] = np.arange(len(now))
@@ -91,7 +91,7 @@ class JointSequences(JointBatches):
         names = ["obs", "present"] if self.state_space is None else ["state"]
         return self.joint_input({name: take(columns[name], rows) for name in names})
 
-    def _by_life(
+    def _as_sequences(
         self, replay: Replay, rows: Array, starts: Array, places: Array, obs: Tree, size: int
     ) -> Tree:
         """Some agents' observations as padded sequences, each within one life of one agent."""

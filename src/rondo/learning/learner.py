@@ -97,7 +97,7 @@ class Learner(ABC, Generic[S]):
             ConfigError: the class, its modules or its optimisers could not work as they are.
         """
         check_class(cls, spec.settings)
-        # A copy of the network that it holds must follow the statistics, as a target does.
+        # A network that `__init__` deep-copies must share its normalisers, as a target does.
         normalisers = {
             one for p in spec.policies.values() for one in p.network.normalisers.values()
         }
@@ -168,7 +168,7 @@ class Learner(ABC, Generic[S]):
         return self.lr
 
     def _counts_statistics(self) -> bool:
-        """Whether the normalisers may move. With rates of 0, a policy must stay as it is."""
+        """Whether to update the normalisers. With learning rates of 0 a policy must not change."""
         rates = (self.learning_rate(optimiser.name) for optimiser in self.runtime.optimisers)
         return self.runtime.has_torch_optimisers or any(rates)
 
@@ -266,7 +266,7 @@ class Learner(ABC, Generic[S]):
 
     @property
     def fused(self) -> Any:
-        """The kernels' form of the loss, or None where torch computes it."""
+        """The compiled form of the loss, or None where torch computes it."""
         return self.back_end.loss
 
     @property
@@ -350,7 +350,7 @@ class Learner(ABC, Generic[S]):
         return loss, metrics
 
     def reproducibly(self, stage: str) -> AbstractContextManager[None]:
-        """A block in which what a user's hooks draw from torch follows from the run's seed."""
+        """A context that seeds torch's generator from the run's seed, for a user's hooks."""
         if is_built_in(self):
             return nullcontext()
         seed = derive_seed(

@@ -22,8 +22,8 @@ def machine_memory() -> float:
 
 
 class MemoryBudget:
-    """The replays of one run. Their pages are only taken as they fill, so one that is too large
-    would otherwise end the run hours later."""
+    """The bytes reserved by a run's replay buffers. Their memory is only allocated as they fill,
+    so one that is too large would otherwise end the run hours later."""
 
     def __init__(self, reserved: dict[str, int] | None = None) -> None:
         self.reserved = reserved or {}

@@ -1,4 +1,4 @@
-"""The base of replay learners, which store experience, and spend the updates that it earns."""
+"""The base of replay learners, which store experience and learn from samples of it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -25,8 +25,8 @@ from rondo.maths.trees import Array, Columns, State
 from rondo.sampling.data_spec import DataSpec
 from rondo.sampling.messages import Fragment
 
-# The normalisers count each of the first batches, and then one in so many.
-_SETTLING_UPDATES, _COUNTED_UPDATE = 100, 16
+# The normalisers are updated from every batch of the warm-up, and then from one in each period.
+_STATISTICS_WARM_UP, _STATISTICS_PERIOD = 100, 16
 _SETTINGS_OF_TYPE = {
     "prioritized": ("alpha", "beta"),
     "hindsight": ("relabel_share", "goal_strategy", "info_keys"),
@@ -117,7 +117,7 @@ S = TypeVar("S", bound=ReplayLearnerSettings)
 M = TypeVar("M", bound=nn.Module)
 
 
-def _checked(errors: Any, rows: Array) -> Array:
+def _checked_td_errors(errors: Any, rows: Array) -> Array:
     if errors is None or errors.shape != rows.shape:
         raise ConfigError(
             "Prioritized replay needs `td_error` among the loss's metrics, with an entry for each "
@@ -180,7 +180,7 @@ class ReplayLearner(Learner[S]):
         return self.runtime.targets.add(module)
 
     def learn(self, env_steps: int, fragments: Sequence[Fragment]) -> int:
-        """Store the runners' new fragments, and take the updates that they have earned."""
+        """Store the runners' new fragments, and take the updates that are then due."""
         self.feed.store(fragments)
         steps, updates = self.feed.earn(env_steps)
         self._steps_since_targets += steps
@@ -197,7 +197,7 @@ class ReplayLearner(Learner[S]):
 
     def _take_updates(self, count: int) -> None:
         feed, period = self.feed, self.settings.target_network_update_freq
-        # A long fragment is worth several moves of the targets. They are spread over its updates.
+        # A long fragment spans several target updates, which are spread over its gradient steps.
         moves = max(1, self._steps_since_targets // period) if period else 1
         self._steps_since_targets -= (moves - 1) * period
         for done in range(count):
@@ -206,14 +206,15 @@ class ReplayLearner(Learner[S]):
             if (sampled := feed.sample(self.generator)) is None:
                 break
             batch = feed.batch_of(sampled)
-            is_due = self.num_updates < _SETTLING_UPDATES or self.num_updates % _COUNTED_UPDATE == 0
+            step = self.num_updates
+            is_due = step < _STATISTICS_WARM_UP or step % _STATISTICS_PERIOD == 0
             if is_due and self._counts_statistics():
                 self.count_statistics(batch, sampled)
             if self.pipeline.changes_samples:
                 batch = self._after_sampling(batch)
             errors = self.update(batch)
             if feed.replay.priorities is not None:
-                errors = _checked(errors, sampled.rows) / self.reward_scale
+                errors = _checked_td_errors(errors, sampled.rows) / self.reward_scale
                 feed.replay.priorities.update(sampled.rows, errors)
             if self.targets_are_due():
                 self.runtime.targets.move(self.settings.tau)
@@ -232,7 +233,7 @@ class ReplayLearner(Learner[S]):
         return self.pipeline.after_sampling(batch, context)
 
     def count_statistics(self, batch: Columns, sampled: Transitions) -> None:
-        """Have the normalisers count the observations and one-step rewards of a batch."""
+        """Update the normalisers from the observations and one-step rewards of a batch."""
         if (normaliser := self.network.obs_normaliser) is not None:
             normaliser.update(batch["obs"])
         self.network.reward_normaliser.update(self.feed.rewards_of(sampled))
@@ -271,11 +272,11 @@ class ReplayLearner(Learner[S]):
         return self._steps_since_targets >= self.settings.target_network_update_freq
 
     def current_values(self) -> dict[str, Any]:
-        """The base class's metrics, and the count of the targets' moves."""
+        """The base class's metrics, and the number of target updates."""
         return {**super().current_values(), "num_target_updates": self._num_target_updates}
 
     def get_state(self) -> State:
-        """The counters behind the targets' moves."""
+        """The counters that time the target updates."""
         return {
             "steps_since_targets": self._steps_since_targets,
             "num_target_updates": self._num_target_updates,

@@ -73,7 +73,7 @@ class OfflineSettings(Settings):
 
     @property
     def dataset(self) -> str | None:
-        """What the data is called."""
+        """The name of the dataset."""
         if self.input_ is None:
             raise ConfigError(
                 "An offline algorithm learns from logged experience, as the algorithm of the whole "
@@ -137,7 +137,7 @@ class DatasetLearner(Learner[S]):
 
     Attributes:
         baseline: the value of earning the data's mean reward at every step. Critics learn what lies
-            above it: the batch's `rewards` are less the share of it that falls due at their step.
+            above it: `(1 - discounts) * baseline` is subtracted from the batch's `rewards`.
     """
 
     settings_base = DatasetSettings
@@ -149,7 +149,9 @@ class DatasetLearner(Learner[S]):
         super().__init__(spec)
         require_plain_actions(self.policy)
         self.feed, self.data_spec = DatasetFeed(spec), DataSpec(uses_dataset_actions=True)
-        self.baseline, self._has_counted, self._is_judged = 0.0, False, True
+        self.baseline = 0.0
+        self._has_counted = False
+        self._is_held_out_reported = True
 
     @property
     def _data(self) -> OfflineData:
@@ -174,40 +176,45 @@ class DatasetLearner(Learner[S]):
         return batch | {"rewards": batch["rewards"] - due}
 
     def _count_statistics(self) -> None:
-        """The data never changes, so its statistics are counted once, before the first update."""
-        self._has_counted, rewards, discounts = True, list[Array](), list[Array]()
+        """Fit the normalisers and the baseline. Once is enough, since the data never changes."""
+        self._has_counted = True
         log, rows = self._data.log, self._data.training_rows
         rows = self.generator.choice(rows, min(len(rows), _COUNTED_ROWS), replace=False)
         pieces = np.array_split(rows, math.ceil(len(rows) / _COUNTED_AT_ONCE))
-        for piece in pieces if self.policy.env_to_module.has_statistics else ():
-            self.feed.batch_of(log, piece, counting=True)
+        if self.policy.env_to_module.has_statistics:
+            for piece in pieces:
+                self.feed.batch_of(log, piece, counting=True)
         if (deltas := self.policy.pop_stats()[0]) is not None:
             self.policy.merge_deltas([deltas])
+        rewards, discounts = list[Array](), list[Array]()
         for piece in pieces:
             batch = self._after_connectors(self.feed.batch_of(log, piece))
-            rewards, discounts = [*rewards, batch["rewards"]], [*discounts, batch["discounts"]]
+            rewards.append(batch["rewards"])
+            discounts.append(batch["discounts"])
             if self.network.obs_normaliser is not None:
                 self.network.obs_normaliser.update(batch["obs"])
-        paid, fading = np.concatenate(rewards, dtype=float), 1 - np.concatenate(discounts).mean()
+        paid = np.concatenate(rewards, dtype=float)
+        decay = 1 - np.concatenate(discounts).mean()
         if self.network.reward_normaliser.is_on:
             self.network.reward_normaliser.update(paid - paid.mean())
-            self.baseline = float(paid.mean() / fading) if fading > 0 else 0.0
+            self.baseline = float(paid.mean() / decay) if decay > 0 else 0.0
 
     def learn(self, env_steps: int, fragments: Sequence[Fragment]) -> int:
         """Take an update for each `train_batch_size` of these rows."""
         if not self._has_counted:
             self._count_statistics()
         log, rows, size = self._data.log, self._data.training_rows, self.settings.train_batch_size
+        updates = math.ceil(env_steps / size)
         self.back_end.review(self)
         try:
             with self.runtime.computing(), self.reproducibly("update"):
                 targets = self.runtime.targets.listed()
-                for _ in range(updates := math.ceil(env_steps / size)):
+                for _ in range(updates):
                     drawn = rows[self.generator.integers(len(rows), size=size)]
                     self.update(self._after_connectors(self.feed.batch_of(log, drawn)))
                     self.runtime.targets.move(self.settings.tau, targets)
         finally:
-            self._is_judged = False
+            self._is_held_out_reported = False
             self.runtime.publish()
         return updates * size
 
@@ -223,11 +230,14 @@ class DatasetLearner(Learner[S]):
 
     def report(self) -> dict[str, dict[str, Any]]:
         """The base class's metrics, with the loss and its terms on some held-out rows."""
-        report, is_due, self._is_judged = super().report(), not self._is_judged, True
-        if not is_due or (log := self._data.held_out_sample) is None:
+        report = super().report()
+        if self._is_held_out_reported:
+            return report
+        self._is_held_out_reported = True
+        if (log := self._data.held_out_sample) is None:
             return report
         if len(rows := rows_with_outcomes(log, np.arange(log.size))[:_HELD_OUT_ROWS]):
-            # With noise of its own, so that judging changes nothing in training.
+            # A separate generator, so that this changes no random draw of training.
             training, self.generator = self.generator, np.random.default_rng(0)
             try:
                 with self.runtime.computing(), self.back_end.standing_in(), torch.enable_grad():

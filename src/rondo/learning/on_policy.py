@@ -44,7 +44,7 @@ from rondo.sampling.messages import Fragment
 _PIECE_ROWS = 1024
 
 
-@cache  # Once.
+@cache  # So that it warns once for each algorithm.
 def _warn_of_imposed_actions(algorithm: str) -> None:
     logger.warning(
         "%s learns only from its own actions, so those of log_action count as part of the env, and "
@@ -125,7 +125,7 @@ class OnPolicyLearner(Learner[S]):
     def __init__(self, spec: LearnerSpec) -> None:
         super().__init__(spec)
         self.feed = BatchFeed(spec)
-        # With several learners: what has them all run `update`, and what sums their gradients.
+        # Set with several learners, to run `update` on them all and to sum their gradients.
         self.group_update: Callable[[Any, Columns], None] | None = None
         self.share_gradients: Callable[[Gradients, Columns], Gradients] | None = None
         network, needs_value = self.policy.network, self.advantage_connector() is not None
@@ -143,11 +143,10 @@ class OnPolicyLearner(Learner[S]):
             for table in tables:
                 self.note_lag(table.weights_version)
         self.back_end.review(self)
-        with self.runtime.computing(), ExitStack() as unless_updated:
-            unless_updated.callback(
-                self.policy.set_normaliser_state, self.policy.normaliser_state()
-            )
-            unless_updated.callback(self.feed.set_state, self.feed.get_state())
+        with self.runtime.computing(), ExitStack() as undo:
+            # These restore what `prepare` changes, unless the update completes.
+            undo.callback(self.policy.set_normaliser_state, self.policy.normaliser_state())
+            undo.callback(self.feed.set_state, self.feed.get_state())
             with self.reproducibly("prepare"):
                 batch = self.prepare(Table.join(tables))
             if not len(batch["loss_mask"]):
@@ -164,7 +163,7 @@ class OnPolicyLearner(Learner[S]):
                 # Half an update is of no use: the steps before a non-finite one led up to it.
                 self.roll_back(before)
                 raise
-            unless_updated.pop_all()
+            undo.pop_all()
         self.runtime.publish()
         return steps
 
@@ -319,7 +318,7 @@ class OnPolicyLearner(Learner[S]):
 
     @torch.no_grad()
     def _in_pieces(self, function: Callable[[Columns], Tensor], columns: Columns) -> Array:
-        """So that a batch of images is never in floats all at once."""
+        """`function` of the rows in chunks, so that a batch of images is never all in floats."""
         starts = range(0, len(columns["slots"]), _PIECE_ROWS)
         pieces = (take(columns, slice(start, start + _PIECE_ROWS)) for start in starts)
         seed = derive_seed(self.spec.seed, "estimates", self.num_updates)
@@ -328,7 +327,7 @@ class OnPolicyLearner(Learner[S]):
             return torch.cat([function(self.tensors(piece)) for piece in pieces]).cpu().numpy()
 
     def note_lag(self, weights_version: int) -> None:
-        """Report how many updates the weights that sampled were behind."""
+        """Report the policy lag: how many updates old the weights were that sampled a table."""
         lag = max(0, self.num_updates - weights_version)
         self.metrics[self.policy_id].add({"diff_num_grad_updates_vs_sampler_policy": lag})
 

@@ -143,9 +143,13 @@ class Adam(Optimiser):
         weights = in_place = flat_view(self.parameters) if is_plain else None
         if weights is None:
             weights = torch.cat([parameter.reshape(-1) for parameter in self.parameters]).float()
-        # The functional form spares the second that the class spends importing dynamo.
+        # The functional form, since `torch.optim.Adam` spends a second importing dynamo.
         adam(
-            *([weights], [self.gradient], [self.mean], [self.square], []),
+            [weights],
+            [self.gradient],
+            [self.mean],
+            [self.square],
+            [],
             [weights.new_tensor(float(self.steps))],
             fused=True,
             amsgrad=False,
@@ -193,7 +197,7 @@ class TorchOptimiser(Optimiser):
         self._configured = [dict(group) for group in optimiser.param_groups]
 
     def _group_state(self) -> list[State]:
-        """The entries that it has changed in its groups, where Prodigy keeps counters."""
+        """The entries of `param_groups` that the optimiser has changed, as Prodigy does."""
         return [
             {k: v for k, v in now.items() if k not in ("params", "lr") and v is not first.get(k)}
             for now, first in zip(self.optimiser.param_groups, self._configured, strict=False)
@@ -252,10 +256,8 @@ def wrap_optimisers(optimisers: Any) -> list[TorchOptimiser]:
             f"configure_optimizers must return a list of torch optimisers, not {optimisers!r}."
         )
     for optimiser in given:
-        name, closure = (
-            type(optimiser).__name__,
-            signature(optimiser.step).parameters.get("closure"),
-        )
+        name = type(optimiser).__name__
+        closure = signature(optimiser.step).parameters.get("closure")
         if closure is not None and closure.default is closure.empty:
             raise ConfigError(f"{name} needs a closure. Step it yourself, in `update`.")
         if any("initial_lr" in group for group in optimiser.param_groups):

@@ -85,7 +85,7 @@ class ReplayFeed(Feed):
         return 0
 
     def steps_wanted(self) -> int:
-        """The steps that earn one update, or a fragment of the given length."""
+        """The env steps for one update, or a fragment of the given length."""
         settings, envs = self.settings, self.spec.num_envs
         if settings.rollout_fragment_length != "auto":
             return int(settings.rollout_fragment_length) * envs
@@ -130,16 +130,17 @@ class ReplayFeed(Feed):
             logger.warning(
                 "The replay of policy %r holds %d entries from before it kept %s, and the loss "
                 "gets zeros for those. To start it afresh, restore with replay=False.",
-                *(self._key, len(self.replay), new),
+                self._key,
+                len(self.replay),
+                new,
             )
 
     def earn(self, env_steps: int) -> tuple[int, int]:
         """Count new env steps. Returns those past the warm-up, and the updates that are due."""
         settings = self.settings
         self._steps_stored += env_steps
-        steps = min(
-            env_steps, self._steps_stored - settings.num_steps_sampled_before_learning_starts
-        )
+        warm_up = settings.num_steps_sampled_before_learning_starts
+        steps = min(env_steps, self._steps_stored - warm_up)
         if steps <= 0:
             return 0, 0
         intensity = settings.training_intensity
@@ -192,7 +193,7 @@ class ReplayFeed(Feed):
         return {**sizes, "replay_bytes": self.replay.capacity * self._row_bytes}
 
     def get_state(self) -> State:
-        """The rows that are earned and not yet spent on an update."""
+        """The rows that `training_intensity` has called for and no update has used yet."""
         return {"rows_earned": self._rows_earned}
 
     def replay_state(self) -> State:
@@ -202,7 +203,7 @@ class ReplayFeed(Feed):
         return {"replay": state | self.replay.get_state()}
 
     def set_state(self, state: State) -> None:
-        """Without a replay in the state, it fills one again before learning goes on."""
+        """Restore the state. If it has no replay, the warm-up is repeated to fill one."""
         self._rows_earned = state["rows_earned"]
         saved = state.get("replay")
         if saved and saved.get("has_goals", False) != (ACHIEVED in self.replay.columns):

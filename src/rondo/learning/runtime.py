@@ -45,23 +45,23 @@ class Runtime:
         self.device, self.spec = device, spec
         self._name = next(iter(spec.policies))
         networks = {policy_id: policy.network for policy_id, policy in spec.policies.items()}
-        at_home = networks, spec.shared_modules
-        # Copies of a network, on a GPU or as targets, go on using its very normalisers.
+        originals = networks, spec.shared_modules
+        # Copies of a network, on a GPU or as targets, share its normalisers.
         kept = {
             id(one): one for network in networks.values() for one in network.normalisers.values()
         }
         self.networks, self.shared_modules = (
-            at_home if device == CPU else clone(at_home, dict(kept))
+            originals if device == CPU else clone(originals, dict(kept))
         )
         self._copies: list[tuple[nn.Module, nn.Module]] = []
         if device != CPU:
             self._copies += [(networks[key], copy) for key, copy in self.networks.items()]
-            self._copies += [(at_home[1][key], copy) for key, copy in self.shared_modules.items()]
+            self._copies += [(originals[1][key], copy) for key, copy in self.shared_modules.items()]
         self.targets = Targets(kept)
         self.modules: dict[str, nn.Module] = {}  # Those besides the networks and the targets.
         self.optimisers: list[Optimiser] = []
         self.num_updates = 0
-        self.edits = 0  # Counts the changes to its weights and optimisers that were no updates.
+        self.edits = 0  # Changes to its weights and optimisers other than gradient steps.
         self._unchecked: list[Number] | None = None
         self.audit = Audit()
         self._addresses: list[int] = []
@@ -119,22 +119,22 @@ class Runtime:
         stepped = [entry.optimiser for entry in self._chosen]
         held = held_in(attributes, torch.optim.Optimizer)
         self._manual = {name: TorchOptimiser(one) for name, one in held if one not in stepped}
-        self._idle = set(self._manual)
+        self._never_stepped = set(self._manual)
         for name, manual in self._manual.items():
             manual.optimiser.register_step_post_hook(partial(self._note_step, name))
         taken = {id(p) for one in self._chosen for p in one.parameters}
         if len(taken) < sum(len(one.parameters) for one in self._chosen):
             raise ConfigError("configure_optimizers gives one parameter to two optimisers.")
-        by_hand = {id(p) for one in self._manual.values() for p in one.parameters}
+        manual_ids = {id(p) for one in self._manual.values() for p in one.parameters}
         everything = nn.ModuleList(self.trained)
-        if (taken | by_hand) - set(map(id, everything.parameters())):
+        if (taken | manual_ids) - set(map(id, everything.parameters())):
             raise ConfigError(
                 "An optimiser has a parameter that the learner does not hold, and so could not "
                 "save. Make its module an attribute of the learner, in __init__."
             )
         self.adams: list[Adam] = []
         for name, module in {**groups, OTHER_MODULES: everything}.items():
-            left_out = taken if name in groups else taken | by_hand
+            left_out = taken if name in groups else taken | manual_ids
             parameters = [p for p in module.parameters() if id(p) not in left_out]
             taken.update(map(id, parameters))
             if parameters and (name in groups or any(p.requires_grad for p in parameters)):
@@ -151,7 +151,7 @@ class Runtime:
 
     def _note_step(self, name: str, *_: Any) -> None:
         if any(parameter.grad is not None for parameter in self._manual[name].parameters):
-            self._idle.discard(name)
+            self._never_stepped.discard(name)
 
     def renew_optimisers(self, chosen: Any) -> None:
         """Go on with newly configured optimisers, which take over the state of the old ones."""
@@ -196,7 +196,7 @@ class Runtime:
         """Warn of an optimiser that the learner holds, and has not stepped with a gradient."""
         if not self.num_updates:
             return
-        for name in self._idle:
+        for name in self._never_stepped:
             self.audit.warn(
                 f"The learner's optimiser {name!r} has taken no step with a gradient so far. For "
                 "Rondo to step it on the gradient of `loss`, return it from configure_optimizers."
@@ -205,7 +205,7 @@ class Runtime:
     # Updating
 
     def computing(self) -> AbstractContextManager[None]:
-        """The block for all work on the device."""
+        """The context for all work on the device."""
         return _NOTHING_TO_DO if self.device == CPU else self._computing_on_gpu()
 
     @contextmanager
@@ -246,8 +246,8 @@ class Runtime:
 
     @contextmanager
     def checking_at_the_end(self) -> Iterator[None]:
-        """A block of steps that the caller undoes on an error. A GPU then need not be waited for
-        at each of them."""
+        """A context in which a GPU's steps are checked for finiteness once, at the end, so that no
+        step waits for the GPU. The caller must undo the steps on an error."""
         self._unchecked = None if self.device == CPU else [0.0, 0.0]
         try:
             yield
@@ -267,8 +267,8 @@ class Runtime:
 
     def publish(self) -> None:
         """Give the policies the new weights, as a new version that runners will be sent."""
-        for at_home, resident in self._copies:
-            copy_tensors(tensors_of(at_home), tensors_of(resident))
+        for original, resident in self._copies:
+            copy_tensors(tensors_of(original), tensors_of(resident))
         # Assigning to `parameter.data` takes it out of the buffer from which the kernels act.
         if self._find_addresses() != self._addresses:
             for policy in self.spec.policies.values():
@@ -287,8 +287,8 @@ class Runtime:
     def upload(self) -> None:
         """Take the policies' weights, which something other than this learner has set."""
         self.edits += 1
-        for at_home, resident in self._copies:
-            copy_tensors(tensors_of(resident), tensors_of(at_home))
+        for original, resident in self._copies:
+            copy_tensors(tensors_of(resident), tensors_of(original))
 
     # Undoing and saving
 
@@ -332,7 +332,8 @@ class Runtime:
 
     def set_state(self, state: State) -> None:
         """Take back what `get_state` gave. What it lacks, or has in another shape, stays new."""
-        self.num_updates, self.edits = state["num_updates"], self.edits + 1
+        self.num_updates = state["num_updates"]
+        self.edits += 1
         for policy in self.spec.policies.values():
             policy.updates = self.num_updates
         for adam, saved in zip(self.group_adams, state["optimisers"], strict=True):

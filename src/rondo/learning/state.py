@@ -54,7 +54,7 @@ def load_state(learner: Learner[Any], state: State, reseed: bool = False) -> Non
 
 
 def can_reuse(learner: Learner[Any], spec: LearnerSpec) -> bool:
-    """Whether this very object can go on under `spec`. If not, a new one gets its state."""
+    """Whether the learner can be kept under `spec`. If not, a new one gets its state."""
     old, settings, central = learner.spec, spec.settings, learner.data_spec.central
     structural = [
         name for cls in type(settings).__mro__ for name in vars(cls).get("structural", ())

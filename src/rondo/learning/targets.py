@@ -49,7 +49,7 @@ class Targets:
         return self.buffers or list(self._tensors())
 
     def move(self, tau: float, listed: list[tuple[Tensor, Tensor]] | None = None) -> None:
-        """Move every target this share of the way to its module. Many moves can share `listed`."""
+        """Polyak-average every target toward its module. Many calls can reuse one `listed()`."""
         for online, trailing in listed or self.listed():
             if tau == 1 or not online.is_floating_point():
                 trailing.copy_(online)

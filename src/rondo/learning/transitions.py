@@ -43,7 +43,7 @@ class TransitionBatches:
         }
 
     def __call__(self, replay: Replay, sampled: Transitions) -> Columns:
-        """`rewards` sum up to n steps, and `discounts` is what `next_obs` then counts for."""
+        """The batch. `rewards` sum up to n steps, and `discounts` weigh the value of `next_obs`."""
         columns, count = replay.columns, len(sampled.rows)
         if sampled.sequences is not None:
             seen = self._of_sequences(replay, sampled.sequences)
