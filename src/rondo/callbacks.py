@@ -47,7 +47,7 @@ class Callback:
         """An episode is over, and its env not yet reset."""
 
     def for_run(self) -> "Callback":
-        """The object that a run uses: this one, unless runs must not share its state."""
+        """The callback that a run uses: `self`. Override it if runs must not share its state."""
         return self
 
     def get_state(self) -> dict[str, Any]:

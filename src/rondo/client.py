@@ -16,19 +16,19 @@ from typing import Any
 from urllib.parse import urlsplit
 
 _LOGGER = logging.getLogger("rondo")
-_QUIET_SECONDS = 5  # After these, a call says that it cannot reach the trainer.
+_WARN_AFTER_SECONDS = 5  # Of failing to reach the trainer.
 
 
 class PolicyClientError(RuntimeError):
-    """The trainer refused a request, with an HTTP `status`; or it never answered, with None."""
+    """A failed request. `status` is its HTTP status, or None if the trainer never answered."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
 
 
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):  # The arrays and scalars of NumPy and its kin.
+def _json_default(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # Arrays and scalars of NumPy, torch and the like.
         return value.tolist()
     raise TypeError(f"A {type(value).__name__} cannot be sent. Use numbers, lists and dicts.")
 
@@ -36,14 +36,14 @@ def _plain(value: Any) -> Any:
 class PolicyClient:
     """A connection to one runner of a trainer. Threads may share it, each with its own episodes.
 
-    Every call is repeated until it is answered, and counts once. If the trainer has restarted, an
-    episode goes on as a new one there. With several agents, observations, actions, rewards and
-    infos are dicts by agent.
+    Every call is retried until it is answered, and takes effect only once. If the trainer has
+    restarted, an episode goes on as a new one there. With several agents, observations, actions,
+    rewards and infos are dicts by agent.
 
     Args:
-        address: the runner's, such as "http://127.0.0.1:9900".
+        address: the runner's URL, such as "http://127.0.0.1:9900".
         inference_mode: RLlib's argument. Only "remote" is possible.
-        token: the trainer's; by default, the environment variable RONDO_TOKEN.
+        token: the trainer's access token; by default, the environment variable RONDO_TOKEN.
         timeout: the seconds for which a call waits for the trainer.
 
     Raises:
@@ -66,7 +66,8 @@ class PolicyClient:
         self._url = urlsplit(address if "://" in address else f"http://{address}")
         if self._url.scheme not in ("http", "https") or not self._url.hostname:
             raise ValueError(f"The address must be like http://127.0.0.1:9900, not {address!r}.")
-        self._timeout, self._headers = timeout, {"Content-Type": "application/json"}
+        self._timeout = timeout
+        self._headers = {"Content-Type": "application/json"}
         if token := token or os.environ.get("RONDO_TOKEN"):
             self._headers["Authorization"] = f"Bearer {token}"
         self._local = threading.local()
@@ -140,7 +141,7 @@ class PolicyClient:
             self._post("start_episode", {**episode["start"], "resumed": True})
 
     def _post(self, route: str, body: dict[str, Any]) -> dict[str, Any]:
-        content = json.dumps(body, default=_plain).encode()
+        content = json.dumps(body, default=_json_default).encode()
         began, pause, has_warned = time.monotonic(), 0.01, False
         while True:
             try:
@@ -155,7 +156,7 @@ class PolicyClient:
             problem = f"No trainer answers at {self._url.netloc} ({answer.get('error')})."
             if waited >= self._timeout:
                 raise PolicyClientError(f"{problem} Gave up after {self._timeout:g} s.")
-            if waited > _QUIET_SECONDS and not has_warned:
+            if waited > _WARN_AFTER_SECONDS and not has_warned:
                 has_warned = True
                 _LOGGER.warning("%s Trying for up to %g s.", problem, self._timeout)
             time.sleep(pause := min(2 * pause, 0.5))
@@ -172,7 +173,7 @@ class PolicyClient:
             connection.request("POST", f"{url.path.rstrip('/')}/{route}", content, self._headers)
             response = connection.getresponse()
             text = response.read()
-        except BaseException:  # After Ctrl-C too, its answer would be taken for the next one's.
+        except BaseException:  # Ctrl-C too, or the next request would read this one's response.
             self.close()
             raise
         is_json = response.getheader("Content-Type") == "application/json"
@@ -180,7 +181,7 @@ class PolicyClient:
 
 
 def _with_keys_of(observation: Any, action: Any) -> Any:
-    """JSON has turned agents' ids into text."""
+    """The action keyed by the observation's agent ids, which JSON had turned into strings."""
     if not (isinstance(observation, dict) and isinstance(action, dict)):
         return action
     keys = {str(key): key for key in observation}

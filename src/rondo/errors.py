@@ -57,7 +57,7 @@ class EnvError(RondoError):
 
 
 class EnvRaised(EnvError):
-    """An environment raised. Unlike a broken contract, that may not happen to a new one."""
+    """An environment raised. Unlike a broken contract, this may not recur in a new instance."""
 
 
 class CheckpointError(RondoError):
@@ -130,28 +130,29 @@ def describe_with_place(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     if not frames:
         return describe(error)
-    place = max(reversed(frames), key=lambda frame: _suspicion(frame.filename))
+    place = max(reversed(frames), key=lambda frame: _blame_rank(frame.filename))
     return f"{describe(error)} (at {place.filename}:{place.lineno})"
 
 
 def users_place(error: BaseException) -> str | None:
     """The innermost `file:line` of a traceback that is in the user's code, if any is."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        if _suspicion(frame.filename) == _USERS:
+        if _blame_rank(frame.filename) == _USER:
             return f"{frame.filename}:{frame.lineno}"
     return None
 
 
-_PLUMBING, _INSTALLED, _USERS = range(3)
+_FRAMEWORK, _INSTALLED, _USER = range(3)
 
 
-def _suspicion(filename: str) -> int:
+def _blame_rank(filename: str) -> int:
+    """The kind of code in a file, ranked by how likely it is to have caused an error."""
     path = Path(filename)
     if path.is_relative_to(Path(__file__).parent):
-        return _PLUMBING
+        return _FRAMEWORK
     for folder, package in zip(path.parts, path.parts[1:], strict=False):
         if folder in ("site-packages", "dist-packages"):
-            return _PLUMBING if package in ("numpy", "torch", "numba") else _INSTALLED
+            return _FRAMEWORK if package in ("numpy", "torch", "numba") else _INSTALLED
     # Compiled extensions name sources that are not there, and dataclasses make "<string>".
     is_generated = filename.startswith(("<frozen", "<string>")) or path.suffix in (".pyx", ".pxd")
-    return _PLUMBING if is_generated or path.is_relative_to(Path(os.__file__).parent) else _USERS
+    return _FRAMEWORK if is_generated or path.is_relative_to(Path(os.__file__).parent) else _USER

@@ -19,12 +19,12 @@ Kind = Literal[
 ]  # fmt: skip
 Class = TypeVar("Class", bound=type)
 
-# The settings of every config class so far. They need no look-up, and win over a foreign name.
+# The settings of every config class defined so far. They win over an RLlib name spelt the same.
 declared_settings = {"algorithm"}
 
 
 class ForeignAttributeError(ConfigError, AttributeError):
-    """Advice on a foreign attribute. It is an AttributeError so that `hasattr` still answers."""
+    """The use of an attribute that only RLlib has. As an AttributeError, it lets `hasattr` work."""
 
 
 class Translation(NamedTuple):
@@ -41,12 +41,12 @@ def _compat() -> Any:
 
 
 def is_foreign(kind: Kind, name: object) -> bool:
-    """Whether the name is in the tables, be it accepted or refused."""
+    """Whether the name is one of RLlib's, be it accepted or refused."""
     return name in _compat().names_of(kind)
 
 
 def is_converted(key: str) -> bool:
-    """Whether the other library keeps this setting apart from the one that it becomes here."""
+    """Whether this is an RLlib setting that is more than another name for one of Rondo's."""
     return bool(_compat().is_converted(key))
 
 
@@ -82,12 +82,12 @@ def in_rondos_names(changes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def advice_on(kind: Kind, name: str) -> str:
-    """A sentence for an error about this name, or nothing if it is not in the tables."""
+    """A sentence for an error about this name, or "" if it is not RLlib's."""
     return str(_compat().advice_on(kind, name))
 
 
 def advice_on_value(key: str, value: object) -> str:
-    """A space and a sentence for an error about this value, or nothing if it is not foreign."""
+    """A space and a sentence for an error about this value, or "" if it is not RLlib's."""
     return str(_compat().advice_on_value(key, value))
 
 
@@ -97,14 +97,19 @@ def advice_on_idiom(name: str) -> str:
 
 
 def method(kind: Kind, name: str) -> Callable[..., Any] | None:
-    """What stands in for a foreign method. One with no stand-in raises ForeignAttributeError."""
+    """The adapter of an RLlib method, or None if RLlib has no such method.
+
+    A method with no adapter raises ForeignAttributeError.
+    """
     stand_in: Callable[..., Any] | None = _compat().method(kind, name)
     return stand_in
 
 
 def refuse_overrides(kind: Kind, cls: type) -> None:
-    """Raise if a user's class has a method that only RLlib would call. One that another of its
-    methods calls is a helper of its own, and one that a base class of Rondo's has is called."""
+    """Raise ConfigError if a user's class has a method that only RLlib would call.
+
+    A method is allowed if another of the class's methods calls it, or a Rondo base class has it.
+    """
     members = [
         (name, inspect.unwrap(getattr(value, "__func__", value)))
         for base in cls.__mro__
@@ -135,7 +140,10 @@ def _names_in(code: object) -> set[str]:
 
 
 def advising(kind: Kind) -> Callable[[Class], Class]:
-    """Have a class answer foreign names with advice. A `__getattr__` would slow all its others."""
+    """A class decorator that makes RLlib's attribute names raise, with advice.
+
+    It adds properties, since a `__getattr__` would slow access to all other attributes.
+    """
 
     def refuse(name: str, owner: object) -> None:
         raise ForeignAttributeError(advice_on(kind, name))

@@ -15,30 +15,30 @@ stop_asked = threading.Event()  # Any thread may set it, to end `fit` after its 
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """A first Ctrl-C takes effect at the end of the block; a second, at once."""
-    before = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(before):
+    """A block that defers a first Ctrl-C to its end. A second takes effect at once."""
+    old_handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(old_handler):
         yield
         return
     held: list[FrameType | None] = []
 
     def hold(number: int, frame: FrameType | None) -> None:
         if held:
-            before(number, held.pop())
+            old_handler(number, held.pop())
         held.append(frame)
 
     signal.signal(signal.SIGINT, hold)
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, before)
+        signal.signal(signal.SIGINT, old_handler)
         if held:
-            before(signal.SIGINT, held.pop())
+            old_handler(signal.SIGINT, held.pop())
 
 
 @contextmanager
 def plain_interrupts() -> Iterator[None]:
-    """A Ctrl-C that lands inside a Numba call comes out wrapped in SystemErrors. Unwrap it."""
+    """A block that unwraps a Ctrl-C from the SystemErrors in which a Numba call wraps it."""
     try:
         yield
     except SystemError as error:
@@ -51,7 +51,7 @@ def plain_interrupts() -> Iterator[None]:
 
 
 class StopRequests:
-    """A block that is true once it has been asked to stop.
+    """A context manager that is truthy once a stop has been requested.
 
     With `defer`, it notes a first SIGINT or SIGTERM, and raises it when the block ends: as
     KeyboardInterrupt, or as SystemExit(143). A second one takes effect at once.
@@ -59,16 +59,17 @@ class StopRequests:
 
     def __init__(self, defer: bool) -> None:
         self._defers = defer and threading.current_thread() is threading.main_thread()
-        self._before: dict[int, Any] = {}
+        self._old_handlers: dict[int, Any] = {}
         self._received: int | None = None
 
     def __bool__(self) -> bool:
         return self._received is not None or stop_asked.is_set()
 
     def __enter__(self) -> Self:
-        for number in (signal.SIGINT, signal.SIGTERM) if self._defers else ():
-            if signal.getsignal(number) not in (signal.SIG_IGN, None):
-                self._before[number] = signal.signal(number, self._note)
+        if self._defers:
+            for number in signal.SIGINT, signal.SIGTERM:
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                    self._old_handlers[number] = signal.signal(number, self._note)
         return self
 
     def _note(self, number: int, frame: FrameType | None) -> None:
@@ -80,14 +81,14 @@ class StopRequests:
             os.write(2, _NOTICE)
 
     def _deliver(self, number: int) -> None:
-        if callable(self._before[number]):
-            self._before[number](number, None)
+        if callable(self._old_handlers[number]):
+            self._old_handlers[number](number, None)
         if number == signal.SIGINT:
             raise KeyboardInterrupt
         raise SystemExit(128 + number)
 
     def __exit__(self, kind: object, *details: object) -> None:
-        for number, handler in self._before.items():
+        for number, handler in self._old_handlers.items():
             signal.signal(number, handler)
         if self._received is not None and kind is None:
             self._deliver(self._received)

@@ -1,4 +1,4 @@
-"""Names for things: users' envs, the algorithms, and lazy routes to higher layers."""
+"""The registries of envs and algorithms, and importing code by its 'module:name' path."""
 
 import gc
 import importlib
@@ -60,7 +60,7 @@ def register_env(name: str, factory: Callable[..., Any]) -> None:
     registered_envs[name] = factory
 
 
-def _own(path: str) -> Any:
+def _load_builtin(path: str) -> Any:
     module, _, name = path.partition(":")
     return getattr(import_module(module), name)
 
@@ -80,13 +80,14 @@ def register_algorithm(config_class: T) -> T:
         ConfigError: it is no such class, or a built-in algorithm has its name.
     """
     cls: Any = config_class
-    if not (isinstance(cls, type) and issubclass(cls, _own("rondo:AlgorithmConfig"))):
+    if not (isinstance(cls, type) and issubclass(cls, _load_builtin("rondo:AlgorithmConfig"))):
         raise ConfigError(f"register_algorithm takes a subclass of AlgorithmConfig, not {cls!r}.")
     for attribute in "algorithm", "settings_class", "default_learner":
         if not hasattr(cls, attribute):
             raise ConfigError(f"{cls.__name__} must set the class attribute `{attribute}`.")
     for attribute, path in _ALGORITHM_PARTS.items():
-        if not (isinstance(part := getattr(cls, attribute), type) and issubclass(part, _own(path))):
+        part = getattr(cls, attribute)
+        if not (isinstance(part, type) and issubclass(part, _load_builtin(path))):
             raise ConfigError(
                 f"{cls.__name__}.{attribute} must be a subclass of {path.replace(':', '.')}, not "
                 f"{part!r}."
@@ -106,11 +107,14 @@ def note_algorithm(config_class: Any) -> None:
     """Register the algorithm of a config that a run uses, so that the run's checkpoints open."""
     if (path := ALGORITHMS.get(config_class.algorithm)) is None:
         register_algorithm(config_class)
-    elif any(getattr(config_class, p) is not getattr(_own(path), p) for p in _ALGORITHM_PARTS):
+        return
+    builtin = _load_builtin(path)
+    if any(getattr(config_class, part) is not getattr(builtin, part) for part in _ALGORITHM_PARTS):
         logger.warning(
             "%s has a learner or settings of its own, but its checkpoints will open as plain %s. "
             "Give it a name of its own, as the class attribute `algorithm`.",
-            *(config_class.__name__, config_class.algorithm),
+            config_class.__name__,
+            config_class.algorithm,
         )
 
 
@@ -131,8 +135,11 @@ def algorithm_config_class(name: object) -> Any:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Loading torch and Numba makes many objects and little garbage, and Python's collector would
-    spend a quarter of the start-up searching them."""
+    """A block in which Python's garbage collector is off.
+
+    Loading torch and Numba makes many objects and little garbage, and the collector would spend a
+    quarter of the start-up searching them.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -143,7 +150,7 @@ def collector_paused() -> Iterator[None]:
 
 
 def import_module(name: str) -> ModuleType:
-    """The named module, imported."""
+    """Import a module, with the garbage collector paused if it is one of Rondo's."""
     with collector_paused() if name.startswith("rondo.") else nullcontext():
         return importlib.import_module(name)
 
@@ -173,7 +180,7 @@ def load(path: str) -> Any:
 
 
 def is_public(path: str) -> bool:
-    """Whether it names one of Rondo's own."""
+    """Whether a 'module:name' path names part of Rondo's public API."""
     module, _, name = path.partition(":")
     if path in (TRAINER, *ALGORITHMS.values()):
         return True
@@ -195,7 +202,7 @@ def find_imported(path: str) -> object:
 
 @contextmanager
 def only_importing(paths: Collection[str]) -> Iterator[None]:
-    """Inside, `load` refuses all but these paths and Rondo's own."""
+    """A block in which `load` refuses all but these paths and Rondo's public API."""
     token = _importable.set(paths)
     try:
         yield

@@ -105,6 +105,8 @@ TRAINING_ITERATION = "training_iteration"
 ENV_RUNNER_RESULTS, EVALUATION_RESULTS, LEARNER_RESULTS = "env_runners", "evaluation", "learners"
 EPISODE_LEN_MEAN, EPISODE_RETURN_MEAN = "episode_len_mean", "episode_return_mean"
 NUM_ENV_STEPS_SAMPLED_LIFETIME = "num_env_steps_sampled_lifetime"
+TARGET_NETWORK_ACTION_DIST_INPUTS = "target_network_action_dist_inputs"
+FLOAT_MIN = -3.4e38
 
 RLlibCallback = DefaultCallbacks = Callback
 DefaultModelConfig = dict
@@ -112,7 +114,6 @@ Impala, ImpalaConfig = IMPALA, IMPALAConfig
 QMix, QMixConfig = QMIX, QMIXConfig
 RLModule = TorchRLModule
 ObservationPreprocessor = SingleAgentObservationPreprocessor
-FLOAT_MIN, TARGET_NETWORK_ACTION_DIST_INPUTS = -3.4e38, "target_network_action_dist_inputs"
 
 # Names that serve in annotations.
 SingleAgentEpisode = MultiAgentEpisode = EpisodeType = EpisodeView

@@ -35,9 +35,11 @@ with suppress(ImportError):  # The mark by which Tune takes a config object as a
 
 
 def trainable(restore_from: Any = None, *, trusted: bool = False) -> type["Trial"]:
-    """What to give `tune.Tuner`, whose `param_space` holds flat settings as `config.to_dict()`
-    does. With `restore_from` (a path, a URL or a Tune `Checkpoint`), each trial starts from that
-    checkpoint, and `param_space` wins wherever the two differ."""
+    """A trainable for `tune.Tuner`, whose `param_space` holds settings as `config.to_dict()` does.
+
+    With `restore_from` (a path, a URL or a Tune `Checkpoint`), each trial starts from that
+    checkpoint, and `param_space` wins wherever the two differ.
+    """
     # Trials run in other folders, and a run folder's latest checkpoint may change meanwhile.
     start = None if restore_from is None else open_checkpoint(restore_from).folder.resolve()
     return _trial_class("Rondo", start=start, trusted=trusted)
@@ -51,15 +53,20 @@ def __getattr__(name: str) -> Any:
 
 
 def _trial_class(name: str, **attributes: Any) -> type["Trial"]:
-    """A class that no module holds travels by value, and takes the registered names along."""
+    """A new subclass of `Trial` that carries the registered envs and algorithms to the workers.
+
+    No module holds the class, so it is pickled by value, with its attributes.
+    """
     registered = {"envs": registry.registered_envs, "registrations": Registrations()}
     registered["algorithms"] = registry.registered_algorithms
     return type(name, (Trial,), attributes | registered)
 
 
 class Trial(tune.Trainable):  # type: ignore[misc]
-    """A Tune trial that trains one algorithm, built at first use, when it is known what to
-    restore."""
+    """A Tune trial that trains one algorithm.
+
+    The algorithm is built at first use, since only then is it known what to restore.
+    """
 
     start: ClassVar[Any] = None
     trusted: ClassVar[bool] = False
@@ -75,7 +82,7 @@ class Trial(tune.Trainable):  # type: ignore[misc]
         registry.registered_algorithms.update(cls.algorithms)
         if cls.registrations is not None:
             cls.registrations.install()
-        values = _as_mutated(values)
+        values = _after_mutation(values)
         if cls.start is None:
             base = (
                 AlgorithmConfig if cls.kind is None else registry.algorithm_config_class(cls.kind)
@@ -91,7 +98,7 @@ class Trial(tune.Trainable):  # type: ignore[misc]
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> Any:
-        """A bundle for the trial, and on Ray one for each worker. Local processes count in its."""
+        """A bundle for the trial and its local processes, and one for each worker on Ray."""
         chosen = cls.config_of(config)
         if chosen.num_env_runners == "auto":
             raise ConfigError(
@@ -99,7 +106,8 @@ class Trial(tune.Trainable):  # type: ignore[misc]
                 "'auto'. Build the config once, and give Tune algo.config.num_env_runners."
             )
         settings = chosen.settings
-        trial, workers = {"CPU": 1.0, "GPU": settings.gpus_per_learner}, []
+        trial = {"CPU": 1.0, "GPU": settings.gpus_per_learner}
+        workers = []
         for request in requests_of(settings).values():
             cpus = 1 if request.cpus is None else request.cpus
             if request.backend == "ray":
@@ -119,36 +127,36 @@ class Trial(tune.Trainable):  # type: ignore[misc]
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         """Take new settings, under `reuse_actors`. If a checkpoint follows, the running algorithm
         takes both; if none does, this is a new trial."""
-        self._wanted: AlgorithmConfig | None = self.config_of(new_config)
+        self._pending_config: AlgorithmConfig | None = self.config_of(new_config)
         return True
 
     def load_checkpoint(self, checkpoint: str) -> None:
         """Go on from a checkpoint's state, under the trial's own settings."""
-        self._go_on_from(checkpoint)
+        self._resume_from(checkpoint)
 
-    def _go_on_from(self, checkpoint: Any) -> Algorithm:
-        config = self._wanted
-        if config is not None and self._algorithm and not _took(self._algorithm, config):
+    def _resume_from(self, checkpoint: Any) -> Algorithm:
+        config = self._pending_config
+        if config is not None and self._algorithm and not _try_reconfigure(self._algorithm, config):
             self.cleanup()
         if self._algorithm is None:
             assert config is not None
             self._algorithm = config.build()
         if checkpoint is not None:
             self._algorithm.restore(checkpoint)
-        self._wanted = None
+        self._pending_config = None
         return self._algorithm
 
     @property
     def algorithm(self) -> Algorithm:
         """The trial's algorithm, which is built if need be."""
-        if self._wanted is not None or self._algorithm is None:
+        if self._pending_config is not None or self._algorithm is None:
             self.cleanup()  # `start` may lack a replay, and the last trial's must not stay.
-            return self._go_on_from(self.start)
+            return self._resume_from(self.start)
         return self._algorithm
 
     def step(self) -> Any:
         """Train for one iteration, and return its result with NaN for None."""
-        return _comparable(self.algorithm.train())
+        return _none_to_nan(self.algorithm.train())
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         """Save the algorithm, with its replay if `checkpoint_replay` says so."""
@@ -162,10 +170,10 @@ class Trial(tune.Trainable):  # type: ignore[misc]
             algorithm.stop()
 
 
-def _as_mutated(values: Mapping[str, Any]) -> dict[str, Any]:
-    """A trial's settings as population-based training means them.
+def _after_mutation(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A trial's settings, made valid after population-based training (PBT) has mutated them.
 
-    It adds a mutated key that the `param_space` lacks, so RLlib's name may stand beside Rondo's,
+    PBT adds a mutated key that the `param_space` lacks, so RLlib's name may stand beside Rondo's,
     and then wins. It also multiplies values without regard to their bounds.
     """
     added = {k: v for k, v in values.items() if canonical(k) != k and canonical(k) in values}
@@ -177,8 +185,8 @@ def _as_mutated(values: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def _took(algorithm: Algorithm, config: AlgorithmConfig) -> bool:
-    """Whether the running algorithm could be given this config."""
+def _try_reconfigure(algorithm: Algorithm, config: AlgorithmConfig) -> bool:
+    """Give the running algorithm this config if it can take it, and return whether it did."""
     if list(algorithm.config.policies or ()) != list(config.policies or ()):
         return False  # A callback such as SelfPlay adds its policies only to a new algorithm.
     try:
@@ -188,10 +196,10 @@ def _took(algorithm: Algorithm, config: AlgorithmConfig) -> bool:
     return True
 
 
-def _comparable(value: Any) -> Any:
-    """Schedulers compare metrics, and know NaN, but not None, as a mean of no episodes."""
+def _none_to_nan(value: Any) -> Any:
+    """A result with NaN for each None, since Tune's schedulers cannot compare None."""
     if isinstance(value, dict):
-        return {key: _comparable(entry) for key, entry in value.items()}
+        return {key: _none_to_nan(entry) for key, entry in value.items()}
     return math.nan if value is None else value
 
 

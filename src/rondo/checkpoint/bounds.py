@@ -1,5 +1,8 @@
-"""Checksums do not show that Rondo wrote a checkpoint. These tests run before anything is built
-from one, so that a few edited bytes cannot take all the memory or start a host of processes."""
+"""Limits on a checkpoint's contents, checked before anything is built from it.
+
+Checksums do not show that Rondo wrote a checkpoint, and a few edited bytes must not be able to take
+all the memory or start a host of processes.
+"""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -77,7 +80,7 @@ def _choices(space: Any) -> float:
 
 
 def check_settings(saved: Mapping[str, Any], runners: list[Any], policies: int, size: int) -> None:
-    """Against the saved runners, the number of saved policies, and the bytes of all the files."""
+    """Check saved settings against the saved runners, the policy count and the files' bytes."""
     layout = [max(1, saved["num_env_runners"]), saved["num_envs_per_env_runner"]]
     if layout != [len(runners), runners[0]["num_envs"]]:
         raise ValueError("its runner counts are not those of the saved runners")
@@ -103,7 +106,7 @@ def _declared_weights(settings: Mapping[str, Any]) -> int:
 
 
 def check_counts(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> None:
-    """No file's size bears these out, so they have limits, unless the caller gave them."""
+    """Limit the env and process counts, which no file's size bounds, unless they are overridden."""
     limits = {
         "num_envs_per_env_runner": MOST_ENVS,
         "evaluation_config.num_envs_per_env_runner": MOST_ENVS,

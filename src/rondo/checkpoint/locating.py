@@ -1,4 +1,4 @@
-"""From a path that a user gives to a checkpoint: a run folder means its latest sound one."""
+"""Finding the checkpoint that a path names. A run folder means its latest undamaged one."""
 
 import os
 from pathlib import Path

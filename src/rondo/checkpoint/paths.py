@@ -58,7 +58,8 @@ class Url:
         return self
 
     @contextmanager
-    def _asking(self) -> Iterator[Any]:
+    def _access(self) -> Iterator[Any]:
+        """The filesystem with its cache cleared, in a block whose failures are `OSError`s."""
         try:
             self.filesystem.invalidate_cache()
             yield self.filesystem
@@ -70,7 +71,7 @@ class Url:
             raise failure from error
 
     def _info(self) -> dict[str, Any]:
-        with self._asking() as filesystem:
+        with self._access() as filesystem:
             return dict(filesystem.info(self.path))
 
     def _type(self) -> str | None:
@@ -97,30 +98,30 @@ class Url:
 
     def iterdir(self) -> Iterator["Url"]:
         """The files and folders in this folder."""
-        with self._asking() as filesystem:
+        with self._access() as filesystem:
             paths = {path.rstrip("/") for path in filesystem.ls(self.path, detail=False)}
         return (self / path.rpartition("/")[2] for path in sorted(paths - {self.path}))
 
     def mkdir(self, parents: bool = True, exist_ok: bool = True) -> None:
         """Make the folder and those above it, where the store has folders."""
         if self.scheme.rpartition("::")[2] not in _OBJECT_STORES:
-            with self._asking() as filesystem:
+            with self._access() as filesystem:
                 filesystem.makedirs(self.path, exist_ok=exist_ok)
 
     def rmdir(self) -> None:
         """Remove the folder if it is empty."""
         if self.scheme.rpartition("::")[2] not in _OBJECT_STORES and not any(self.iterdir()):
-            with self._asking() as filesystem:
+            with self._access() as filesystem:
                 filesystem.rmdir(self.path)
 
     def unlink(self) -> None:
         """Delete the file."""
-        with self._asking() as filesystem:
+        with self._access() as filesystem:
             filesystem.rm_file(self.path)
 
     def replace(self, target: "Url") -> None:
         """Move the file over `target`, which is at all times the old file or the new one."""
-        with self._asking() as filesystem:
+        with self._access() as filesystem:
             filesystem.mv(self.path, target.path)
 
     @contextmanager
@@ -128,17 +129,17 @@ class Url:
         """The file as a context manager, in mode "rb" or "wb". `size` is about what will be
         written: drivers hold a few blocks in memory, and S3 takes at most 10,000 of them."""
         block = max(5 * 2**20, size // 5000)
-        with self._asking() as filesystem, filesystem.open(self.path, mode, block) as file:
+        with self._access() as filesystem, filesystem.open(self.path, mode, block) as file:
             yield file
 
     def read_bytes(self) -> bytes:
         """The file's contents."""
-        with self._asking() as filesystem:
+        with self._access() as filesystem:
             return bytes(filesystem.cat_file(self.path))
 
     def write_bytes(self, content: bytes) -> None:
         """Make the file, or overwrite it."""
-        with self._asking() as filesystem:
+        with self._access() as filesystem:
             filesystem.pipe_file(self.path, content)
 
 
@@ -150,13 +151,13 @@ def as_location(given: Any) -> Location:
     if isinstance(given, Url):
         return given
     if kind := getattr(getattr(given, "filesystem", None), "type_name", None):
-        return Path(given.path) if kind == "local" else _of_tune(kind, given)
+        return Path(given.path) if kind == "local" else _from_tune_checkpoint(kind, given)
     if not isinstance(given, str | os.PathLike) or not os.fspath(given):
         raise CheckpointError(f"A checkpoint is named by a folder's path or URL, not by {given!r}.")
     if match := _URL.fullmatch(os.fspath(given)):
         scheme, slash, rest = match.groups()
         if slash or _is_scheme(scheme):
-            return _of_url(scheme, f"/{rest}" if scheme == "file" and not slash else rest)
+            return _from_url(scheme, f"/{rest}" if scheme == "file" and not slash else rest)
     path = Path(os.path.expanduser(given))
     return path.absolute() if _URL.fullmatch(str(path)) else path  # As "./s3:/bucket" is.
 
@@ -179,7 +180,7 @@ def _is_scheme(name: str) -> bool:
     return name in fsspec.available_protocols()
 
 
-def _of_url(scheme: str, rest: str) -> Location:
+def _from_url(scheme: str, rest: str) -> Location:
     import fsspec
 
     url = f"{scheme}://{rest}"
@@ -199,7 +200,7 @@ def _of_url(scheme: str, rest: str) -> Location:
     return Url(scheme, path.rstrip("/") or path, filesystem, host)
 
 
-def _of_tune(kind: str, checkpoint: Any) -> Url:
+def _from_tune_checkpoint(kind: str, checkpoint: Any) -> Url:
     """Tune's checkpoints carry a pyarrow filesystem, with its endpoint and keys."""
     from fsspec.implementations.arrow import ArrowFSWrapper
 

@@ -11,7 +11,7 @@ from rondo.checkpoint.run_record import read_record
 from rondo.errors import ConfigError
 from rondo.reporting.run_folder import writing_to
 
-_PATIENCE = 0.5  # Seconds. A reader holds the lock for an instant, to see whether it is free.
+_WAIT_SECONDS = 0.5  # A reader holds the lock for an instant, to see whether it is free.
 
 
 def _lock_file(run: Location) -> Path:
@@ -30,7 +30,7 @@ def locked(run: Location) -> Iterator[None]:
         _lock_file(run).parent.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(_lock_file(run))
         try:
-            lock.acquire(timeout=_PATIENCE)
+            lock.acquire(timeout=_WAIT_SECONDS)
         except filelock.Timeout:
             raise ConfigError(
                 f"{run} is in use by a run that is still training, and is left as it is. Stop that "

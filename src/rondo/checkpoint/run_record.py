@@ -23,7 +23,7 @@ _UNMARKED_EVENTS = re.compile(r"events\.out\.tfevents\.\d{10}\..*\.[0-9a-f]{8}")
 
 
 class RunRecord(BaseModel):
-    """What a run folder says about itself."""
+    """The contents of `rondo-run.json`."""
 
     format_version: int = _VERSION
     id: str = Field(default_factory=lambda: secrets.token_hex(8))
@@ -64,14 +64,14 @@ def read_record(run: Location) -> RunRecord | None:
     try:
         record = RunRecord.model_validate_json(path.read_bytes())
     except ValidationError:
-        return RunRecord(saved=True)  # It proves nothing, so nothing will be deleted.
+        return RunRecord(saved=True)  # With nothing listed as written, nothing will be deleted.
     if record.format_version > _VERSION:
         raise NewerFormat(f"{run} was written by a later Rondo. Upgrade Rondo to use it.")
     return record
 
 
 def _record_of_unmarked(run: Location) -> RunRecord | None:
-    """Rondo's first release wrote no record. Its folders are known by what else it wrote."""
+    """A record inferred from a folder's other files, since Rondo's first release wrote none."""
     if not (run / CONFIG_FILE).is_file() or not (run / METRICS_FILE).is_file():
         return None
     config = (run / CONFIG_FILE).read_bytes()

@@ -35,7 +35,7 @@ def as_part(state: Any) -> Part:
 
 
 def unpack(plain: Any, arrays: Arrays) -> Any:
-    """State names no code, so none is ever loaded for it."""
+    """The inverse of `pack`. It never loads code, since state names none."""
     return from_plain(plain, load=None, arrays=arrays)
 
 

@@ -25,7 +25,7 @@ from rondo.checkpoint.tensors import decode_lazily, encode, size_of
 from rondo.errors import CheckpointError, RondoError, UnreadableError, describe
 from rondo.maths.lazy import PIECE_BYTES
 
-FORMAT_VERSION = 2  # The latest. A checkpoint declares the earliest whose readers can act on it.
+FORMAT_VERSION = 2  # The latest. Each checkpoint declares the earliest version that can use it.
 MANIFEST = "rondo-checkpoint.json"
 _OWN_FILE = re.compile(r"[a-z]+-[0-9a-f]{16}\.(json|safetensors|tmp)")
 _LARGEST_MANIFEST = 2**24
@@ -36,19 +36,20 @@ Part = tuple[Any, Arrays]  # Plain data, and the arrays that it refers to.
 
 
 class NewerFormat(CheckpointError):
-    """A sound checkpoint from a later Rondo. It is no damage to fall back from."""
+    """An intact checkpoint from a later Rondo. Unlike damage, it causes no fallback."""
 
 
 def write_checkpoint(
     folder: Location, kind: str, summary: Any, parts: Mapping[str, Part], version: int = 1
 ) -> None:
     """Save `parts` as the folder's checkpoint. If that fails, any that was there stays."""
-    token, written = secrets.token_hex(8), list[Any]()
+    token = secrets.token_hex(8)
+    written: list[Any] = []
 
-    def put(name: str, pieces: Iterable[bytes], about: int = 0) -> dict[str, Any]:
+    def put(name: str, pieces: Iterable[bytes], size_hint: int = 0) -> dict[str, Any]:
         written.append(path := folder / name)
         digest, size = hashlib.sha256(), 0
-        with path.open("wb", about) if isinstance(path, Url) else path.open("xb") as file:
+        with path.open("wb", size_hint) if isinstance(path, Url) else path.open("xb") as file:
             for piece in pieces:
                 file.write(piece)
                 digest.update(piece)
@@ -60,7 +61,7 @@ def write_checkpoint(
 
     manifest: dict[str, Any] = {"format_version": version, "kind": kind, "summary": summary}
     try:
-        _require_ours(folder)
+        _require_safe_to_write(folder)
         folder.mkdir(parents=True, exist_ok=True)
         manifest["parts"] = {}
         for name, (data, arrays) in parts.items():
@@ -116,7 +117,7 @@ def remove_leftovers(folder: Location) -> None:
         _remove([path for path in _own_files(folder) if path.name not in named])
 
 
-def _require_ours(folder: Location) -> None:
+def _require_safe_to_write(folder: Location) -> None:
     if folder.exists() and not folder.is_dir():
         raise CheckpointError(f"{folder} is a file, and a checkpoint is a folder. Choose another.")
     if folder.is_dir() and not (folder / MANIFEST).exists():
@@ -160,7 +161,7 @@ def _checksum(manifest: Mapping[str, Any]) -> str:
 
 @contextmanager
 def reading(path: Location) -> Iterator[None]:
-    """Whatever goes wrong in making sense of a file is that file's fault."""
+    """A block that reports a failure to parse `path` as a CheckpointError that names the file."""
     try:
         yield
     except UnreadableError as error:
@@ -191,7 +192,8 @@ class Checkpoint:
     """
 
     def __init__(self, folder: Location, thorough: bool = True) -> None:
-        self.folder, self._closing = folder, ExitStack()
+        self.folder = folder
+        self._closing = ExitStack()
         self._files: dict[str, IO[bytes]] = {}
         weakref.finalize(self, self._closing.close)
         content = _read_manifest(folder)
@@ -201,7 +203,10 @@ class Checkpoint:
             except CheckpointError:
                 self._closing.close()
                 self._files.clear()
-                if not attempts_left or content == (content := _read_manifest(folder)):
+                if not attempts_left:
+                    raise
+                previous, content = content, _read_manifest(folder)
+                if content == previous:  # No save came in between, so the error is real.
                     raise
 
     def _open(self, content: bytes, thorough: bool) -> None:
@@ -222,9 +227,13 @@ class Checkpoint:
             # The largest goes last, so that the others are open before a writer can delete them.
             for name in sorted(self._parts, key=lambda name: name == "replay"):
                 for entry in self._parts[name].values():
-                    (self._verified if thorough or name != "replay" else self._found)(entry)
+                    if thorough or name != "replay":
+                        self._verified_file(entry)
+                    else:
+                        self._checked_path(entry)
 
-    def _found(self, entry: Mapping[str, Any]) -> Location:
+    def _checked_path(self, entry: Mapping[str, Any]) -> Location:
+        """The path of a manifest entry's file, with its name and size checked."""
         if not _OWN_FILE.fullmatch(entry["file"]):
             raise ValueError(f"it names the file {entry['file']!r}")
         with reading(path := self.folder / str(entry["file"])):
@@ -232,10 +241,10 @@ class Checkpoint:
                 raise ValueError(f"it has {size} bytes, not {entry['bytes']}")
         return path
 
-    def _verified(self, entry: Mapping[str, Any]) -> IO[bytes]:
-        """The entry's file, open at its start."""
+    def _verified_file(self, entry: Mapping[str, Any]) -> IO[bytes]:
+        """A manifest entry's file, with its checksum checked, open at its start."""
         if entry["file"] not in self._files:
-            with reading(path := self._found(entry)):
+            with reading(path := self._checked_path(entry)):
                 file, digest = self._local_copy(path), hashlib.sha256()
                 while piece := file.read(PIECE_BYTES):
                     digest.update(piece)
@@ -275,7 +284,7 @@ class Checkpoint:
     def data(self, part: str) -> Any:
         """A part's JSON."""
         with reading(self.path_of(part)):
-            require_shallow(data := json.load(self._verified(self._parts[part]["data"])))
+            require_shallow(data := json.load(self._verified_file(self._parts[part]["data"])))
             if part == "policies":
                 check_policies(data)
             return data
@@ -286,5 +295,5 @@ class Checkpoint:
         if "arrays" not in self._parts[part]:
             return {}
         with reading(self.path_of(part, "arrays")):
-            file = self._verified(self._parts[part]["arrays"])
+            file = self._verified_file(self._parts[part]["arrays"])
             return decode_lazily(file) if lazily else dict(safetensors.numpy.load(file.read()))

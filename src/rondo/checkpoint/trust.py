@@ -82,9 +82,8 @@ def decode_settings(plain: Mapping[str, Any], trusted: bool) -> dict[str, Any]:
             values[key] = from_plain(value, load=partial(load_name, setting=key, trusted=trusted))
             if _holds_code(key) and not trusted:
                 values[key] = _vetted(values[key], key)
-                for entry in (
-                    values[key] if isinstance(values[key], list | tuple) else [values[key]]
-                ):
+                entries = values[key] if isinstance(values[key], list | tuple) else [values[key]]
+                for entry in entries:
                     if isinstance(entry, Tracker):
                         entry.distrust()
     return values
@@ -95,7 +94,10 @@ def _holds_code(setting: str) -> bool:
 
 
 def _vetted(value: Any, setting: str) -> Any:
-    """Nested settings are validated only as a run is built, when their strings are imported."""
+    """The value, or an `Unsaved` if a string in it names code that may not be loaded.
+
+    Nested settings are validated only as a run is built, which would import their strings.
+    """
     for name in _strings(value):
         if ":" in name and isinstance(found := load_name(name, setting, trusted=False), Unsaved):
             return found
@@ -119,8 +121,10 @@ def _env_name(name: str) -> Any:
 
 
 def no_imports(trusted: bool, overrides: Any) -> AbstractContextManager[None]:
-    """For validating decoded settings, where a string can also name code. Only the strings that the
-    caller gave may be imported."""
+    """A block for validating decoded settings, in which a string can also name code.
+
+    Unless `trusted`, only the strings in `overrides` may be imported.
+    """
     return nullcontext() if trusted else registry.only_importing(set(_strings(overrides)))
 
 

@@ -57,8 +57,8 @@ class AlgorithmConfig:
                 raise ConfigError(f"{type(self).__name__} must set the class attribute {name}.")
         foreign_names.refuse_overrides("config override", type(self))
         self._frozen = False
-        self._sources: dict[str, str] = {}  # The key, Rondo's or RLlib's, that last set each.
-        # Changes that one of RLlib's settings made inside policies. They outlast `multi_agent`.
+        self._sources: dict[str, str] = {}  # By setting, the key that last set it, maybe RLlib's.
+        # Changes that an RLlib setting made inside policies, to redo if `policies` is replaced.
         self._inside_policies: dict[str, Any] = {}
         self._adopt({})
 
@@ -264,7 +264,8 @@ class AlgorithmConfig:
         settings, sources, refusals = translated(
             changes, declared, self._given, self._sources, overriding
         )
-        problems, known = [*problems, *refusals.values()], {}
+        problems = [*problems, *refusals.values()]
+        known = {}
         for key, value in settings.items():
             if (name := str(key).partition(".")[0]) in declared:
                 known[key] = value
@@ -277,11 +278,13 @@ class AlgorithmConfig:
             if str(key).startswith("policies.") and foreign_names.is_converted(sources[key])
         }
         again = self._inside_policies if replace and "policies" in known else {}
-        given, sources = changed(kept, known), self._sources | sources
+        given = changed(kept, known)
+        sources = self._sources | sources
         if inside or again:
             given = self._with_changes_inside(given, inside or again, "policies" in sources)
         self._adopt(given, problems)
-        self._sources, self._inside_policies = sources, inside or self._inside_policies
+        self._sources = sources
+        self._inside_policies = inside or self._inside_policies
         return self
 
     @staticmethod
@@ -301,6 +304,7 @@ class AlgorithmConfig:
         return changed({**given, "policies": policies}, changes)
 
     def _adopt(self, given: dict[str, Any], problems: Iterable[Problem] = ()) -> Self:
+        """Validate `given`, and make it this config's settings."""
         if self._frozen:
             raise ConfigError(
                 "A built algorithm's config is frozen. Change the run with algo.reconfigure, "

@@ -1,4 +1,4 @@
-"""Applying a change to flat settings."""
+"""Changing, comparing and copying flat settings."""
 
 import enum
 import reprlib
@@ -42,7 +42,7 @@ def changed(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
             # The first match wins, so new rules must not land behind old ones.
             order = [*value, *merged] if name == "policy_mapping" else merged
             value = {entry: merged[entry] for entry in order if merged[entry] is not UNSET}
-        # The two forms of a mapping exclude each other, so giving one retires the other.
+        # The two forms of a policy mapping exclude each other, so giving one removes the other.
         if name in _MAPPINGS and value is not None and not changes.keys() >= _MAPPINGS:
             for other in _MAPPINGS - {name}:
                 result.pop(other, None)
@@ -72,7 +72,7 @@ Changes = dict[str, tuple[Any, Any]]  # The old and the new value, by dotted key
 
 
 def differences(old: Mapping[Any, Any], new: Mapping[Any, Any], prefix: str = "") -> Changes:
-    """Dicts are compared entry by entry, with UNSET for one that is absent."""
+    """The settings that differ. Dicts are compared entry by entry, with UNSET for an absent one."""
     changes: Changes = {}
     for key in {**old, **new}:
         before, after = old.get(key, UNSET), new.get(key, UNSET)

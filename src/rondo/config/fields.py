@@ -17,14 +17,17 @@ from rondo.errors import ConfigError, about_key
 def setting(
     default: Any, section: str, help: str, *, fixed: bool = False, also_in: str = "", **field: Any
 ) -> Any:
-    """Declare a setting of the builder method `section`, and of `also_in` where users look in both.
-    A `fixed` one shapes what is learnt, so it cannot change on a trained run."""
+    """A pydantic field for a setting of the builder method `section`.
+
+    `also_in` names a second method that accepts it. A `fixed` setting shapes what is learnt, so it
+    cannot change on a trained run.
+    """
     notes: dict[str, Any] = {"section": section, "fixed": fixed, "also_in": also_in}
     return Field(default, description=help, json_schema_extra=notes, **field)
 
 
 def notes_of(declared: type[BaseModel]) -> Mapping[str, Any]:
-    """What `setting` noted of each setting of a class, by the name that users write."""
+    """The `section`, `fixed` and `also_in` of each setting, by the name that users write."""
     return _notes_of(declared)
 
 
@@ -103,7 +106,7 @@ def _probabilities(value: Any) -> float | list[list[float]]:
 
 
 def checked(name: str, value: Any, read: Callable[[Any], Any], least: float | None = None) -> Any:
-    """An argument of a function, read as a setting would be."""
+    """A function's argument, parsed by `read` as a setting would be. Raises ConfigError."""
     try:
         if least is not None and read(value) < least:
             raise ValueError(f"it must be at least {least}")
@@ -113,7 +116,7 @@ def checked(name: str, value: Any, read: Callable[[Any], Any], least: float | No
 
 
 def connectors(value: Any) -> list[Any]:
-    """Instances; or, as a file spells them, a name or {name: arguments}."""
+    """A list of connectors, each from an instance, a name or {name: arguments}."""
     base = registry.load(f"{registry.CONNECTORS}:Connector")
     instances = []
     for position, entry in enumerate(value if isinstance(value, list | tuple) else [value]):
@@ -155,7 +158,7 @@ Probabilities = Annotated[float | list[list[float]], PlainValidator(_probabiliti
 
 
 def value_at(schedule: float | list[list[float]], step: int) -> float:
-    """Linear between a schedule's points, and constant after the last."""
+    """A schedule's value at a step: linear between its points, and constant after the last."""
     if not isinstance(schedule, list):
         return schedule
     for (start, before), (stop, after) in pairwise(schedule):

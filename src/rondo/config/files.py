@@ -6,13 +6,13 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
 from rondo.config.diff import changed
-from rondo.config.per_policy import Config, as_seen_by
+from rondo.config.per_policy import AnyConfig, as_seen_by
 from rondo.config.policy_spec import about_policy
 from rondo.config.serialisation import from_plain, to_plain
 from rondo.config.upgrading import upgraded
@@ -28,8 +28,6 @@ from rondo.config.yaml_syntax import (
 from rondo.config.yaml_values import HEADER, WORDS, Document, KeyPath
 from rondo.errors import ConfigError, about_key, logger
 from rondo.foreign_names import canonical
-
-AnyConfig = TypeVar("AnyConfig", bound=Config)
 
 
 class SettingsFile:
@@ -117,7 +115,7 @@ class SettingsFile:
         return f"{message} See {self.path}, {' and '.join(cited[:4])}." if cited else message
 
     def _require_distinct(self, plain: dict[Any, Any]) -> None:
-        """`env_config.g: 1` and `env_config: {g: 2}` are one key twice."""
+        """Refuse a key that is given twice, as in `env_config.g: 1` and `env_config: {g: 2}`."""
         first: dict[KeyPath, int] = {}
         for path, value in _leaves(plain):
             spelt_out, line = (*str(path[0]).split("."), *path[1:]), self.lines[path]
@@ -156,7 +154,7 @@ def parse_assignments(assignments: Iterable[str], env: Any = None) -> dict[str, 
         key, _, text = map(str.strip, assignment.partition("="))
         if not key or not text:
             raise ConfigError(f"--set takes KEY=VALUE, as in --set lr=3e-4, not {assignment!r}.")
-        values[key] = _assigned(key, text, env, f"--set {key}={text}")
+        values[key] = _parse_value(key, text, env, f"--set {key}={text}")
     return values
 
 
@@ -170,13 +168,13 @@ def parse_sweeps(sweeps: Iterable[str], env: Any = None, prefix: str = "") -> di
         if not key or not text or key in axes:
             raise ConfigError(f"--sweep takes KEY=A,B,C, once for each key, not {sweep!r}.")
         # On a line of its own, so that no comment can hide the bracket.
-        axes[key] = _assigned(prefix + key, f"[{text}\n]", env, f"--sweep {key}={text}")
+        axes[key] = _parse_value(prefix + key, f"[{text}\n]", env, f"--sweep {key}={text}")
         if not isinstance(axes[key], list) or not axes[key]:
             raise ConfigError(f"--sweep takes KEY=A,B,C, not {sweep!r}.")
     return axes
 
 
-def _assigned(key: str, text: str, env: Any, origin: str) -> Any:
+def _parse_value(key: str, text: str, env: Any, origin: str) -> Any:
     if key.count(".") >= MOST_LEVELS:
         raise ConfigError(f"{origin}: this key is nested past the limit of {MOST_LEVELS} levels.")
     try:
@@ -191,7 +189,7 @@ class _Representer(SafeRepresenter):
     arrays: ArrayTexts
 
     def represent_text(self, text: str) -> Any:
-        """ruamel adds the quotes that YAML needs; these are for what Rondo reads into bare text."""
+        """A string's node, quoted also where Rondo would misread it bare, as `no` or `None`."""
         text = self.arrays.hide(text)
         is_bare = re.fullmatch(r"[A-Za-z$]([\w./:$ -]*\w)?", text) and text.lower() not in WORDS
         style = None if is_bare and text != "None" else '"'

@@ -13,12 +13,12 @@ JSON_LINES = ".jsonl", ".ndjson", ".json"
 _SPREADSHEETS = ".xlsx", ".xls", ".ods", ".gz", ".zip"  # Known, so as to be refused as tables.
 TABLE_SUFFIXES = {*DELIMITED, *PARQUET, *JSON_LINES, *_SPREADSHEETS} - {".txt", ".json"}
 LOST_FRAME = "a DataFrame, which checkpoints do not hold"
-# RLlib's names for the columns, and the ones that a single role may take several of.
+# What a table's columns can hold, under RLlib's names.
 ROLES = (
-    *("obs", "actions", "rewards", "eps_id", "t", "action_prob", "action_logp"),
-    *("terminateds", "truncateds", "new_obs", "action_mask", "categories"),
-)
-_PLURAL = "obs", "actions", "new_obs", "action_mask", "categories"
+    "obs", "actions", "rewards", "eps_id", "t", "action_prob", "action_logp", "terminateds",
+    "truncateds", "new_obs", "action_mask", "categories",
+)  # fmt: skip
+_MULTI_COLUMN_ROLES = "obs", "actions", "new_obs", "action_mask", "categories"
 
 
 class Frame:
@@ -81,7 +81,7 @@ def column_roles(value: Any) -> dict[str, Any]:
             )
         if given is None or isinstance(given, str | int):
             roles[role] = None if given is None else str(given)
-        elif role in _PLURAL and (names := as_list(given)):
+        elif role in _MULTI_COLUMN_ROLES and (names := as_list(given)):
             roles[role] = list(map(str, names))
         else:
             raise ValueError(f"{role!r} takes the name of one column")

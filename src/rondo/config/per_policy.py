@@ -7,8 +7,8 @@ from rondo.config.fields import notes_of
 from rondo.errors import ConfigError, Problem, about_key, logger
 
 _POLICY_SECTIONS = ("training", "rl_module", "connectors", "learners")
-_RUN_ONLY = ("joint", "num_learners")  # In those sections, yet the run's.
-# The run's, unless a policy gives them.
+_RUN_ONLY = ("joint", "num_learners")  # In those sections, but the same for all policies.
+# Settings that a policy takes from the run, unless it sets them itself.
 _INHERITED = ("compute", "device", "normalize_actions", "gpu_share", "shared_modules")
 
 
@@ -36,7 +36,7 @@ class Config(Protocol):
 
 
 class Spec(Protocol):
-    """What they need of a `PolicySpec`."""
+    """The member of `PolicySpec` that these functions use."""
 
     @property
     def config(self) -> Any:
@@ -104,7 +104,8 @@ def as_seen_by(config: AnyConfig, spec: Spec) -> AnyConfig:
             if name in known and (name in _INHERITED or not is_for_policy(config, name))
         }
         return type(policy_config)()._adopt(shared | policy_config.given())
-    known, problems = notes_of(type(config.settings)), []
+    known = notes_of(type(config.settings))
+    problems = []
     with about_key("config"):
         for key in spec.config:
             path = tuple(str(key).split("."))

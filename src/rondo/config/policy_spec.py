@@ -1,4 +1,4 @@
-"""What a policy is, in a run with several."""
+"""`PolicySpec`, which describes one policy of a multi-agent run."""
 
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -46,7 +46,7 @@ class PolicySpec:
     module_to_env: list[Any] | None = None
     overrides: Mapping[str, Any] | None = None
     trusted: bool = False
-    # Set on a restored run: where its own checkpoint has this policy, in case the first has gone.
+    # On a restored run, its checkpoint's folder and this policy's id, in case `checkpoint` is gone.
     saved_copy: tuple[str, str] | None = field(default=None, compare=False, repr=False)
 
     def __new__(cls, *positional: Any, **keywords: Any) -> Self:

@@ -99,8 +99,7 @@ def to_plain(
             if name.startswith("rondo.") and hasattr(value, "to_dict"):
                 return convert(value.to_dict())
             if hasattr(value, "get_config"):
-                name = _public_name(name)
-                return {"$make": name, "with": convert(value.get_config())}
+                return {"$make": _public_name(name), "with": convert(value.get_config())}
         return {"$unsaved": getattr(value, "__qualname__", f"a {type(value).__qualname__} object")}
 
     def keeps_key(key: object) -> bool:
@@ -110,7 +109,7 @@ def to_plain(
 
 
 def _public_name(name: str) -> str:
-    """Files name built-ins by their public paths, which never move."""
+    """A built-in's public path, which files use since it never moves. Other names are unchanged."""
     module, _, attribute = name.partition(":")
     for public in registry.CONNECTORS, "rondo":
         if module.startswith(f"{public}.") and attribute in sys.modules[public].__all__:
@@ -202,9 +201,9 @@ def _from_dict(entries: dict[Any, Any], load: Loader) -> Any:
             missing = next(find_unsaved([made, arguments]), None)
             if missing is None:
                 return made(**arguments)
-            return (
-                made if isinstance(made, Unsaved) else Unsaved(f"{made.__name__} with {missing[1]}")
-            )
+            if isinstance(made, Unsaved):
+                return made
+            return Unsaved(f"{made.__name__} with {missing[1]}")
         case {"$unset": True}:
             return UNSET
         case {"$unsaved": description}:

@@ -98,7 +98,7 @@ class Settings(Declared):
 
     # An algorithm's defaults for settings declared here, where they differ.
     defaults: ClassVar[dict[str, Any]] = {}
-    # The settings of this class that a learner is built around, so that a change remakes it.
+    # The settings whose change rebuilds the learner.
     structural: ClassVar[tuple[str, ...]] = ("compute",)
     # The `PolicyNetwork` subclass that the algorithm's policies act with.
     network_class: ClassVar[Any]
@@ -373,24 +373,24 @@ class Settings(Declared):
                 extra = {
                     k: shape.pop(k) for k in list(shape) if k not in ModelSettings.model_fields
                 }
-                own = {**shape.get("custom_model_config", {}), **extra}
+                custom = {**shape.get("custom_model_config", {}), **extra}
                 if not gets_default_keys(values.get("module")):
-                    own |= cls._chosen_keys(given.get("model_config", {}), own)
-                shape["custom_model_config"] = own
+                    custom |= cls._chosen_keys(given.get("model_config", {}), custom)
+                shape["custom_model_config"] = custom
             values["model_config"] = shape
         return values
 
     @classmethod
-    def _chosen_keys(cls, given: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    def _chosen_keys(cls, given: Mapping[str, Any], custom: Mapping[str, Any]) -> dict[str, Any]:
         """The built-in keys of a `model_config` that the user chose. A saved config spells out
-        every key, so there a default counts only if it is among the module's `own`."""
+        every key, so there a default counts only if it is among the `custom` keys too."""
         defaults = dict(ModelSettings(**cls.defaults.get("model_config", {})))
         is_saved = given.keys() >= defaults.keys()
         return {
             key: given[key]
             for key in given
             if key in defaults and key not in ("max_seq_len", "custom_model_config")
-            if not is_saved or key in own or given[key] != defaults[key]
+            if not is_saved or key in custom or given[key] != defaults[key]
         }
 
     def check(self) -> None:
@@ -427,8 +427,8 @@ class Settings(Declared):
     @property
     def evaluates_in_parallel(self) -> bool:
         """Whether periodic evaluations run beside their iterations."""
-        can = self.evaluation_num_env_runners > 0 and not self.estimator
-        return self.evaluation_parallel_to_training and can
+        is_possible = self.evaluation_num_env_runners > 0 and not self.estimator
+        return self.evaluation_parallel_to_training and is_possible
 
     def _check_placement(self) -> None:
         if self.num_learners > 1 and self.device not in ("auto", "cpu", "cuda"):

@@ -10,7 +10,7 @@ MOST_ENTRIES = 2**26  # In all the spaces of one value in a file: bounds are all
 
 
 def describe_space(space: spaces.Space[Any]) -> dict[str, Any] | None:
-    """None for a space of no fixed size."""
+    """A space as a dict, or None for a space of no fixed size."""
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "spaces": [[key, part] for key, part in space.spaces.items()]}
     if isinstance(space, spaces.Tuple):
@@ -34,7 +34,7 @@ def _compact(bound: np.ndarray[Any, Any]) -> Any:
 
 
 def numeric(dtype: Any) -> Any:
-    """Other dtypes can declare gigabytes for one entry."""
+    """The dtype's name, if it is numeric. Others can declare gigabytes for one entry, and raise."""
     if not isinstance(dtype, str) or np.dtype(dtype).kind not in "biufc":
         raise ValueError("its dtype must be one of numbers, such as float32")
     return dtype

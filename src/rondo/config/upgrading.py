@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-# Settings whose default is not what Rondo did before it had them, with the value that is.
+# Newer settings whose default changed Rondo's behaviour, each with the value that restores it.
 FORMER_BEHAVIOUR = {"normalize_observations": False, "normalize_rewards": False}
 _FORMER_BY_ALGORITHM: dict[str, dict[str, Any]] = {
     "MADDPG": {"choice_update": "gumbel"},
@@ -13,7 +13,7 @@ _FORMER_BY_ALGORITHM: dict[str, dict[str, Any]] = {
 
 
 def later_settings(algorithm: str) -> list[str]:
-    """The algorithm's own settings whose default is not what it did before it had them."""
+    """The algorithm's newer settings whose default changed its behaviour."""
     return list(_FORMER_BY_ALGORITHM.get(algorithm, ()))
 
 
@@ -31,7 +31,7 @@ def upgraded(saved: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _upgraded_callback(entry: Any) -> Any:
-    """Self-play used to have its whole pool in play."""
+    """A saved callback, with `SelfPlay`'s former behaviour: uniform draws from its whole pool."""
     is_self_play = isinstance(entry, dict) and entry.get("$make") == "rondo:SelfPlay"
     if not is_self_play or not isinstance(entry.get("with"), dict):
         return entry

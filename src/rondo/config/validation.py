@@ -21,10 +21,10 @@ def translated(
     earlier_sources: Mapping[str, str],
     overriding: bool,
 ) -> Translation:
-    """Changes in Rondo's names, with any refused that would undo what was `given` earlier.
+    """The changes in Rondo's names. Any that would undo what was `given` earlier is refused.
 
-    Settings that RLlib keeps apart can be one here, and the later must not undo the earlier
-    unnoticed. An `overriding` change by Rondo's name is meant to.
+    Two of RLlib's settings can be one in Rondo, and the later must not silently replace the
+    earlier. With `overriding`, a change under Rondo's own name may replace it.
     """
 
     def is_converted(key: str) -> bool:
@@ -35,7 +35,7 @@ def translated(
         earlier, value = earlier_sources.get(name, name), translation.settings[name]
         clashes = is_converted(key) or (is_converted(earlier) and not overriding)
         wins = key in (earlier, f"{name}_schedule")
-        # A saved config spells out every default, and those say nothing.
+        # A saved config spells out every default, and replacing a default undoes nothing.
         harmless: list[Any] = [value, [], "auto", 1.0]
         if clashes and not wins and not any(same(given.get(name, value), one) for one in harmless):
             advice = advice_on("setting", key if is_converted(key) else earlier)
@@ -76,7 +76,7 @@ def validated(
             problems += (_explain(declared, problem) for problem in error.errors())
             raise ConfigError.of(problems) from None
         except ConfigError as error:
-            # A validator's own error stops pydantic and names no setting, so find whose it is.
+            # A validator's ConfigError stops pydantic and names no setting, so find the setting.
             name = next(_failing_alone(declared, values, str(error)), None)
             problems += (
                 Problem((name, *key) if name else key, text) for key, text in error.problems

@@ -19,7 +19,7 @@ Kind = Literal[
     "model",
     "policies",
     "connectors",
-    "arguments",  # A dict of them, for the place's `taker`.
+    "arguments",  # A dict of keyword arguments for the place's `callee`.
     "flag",
     "text",
     "count",
@@ -39,8 +39,10 @@ _SETTINGS: dict[str, Kind] = {
 
 @dataclass(frozen=True)
 class _Place:
+    """The context of a value in the settings, which decides how ambiguous text is read."""
+
     kind: Kind
-    taker: Any = None  # The env or connector, or its name.
+    callee: Any = None  # The env or connector, or its name.
     is_argument: bool = False
 
 
@@ -92,7 +94,7 @@ def _within(place: _Place, key: Any, siblings: Mapping[Any, Any]) -> _Place:
         case "settings":
             name, *inner = name.split(".")
             kind = _SETTINGS.get(canonical(name), "flag")
-            place = _Place(kind, siblings.get("env", place.taker))
+            place = _Place(kind, siblings.get("env", place.callee))
             for part in inner:
                 place = _within(place, part, {})
             return place
@@ -104,9 +106,9 @@ def _within(place: _Place, key: Any, siblings: Mapping[Any, Any]) -> _Place:
         case "connectors":
             return _Place("arguments", name if ":" in name else f"{registry.CONNECTORS}:{name}")
         case "arguments":
-            # Reading the signature imports the taker, so it waits until something depends on it.
+            # Reading the signature imports the callee, so it waits until something depends on it.
             is_needed = key not in siblings or _has_ambiguous(siblings[key])
-            return _Place(_declared(place.taker, name) if is_needed else "unknown", None, True)
+            return _Place(_kind_of(place.callee, name) if is_needed else "unknown", None, True)
     return place
 
 
@@ -120,12 +122,12 @@ def _has_ambiguous(value: Any) -> bool:
     return isinstance(value, Ambiguous)
 
 
-def _declared(taker: Any, argument: str) -> Kind:
-    """By the argument's annotation, or else its default."""
+def _kind_of(callee: Any, argument: str) -> Kind:
+    """The kind of value that an argument takes, by its annotation or else its default."""
     if argument == "max_episode_steps":  # Rondo takes this one itself, for any env.
         return "count"
-    with suppress(Exception):  # Whatever is wrong with the taker is reported when it is made.
-        parameter = signature(_code_of(taker)).parameters[argument]
+    with suppress(Exception):  # Whatever is wrong with the callee is reported when it is made.
+        parameter = signature(_code_of(callee)).parameters[argument]
         is_annotated = parameter.annotation is not parameter.empty
         hint = parameter.annotation if is_annotated else type(parameter.default)
         types = set(re.findall(r"\w+", str(hint)))
@@ -138,11 +140,11 @@ def _declared(taker: Any, argument: str) -> Kind:
     return "unknown"
 
 
-def _code_of(taker: Any) -> Any:
-    if isinstance(taker, dict):
-        taker = taker["$code"]
-    if taker in registry.registered_envs:
-        return registry.registered_envs[taker]
-    if taker in gymnasium.registry:
-        taker = gymnasium.registry[taker].entry_point
-    return registry.load(taker) if isinstance(taker, str) else taker
+def _code_of(callee: Any) -> Any:
+    if isinstance(callee, dict):
+        callee = callee["$code"]
+    if callee in registry.registered_envs:
+        return registry.registered_envs[callee]
+    if callee in gymnasium.registry:
+        callee = gymnasium.registry[callee].entry_point
+    return registry.load(callee) if isinstance(callee, str) else callee

@@ -39,7 +39,7 @@ _HINTS = {
 
 
 class Fault(Exception):
-    """What is wrong with a text, at a line counted from 1. The catcher knows whose text it is."""
+    """An error in YAML text, at a line counted from 1. The caller adds the text's source."""
 
     def __init__(self, line: int, cause: str) -> None:
         super().__init__(cause)
@@ -47,11 +47,11 @@ class Fault(Exception):
 
 
 class ArrayTexts:
-    """Takes the base64 of large arrays out of a text and puts it back, so that ruamel, which works
-    a character at a time, meets only short stand-ins."""
+    """Short placeholders for the base64 of large arrays, as ruamel works a character at a time."""
 
     def __init__(self) -> None:
-        self._mark, self._texts = f"{BASE64}{secrets.token_hex(8)}x", list[str]()
+        self._mark = f"{BASE64}{secrets.token_hex(8)}x"
+        self._texts: list[str] = []
 
     def hide(self, text: str) -> str:
         """The text with a stand-in for each array."""
@@ -117,7 +117,7 @@ def _lines(text: str) -> list[str]:
 
 
 class _LimitedComposer(Composer):
-    """Measures each node as it is read, so that nothing is expanded only to be refused."""
+    """A composer that limits depth and aliases as it reads, before anything is expanded."""
 
     def __init__(self, loader: Any = None) -> None:
         super().__init__(loader)

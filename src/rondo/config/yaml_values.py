@@ -23,9 +23,10 @@ from rondo.config.yaml_syntax import (
 MOST_DIGITS = 1000
 WORDS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
 
-# Heads what Rondo writes. Before there was one, Rondo wrote the text "no" without quotes.
-# Before format 3, it had no normalisers.
+# The first line of the files that Rondo writes. Format 1 had no header, and wrote the text "no"
+# without quotes. Before format 3, there were no normalisers.
 HEADER = "# Rondo settings, format 3\n"
+# The keys by which a file of format 1 is recognised.
 _ALWAYS_WRITTEN = {
     "add_default_connectors_to_learner_pipeline",
     "algorithm",
@@ -60,10 +61,11 @@ class Ambiguous:
 
 
 class Document:
-    """`plain` is a text's value, and `lines` has the line of each entry, at any depth."""
+    """Parsed YAML or JSON: `plain` is its value, and `lines` has each entry's line by key path."""
 
     def __init__(self, text: str) -> None:
-        self._is_json, header = is_json(text), re.search(r"# Rondo settings, format (\d)", text)
+        self._is_json = is_json(text)
+        header = re.search(r"# Rondo settings, format (\d)", text)
         # JSON has tabs only between its tokens, where YAML may refuse them.
         root, self._constructor = compose(text.replace("\t", " ") if self._is_json else text)
         pairs = root.value if isinstance(root, MappingNode) else ()

@@ -28,11 +28,9 @@ def advice_on(kind: Kind, name: str) -> str:
     if entry is None and kind == "import":
         patterns = (one for one in BY_NAME if one[0] == kind and fnmatchcase(name, one[1]))
         entry = next(map(BY_NAME.get, patterns), None)
-    return (
-        ""
-        if entry is None
-        else f"{name.rpartition(':')[2]!r} is RLlib's. In Rondo: {entry.advice}."
-    )
+    if entry is None:
+        return ""
+    return f"{name.rpartition(':')[2]!r} is RLlib's. In Rondo: {entry.advice}."
 
 
 def advice_on_value(key: str, value: object) -> str:
@@ -48,7 +46,7 @@ def advice_on_value(key: str, value: object) -> str:
 
 
 def method(kind: Kind, name: str) -> Callable[..., Any] | None:
-    """What stands in for RLlib's method. It raises for one that has no stand-in."""
+    """The adapter of an RLlib method, or None for an unknown name. One with no adapter raises."""
     if (entry := BY_NAME.get((kind, name))) is None:
         return None
     if (adapter := entry.adapter) is None:

@@ -28,9 +28,9 @@ class Entry:
     names: str
     advice: str
     adapter: Callable[..., Any] | None = None
-    accepted: str = "yes"  # For the page: when the adapter applies.
+    accepted: str = "yes"  # For the migration page: when the adapter applies.
     renamed_to: str = ""
-    applies: Callable[[Any], bool] = lambda value: False  # To which values a "value" entry does.
+    applies: Callable[[Any], bool] = lambda value: False  # The values that a "value" entry covers.
 
 
 def renamed(names: str, to: str, method: str) -> Entry:
@@ -44,13 +44,13 @@ def converted(names: str, advice: str, adapter: Callable[[Any], Any], when: str 
 
 
 def only(names: str, values: list[Any], advice: str) -> Entry:
-    """Accepted with the values that describe what Rondo does anyway."""
+    """A setting that is accepted only with the values that describe what Rondo does anyway."""
     shown = " or ".join(f"`{value!r}`" for value in values)
     return converted(names, advice, lambda value: {} if value in values else None, f"as {shown}")
 
 
 def needless(names: str, reason: str) -> Entry:
-    """Accepted with a warning: it steers machinery that Rondo lacks, and changes no result."""
+    """A setting that is accepted with a warning: it changes no result, and Rondo ignores it."""
     return converted(names, reason, lambda value: NO_EFFECT, "with a warning")
 
 
@@ -60,5 +60,5 @@ def refused(names: str, advice: str) -> Entry:
 
 
 def odd_value(name: str, shown: str, applies: Callable[[Any], bool], advice: str) -> Entry:
-    """A setting that both have, of which only RLlib's takes these values."""
+    """Values that only RLlib accepts, for a setting that both libraries have."""
     return Entry("value", name, advice, accepted=shown, applies=applies)

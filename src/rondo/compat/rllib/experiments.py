@@ -26,7 +26,7 @@ _LIMITS = {
     for key in keys
     for group in ("", "env_runners/", "env_runner_results/", "sampler_results/")
 }
-_REAL = "episode_return", "seconds"
+_FLOAT_LIMITS = "episode_return", "seconds"
 # Tune's keys beside `config` that are settings here.
 _SETTINGS = {
     "run": "algorithm",
@@ -78,7 +78,7 @@ class ExperimentFile(SettingsFile):
             raise ConfigError("\n".join(["Rondo cannot honour all of this experiment.", *lines]))
 
     @contextmanager
-    def _noting(self, line: int) -> Iterator[None]:
+    def _collecting_problems(self, line: int) -> Iterator[None]:
         try:
             yield
         except ConfigError as error:
@@ -95,19 +95,21 @@ class ExperimentFile(SettingsFile):
         entries, lines = dict(plain[root[0]] if root else plain), self.lines
         if not isinstance(config := entries.pop("config", None) or {}, dict):
             raise Fault(lines[*root, "config"], "config must hold settings, one a line.")
-        self._is_experiment, depth = True, len(root) + 1
+        self._is_experiment = True
+        depth = len(root) + 1
         self.lines = {p[depth:]: n for p, n in lines.items() if p[:depth] == (*root, "config")}
         settings = dict(config)
         for path, value in _leaves(entries):
             line, key = lines[*root, *path], path[-1]
             if key in _SETTINGS and path[0] != "stop":
-                is_default = key not in ("run", "env") and not value  # Tune's 0 means never.
-                settings |= {} if is_default else {_SETTINGS[key]: value}
-                start = len(whole_path := (*root, *path))
+                if key in ("run", "env") or value:  # For the others, Tune's 0 means never.
+                    settings[_SETTINGS[key]] = value
+                whole_path = (*root, *path)
+                start = len(whole_path)
                 inner = {p[start:]: n for p, n in lines.items() if p[:start] == whole_path}
                 self.lines |= {(_SETTINGS[key], *p): n for p, n in inner.items()}
                 continue
-            with self._noting(line):
+            with self._collecting_problems(line):
                 self._take(path, settle({"value": value}, None, lambda *_: None)["value"], root)
         return settings
 
@@ -115,7 +117,7 @@ class ExperimentFile(SettingsFile):
         """Honour an entry beside `config` that is no setting."""
         name = "/".join(map(str, path))
         if path[0] == "stop" and (limit := _LIMITS.get(name.removeprefix("stop/"))):
-            self.limits[limit] = checked(name, value, number if limit in _REAL else whole)
+            self.limits[limit] = checked(name, value, number if limit in _FLOAT_LIMITS else whole)
         elif path[0] == "stop" and path[1:]:
             raise ConfigError(
                 f"A run cannot stop on {name.removeprefix('stop/')!r}. It can on "
@@ -143,13 +145,13 @@ class ExperimentFile(SettingsFile):
                     self._problems.append((self.lines[path], "grid_search takes a list of values."))
 
     def _try_each_setting(self) -> None:
-        """Each by itself, since the first mistake in a whole config would hide the others."""
+        """Validate each setting alone, since a whole config's first mistake would hide the rest."""
         swept = [(key, value) for key, values in self.sweeps.items() for value in values]
         entries = [*self.plain.items(), *swept]
         for algorithm in [value for key, value in entries if key == "algorithm"]:
-            with self._noting(self.lines["algorithm",]):
+            with self._collecting_problems(self.lines["algorithm",]):
                 base = AlgorithmConfig.from_dict({"algorithm": algorithm})
                 for key, value in entries:
-                    with self._noting(self.lines[key,]):
+                    with self._collecting_problems(self.lines[key,]):
                         if key != "algorithm":
                             base.copy().update_from_dict({key: from_plain(value)})

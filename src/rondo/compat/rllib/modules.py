@@ -16,7 +16,8 @@ from rondo.maths.trees import Tree, leaves, map_tree
 from rondo.networks.module import Module, Outputs
 
 Batch = dict[str, Any]
-_ADAPTING = "forward forward_policy forward_value forward_acting unroll initial_state"
+# The methods of `Module` that a subclass of `TorchRLModule` must not override.
+_RESERVED = "forward forward_policy forward_value forward_acting unroll initial_state"
 _UNUSED = (
     "make_target_networks get_target_network_pairs forward_target get_non_inference_attributes"
 )
@@ -42,7 +43,7 @@ class TargetNetworkAPI:
 
 
 class InferenceOnlyAPI:
-    """A base for a module that names what runners can do without. Rondo's hold all of it."""
+    """A base for a module that names its training-only parts. Rondo's runners hold those too."""
 
 
 class _Batch(dict[str, Any]):
@@ -67,7 +68,7 @@ class _Chosen:
 
 
 class _MadeByKeyword(ABCMeta):
-    """Rondo gives the arguments by position, and a constructor may take only keywords."""
+    """A metaclass that passes Rondo's positional arguments to the constructor by keyword."""
 
     def __call__(
         cls,
@@ -205,7 +206,7 @@ class TorchRLModule(Module, metaclass=_MadeByKeyword):
 
 def _check(module: TorchRLModule) -> None:
     cls: Any = type(module)
-    for name in _ADAPTING.split():
+    for name in _RESERVED.split():
         if getattr(cls, name) is not getattr(TorchRLModule, name) or name in vars(module):
             raise ConfigError(f"Rondo calls a module's `{name}`, so rename {cls.__name__}.{name}.")
     if getattr(module, "action_dist_cls", None) is not None:
@@ -225,7 +226,8 @@ def _warn_of_unused(cls: type) -> None:
         logger.warning(
             "Rondo does not call %s of %s: APPO keeps no target network, and runners hold the "
             "whole module.",
-            *(", ".join(unused), cls.__name__),
+            ", ".join(unused),
+            cls.__name__,
         )
 
 
@@ -289,6 +291,7 @@ def _translated(module: TorchRLModule, method: str, given: Any, mask: Tensor | N
 
 
 def _rows(module: TorchRLModule, method: str, output: Any, mask: Tensor | None) -> Any:
+    """An output with a row for each unmasked step, in place of its (sequences, steps) axes."""
     if mask is None or not isinstance(output, Tensor):
         return output
     if output.shape[:2] != mask.shape:

@@ -40,7 +40,7 @@ class RLModuleSpec:
 
     def build(self) -> Any:
         """An instance of `module_class` for the spec's spaces, to try by hand."""
-        _vet(self, "observation_space", "action_space")
+        _check_unused_arguments(self, "observation_space", "action_space")
         if self.module_class is None:
             raise ConfigError("RLModuleSpec.build needs a module_class.")
         return self.module_class(self.observation_space, self.action_space, self.model_config)
@@ -65,7 +65,7 @@ def settings_of(spec: Any) -> dict[str, Any]:
     """Rondo's settings for the value of `rl_module_spec`."""
     if not isinstance(spec, MultiRLModuleSpec):
         return {} if spec is None else _for_one_policy(spec)
-    _vet(spec)
+    _check_unused_arguments(spec)
     if spec.model_config:
         raise ConfigError("Give model_config to each RLModuleSpec, not to the MultiRLModuleSpec.")
     if dotted := [name for name in spec.rl_module_specs if "." in name]:
@@ -80,19 +80,19 @@ def settings_of(spec: Any) -> dict[str, Any]:
 def _for_one_policy(spec: Any) -> dict[str, Any]:
     if not isinstance(spec, RLModuleSpec):
         raise ConfigError(f"rl_module_spec takes the RLModuleSpec of rondo.rllib, not {spec!r}.")
-    _vet(spec)
-    keys = dict(spec.model_config or {})
-    settings = {f"model_config.{key}": value for key, value in keys.items()}
+    _check_unused_arguments(spec)
+    given = dict(spec.model_config or {})
+    settings = {f"model_config.{key}": value for key, value in given.items()}
     if spec.module_class is None:
         return settings
     # Among the module's own keys, a value that equals Rondo's default still counts as given.
-    own = {
-        f"model_config.custom_model_config.{k}": v for k, v in keys.items() if k != "max_seq_len"
+    custom = {
+        f"model_config.custom_model_config.{k}": v for k, v in given.items() if k != "max_seq_len"
     }
-    return {"module": spec.module_class, **settings, **own}
+    return {"module": spec.module_class, **settings, **custom}
 
 
-def _vet(spec: Any, *used: str) -> None:
+def _check_unused_arguments(spec: Any, *used: str) -> None:
     for field in fields(spec):
         name, value = field.name, getattr(spec, field.name)
         if name in UNUSED_ARGUMENTS and name not in used and value not in (None, False):

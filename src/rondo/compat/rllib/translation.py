@@ -9,11 +9,11 @@ from rondo.compat.rllib.entries import NO_EFFECT
 from rondo.errors import ConfigError, describe, logger
 
 ALIASES = {name: entry.renamed_to for (_, name), entry in BY_NAME.items() if entry.renamed_to}
-_FREE = "env_config", "evaluation_config", "model_config", "policies", "policy_mapping"  # Any keys.
+_TAKE_ANY_KEYS = "env_config", "evaluation_config", "model_config", "policies", "policy_mapping"
 
 
 def is_converted(key: str) -> bool:
-    """Whether RLlib keeps this setting apart from the one that it becomes here."""
+    """Whether this is an RLlib setting that is more than another name for one of Rondo's."""
     return ("setting", key) in BY_NAME and key not in (*ALIASES, "multiagent")
 
 
@@ -23,7 +23,8 @@ def translate(key: str, value: Any) -> dict[str, Any]:
     if name in ALIASES:
         return {f"{ALIASES[name]}{dot}{path}": value}
     if (entry := BY_NAME.get(("setting", key))) is None:
-        if isinstance(value, Mapping) and {"run", "config"} <= value.keys() and name not in _FREE:
+        is_experiment = isinstance(value, Mapping) and {"run", "config"} <= value.keys()
+        if is_experiment and name not in _TAKE_ANY_KEYS:
             raise ConfigError(f"{key!r} is a Tune experiment. {advice_on('setting', 'run')}")
         return {key: value}
     try:
