@@ -1,4 +1,4 @@
-"""The settings that stand between an env's agents and a run."""
+"""The settings that change which agents and spaces a run sees in an env."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class AgentOptions:
 
     max_agents: Mapping[str, int] | None = None
     pad_spaces: bool | Sequence[Any] = False
-    make_joint: Callable[[dict[AgentId, Space]], Any] | None = None  # From a layer above.
+    make_joint: Callable[[dict[AgentId, Space]], Any] | None = None  # Builds the connectors.
 
     def padding_for(self, env_spec: EnvSpec) -> SpacePadding | None:
         """The padding of the agents that `pad_spaces` names, if it names any."""

@@ -77,7 +77,7 @@ def spare_parameter(factory: Callable[..., Any], env_config: Mapping[Any, Any]) 
 
 
 def keywords_of(factory: Any) -> tuple[str, ...]:
-    """The names of the keyword arguments that it declares."""
+    """The names of the keyword arguments that a factory declares."""
     return tuple(name for name, found in _parameters(factory).items() if found.kind in _NAMED)
 
 
@@ -117,7 +117,7 @@ def _codes(factory: Any) -> list[CodeType]:
 
 
 def _words(code: CodeType) -> Iterator[str]:
-    """The strings that it holds, and the attributes that it reads."""
+    """The string constants in `code`, and the names of the attributes that it reads."""
     for step in dis.get_instructions(code):
         if isinstance(step.argval, CodeType):
             yield from _words(step.argval)
@@ -126,7 +126,7 @@ def _words(code: CodeType) -> Iterator[str]:
 
 
 def _reads(factory: Any, name: str) -> bool:
-    """Whether its body uses that parameter. Code that cannot be inspected is taken to."""
+    """Whether the factory's body uses that parameter. True if its code cannot be inspected."""
     codes = _codes(factory)
     if not codes or name in codes[0].co_cellvars or "locals" in codes[0].co_names:
         return True

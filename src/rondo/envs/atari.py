@@ -113,7 +113,7 @@ def _generator_words(ale: Any) -> bytes:
 
 
 def _trial(ale: Any) -> list[Any]:
-    """All that can be seen of an episode's first frames, under actions that are always the same."""
+    """The screens, rewards, lives and final state of a short rollout with fixed actions."""
     ale.reset_game()
     actions, seen = ale.getMinimalActionSet(), [ale.getScreen().tobytes()]
     for frame in range(_TRIAL_FRAMES):

@@ -23,13 +23,13 @@ from rondo.envs.spec import EnvSpec
 from rondo.errors import EnvError, EnvRaised, describe_with_place
 from rondo.maths.trees import Array, Tree, take
 
-# One step's actions, in a few batches that each begin with their slots and their actions.
+# One step's actions in a few batches, each a tuple that begins with (slots, actions).
 Moves = list[tuple[Array, Tree, *tuple[Any, ...]]]
 
 
 @dataclass(slots=True)
 class Observations:
-    """What some agents with equal spaces have just seen, a row each. The arrays are copies."""
+    """The latest observations of some agents with equal spaces, a row each, as copies."""
 
     slots: Array
     obs: Tree
@@ -50,7 +50,7 @@ class Observations:
 
 @dataclass(slots=True)
 class StepResult:
-    """What one step ended: agents by slot, and episodes by env."""
+    """The result of a step. `finished` lists envs whose episode ended; the rest list slots."""
 
     env_steps: int
     terminated: list[int]
@@ -62,7 +62,7 @@ class StepResult:
 class EnvBatch(ABC):
     """Copies of one env, stepped together. Agent `a` of env `e` has slot `e * len(agents) + a`.
 
-    A round goes: `pending_observations()` says who must act, `step(actions)` plays,
+    In each round, `pending_observations()` says who must act, `step(actions)` plays,
     `final_observations(truncated)` gives the final observations, and `reset` restarts each finished
     env.
     """
@@ -124,7 +124,7 @@ class EnvBatch(ABC):
         return [self._read(group, slots[groups == group]) for group in sorted(set(groups.tolist()))]
 
     def by_slot(self, moves: Moves) -> Any:
-        """The argument of `step`."""
+        """The actions in `moves`, arranged by slot as `step` takes them."""
         if self.num_agents == 1 and len(moves) == 1 and len(moves[0][0]) == self.num_slots:
             return split(self._action_spaces[0], moves[0][1])
         actions: list[Any] = [None] * self.num_slots
@@ -136,7 +136,7 @@ class EnvBatch(ABC):
 
     def peek(self, slots: Array) -> Tree:
         """The latest observations of slots with equal spaces, in the shape of `slots`. Those of
-        agents that are not there are stale."""
+        agents that have ended, or have not yet joined, are stale."""
         return take(self._obs[self.group_of_slot[slots.flat[0]]], slots)
 
     def env_at(self, env: int) -> Any:
@@ -179,16 +179,16 @@ class EnvBatch(ABC):
             self._first[slot] = True
             self.infos[slot] = {}
 
-    def _see(self, slot: int, obs: Any, info: Any) -> None:
+    def _store_observation(self, slot: int, obs: Any, info: Any) -> None:
         """Copy an observation at once, since its env may reuse the array."""
         group = self.group_of_slot[slot]
         try:
             write(self._obs[group], slot, obs)
         except SpaceMismatch as mismatch:
             raise self.broke_contract(slot, str(mismatch)) from None
-        self._note(slot, info)
+        self._store_info(slot, info)
 
-    def _note(self, slot: int, info: Any) -> None:
+    def _store_info(self, slot: int, info: Any) -> None:
         self.infos[slot] = info = {} if info is None else info
         if type(info) is not dict and not isinstance(info, Mapping):
             raise self.broke_contract(slot, f"the info is {info!r}, not a dict")
@@ -237,9 +237,10 @@ class EnvBatch(ABC):
 
     def _with_method_masks(self, group: int, slots: Array, masks: Array | None) -> Array | None:
         """Ask `action_masks()` for the rows whose info has no mask."""
-        width, asked = self._num_options[group], dict[int, Any]()
+        width = self._num_options[group]
         if not width:
             return masks
+        asked: dict[int, Any] = {}
         masks = np.ones((len(slots), width), bool) if masks is None else masks
         for row, slot in enumerate(slots.tolist()):
             if "action_mask" in self.infos[slot]:
@@ -302,7 +303,7 @@ class EnvBatch(ABC):
         )
 
     def broke_contract(self, slot: int, reason: str) -> EnvError:
-        """An error about what one agent was given."""
+        """An error about an invalid value that the env returned for one agent."""
         env, agent = divmod(slot, self.num_agents)
         return self.failed(env, reason, [self.env_spec.agents[agent]])
 

@@ -28,7 +28,8 @@ class GlobalRandomWatch:
         def watched(*arguments: Any, **keywords: Any) -> Any:
             if self._has_warned or self._is_inside:
                 return call(*arguments, **keywords)
-            before, modules, self._is_inside = _states(), len(sys.modules), True
+            before, modules = _states(), len(sys.modules)
+            self._is_inside = True
             try:
                 result = call(*arguments, **keywords)
             finally:

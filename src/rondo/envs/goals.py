@@ -15,7 +15,7 @@ SUCCESS_KEYS = "is_success", "success"  # Gymnasium-Robotics' mazes use the seco
 
 
 def success_in(infos: Iterable[Any]) -> float | None:
-    """The mean of what some agents' last infos say of their success, if any says."""
+    """The mean of the success flags in some agents' last infos, or None if none has one."""
     said = [
         next((info[key] for key in SUCCESS_KEYS if key in info), None)
         for info in infos
@@ -66,7 +66,7 @@ class _GoalFunction:
             ) from error
 
     def _try_batch(self, arguments: tuple[Tree, ...]) -> bool:
-        # So many rows that no axis of a goal can pass for them.
+        # More rows than any axis of a goal has, so that the result's shape is unambiguous.
         rows = 2 + max(max(leaf.shape[1:], default=0) for leaf in leaves(arguments))
         with suppress(Exception):
             result = self._method(*take(arguments, np.arange(rows) % count_rows(arguments[0])))
@@ -102,7 +102,7 @@ class GoalRules:
 
 
 def _method_of(env: Any, name: str) -> Any:
-    """The outermost wrapper's, or that of a vector env's first member."""
+    """The method of the outermost wrapper that has it. A vector env's first member counts too."""
     while env is not None:
         if callable(method := getattr(env, name, None)):
             return method

@@ -54,9 +54,9 @@ def make_batch(
         if isinstance(envs[0], ExternalEnv):
             return _external_batch(name, envs[0], count if count_given else 1, options)
         is_tuple_of_agents = False
-        with _asking(name):
-            is_in_doubt = has_tuple_spaces(envs[0]) and not _is_dict_env(_inner(envs[0]))
-        if is_in_doubt:  # Only a step can tell, so this copy is spent on one.
+        with _reading_spec(name):
+            may_be_multi_agent = has_tuple_spaces(envs[0]) and not _is_dict_env(_inner(envs[0]))
+        if may_be_multi_agent:  # Only a step can tell. This copy takes one, and is closed.
             is_tuple_of_agents = pays_each_agent(envs.pop(), name)
             on_failure.close()
             add()
@@ -66,7 +66,7 @@ def make_batch(
             add()
 
         def batch_of(copies: list[Any]) -> EnvBatch:
-            with _asking(name):
+            with _reading_spec(name):
                 if options.max_agents is not None:
                     return _seated_batch(name, copies, options)
                 if is_tuple_of_agents:
@@ -99,8 +99,8 @@ def _external_batch(name: str, env: ExternalEnv, count: int, options: AgentOptio
 
 
 @contextmanager
-def _asking(name: str) -> Iterator[None]:
-    """An env's spaces and agents may be properties, and so may raise."""
+def _reading_spec(name: str) -> Iterator[None]:
+    """Raise an `EnvError` if reading an env's spaces or agents fails: they may be properties."""
     try:
         yield
     except RondoError:
@@ -151,7 +151,7 @@ def _batch_of(name: str, envs: list[Any], options: AgentOptions) -> EnvBatch:
 
 
 def _seated_batch(name: str, envs: list[Any], options: AgentOptions) -> EnvBatch:
-    """The env is reset once, to find an agent of each kind whose spaces can be asked for."""
+    """The batch for `max_agents`. One reset finds an agent for each pattern, to read its spaces."""
     env, first = envs[0], envs[0].reset(seed=0)
     takes_turns = isinstance(env, pettingzoo.AECEnv)
     lists_the_living = takes_turns or isinstance(env, pettingzoo.ParallelEnv)

@@ -118,18 +118,15 @@ class MultiAgentBatch(EnvBatch):
         has_mask = any(isinstance(part, _DICTS) and "action_mask" in part for part in (obs, info))
         return padded, info if self._asks_for_masks and not has_mask else noted
 
-    def _see_together(
+    def _store_observations(
         self, env: int, seen: dict[int, tuple[Any, Any]], others: dict[int, Any]
     ) -> None:
-        """Take observations and infos by slot. Joint connectors also get the `others`' latest."""
+        """Store observations and infos by slot. Joint connectors also get those in `others`."""
         if self._padding is not None:
             seen = {slot: self._padded(slot, *pair) for slot, pair in seen.items()}
         if self.joint is not None and seen:
-            agents, base, spaces = (
-                self.env_spec.agents,
-                env * self.num_agents,
-                self.joint.input_spaces,
-            )
+            agents, base = self.env_spec.agents, env * self.num_agents
+            spaces = self.joint.input_spaces
             for slot, obs in (others | {slot: obs for slot, (obs, _) in seen.items()}).items():
                 space = spaces[agents[slot - base]]
                 try:
@@ -143,7 +140,7 @@ class MultiAgentBatch(EnvBatch):
                     info = {**(info or {}), "action_mask": obs["action_mask"]}
                 seen[slot] = joined[agents[slot - base]], info
         for slot, (obs, info) in seen.items():
-            self._see(slot, obs, info)
+            self._store_observation(slot, obs, info)
 
     def _read(self, group: int, slots: Array) -> Observations:
         seen = super()._read(group, slots)
@@ -170,11 +167,11 @@ class MultiAgentBatch(EnvBatch):
     def _masks_by_agent(self, env: int, masks: Any) -> Mapping[AgentId, Any]:
         if isinstance(masks, Mapping) and any(self._own_id(env, a) in masks for a in self._index):
             return masks
-        if len(self._to_act[env]) == 1:  # In a game of turns, it is the mover's.
+        if len(self._to_act[env]) == 1:  # In a turn-based game, it is the acting agent's.
             return {self._own_id(env, agent): masks for agent in self._to_act[env]}
         raise self.failed(env, "action_masks() must take an agent, or give a dict by agent")
 
-    def _pay(self, slot: int, reward: Any) -> None:
+    def _add_reward(self, slot: int, reward: Any) -> None:
         if reward := self._reward(slot, reward):
             self.rewards[slot] += reward
             self.returns[slot] += reward
@@ -212,9 +209,9 @@ class DictBatch(MultiAgentBatch):
         self._observe(env, obs, infos, done=set())
 
     def _advance(self, env: int, actions: dict[AgentId, Any], step_result: StepResult) -> bool:
-        return self._settle(env, self._game(env).step(actions), step_result)
+        return self._apply_result(env, self._game(env).step(actions), step_result)
 
-    def _settle(self, env: int, result: Any, step_result: StepResult) -> bool:
+    def _apply_result(self, env: int, result: Any, step_result: StepResult) -> bool:
         if not isinstance(result, tuple | list) or len(result) != 5:
             raise self._bad_step_result(env, result)
         obs, rewards, terminated, truncated, infos = result
@@ -227,7 +224,8 @@ class DictBatch(MultiAgentBatch):
             infos=infos,
         )
         alive, agents = self._alive[env], self.env_spec.agents
-        base, over = env * self.num_agents, bool(terminated.get(ALL) or truncated.get(ALL))
+        base = env * self.num_agents
+        over = bool(terminated.get(ALL) or truncated.get(ALL))
         flagged = {
             slot
             for flags in (terminated, truncated)
@@ -248,7 +246,7 @@ class DictBatch(MultiAgentBatch):
                 and (slot := self._slot(env, agent)) not in self._ended[env]
                 and (reward is not None or not self._allows_none)
             ):
-                self._pay(slot, reward)
+                self._add_reward(slot, reward)
         for slot in sorted(done & alive):
             agent = agents[slot - base]
             if obs.get(agent) is None:
@@ -263,7 +261,7 @@ class DictBatch(MultiAgentBatch):
         return not alive
 
     def _admit_returning(self, env: int, listed: set[int], flagged: set[int]) -> None:
-        """An agent that has left `env.agents` and comes back with both flags false lives anew."""
+        """Start a new episode for each agent that is back in `env.agents` with both flags false."""
         for slot in (self._departed[env] & listed) - flagged:
             self._ended[env].remove(slot)
             self.rewards[slot], self._first[slot] = 0.0, True
@@ -282,7 +280,7 @@ class DictBatch(MultiAgentBatch):
             if acts:
                 self._call_to_act(env, agent, slot)
         silent = self._alive[env] - seen.keys() if self.joint is not None else ()
-        self._see_together(env, seen, {slot: self._raw[slot] for slot in silent})
+        self._store_observations(env, seen, {slot: self._raw[slot] for slot in silent})
         for agent in (living or set()) - obs.keys():
             if (slot := self._slot(env, agent)) not in done and slot not in self._ended[env]:
                 raise self.broke_contract(slot, "it is in `agents`, but got no observation")
@@ -295,18 +293,18 @@ class DictBatch(MultiAgentBatch):
 
 
 class TurnBatch(MultiAgentBatch):
-    """PettingZoo's AEC envs. A step is one move, with the farewell turns of those it ended."""
+    """PettingZoo's AEC envs. A step is one move, then `step(None)` for each agent it ended."""
 
     def _start(self, env: int, seed: int) -> None:
         self._game(env).reset(seed=seed)
-        self._find_mover(env, StepResult(0, [], [], []))
+        self._find_next_agent(env, StepResult(0, [], [], []))
 
     def _advance(self, env: int, actions: dict[AgentId, Any], step_result: StepResult) -> bool:
         (action,) = actions.values()
         self._game(env).step(action)
-        return not self._find_mover(env, step_result)
+        return not self._find_next_agent(env, step_result)
 
-    def _find_mover(self, env: int, step_result: StepResult) -> bool:
+    def _find_next_agent(self, env: int, step_result: StepResult) -> bool:
         game, departed = self._game(env), set()
         while game.agents:
             agent = game.agent_selection
@@ -321,14 +319,14 @@ class TurnBatch(MultiAgentBatch):
                 or slot in self._ended[env]
             )
             if slot not in self._ended[env]:
-                self._pay(slot, reward)
+                self._add_reward(slot, reward)
                 if obs is not None or not done:
                     others = (
                         [a for a in game.agents if a != agent] if self.joint is not None else []
                     )
                     views = {self._slot(env, other): game.observe(other) for other in others}
                     views = {at: self._padded(at, view, {})[0] for at, view in views.items()}
-                    self._see_together(env, {slot: (obs, info)}, views)
+                    self._store_observations(env, {slot: (obs, info)}, views)
                 else:
                     self.unobserved_ends[slot] = info or {}
             if not done:

@@ -15,7 +15,7 @@ FindActions = Callable[[Any, AgentId], Space]  # An agent's action space in an e
 
 
 class _SeatedBatch(MultiAgentBatch):
-    """The agents of its env spec are seats. One that is freed starts a new life for the next."""
+    """A batch whose env spec lists seats, as in `seats.py`. Each occupant has its own episode."""
 
     _lists_the_living = True
 

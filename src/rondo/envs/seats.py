@@ -1,4 +1,4 @@
-"""Fixed seats for agents whose ids an env makes up as it goes."""
+"""Seats: fixed agent ids that stand in for those that an env makes up as it goes."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -65,7 +65,7 @@ class Seating:
         )
 
     def require_room(self, alive: set[AgentId]) -> None:
-        """Refuse more of these seats' agents of one kind than `max_agents` allows."""
+        """Raise `NoSeat` if more seats of one pattern are `alive` than `max_agents` allows."""
         for pattern, seats in self._seats.items():
             if len(alive.intersection(seats)) > self._limits[pattern]:
                 raise self._too_many(pattern)
@@ -110,7 +110,7 @@ class Seating:
 
     def _by_seat(self, result: Any) -> Any:
         if not isinstance(result, tuple | list) or not all(isinstance(r, Mapping) for r in result):
-            return result  # The batch names the fault.
+            return result  # Malformed, which the batch will report.
         for agent in self._env.agents if self._lists_the_living else result[0]:
             is_new = agent not in NOT_AGENTS and agent not in self._retired
             if is_new and not any(flags.get(agent) for flags in result[2:4]):

@@ -15,9 +15,10 @@ def two_sides(
     Raises:
         ConfigError: those are not two sides that hold every agent once.
     """
-    agents, by_prefix = env_spec.agents, dict[str, list[AgentId]]()
+    agents = env_spec.agents
     if len(agents) == 1:
         raise ConfigError(f"{asker} needs two sides, and {env_spec.env_name} has one agent.")
+    by_prefix: dict[str, list[AgentId]] = {}
     for agent in agents:
         key = str(agent) if len(agents) == 2 else str(agent).rstrip("0123456789")
         by_prefix.setdefault(key, []).append(agent)

@@ -36,7 +36,7 @@ class GymnasiumBatch(EnvBatch):
         if type(obs) is np.ndarray and (obs.shape, obs.dtype) == self._form and not info:
             self._rows[env][:] = obs.tobytes()
         else:
-            self._see(env, obs, info)
+            self._store_observation(env, obs, info)
 
     def step(self, actions: Sequence[Any], envs: Sequence[int] | None = None) -> StepResult:
         self.steps += 1
@@ -54,11 +54,11 @@ class GymnasiumBatch(EnvBatch):
                 if type(obs) is ndarray and obs.shape == shape and obs.dtype is dtype:
                     rows[env][:] = obs.tobytes()
                     if info:
-                        self._note(env, info)
+                        self._store_info(env, info)
                     else:
                         infos[env] = info if info is not None else {}
                 else:
-                    self._see(env, obs, info)
+                    self._store_observation(env, obs, info)
                 # x - x is 0 unless x is NaN or infinite.
                 if type(reward) is not float or reward - reward:
                     reward = self._reward(env, reward)

@@ -162,7 +162,7 @@ def resolve(env: Any) -> EnvSource:
 
 
 def _registered_with_tune(name: str) -> Any:
-    """Only a program that has imported Ray Tune can have registered anything with it."""
+    """The creator registered with Ray Tune, if any. There is none unless Tune has been imported."""
     tune = sys.modules.get("ray.tune.registry")
     if tune is None or not tune._global_registry.contains(tune.ENV_CREATOR, name):
         return None
@@ -262,7 +262,7 @@ def _with_latest_version(env_id: str) -> str:
 
 
 def _loaded(env_id: str, entry_point: Any) -> Any:
-    """The code itself, since a runner process could not import one from `__main__` by name."""
+    """The entry point, imported: a runner process could not import one from `__main__` by name."""
     if not isinstance(entry_point, str):
         return entry_point
     try:

@@ -51,19 +51,21 @@ def space_from_tree(tree: Tree) -> Space:
     return leaf
 
 
-def _located(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """Each leaf, after the keys and positions that lead to it."""
+def _leaves_with_paths(
+    space: Any, path: tuple[Any, ...] = ()
+) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Each leaf space as (path, leaf). A path is the keys and positions that lead to it."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts: Any = space.spaces
         for key, part in parts.items() if isinstance(parts, Mapping) else enumerate(parts):
-            yield from _located(part, (*path, key))
+            yield from _leaves_with_paths(part, (*path, key))
     else:
         yield path, space
 
 
 def check_supported(space: Any, owner: str) -> None:
     """Raise a `ConfigError` unless arrays can hold the space's values."""
-    for path, part in _located(space):
+    for path, part in _leaves_with_paths(space):
         if not isinstance(part, _LEAF_SPACES):
             where = f" at {'.'.join(map(str, path))!r}" if path else ""
             raise ConfigError(
@@ -75,7 +77,7 @@ def check_supported(space: Any, owner: str) -> None:
 
 
 def _size(space: Space) -> int:
-    return sum(int(np.prod(leaf.shape)) for _, leaf in _located(space))
+    return sum(int(np.prod(leaf.shape)) for _, leaf in _leaves_with_paths(space))
 
 
 def with_stand_ins(space: Space) -> Space:
@@ -83,7 +85,7 @@ def with_stand_ins(space: Space) -> Space:
     would be left to read, it stays as it is, for `check_supported` to refuse."""
 
     def replaced(part: Any, is_entry: bool) -> Any:
-        if all(isinstance(leaf, _LEAF_SPACES) for _, leaf in _located(part)):
+        if all(isinstance(leaf, _LEAF_SPACES) for _, leaf in _leaves_with_paths(part)):
             return part
         if isinstance(part, spaces.Dict):
             return spaces.Dict([(key, replaced(entry, True)) for key, entry in part.spaces.items()])
@@ -95,7 +97,9 @@ def with_stand_ins(space: Space) -> Space:
 
 def unreadable_entries(space: Space) -> dict[str, str]:
     """The kind of space that each `Unreadable` stands for, by its dotted key."""
-    found = [(path, leaf) for path, leaf in _located(space) if isinstance(leaf, Unreadable)]
+    found = [
+        (path, leaf) for path, leaf in _leaves_with_paths(space) if isinstance(leaf, Unreadable)
+    ]
     return {".".join(map(str, path)): leaf.kind for path, leaf in found}
 
 
@@ -120,14 +124,15 @@ def same_form(one: Space | None, other: Space | None) -> bool:
 
 
 def channel_axis(shape: tuple[int, ...]) -> int:
-    """Channels are last, unless the third axis from the end is the shortest of the three."""
+    """An image's channel axis: the third from the end if it is shorter than the last two, or else
+    the last."""
     first = len(shape) > 2 and shape[-3] < min(shape[-2:])
     return len(shape) - (3 if first else 1)
 
 
 def is_image(leaf: Space, generous: bool = False) -> bool:
-    """A Box of three or four axes whose sides are at least 5, or of two to four axes of bytes from
-    0 to 255. With `generous`, any Box of two to four axes."""
+    """Whether it is a Box of three or four axes whose sides are at least 5, or of two to four axes
+    of bytes from 0 to 255. With `generous`, any Box of two to four axes counts."""
     if not isinstance(leaf, spaces.Box) or not 2 <= len(leaf.shape) <= 4:
         return False
     if generous or (leaf.dtype == np.uint8 and leaf.high.max() == 255):
@@ -289,7 +294,7 @@ def mask_rows(mask: Tree, rows: int, width: int | None = None) -> Array:
 
 
 def checked_mask_rows(mask: Any, rows: int, width: int | None = None) -> Array:
-    """`mask_rows` for a mask that may be anything at all."""
+    """`mask_rows` for untrusted input: anything but finite numbers raises `SpaceMismatch`."""
     mask = without_tensors(mask)
     try:
         parts = map(np.asarray, leaves(tuple(mask) if isinstance(mask, list) else mask))

@@ -9,7 +9,7 @@ from rondo.maths.trees import Array, Tree, take
 
 
 def find_state_space(envs: EnvBatch) -> Space | None:
-    """None if the env has no state. It resets the first env, so give it a spare one."""
+    """The space of the env's `state()`, or None. It resets the first env, so give it a spare."""
     env = envs.env_at(0)
     envs.reset(0, 0)
     try:
@@ -31,7 +31,8 @@ class StateReader:
         self.latest = allocate(space, envs.num_envs)
 
     def read(self, indices: Array, ending: bool) -> Tree:
-        """Some envs give no state once agents have left; at an `ending` the last one serves."""
+        """The states of these envs. Some envs raise once their agents have left, so at an `ending`
+        the previous state is used for those."""
         for env in indices.tolist():
             try:
                 write(self.latest, env, self._envs.env_at(env).state(), "the state")

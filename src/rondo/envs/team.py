@@ -12,7 +12,7 @@ from rondo.maths.trees import Array
 
 @dataclass(frozen=True)
 class Team:
-    """`members` are positions in the env spec, with those of equal spaces next to each other.
+    """A set of agents. `members` are their positions in the env spec, grouped by equal spaces.
 
     Joint columns have a row for each env and then a place for each member. Observations and
     actions are tuples with an entry for each space group: members with equal spaces.

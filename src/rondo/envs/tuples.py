@@ -54,7 +54,7 @@ class TupleBatch(DictBatch):
             ),
             self._infos(env, info),
         )
-        return self._settle(env, by_agent, step_result)
+        return self._apply_result(env, by_agent, step_result)
 
     def _by_agent(self, env: int, values: Any, what: str) -> dict[AgentId, Any]:
         if _length(values) != self.num_agents:
@@ -104,9 +104,8 @@ def has_tuple_spaces(env: Any) -> bool:
 def pays_each_agent(spare: Any, name: str) -> bool:
     """Whether a step of this env, which has Tuple spaces, gives a reward for each part."""
     try:
-        return _length(_Trial([spare], name, AgentOptions()).first_reward()) == len(
-            spare.action_space
-        )
+        reward = _Trial([spare], name, AgentOptions()).first_reward()
+        return _length(reward) == len(spare.action_space)
     except Exception:  # The same fault is reported when the env plays as one agent.
         return False
 

@@ -49,7 +49,7 @@ class VectorBatch(ArrayBatch):
         self._begin_many(self._all_slots)
         self.infos.clear()
         for span in self._spans:
-            self._see_all(span, *self._reset_members(span.start, seed=seeds[span.start]))
+            self._store_observations(span, *self._reset_members(span.start, seed=seeds[span.start]))
 
     def reset_many(self, envs: Array, seeds: Array) -> None:
         self._begin_many(envs)
@@ -60,14 +60,15 @@ class VectorBatch(ArrayBatch):
             return
         for span, slots in self._by_vector_env(envs):
             if self._mode is AutoresetMode.SAME_STEP:
-                infos, self._is_fresh[slots] = self._fresh_infos[span.start], False
+                infos = self._fresh_infos[span.start]
+                self._is_fresh[slots] = False
             else:
                 chosen = np.zeros(self._width, bool)
                 chosen[slots - span.start] = True
                 obs, infos = self._reset_members(int(slots[0]), options={"reset_mask": chosen})
                 self._write_all(self._fresh, span, obs)
             put(self._obs[0], slots, take(self._fresh, slots))
-            self._note_all(span, slots, infos)
+            self._store_infos(span, slots, infos)
 
     def _by_vector_env(self, envs: Array) -> Iterator[tuple[slice, Array]]:
         for span in self._spans:
@@ -100,7 +101,7 @@ class VectorBatch(ArrayBatch):
             return StepResult(self.num_envs - int(idle), [], [], [])
         if self._mode is AutoresetMode.SAME_STEP:
             for span, slots in self._by_vector_env(finished):
-                self._see_final(span, slots, infos[span.start // self._width])
+                self._store_finals(span, slots, infos[span.start // self._width])
         terminated = self._terminated[finished]
         by_kind = finished[terminated].tolist(), finished[~terminated].tolist()
         return StepResult(self.num_envs - int(idle), *by_kind, finished.tolist())
@@ -115,14 +116,14 @@ class VectorBatch(ArrayBatch):
         if not isinstance(result, tuple | list) or len(result) != 5:
             raise self._bad_step_result(span.start, result)
         obs, rewards, terminated, truncated, infos = result
-        self._see_all(span, obs, infos)
+        self._store_observations(span, obs, infos)
         self._write_all(self.rewards, span, rewards, "the reward")
         self._write_all(self._terminated, span, terminated, "terminated")
         self._write_all(self._truncated, span, truncated, "truncated")
         return infos
 
-    def _see_final(self, span: slice, slots: Array, infos: dict[str, Any]) -> None:
-        """Set aside the first observations of members that reset at once, for their final ones."""
+    def _store_finals(self, span: slice, slots: Array, infos: dict[str, Any]) -> None:
+        """Store the final observations of same-step autoresets, and keep the new ones for later."""
         members, infos = slots - span.start, dict(infos)
         final_obs, final_infos = infos.pop("final_obs", None), infos.pop("final_info", {})
         given = infos.pop("_final_obs", None)
@@ -138,10 +139,10 @@ class VectorBatch(ArrayBatch):
             for slot in slots.tolist():
                 self._write_all(buffer, slot, entry_of(final_obs, slot - span.start))
         if isinstance(final_infos, dict):
-            self._note_all(span, slots, final_infos)
+            self._store_infos(span, slots, final_infos)
         else:  # An array of dicts.
             self.infos.assign(slots, final_infos)
-            self._note_masks_one_by_one(slots)
+            self._store_masks_one_by_one(slots)
 
     def _write_all(
         self, batch: Tree, rows: Any, values: Any, name: str = "the observation"
@@ -157,15 +158,15 @@ class VectorBatch(ArrayBatch):
         except SpaceMismatch as mismatch:
             raise self.broke_contract(getattr(rows, "start", rows), str(mismatch)) from None
 
-    def _see_all(self, span: slice, obs: Any, infos: Any) -> None:
+    def _store_observations(self, span: slice, obs: Any, infos: Any) -> None:
         self._write_all(self._obs[0], span, obs)
-        self._note_all(span, span, infos)
+        self._store_infos(span, span, infos)
 
-    def _note_all(self, span: slice, slots: Array | slice, infos: Any) -> None:
+    def _store_infos(self, span: slice, slots: Array | slice, infos: Any) -> None:
         """Take one vector env's infos for some of its slots, and the masks in them."""
         if not isinstance(infos, dict):
             raise self.failed(span.start, f"the info must be a dict of columns, not {type(infos)}")
-        # Its `reset` of some members, which may reuse the columns, comes before others' are read.
+        # Without autoreset, `reset` may reuse the columns before the other members' infos are read.
         self.infos.assign(slots, copy_of(infos) if self._mode is AutoresetMode.DISABLED else infos)
         if (column := infos.get("action_mask")) is None:
             if (masks := self._info_masks[0]) is not None:
@@ -173,7 +174,7 @@ class VectorBatch(ArrayBatch):
             return
         slots, column = self._all_slots[slots], without_tensors(column)
         if not _is_numeric(column) or len(column) != self._width:
-            self._note_masks_one_by_one(slots)
+            self._store_masks_one_by_one(slots)
             return
         members = slots - span.start
         given = np.asarray(infos.get("_action_mask", np.ones(self._width)), bool)[members]
@@ -181,7 +182,7 @@ class VectorBatch(ArrayBatch):
         rows = self._mask_rows(int(slots[0]), column[members], len(slots))
         self._masks()[slots] = rows | ~given[:, None]
 
-    def _note_masks_one_by_one(self, slots: Array) -> None:
+    def _store_masks_one_by_one(self, slots: Array) -> None:
         for slot in slots.tolist():
             mask = self.infos[slot].get("action_mask")
             self._has_info_mask[slot] = mask is not None

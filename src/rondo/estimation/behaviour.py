@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from scipy.special import log_softmax  # type: ignore[import-untyped]
 
-from rondo.estimation.regression import BATCH, Inputs, Regressor, some_rows
+from rondo.estimation.regression import BATCH, Inputs, Regressor, rows_to_fit
 from rondo.maths.constants import HALF_LOG_2PI, MASKED_LOGIT
 from rondo.maths.trees import Array, take
 from rondo.offline.log import Log
@@ -15,19 +15,24 @@ _LOG_STD_RANGE = -5.0, 2.0
 
 
 class Behaviour:
-    """The behaviour as some episodes show it. Others decide when the fitting stops."""
+    """The behaviour policy, fitted to the episodes `fitted`, with early stopping on `held_out`."""
 
     def __init__(
-        self, log: Log, inputs: Inputs, fitted: Array, others: Array, generator: np.random.Generator
+        self,
+        log: Log,
+        inputs: Inputs,
+        fitted: Array,
+        held_out: Array,
+        generator: np.random.Generator,
     ) -> None:
         self._log, self._inputs, layout = log, inputs, inputs.layout
         self._options, self._cuts = layout.num_logits, np.cumsum(layout.choice_sizes)
-        rows = some_rows(log, fitted, generator)
-        situations, actions = inputs.situations(rows), inputs.actions(take(log.actions, rows))
-        checked = generator.permutation(some_rows(log, others, generator))[:_CHECKED_ROWS]
+        rows = rows_to_fit(log, fitted, generator)
+        states, actions = inputs.states(rows), inputs.actions(take(log.actions, rows))
+        checked = generator.permutation(rows_to_fit(log, held_out, generator))[:_CHECKED_ROWS]
         logged = inputs.actions(take(log.actions, checked))
         self._network = Regressor(
-            situations.shape[1], layout.width + layout.num_values, _STEPS, generator
+            states.shape[1], layout.width + layout.num_values, _STEPS, generator
         )
         best, least, best_step = self._network.weights.copy(), np.inf, 0
         for step in range(_STEPS + 1):
@@ -38,7 +43,7 @@ class Behaviour:
                     break
             picks = generator.integers(len(rows), size=BATCH)
             self._network.step(
-                situations[picks], partial(self._slopes, rows[picks], actions[picks])
+                states[picks], partial(self._loss_gradient, rows[picks], actions[picks])
             )
         self._network.weights[:] = best
 
@@ -50,7 +55,7 @@ class Behaviour:
         mean, log_std = np.split(rest, 2, axis=1)
         return np.hstack([logits[:, :0], *by_choice]), mean, log_std.clip(*_LOG_STD_RANGE)
 
-    def _slopes(self, rows: Array, actions: Array, outputs: Array) -> Array:
+    def _loss_gradient(self, rows: Array, actions: Array, outputs: Array) -> Array:
         log_probs, mean, log_std = self._parts(rows, outputs)
         z = (actions[:, self._options :] - mean) * np.exp(-log_std)
         # The likelihood's gradient, times the deviation for the mean, so that it stays bounded.
@@ -61,28 +66,29 @@ class Behaviour:
 
     def at(self, rows: Array) -> tuple[Array, Array, Array]:
         """The options' log-probabilities, and the values' means and log deviations."""
-        return self._parts(rows, self._network(self._inputs.situations(rows)))
+        return self._parts(rows, self._network(self._inputs.states(rows)))
 
     def log_probs(self, parts: tuple[Array, Array, Array], actions: Array) -> Array:
-        """Of actions as `Inputs` gives them. Densities are in the log's own units."""
+        """The log-likelihood of actions as `Inputs` encodes them, in the log's own units."""
         log_probs, mean, log_std = parts
         chosen = (log_probs.clip(-30) * actions[:, : self._options]).sum(1)
         total: Array = chosen + self.log_density(actions, mean, log_std)
         return total
 
     def log_density(self, actions: Array, mean: Array, log_std: Array) -> Array:
-        """That of the actions' values under a Gaussian, in the log's own units."""
+        """The Gaussian log-density of the actions' continuous parts, in the log's own units."""
         z = (actions[:, self._options :] - mean) * np.exp(-log_std)
         units = np.log(self._inputs.action_deviations)
         density: Array = (-0.5 * z**2 - log_std - HALF_LOG_2PI - units).sum(1)
         return density
 
-    def is_foreign(self, parts: tuple[Array, Array, Array], actions: Array) -> Array:
-        """Whether the behaviour next to never acts so: with an option that has under a fiftieth of
-        an even share, or with a value that is over three deviations off."""
+    def is_unsupported(self, parts: tuple[Array, Array, Array], actions: Array) -> Array:
+        """Whether each action is outside the behaviour's support: it has an option with under 1/50
+        of the uniform probability, or a value over three standard deviations from the mean."""
         log_probs, mean, log_std = parts
-        shares = np.repeat(1 / (sizes := self._inputs.layout.choice_sizes), sizes)
+        sizes = self._inputs.layout.choice_sizes
+        shares = np.repeat(1 / sizes, sizes)
         is_rare = (actions[:, : self._options] > 0) & (log_probs < np.log(shares / 50))
         is_far = abs(actions[:, self._options :] - mean) > 3 * np.exp(log_std)
-        foreign: Array = np.hstack([is_rare, is_far]).sum(1) > 0
-        return foreign
+        unsupported: Array = np.hstack([is_rare, is_far]).sum(1) > 0
+        return unsupported

@@ -20,9 +20,9 @@ from rondo.policy.policy import Policy
 
 LEAST_EPISODES = 4
 _ENOUGH_EPISODES = 20  # Effective ones, below which importance weights tell too little.
-_MOST_FOREIGN = 0.05
+_MOST_UNSUPPORTED = 0.05
 _LEAST_REACHED = 0.4  # A value at a bound loses half of the Gaussian that it is spread into.
-_FEW = 5
+_LEAST_OTHER_RETURNS = 5  # With fewer that differ from the median, the intervals get a caveat.
 _RESAMPLES, _MOST_BLOCKS = 2000, 2000
 _ROWS_AT_ONCE = 2**15
 
@@ -44,8 +44,9 @@ def estimate_on(policy: Policy, log: Log, gamma: float, explore: bool, seed: int
     inputs, to_go = Inputs(log, generator), returns_to_go(log, gamma)
     # Every model is judged on episodes that it was not fitted to.
     halves = [np.sort(half) for half in np.array_split(generator.permutation(log.size), 2)]
-    first_values, (errors, fitted_weights, log_ratios) = np.zeros(log.size), np.zeros((3, len(log)))
-    is_foreign = np.zeros(len(log), bool)
+    first_values = np.zeros(log.size)
+    errors, fitted_weights, log_ratios = np.zeros((3, len(log)))
+    is_unsupported = np.zeros(len(log), bool)
     for fitted, judged in halves, halves[::-1]:
         q = FittedQ(log, inputs, chosen, to_go, gamma, fitted, generator)
         q.judge(judged, first_values, errors, fitted_weights)
@@ -53,16 +54,16 @@ def estimate_on(policy: Policy, log: Log, gamma: float, explore: bool, seed: int
         for part in np.array_split(rows, math.ceil(len(rows) / _ROWS_AT_ONCE)):
             logged, own = (inputs.actions(take(actions, part)) for actions in (log.actions, chosen))
             model = behaviour.at(part)
-            is_foreign[part] = behaviour.is_foreign(model, own)
-            theirs = (
-                behaviour.log_probs(model, logged) if log.log_probs is None else log.log_probs[part]
-            )
-            if own_log_probs is None:
-                log_ratios[part] = (
-                    _greedy_log_probs(behaviour, model, logged, own, log.size) - theirs
-                )
+            is_unsupported[part] = behaviour.is_unsupported(model, own)
+            if log.log_probs is None:
+                under_behaviour = behaviour.log_probs(model, logged)
             else:
-                log_ratios[part] = own_log_probs[part] - theirs
+                under_behaviour = log.log_probs[part]
+            if own_log_probs is None:
+                under_policy = _greedy_log_probs(behaviour, model, logged, own, log.size)
+            else:
+                under_policy = own_log_probs[part]
+            log_ratios[part] = under_policy - under_behaviour
 
     importance, steps = ImportanceWeights(log, log_ratios), log.steps_of(np.arange(len(log)))
     errors *= gamma**steps
@@ -73,24 +74,28 @@ def estimate_on(policy: Policy, log: Log, gamma: float, explore: bool, seed: int
         first_values + np.add.reduceat(weights * errors, log.starts[:-1])
         for weights in (fitted_weights, robust_weights)
     )
+    logged_returns = to_go[log.starts[:-1]]
     found = {
         "wis": _interval(importance.shares_of_value(gamma), sample_size, generator),
         "fqe": _interval(fqe, log.size, generator),
         "dr": _interval(dr, log.size, generator),
-        "logged": _interval(to_go[log.starts[:-1]], log.size, generator),
-        "gain": _interval(dr - to_go[log.starts[:-1]], log.size, generator),
+        "logged": _interval(logged_returns, log.size, generator),
+        "gain": _interval(dr - logged_returns, log.size, generator),
         "effective_sample_size": sample_size,
         "episodes": log.size,
         "behaviour": "fitted" if log.log_probs is None else "logged",
-        "unsupported_share": _unsupported_share(log, is_foreign, log_ratios),
+        "unsupported_share": _unsupported_share(log, is_unsupported, log_ratios),
     }
     is_smoothed = own_log_probs is None and inputs.layout.num_values > 0
-    returns = to_go[log.starts[:-1]][importance.weights[log.starts[1:] - 1] > 0]
-    is_lumpy = len(returns) >= _ENOUGH_EPISODES and (returns != np.median(returns)).sum() < _FEW
-    return found | _verdict(found, is_smoothed, is_lumpy)
+    returns = logged_returns[importance.weights[log.starts[1:] - 1] > 0]
+    has_one_return = (
+        len(returns) >= _ENOUGH_EPISODES
+        and (returns != np.median(returns)).sum() < _LEAST_OTHER_RETURNS
+    )
+    return found | _verdict(found, is_smoothed, has_one_return)
 
 
-def _unsupported_share(log: Log, is_foreign: Array, log_ratios: Array) -> float:
+def _unsupported_share(log: Log, is_unsupported: Array, log_ratios: Array) -> float:
     """The share of the episodes in which the policy leaves the fitted behaviour's support.
 
     A Gaussian overlooks gaps between logged values. But the ratios average the share of the
@@ -98,13 +103,13 @@ def _unsupported_share(log: Log, is_foreign: Array, log_ratios: Array) -> float:
     """
     ratios = np.exp(log_ratios.clip(max=30))
     reached = ratios.mean() + 3 * ratios.std() / math.sqrt(len(ratios))
-    strays = np.logical_or.reduceat(is_foreign, log.starts[:-1]).mean()
+    strays = np.logical_or.reduceat(is_unsupported, log.starts[:-1]).mean()
     return float(max(strays, 1 - reached if reached < _LEAST_REACHED else 0))
 
 
 def is_supported(found: dict[str, Any]) -> bool:
     """Whether the log holds enough of what the policy does, by the result of `estimate_on`."""
-    return bool(found["unsupported_share"] <= _MOST_FOREIGN)
+    return bool(found["unsupported_share"] <= _MOST_UNSUPPORTED)
 
 
 def _choices(
@@ -128,8 +133,11 @@ def _choices(
 def _greedy_log_probs(
     behaviour: Behaviour, model: tuple[Array, ...], logged: Array, own: Array, episodes: int
 ) -> Array:
-    """A greedy choice is the logged one or it is not. A greedy value never is, so it is spread into
-    a Gaussian (Kallus and Zhou 2018), which is narrower than the behaviour's by Scott's rule."""
+    """The log-likelihood of the logged actions under a deterministic policy.
+
+    A discrete choice matches the logged one or it does not. A continuous value never does, so it is
+    smoothed into a Gaussian (Kallus and Zhou 2018), narrower than the behaviour's by Scott's rule.
+    """
     options, log_std = model[0].shape[1], model[2]
     agrees = (logged[:, :options] == own[:, :options]).all(1)
     narrowed = log_std - math.log(episodes) / (log_std.shape[1] + 4)
@@ -153,7 +161,7 @@ def _interval(
     return {"value": value, "low": min(low, value), "high": max(high, value)}
 
 
-def _verdict(found: dict[str, Any], is_smoothed: bool, is_lumpy: bool) -> dict[str, Any]:
+def _verdict(found: dict[str, Any], is_smoothed: bool, has_one_return: bool) -> dict[str, Any]:
     doubts, notes = [], []
     if not is_supported(found):
         share = found["unsupported_share"]
@@ -173,7 +181,7 @@ def _verdict(found: dict[str, Any], is_smoothed: bool, is_lumpy: bool) -> dict[s
             "The log has no action_prob, so the behaviour was fitted to it. wis and dr take that "
             "fit as true, and all estimates assume that obs has all that the decisions used."
         )
-    if is_lumpy:
+    if has_one_return:
         notes.append(
             "Nearly all the episodes that follow the policy have one return, so the intervals say "
             "nothing of rarer outcomes."

@@ -15,7 +15,7 @@ from functools import partial
 
 import numpy as np
 
-from rondo.estimation.regression import BATCH, WIDTH, Inputs, Regressor, some_rows
+from rondo.estimation.regression import BATCH, WIDTH, Inputs, Regressor, rows_to_fit
 from rondo.maths.trees import Array, Tree, take
 from rondo.offline.log import Log
 
@@ -44,7 +44,7 @@ class FittedQ:
         generator: np.random.Generator,
     ) -> None:
         self._log, self._inputs, self._chosen, self._gamma = log, inputs, chosen, gamma
-        rows, horizon = some_rows(log, episodes, generator), inputs.horizon
+        rows, horizon = rows_to_fit(log, episodes, generator), inputs.horizon
         steps, is_last = log.steps_of(rows), log.is_last(rows)
         # The network learns how Q differs from the log's own mean return from each step on.
         counts = np.bincount(steps, minlength=horizon + 1)
@@ -64,7 +64,7 @@ class FittedQ:
         self._network = network = Regressor(now.shape[1], 1, total, generator)
         for done in range(0, total, _TARGET_PERIOD):
             picks = generator.integers(len(rows), size=_TARGET_PERIOD * BATCH)
-            if done < total // 5:  # The logged returns show at once which situations are good.
+            if done < total // 5:  # The logged returns show at once which states are good.
                 targets = (to_go[rows[picks]] - self._base[steps[picks]]) / self._scale
             else:
                 later = network(after[picks])[:, 0].clip(low[picks], high[picks])
@@ -73,25 +73,25 @@ class FittedQ:
                 network.step(now[picks[part]], partial(_errors, targets[part]))
 
     def _pairs(self, rows: Array, actions: Tree) -> Array:
-        return np.hstack([self._inputs.situations(rows), self._inputs.actions(take(actions, rows))])
+        return np.hstack([self._inputs.states(rows), self._inputs.actions(take(actions, rows))])
 
     def _value(self, rows: Array, actions: Tree, step: int) -> tuple[Array, Array]:
         outputs, features = self._network.with_features(self._pairs(rows, actions))
         return self._base[step] + self._scale * outputs[:, 0], features.astype(np.float64)
 
     def judge(self, episodes: Array, first_values: Array, errors: Array, weights: Array) -> None:
-        """For other episodes than it was fitted to, fill in the value of each one's start, and each
-        row's TD error and weight. A weight is 1 where the policy is the behaviour."""
+        """For held-out episodes, fill in the value of each one's first state, and each row's TD
+        error and weight. A weight is 1 where the policy is the behaviour."""
         log = self._log
         for group in np.array_split(episodes, math.ceil(len(episodes) / _EPISODES_AT_ONCE)):
-            rows, held = log.starts[group], np.ones(len(group))
+            rows, previous = log.starts[group], np.ones(len(group))
             first_values[group], wanted = self._value(rows, self._chosen, 0)
             for step in range(log.lengths[group].max()):
                 q, features = self._value(rows, log.actions, step)
-                held = weights[rows] = _balancing(features, wanted, held)
+                previous = weights[rows] = _balancing_weights(features, wanted, previous)
                 errors[rows], goes_on = log.rewards[rows] - q, ~log.is_last(rows)
                 if goes_on.any():
-                    rows, held = rows[goes_on] + 1, held[goes_on]
+                    rows, previous = rows[goes_on] + 1, previous[goes_on]
                     values, wanted = self._value(rows, self._chosen, step + 1)
                     errors[rows - 1] += self._gamma * values
 
@@ -101,15 +101,15 @@ def _errors(targets: Array, outputs: Array) -> Array:
     return errors
 
 
-def _balancing(features: Array, wanted: Array, held: Array) -> Array:
-    """The weights nearest to even ones under which `features` add up to what `wanted` do under the
-    weights `held`, and whose sum is the same."""
+def _balancing_weights(features: Array, wanted: Array, previous: Array) -> Array:
+    """The weights w nearest to uniform with w @ features = previous @ wanted, up to a ridge
+    penalty, and with the same sum as `previous`."""
     mean = features.mean(0)
     centred = features - mean
     gram = centred.T @ centred
     ridge = _RIDGE * np.trace(gram) / len(features) + 1e-9
-    slopes = np.linalg.solve(gram + ridge * np.eye(WIDTH), held @ (wanted - mean))
-    weights: Array = held.mean() + centred @ slopes
+    slopes = np.linalg.solve(gram + ridge * np.eye(WIDTH), previous @ (wanted - mean))
+    weights: Array = previous.mean() + centred @ slopes
     return weights
 
 

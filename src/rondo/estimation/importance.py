@@ -9,12 +9,13 @@ _LOG_LIMIT = 300.0  # A weight beyond it cannot be squared. One below its invers
 
 
 class ImportanceWeights:
-    """The products of a log's ratios of probabilities, so far in each episode.
+    """The cumulative products of the importance ratios along each of a log's episodes.
 
     An episode that has ended keeps its weight, and earns nothing.
 
     Attributes:
-        weights: each row's, over the mean of all episodes' at its step; 0 if they all are.
+        weights: each row's product, divided by the mean over all episodes at its step. They are 0
+            at a step where that mean is 0.
         sample_sizes: for each step, the effective number of episodes under those weights.
     """
 

@@ -38,11 +38,12 @@ class Regressor:
     def __call__(self, inputs: Array) -> Array:
         return self._program.forward(inputs, remembers=False).outputs[:, 0]
 
-    def step(self, inputs: Array, slopes_at: Callable[[Array], Array]) -> None:
-        """Take a step. `slopes_at` gives the gradient of each row's loss, from its outputs."""
+    def step(self, inputs: Array, gradient_at: Callable[[Array], Array]) -> None:
+        """Take a step. `gradient_at` gives the gradient of each row's loss, from its outputs."""
         done = self._program.forward(inputs)
-        self._program.backward(done, slopes_at(done.outputs[:, 0]) / len(inputs), self._gradient)
-        rate, self._taken = _RATE * (1 - self._taken / self._steps), self._taken + 1
+        self._program.backward(done, gradient_at(done.outputs[:, 0]) / len(inputs), self._gradient)
+        rate = _RATE * (1 - self._taken / self._steps)
+        self._taken += 1
         self.weights *= np.float32(1 - rate * _DECAY)
         moments = self._mean, self._square
         adam_step(self.weights, self._gradient, *moments, self._taken, rate, 1e-8, math.inf)
@@ -55,7 +56,7 @@ class Regressor:
 
 
 class Inputs:
-    """A log's situations and actions, as standardised vectors. A situation includes its step."""
+    """A log's states and actions, as standardised vectors. A state includes its time step."""
 
     def __init__(self, log: Log, generator: np.random.Generator) -> None:
         self._log, self._flatten = log, FlattenObservations()
@@ -69,7 +70,7 @@ class Inputs:
     def _encoded(self, actions: Tree) -> Array:
         return self.layout.encode(self.layout.flatten(actions, scaled=False))
 
-    def situations(self, rows: Array) -> Array:
+    def states(self, rows: Array) -> Array:
         """The observations of these rows, with how far their episodes have come."""
         mean, factor = self._obs_moments
         obs = ((self._flatten(take(self._log.obs, rows), None) - mean) * factor).clip(-10, 10)
@@ -85,13 +86,13 @@ class Inputs:
 
 
 def _moments(rows: Array) -> tuple[Array, Array]:
-    """The mean and one over the deviation of each column. Flags and one-hots stay as they are."""
+    """Each column's mean and inverse standard deviation; 0 and 1 for flags and one-hots."""
     is_flag, deviation = ((rows == 0) | (rows == 1)).all(0), rows.std(0, dtype=np.float64)
     factor = 1 / np.where(is_flag | (deviation == 0), 1, deviation)
     return (rows.mean(0, dtype=np.float64) * ~is_flag).astype(np.float32), factor.astype(np.float32)
 
 
-def some_rows(log: Log, episodes: Array, generator: np.random.Generator) -> Array:
+def rows_to_fit(log: Log, episodes: Array, generator: np.random.Generator) -> Array:
     """The rows of these episodes, or a sample of them that is enough to fit a network to."""
     rows = log.rows_of(episodes)
     return rows if len(rows) <= MOST_FITTED_ROWS else generator.choice(rows, MOST_FITTED_ROWS)

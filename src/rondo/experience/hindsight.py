@@ -39,7 +39,7 @@ def pick_later_steps(
 
 class HindsightSampler(StepSampler):
     """Draws single steps, and gives `share` of them a goal that was achieved at that step or a
-    later one: any of them alike, or with `final` the last.
+    later one: any of them alike (the paper's "future" strategy), or with `final` the last.
 
     A relabelled step's n steps stop at its goal. They terminate where `judge` says so, and where
     the episode did.
@@ -60,21 +60,17 @@ class HindsightSampler(StepSampler):
         beta: float,
         transform: RewardTransform | None,
     ) -> Transitions:
-        sampled, replay = (
-            super()._complete(generator, rows, n_step, gamma, beta, transform),
-            self._replay,
-        )
+        replay = self._replay
+        sampled = super()._complete(generator, rows, n_step, gamma, beta, transform)
         which = np.flatnonzero(generator.random(len(rows)) < self._share)
         if not len(which):
             return sampled
         shares = np.ones(len(which)) if self._final else generator.random(len(which))
         picked, distances = pick_later_steps(rows[which], shares, replay.next, HORIZON)
         goals = take(replay.columns[ACHIEVED], picked)
-        sampled.next_rows[which], sampled.rewards[which], sampled.discounts[which] = (
-            rows[which],
-            0,
-            1,
-        )
+        sampled.next_rows[which] = rows[which]
+        sampled.rewards[which] = 0
+        sampled.discounts[which] = 1
         for step in range(n_step):
             at, infos = sampled.next_rows[which], replay.columns.get("infos", {})
             rewards, ends = self._judge(take(replay.columns[ACHIEVED], at), goals, take(infos, at))

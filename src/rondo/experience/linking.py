@@ -1,5 +1,7 @@
-"""The bookkeeping of rows and their successors. A replay learner does it every few env steps, when
-NumPy's cost for each call would be most of the work. `experience/` explains the terms."""
+"""Kernels that link rows to their successors. `Table` and `Replay` explain the terms.
+
+A replay learner needs them every few env steps, so NumPy's call overhead would be most of the work.
+"""
 
 from typing import Any
 
@@ -17,7 +19,9 @@ Ints = NDArray[np.int64]
 def link_rows(
     slots: Ints, first: NDArray[Any], is_final: NDArray[Any], terminations: Ints
 ) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints]:
-    """`terminations` has a slot, and how many rows there were when it ended, in time order.
+    """Find the successor of each row that a `TableWriter` holds.
+
+    Each row of `terminations` has a slot and the number of rows when it ended, in time order.
 
     Returns the closed rows; for each, its decision, its reward (the successor's row, or after all
     rows the termination's number) and its `next`; the tail; and the open rows that were acted on.
@@ -74,8 +78,8 @@ def admit_rows(
     added: int,
     oldest: int,
 ) -> tuple[Ints, int, int]:
-    """Link a table's rows and then its tail into a ring. Returns where each lies, or -1 if the ring
-    has lapped it already, and the ring's new `added` and `oldest`."""
+    """Link a table's rows and then its tail into a ring. Returns where each lies, or -1 if later
+    rows have overwritten it, and the ring's new `added` and `oldest`."""
     capacity, size = len(ring_next), len(slots)
     predecessors, serials = np.full(size, -1), np.empty(size, np.int64)
     for row in range(len(successors)):

@@ -13,9 +13,9 @@ _FLOOR = 1e-6  # Keeps an entry with no error from never being seen again.
 
 
 class Priorities:
-    """Row i is drawn with probability proportional to (|error| + floor) ** alpha.
+    """A replay's priorities. A row is drawn in proportion to its mass, (|error| + floor) ** alpha.
 
-    The masses lie in a square, with a sum for each line: a tree of two levels, which NumPy
+    The masses lie in a matrix, with a sum for each line: a sum tree of two levels, which NumPy
     searches in a few calls where a binary one would take dozens.
     """
 

@@ -1,4 +1,4 @@
-"""Replay: a Table as a ring."""
+"""The replay buffer: a Table's columns in a ring."""
 
 from typing import Any
 
@@ -109,8 +109,13 @@ class Replay:
         return rows
 
     def history(self, rows: Array, length: int) -> tuple[list[tuple[Array, Array]], Array]:
-        """Oldest first, the `length` entries before `rows` and then `rows`, each with whether it
-        starts its episode (which repeats as needed); and whether none of them has been dropped."""
+        """The `length` steps that lead up to each of `rows`.
+
+        Returns:
+            For those steps and then `rows` themselves, oldest first: their rows, and whether each
+            starts its episode. An episode's first step repeats where there is no earlier one.
+            And for each of `rows`, whether the ring still holds all of its history.
+        """
         previous = self.previous[rows]
         steps, intact = [(rows, previous == STARTS_EPISODE)], np.ones(len(rows), bool)
         for _ in range(length):

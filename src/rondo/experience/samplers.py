@@ -107,7 +107,8 @@ class StepSampler:
         self, rows: Array, n_step: int, gamma: float, transform: RewardTransform
     ) -> tuple[Array, Array, Array]:
         reached, rewards, discounts = self._look_ahead(rows, 1, gamma)
-        total, replay = transform(rewards).astype(np.float32), self._replay
+        replay = self._replay
+        total = transform(rewards).astype(np.float32)
         for _ in range(n_step - 1):
             goes_on = (discounts > 0) & (replay.next[reached] != OPEN)
             if "barrier" in replay.columns:
@@ -138,10 +139,8 @@ class StepSampler:
             rows[unusable] = self._propose(generator, len(unusable))
         # Few entries are usable, as in a ring that has only just begun: find them all.
         stored = self._replay.rows_at(np.arange(len(self._replay)))
-        candidates, unusable = (
-            stored[self._is_usable(stored)],
-            np.flatnonzero(~self._is_usable(rows)),
-        )
+        candidates = stored[self._is_usable(stored)]
+        unusable = np.flatnonzero(~self._is_usable(rows))
         if not len(candidates):
             return None
         rows[unusable] = generator.choice(candidates, len(unusable))
@@ -178,7 +177,8 @@ class SequenceSampler(StepSampler):
         steps = np.arange(matrix.shape[1])
         is_real = steps < lengths[:, None]
         now = np.flatnonzero(((begins[:, None] <= steps) & (steps < ends[:, None]))[is_real])
-        rows, counts = (whole := matrix[is_real])[now], ends - begins
+        whole = matrix[is_real]
+        rows, counts = whole[now], ends - begins
         next_rows, rewards, discounts = self._outcomes(rows, n_step, gamma, transform)
         later = np.minimum(now + n_step, (lengths.cumsum() - 1).repeat(counts))
         sequences = Sequences(whole, lengths.copy(), now, np.where(next_rows == rows, now, later))

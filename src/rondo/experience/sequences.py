@@ -19,10 +19,8 @@ def chunk_rows(successors: Array, length: int) -> tuple[Array, Array]:
     order = np.lexsort((depth, head))
     place = depth[order] % length
     piece = np.cumsum(place == 0) - 1
-    rows, real = (
-        np.zeros((piece[-1] + 1, length), np.int64),
-        np.zeros((piece[-1] + 1, length), bool),
-    )
+    shape = piece[-1] + 1, length
+    rows, real = np.zeros(shape, np.int64), np.zeros(shape, bool)
     rows[piece, place], real[piece, place] = order, True
     return rows, real
 

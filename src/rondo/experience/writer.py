@@ -23,7 +23,7 @@ class TableWriter:
     """Rows for the agents of one policy. A slot is one agent of one env.
 
     A row opens when its agent observes, and closes when that agent observes again or ends.
-    A step only files its arrays away, uncopied, so they must not change afterwards. `cut` links
+    A step only keeps references to its arrays, so they must not change afterwards. `cut` links
     them all at once, hands out the closed rows, and keeps the open ones for the next table.
     """
 
@@ -110,7 +110,8 @@ class TableWriter:
         closed, decisions, reward_rows, successors, tail, waiting = link_rows(
             observed["slots"], observed["first"], is_final, endings
         )
-        gathered, ends_here = np.concatenate(rewards, dtype=np.float32), is_final
+        gathered = np.concatenate(rewards, dtype=np.float32)
+        ends_here = is_final
         if self._abandoned:
             ends_here = is_final.copy()
             for slot, when in self._abandoned:

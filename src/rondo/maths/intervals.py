@@ -41,7 +41,7 @@ def estimate(scores: Sequence[float]) -> Estimate:
 
 
 def p_value(higher: Estimate, lower: Estimate, groups: int) -> float | None:
-    """The Games-Howell test of two of so many groups, or None if either has too few seeds.
+    """The Games-Howell test of two out of `groups` groups, or None if either has too few seeds.
 
     It is Welch's test, with allowance for the luck that puts one of many equal groups first. Each
     standard error comes from the side of the interval that faces the other group.

@@ -14,6 +14,7 @@ def derive_seed(seed: int, *purpose: object) -> int:
 
 
 def generator(seed: int, *purpose: object) -> np.random.Generator:
+    """A NumPy generator that is seeded for one purpose."""
     return np.random.default_rng(derive_seed(seed, *purpose))
 
 

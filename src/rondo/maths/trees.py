@@ -74,7 +74,7 @@ def count_rows(tree: Tree) -> int:
 
 
 def tree_to_state(tree: Tree, copy: bool = True) -> Any:
-    """The tree in what JSON keeps: it would turn tuples into lists, and keys into strings."""
+    """The tree in a form that survives JSON, which turns tuples into lists and keys into text."""
     if isinstance(tree, dict):
         return {"dict": [[key, tree_to_state(branch, copy)] for key, branch in tree.items()]}
     if isinstance(tree, tuple):
@@ -83,6 +83,7 @@ def tree_to_state(tree: Tree, copy: bool = True) -> Any:
 
 
 def tree_from_state(state: Any, copy: bool = True) -> Tree:
+    """The inverse of `tree_to_state`."""
     if isinstance(state, dict):
         return {key: tree_from_state(branch, copy) for key, branch in state["dict"]}
     if isinstance(state, list):

@@ -55,7 +55,9 @@ def warn_of_lookalikes(table: str, column: str, pair: Sequence[str]) -> None:
     logger.warning(
         "Column %r of %s has %a and %a, which count as different. If they mean the same, spell "
         "them alike.",
-        *(column, table, *pair),
+        column,
+        table,
+        *pair,
     )
 
 

@@ -49,6 +49,8 @@ def keeping_to(form: DataForm | None, may_be_missing: bool, reads: bool = True) 
 
 @dataclasses.dataclass(frozen=True)
 class _Absent:
+    """A stand-in for the data of a run that was opened without it. Reading it raises."""
+
     name: str
     form: DataForm
     reason: str
@@ -111,7 +113,8 @@ class OfflineData:
         """The first few held-out episodes, if there are any."""
         count = rows = 0
         while count < len(self.held_out) and rows < _SAMPLE_ROWS:
-            rows, count = rows + len(self.source.episode(self.held_out[count]).rewards), count + 1
+            rows += len(self.source.episode(self.held_out[count]).rewards)
+            count += 1
         return self.source.to_log(self.held_out[:count]) if count else None
 
 
@@ -179,8 +182,10 @@ class DatasetEnv(gymnasium.Env[Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """The next recorded step, whatever the action."""
-        episode, self._step = self._episode, self._step + 1
-        over, (obs, info) = self._step == len(episode.rewards), self._look()
+        episode = self._episode
+        self._step += 1
+        obs, info = self._look()
+        over = self._step == len(episode.rewards)
         flags = over and episode.terminated, over and not episode.terminated
         return obs, episode.rewards[self._step - 1], *flags, info
 

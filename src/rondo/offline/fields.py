@@ -87,7 +87,8 @@ class FieldReader:
             if field.kind == "category":
                 options.append(values)
             else:
-                numbers[:, used : (used := used + field.size)] = values
+                numbers[:, used : used + field.size] = values
+                used += field.size
         numbers = numbers[:, :used]
         codec = self._codec(fields, numbers)
         if not options:
@@ -105,7 +106,7 @@ class FieldReader:
                 fault = f"which the policy does not know. It has {str(list(field.labels))[:300]}"
                 cells.refuse(int(known[options].argmin()), name, fault)
             return field, known[options]
-        if values := _spelt(texts, is_text=cells.type_of(name) == "VARCHAR"):
+        if values := _parsed_labels(texts, is_text=cells.type_of(name) == "VARCHAR"):
             distinct, places = np.unique(values, return_inverse=True)
             return Field(name, "category", labels=tuple(distinct.tolist())), places[options]
         if alike := _lookalikes(texts):
@@ -150,11 +151,15 @@ class FieldReader:
         return codec
 
     def _require_members(self, codec: Codec, numbers: Array, names: Array) -> None:
-        """As in an env, an observation may stray past the bounds of a Box. So may the actions of a
-        later table, since the bounds may be only the extremes of the first."""
-        column = 0
+        """Refuse values that are outside the codec's space.
+
+        As in an env, an observation may stray past the bounds of a Box. So may the actions of a
+        later table, since the bounds may be only the extremes of the first.
+        """
+        stop = 0
         for leaf in _leaves(codec.space):
-            values = numbers[:, column : (column := column + math.prod(leaf.shape))]
+            start, stop = stop, stop + math.prod(leaf.shape)
+            values = numbers[:, start:stop]
             if not isinstance(leaf, spaces.Box):
                 sizes, low = choices_of(leaf)
                 is_out = (values < low) | (values >= low + sizes) | (values != values.round())
@@ -169,11 +174,11 @@ class FieldReader:
                 continue
             if is_out.any():
                 row, place = np.argwhere(is_out)[0]
-                name = str(names[column - values.shape[1] + place])
+                name = str(names[stop - values.shape[1] + place])
                 self._cells.refuse(row, name, f"which is outside the {self._what} space {leaf}")
 
 
-def _spelt(texts: Sequence[str], is_text: bool) -> list[Any] | None:
+def _parsed_labels(texts: Sequence[str], is_text: bool) -> list[Any] | None:
     """The truth values or the whole numbers that labels spell, if they all do."""
     if {text.lower() for text in texts} <= {"true", "false"}:
         return [text.lower() == "true" for text in texts]

@@ -68,7 +68,7 @@ class Part:
     names: list[str]
     types: list[str]
     delimiter: str | None = None
-    lines_above: int = 0  # The header's among them.
+    lines_above: int = 0  # Above the first record, including the header.
 
     def row_number(self, record: int) -> int:
         """What a spreadsheet or an editor calls the `record`th row of `query`, counted from 1."""
@@ -165,8 +165,11 @@ def _text(path: str) -> Iterator[Any]:
 
 
 def _delimited(path: str, wanted: Sequence[str]) -> Part:
-    """The header is found by its names. A sniffer that goes by the rows' shapes takes a title, or
-    decimal commas, for the table's form, and then skips what does not fit."""
+    """A CSV or TSV file, whose header and delimiter are found by the `wanted` column names.
+
+    A sniffer that goes by the rows' shapes is misled by a title or by decimal commas, and then
+    skips the rows that do not fit.
+    """
     with _text(path) as file:
         lines = list(islice(file, _MOST_LINES_ABOVE + 1))
         rows = [

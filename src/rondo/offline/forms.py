@@ -17,7 +17,7 @@ from rondo.maths.trees import Array, Tree, from_leaves, leaves
 FLAG_WORDS = {"true": 1, "yes": 1, "1": 1, "1.0": 1, "false": 0, "no": 0, "0": 0, "0.0": 0}
 
 
-def _as_typed(number: float) -> float:
+def _shortest_decimal(number: float) -> float:
     """The shortest decimal that gives the same float32, so that 0.1 stays 0.1."""
     return float(str(np.float32(number)))
 
@@ -136,7 +136,7 @@ class Codec:
                 options = options[1:]
                 continue
             part, numbers = numbers[: field.size], numbers[field.size :]
-            kinds: dict[str, Any] = {"whole": round, "flag": bool, "number": _as_typed}
+            kinds: dict[str, Any] = {"whole": round, "flag": bool, "number": _shortest_decimal}
             values.append(part if field.kind == "list" else kinds[field.kind](part.item()))
         return values[0] if len(values) == 1 else values
 
@@ -145,9 +145,9 @@ class Codec:
 class DataForm:
     """What a policy keeps of the data that it learnt from.
 
-    obs, actions: a Minari dataset's have no fields.
+    obs, actions: the codecs. Those of a Minari dataset have no fields.
     columns: the setting of that name, with any episodes and rewards that were found without it.
-    translates: whether the spaces came from the table, so that users speak in its own values.
+    translates: whether the spaces came from the table, so that users give and get its values.
     """
 
     obs: Codec
@@ -161,19 +161,19 @@ class DataForm:
         return cls(Codec((), observations), Codec((), actions))
 
     def observation(self, given: Any, space: Space | None) -> Any:
-        """What a policy that observes `space` makes of a user's observation."""
+        """A user's observation, encoded for a policy that observes `space` if the codec applies."""
         is_by_column = isinstance(given, Mapping) and not isinstance(space, spaces.Dict)
         applies = self.obs.fields and (self.translates or is_by_column)
         return self.obs.encode(given) if applies and same_form(space, self.obs.space) else given
 
     def answer(self, action: Any, space: Space) -> Any:
-        """What a user is given for an action in `space`."""
+        """An action in `space`, decoded into the table's values if the codec applies."""
         applies = self.translates and same_form(space, self.actions.space)
         return self.actions.decode(action) if applies else action
 
     @property
     def labels(self) -> list[tuple[Any, ...]]:
-        """Those of each category, among the observations and then the actions."""
+        """The labels of each category, among the observations and then the actions."""
         return [field.labels for field in (*self.obs.fields, *self.actions.fields) if field.labels]
 
     def to_plain(self) -> Any:

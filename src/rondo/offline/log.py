@@ -86,7 +86,7 @@ class Log:
         return rows
 
     def after(self, rows: Array) -> tuple[Tree, Array | None]:
-        """The observation and the mask that each row led to. Where the log lacks them, its own."""
+        """Each row's next observation and mask, or the row's own where the log lacks those."""
         is_last = self.is_last(rows)
         obs = take(self.obs, rows + ~is_last)
         masks = None if self.masks is None else self.masks[rows + ~is_last]

@@ -74,10 +74,8 @@ class Dataset:
                 raise ValueError("it does not state its spaces")
             self._storage = MinariStorage.read(self._folder)
             self.size = int(metadata["total_episodes"])
-        self.observation_space, self.action_space = (
-            with_stand_ins(self._storage.observation_space),
-            self._storage.action_space,
-        )
+        self.observation_space = with_stand_ins(self._storage.observation_space)
+        self.action_space = self._storage.action_space
         for kind, space in ("observation", self.observation_space), ("action", self.action_space):
             check_supported(space, f"The {kind} space of dataset {self.name}")
         self.form = DataForm.of(self.observation_space, self.action_space)

@@ -123,28 +123,29 @@ class _TableReader:
             step = (names["t"][0], self._kinds["t"][0]) if "t" in names else None
             starts = cells.sort(names["eps_id"][0], step)
         starts = np.append(starts, cells.count)
-        (observed, obs), (acted, actions) = self._obs.read(), self._actions.read()
+        obs_codec, obs = self._obs.read()
+        action_codec, actions = self._actions.read()
         finals = None
         if "new_obs" in names:
-            reader = FieldReader(cells, names["new_obs"], False, observed)
+            reader = FieldReader(cells, names["new_obs"], False, obs_codec)
             reader.names, reader.kinds = names["new_obs"], self._kinds["new_obs"]
             finals = take(reader.read()[1], starts[1:] - 1)
         rewards = self._column("rewards")
         return Log(
             cells.name,
-            DataForm(observed, acted, dict(columns), translates),
+            DataForm(obs_codec, action_codec, dict(columns), translates),
             obs,
             actions,
             np.zeros(cells.count) if rewards is None else rewards.astype(np.float64, copy=False),
             starts,
             self._terminated(starts[1:] - 1),
             finals,
-            self._masks(acted, actions),
-            log_probs=self._log_probs(is_density=num_options(acted.space) == 0),
+            self._masks(action_codec, actions),
+            log_probs=self._log_probs(is_density=num_options(action_codec.space) == 0),
         )
 
     def _terminated(self, lasts: Array) -> Array:
-        """An episode is over at its last row, unless a flag says that it was only cut off there."""
+        """Whether each episode terminated. It did, unless a flag says that it was cut off."""
         ended = {}
         for role in _FLAGS:
             if (flags := self._column(role)) is not None:
@@ -198,10 +199,12 @@ def announce(log: Log) -> None:
 
     def described(field: Field) -> str:
         labels = ", ".join(map(repr, field.labels[:6])) + (", ..." if field.labels[6:] else "")
-        kinds = {"category": f"one of {labels}", "list": f"{field.size} numbers"}
-        return (
-            f"{field.name!r} is {(kinds | {'flag': 'true or false'}).get(field.kind, 'a number')}"
-        )
+        kinds = {
+            "category": f"one of {labels}",
+            "list": f"{field.size} numbers",
+            "flag": "true or false",
+        }
+        return f"{field.name!r} is {kinds.get(field.kind, 'a number')}"
 
     form, is_bandit = log.form, log.size == len(log) and log.terminated.all()
     episodes = "each an episode by itself" if is_bandit else f"in {log.size:,} episodes"

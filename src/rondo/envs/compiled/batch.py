@@ -17,7 +17,7 @@ from rondo.maths.trees import Array, State
 
 
 def runs_compiled(env: Any) -> bool:
-    """Whether kernels can stand for its `reset` and `step`: neither is overridden, and its only
+    """Whether kernels can replace the env's `reset` and `step`: neither is overridden, and its only
     wrappers are those that `gymnasium.make` adds."""
     *wrappers, inner = layers = _layers(env)
     return (
@@ -128,7 +128,7 @@ class CompiledBatch(ArrayBatch):
         return [self._read(0, self._all_slots)]
 
     def note_starts(self) -> None:
-        """Catch up with a kernel that has stepped and reset the envs."""
+        """Mark the envs whose episode has just begun, after a kernel has stepped and reset them."""
         np.equal(self.started_at, self.steps, out=self._first)
 
     def time_limit(self, env: int) -> int | None:
@@ -156,7 +156,7 @@ class CompiledBatch(ArrayBatch):
             self._words[env] = blocks[env][self.layout.obs_at : self.layout.state_at]
         self.returns[:], self.started_at[:] = state["returns"], self.steps - state["lengths"]
         self.note_starts()
-        self.pending_observations()  # Which checks them.
+        self.pending_observations()  # Raises if a restored observation is invalid.
         return None
 
     def _checksum(self) -> int:

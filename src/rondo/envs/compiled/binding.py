@@ -34,7 +34,7 @@ _UNCHECKED = {
 
 
 class Binder:
-    """A maker of such copies. Each goes through `wrap`, which may compile it."""
+    """Copies functions with their globals frozen. `wrap` gets each copy, and may compile it."""
 
     def __init__(self, wrap: Callable[[FunctionType], Any]) -> None:
         self._wrap, self._bound = wrap, dict[FunctionType, Any]()
@@ -64,8 +64,8 @@ class Binder:
 
         enclosed = {n: cell.cell_contents for n, cell in zip(cells, outer, strict=True)}
         closure: dict[str, Any] = {}
-        for part in _parts(code):
-            constants = [_shown(each) for each in part.co_consts]
+        for part in _code_objects(code):
+            constants = [_stable_repr(each) for each in part.co_consts]
             self._note(part.co_code, constants, part.co_names, part.co_varnames, part.co_argcount)
             for is_global, path, line in _reads(part):
                 source, target = (function.__globals__, scope) if is_global else (enclosed, closure)
@@ -96,8 +96,10 @@ class Binder:
         target[name] = self._frozen(value, place)
         if unchecked := [n for n in (getattr(value, "__name__", ""), *rest) if n in _UNCHECKED]:
             raise _unchecked(place, unchecked[0])
-        for attribute in rest if isinstance(value, ModuleType) else ():
-            _refuse_generator(value := getattr(value, attribute, None), place)
+        if isinstance(value, ModuleType):
+            for attribute in rest:
+                value = getattr(value, attribute, None)
+                _refuse_generator(value, place)
 
     def _frozen(self, value: Any, place: str) -> Any:
         _refuse_generator(value, place)
@@ -116,7 +118,9 @@ class Binder:
         elif _is_from_library(value) or (
             isinstance(value, type) and issubclass(value, BaseException | tuple)
         ):
-            self._note(_home(value), getattr(value, "__name__", ""), getattr(value, "_fields", ""))
+            self._note(
+                _module_of(value), getattr(value, "__name__", ""), getattr(value, "_fields", "")
+            )
         else:
             raise EnvError(
                 f"{place}, a {type(value).__name__}. Compiled code can read numbers, strings, "
@@ -171,17 +175,17 @@ def _line(step: dis.Instruction) -> int:
     return (step.positions and step.positions.lineno) or 0
 
 
-def _home(value: Any) -> str:
+def _module_of(value: Any) -> str:
     name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
     return "numpy" if isinstance(value, np.ufunc) else name or ""
 
 
 def _is_from_library(value: Any) -> bool:
-    return _home(value).partition(".")[0] in _LIBRARIES
+    return _module_of(value).partition(".")[0] in _LIBRARIES
 
 
 def _refuse_generator(value: Any, place: str) -> None:
-    if f"{_home(value)}.".startswith(("random.", "numpy.random.")) or isinstance(
+    if f"{_module_of(value)}.".startswith(("random.", "numpy.random.")) or isinstance(
         getattr(value, "__self__", value), _GENERATORS
     ):
         raise EnvError(f"{place}, which the episode's seed does not set. Draw from `rng`.")
@@ -191,19 +195,19 @@ def _unchecked(place: str, name: str) -> EnvError:
     return EnvError(f"{place}, whose indices Numba cannot check. {_UNCHECKED[name]}.")
 
 
-def _shown(constant: Any) -> str:
+def _stable_repr(constant: Any) -> str:
     """A constant of some code, as text that is the same in every process."""
     if isinstance(constant, frozenset):
         return repr(sorted(map(repr, constant)))
     return "code" if isinstance(constant, CodeType) else repr(constant)
 
 
-def _parts(code: CodeType) -> Iterator[CodeType]:
+def _code_objects(code: CodeType) -> Iterator[CodeType]:
     """The code, and that of the comprehensions and functions inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _parts(constant)
+            yield from _code_objects(constant)
 
 
 def _reads(code: CodeType) -> list[tuple[bool, list[str], int | None]]:

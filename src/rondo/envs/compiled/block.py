@@ -2,7 +2,7 @@
 
     header | action | observation | state
 
-The header's words are named below. From ELAPSED on, a block holds all that there is of an episode.
+The header's words are named below. The words from ELAPSED on are the episode's whole state.
 """
 
 import math

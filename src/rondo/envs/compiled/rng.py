@@ -33,7 +33,7 @@ class Rng:
         self._word = word.view(np.uint64)
 
     def random(self) -> float:
-        """Uniform from 0 up to, but without, 1."""
+        """Uniform in [0, 1)."""
         with np.errstate(over="ignore"):
             return _next_fraction(self._word)
 
@@ -47,7 +47,7 @@ class Rng:
         return loc + scale * radius * math.cos(2 * math.pi * self.random())
 
     def integers(self, low: float, high: float | None = None) -> int:
-        """A whole number from 0 up to `low`, or from `low` up to `high`. The end is left out."""
+        """An integer in [low, high), or without `high` in [0, low)."""
         if high is None:
             first, stop = 0, int(low)
         else:

@@ -17,7 +17,7 @@ ByAgent = dict[AgentId, Any]
 
 @dataclass(eq=False)
 class OutsideEpisode:
-    """One episode of one simulator. It is not whole if the run missed its beginning."""
+    """One episode of one simulator. `is_whole` is false if the run missed its beginning."""
 
     trains: bool
     is_whole: bool
@@ -52,10 +52,10 @@ class Report:
 
 
 class ExternalBatch(DictBatch):
-    """A place for each episode that may be open. An env's step is its simulator's next report.
+    """A batch with an env for each episode that may be open. A simulator's report is its step.
 
-    A round goes: `begin_round`; `step_reported`; `reset` for new episodes; `pending_observations`;
-    `answers`.
+    Each round calls, in order: `begin_round`, `step_reported`, `reset` for new episodes,
+    `pending_observations` and `answers`.
     """
 
     can_restore_episodes = False
@@ -70,8 +70,8 @@ class ExternalBatch(DictBatch):
         self._played: list[Any] = [None] * self.num_slots
 
     def env_at(self, env: int) -> ExternalEnv:
-        own: ExternalEnv = self.envs[0]
-        return own
+        shared: ExternalEnv = self.envs[0]
+        return shared
 
     def episode_length(self, env: int) -> int:
         return self._lengths[env]
@@ -124,9 +124,9 @@ class ExternalBatch(DictBatch):
         actions, padding = self.by_slot(moves), self._padding
         answers: dict[OutsideEpisode, ByAgent] = {}
         for env, report in self._reports.items():
-            own = answers[report.episode] = {}
+            answer = answers[report.episode] = {}
             for agent, slot in self._to_act[env].items():
-                own[agent] = self._played[slot] = actions[slot]
+                answer[agent] = self._played[slot] = actions[slot]
                 if padding is not None and agent in padding.own_spaces:
-                    own[agent] = padding.action(agent, actions[slot])
+                    answer[agent] = padding.action(agent, actions[slot])
         return answers
