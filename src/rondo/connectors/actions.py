@@ -37,7 +37,7 @@ class _BoxFit:
 
 class ClipActions(Connector):
     """Clips each Box of an action to its bounds in `space`, by default the policy's action space,
-    and rounds it if its dtype is whole."""
+    and rounds it if it has an integer dtype."""
 
     ignores_context = True
     stretch = False

@@ -13,7 +13,7 @@ from rondo.maths.trees import Array, Columns, concatenate
 
 class GeneralAdvantageEstimation(Connector):
     """Adds `vf_preds`, `advantages` and `value_targets`, from one pass of the critic over the
-    rows and the tail. With `standardize`, the advantages that count get mean 0 and deviation 1.
+    rows and the tail. With `standardize`, the advantages in `loss_mask` get mean 0 and deviation 1.
     Arguments left out follow the settings."""
 
     places = ("learner",)

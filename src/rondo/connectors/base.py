@@ -1,4 +1,4 @@
-"""What a connector is, and what it is told besides its batch."""
+"""The `Connector` base class, and the contexts that connectors are called with."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -40,7 +40,7 @@ class Context:
 
 @dataclass(slots=True)
 class JointContext:
-    """What a `joint` connector is told besides its observations."""
+    """The second argument of a `joint` connector."""
 
     env_index: int
     first: bool  # Whether these are an episode's first observations.
@@ -48,13 +48,13 @@ class JointContext:
 
 @dataclass(slots=True)
 class LearnerContext:
-    """What a `learner` connector is told besides its batch."""
+    """The second argument of a `learner` connector."""
 
     table: Table  # The batch's `next` index and its tail. A sample from replay has None.
     settings: Settings
     policy_id: str
     critic: Callable[[Columns], Array] | None = None  # Values observation columns, if on-policy.
-    log_probs: Callable[[Columns], Array] | None = None  # Of rows' actions, by today's weights.
+    log_probs: Callable[[Columns], Array] | None = None  # Of the actions, by current weights.
     # Sets the critic's scale from the batch's rewards. GAE calls it once, before the critic.
     count_returns: Callable[[Columns], None] | None = None
     # Takes numbers by name, whose means then appear among the learner's results.

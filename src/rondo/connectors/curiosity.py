@@ -57,10 +57,8 @@ class RandomNetworkDistillation(Connector):
             self._target, self._predictor = network().requires_grad_(False), network()
         self._networks = nn.ModuleDict({"target": self._target, "predictor": self._predictor})
         self._optimiser = torch.optim.Adam(self._predictor.parameters(), self.lr, fused=True)
-        self._inputs, self._rewards = (
-            ObservationNormaliser(observation_space),
-            RewardNormaliser(True),
-        )
+        self._inputs = ObservationNormaliser(observation_space)
+        self._rewards = RewardNormaliser(is_on=True)
         self._count, self._total_error = 0, 0.0
 
     def _errors(self, obs: Tree) -> Tensor:
@@ -75,7 +73,7 @@ class RandomNetworkDistillation(Connector):
         steps = math.ceil(len(rewards) / _ROWS_PER_STEP)
         parts = [np.arange(first, len(rewards), steps) for first in range(steps)]
         errors = np.empty_like(rewards)
-        for rows in parts[1:]:  # All rows are judged before the predictor learns from any.
+        for rows in parts[1:]:  # All errors are measured before the predictor learns from any.
             with torch.no_grad():
                 errors[rows] = self._errors(take(obs, rows)).numpy()
         for rows in parts:
@@ -86,10 +84,8 @@ class RandomNetworkDistillation(Connector):
             self._optimiser.step()
             if rows is parts[0]:
                 errors[rows] = found.detach().numpy()
-        self._count, self._total_error = (
-            self._count + len(errors),
-            self._total_error + float(errors.sum()),
-        )
+        self._count += len(errors)
+        self._total_error += float(errors.sum())
         bonus = errors * (self.coeff * self._rewards.scale * self._count / (self._total_error or 1))
         context.log({"intrinsic_reward_mean": float(bonus.mean())})
         return batch | {"rewards": rewards + bonus}

@@ -54,7 +54,8 @@ class ActingPipeline(Pipeline):
         self._source, self._action_space, self.agent_ids = input_space, action_space, agent_ids
         self._stages: list[_Stage] = []
         connectors = list(connectors)
-        # A lambda that leads from the start reads `input_space`; one put there later adapts to it.
+        # The original first connector reads `input_space`. A lambda that is put in front of it
+        # later may change the pipeline's input space.
         self._head = connectors[0] if connectors and input_space is not None else None
         super().__init__(place, connectors)
 
@@ -171,8 +172,8 @@ class ActingPipeline(Pipeline):
             write(checked, slice(None), output, "the output")
             stage.checker.check(checked, "the output")
         except SpaceMismatch as mismatch:
-            deed = f"gave {shapes(output)}, though it declared {stage.output_space}: {mismatch}"
-            raise self.blame(position, batch, deed) from None
+            problem = f"gave {shapes(output)}, though it declared {stage.output_space}: {mismatch}"
+            raise self.blame(position, batch, problem) from None
         return checked
 
     def _run_with_memory(
@@ -193,24 +194,22 @@ class ActingPipeline(Pipeline):
         return output
 
     def replay_split(self) -> int:
-        """The position whose input replay stores. It is the first with statistics or memory, so
-        that frames are stored once, as bytes, and seen through today's statistics; but memory with
-        no limit cannot be rerun."""
+        """The position of the connector whose input replay stores.
+
+        It is the first that has statistics or memory, or that widens bytes. So frames are stored
+        once, as bytes, and are normalised by the current statistics when they are sampled. It
+        comes after any connector whose memory has no `lookback`, since that cannot be rerun.
+        """
         unlimited = [p for p, c in enumerate(self) if self.memory_of(p) and c.lookback is None]
         after = unlimited[-1] + 1 if unlimited else 0
-        return next(
-            (
-                position
-                for position, connector in enumerate(self)
-                if position >= after
-                and (
-                    has_statistics(connector)
-                    or self.memory_of(position)
-                    or getattr(connector, "widens_bytes", False)
-                )
-            ),
-            len(self),
-        )
+        for position, connector in enumerate(self[after:], after):
+            if (
+                has_statistics(connector)
+                or self.memory_of(position)
+                or getattr(connector, "widens_bytes", False)
+            ):
+                return position
+        return len(self)
 
     def __repr__(self) -> str:
         lines = [f"{self.place}: {_brief(self.input_space)}"]

@@ -1,4 +1,4 @@
-"""Giving the network what the observation lacks: the recent past, and who it is."""
+"""Connectors that add earlier frames, the last action and reward, or the agent's identity."""
 
 from typing import Any
 
@@ -146,9 +146,9 @@ class PrevActionsPrevRewards(_Appender):
         return bool(self.actions) * width + bool(self.rewards)
 
     def extra(self, context: Context) -> Array:
-        parts = [context.previous_actions] * bool(self.actions) + [context.rewards[:, None]] * bool(
-            self.rewards
-        )
+        parts = [context.previous_actions] if self.actions else []
+        if self.rewards:
+            parts.append(context.rewards[:, None])
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
 

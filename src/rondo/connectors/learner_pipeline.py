@@ -16,9 +16,10 @@ from rondo.maths.trees import Array, Columns, leaves, map_tree
 class LearnerPipeline(Pipeline):
     """A learner's connectors. With a `layout`, the actions that they leave are checked against it.
 
-    With replay they run as rows are stored, unless they ask to run `after_sampling`. And
-    `ScaleRewards` must give all rows one scale, so it, and a `ClipRewards` after it, change the
-    rewards only `at_sampling`. With `defers_rewards`, every `ClipRewards` does.
+    With replay, a connector runs as rows are stored, unless it sets `runs_at_sampling`.
+    `ScaleRewards` must give all rows the same scale, so it and any `ClipRewards` after it change
+    rewards only when they are sampled, through `at_sampling`. With `defers_rewards`, every
+    `ClipRewards` waits until then.
     """
 
     def __init__(
@@ -28,10 +29,10 @@ class LearnerPipeline(Pipeline):
         self._layout = layout
         first = next((at for at, c in enumerate(self) if isinstance(c, ScaleRewards)), len(self))
         first = 0 if defers_rewards else first
-        self._late: dict[int, Any] = {
+        self._deferred: dict[int, Any] = {
             at: c for at, c in enumerate(self) if at >= first and hasattr(c, "transform_rewards")
         }
-        self.at_sampling = self._transform_rewards if self._late else None
+        self.at_sampling = self._transform_rewards if self._deferred else None
         self._warned = False
         self._on_samples = [at for at, c in enumerate(self) if c.runs_at_sampling]
         self.changes_samples = bool(self._on_samples)
@@ -48,9 +49,9 @@ class LearnerPipeline(Pipeline):
                 continue
             rewards = batch["rewards"]
             batch = self._run(position, batch | {"rewards": rewards.copy()}, context)
-            if position in self._late:
+            if position in self._deferred:
                 batch["rewards"] = rewards
-            elif position > min(self._late, default=position) and not self._warned:
+            elif position > min(self._deferred, default=position) and not self._warned:
                 self._warned = not np.array_equal(batch["rewards"], rewards)
                 if self._warned:
                     logger.warning(
@@ -66,12 +67,12 @@ class LearnerPipeline(Pipeline):
             given, batch = batch, self._run(position, batch, context)
             before, after = (leaves((part["obs"], part["next_obs"])) for part in (given, batch))
             if "sequences" in given and not all(map(np.array_equal, before, after)):
-                deed = "changed observations, which a policy with memory reads from `sequences`"
-                raise self.blame(position, given, deed)
+                problem = "changed observations, which a policy with memory reads from `sequences`"
+                raise self.blame(position, given, problem)
         return batch
 
     def _transform_rewards(self, rewards: Array) -> Array:
-        for connector in self._late.values():
+        for connector in self._deferred.values():
             rewards = connector.transform_rewards(rewards)
         return rewards
 
@@ -100,7 +101,9 @@ class LearnerPipeline(Pipeline):
         for name in {**batch, **columns}:
             before = [leaf.shape for leaf in leaves(batch[name])] if name in batch else None
             after = [leaf.shape for leaf in leaves(columns[name])] if name in columns else None
-            if after != before if before else any(shape[:1] != (rows,) for shape in after or ()):
+            has_rows = all(shape[:1] == (rows,) for shape in after or ())
+            fits = after == before if before else has_rows
+            if not fits:
                 raise self.blame(
                     position,
                     batch,

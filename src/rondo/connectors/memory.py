@@ -6,11 +6,11 @@ from rondo.maths.trees import Array, State
 
 
 class Memory:
-    """Named arrays with a row for each slot."""
+    """Named arrays with a row for each slot. A slot is one agent in one env."""
 
     def __init__(self, num_slots: int, agents: Array | None = None) -> None:
         self._num_slots = num_slots
-        # Each slot's agent, as a place among those that the policy knows; -1 for a stranger.
+        # Each slot's agent, as an index into the policy's `agent_ids`; -1 if it is unknown.
         self.agents = np.zeros(num_slots, np.int64) if agents is None else agents
         self._arrays: dict[str, Array] = {}
 

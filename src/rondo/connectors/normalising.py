@@ -1,4 +1,4 @@
-"""Keeping observations in a range that networks like."""
+"""Connectors that standardise or clip observations."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Connectors in a row: editing, statistics, timing, and errors that say which one failed."""
+"""A sequence of connectors: editing, statistics, timing, and errors that say which one failed."""
 
 import copy
 import time
@@ -122,9 +122,9 @@ class Pipeline:
         self._seconds[position] = self._seconds.get(position, 0.0) + time.perf_counter() - began
         return output
 
-    def blame(self, position: int, batch: Any, deed: str) -> ConnectorError:
+    def blame(self, position: int, batch: Any, problem: str) -> ConnectorError:
         """An error that says which connector got what batch, and what it then did."""
-        return ConnectorError(f"{self.where(position)} got {shapes(batch)} and {deed}.")
+        return ConnectorError(f"{self.where(position)} got {shapes(batch)} and {problem}.")
 
     def where(self, position: int) -> str:
         """A connector's name and place, for a message."""
@@ -134,7 +134,8 @@ class Pipeline:
         """Seconds spent in each connector since the last call."""
         if not self._seconds:
             return {}
-        labels, seconds, self._seconds = self.labelled(), self._seconds, {}
+        labels = self.labelled()
+        seconds, self._seconds = self._seconds, {}
         return {f"{self.place}/{labels[position][0]}": spent for position, spent in seconds.items()}
 
     def get_state(self) -> State:

@@ -57,7 +57,7 @@ class ScaleRewards(Connector):
         return float(self._moments.deviation) or 1.0
 
     def transform_rewards(self, rewards: Array) -> Array:
-        """The rewards at today's scale."""
+        """The rewards at the current scale."""
         return (rewards / self.scale).clip(-self.clip, self.clip)
 
     def get_state(self) -> State:

@@ -34,7 +34,7 @@ class FusedActor:
         self.arrays = [self.program.weights]
         if self.program.watch.has_users_code:
             self.arrays = [tensor.numpy() for tensor in tensors_of(network)]
-        # Those of the kernel `act` that come before the observations.
+        # The arguments of the kernel `act` that come before the observations.
         self.arguments = (
             *(ALONE, self.program.code, self.program.weights, self._transform),
             *(network.squashes_mean, self._layout.choice_sizes),
@@ -47,7 +47,8 @@ class FusedActor:
 
     def sample_actions(self, observed: Columns, noise: Array) -> Columns:
         """The columns that `PolicyNetwork.sample_actions` gives."""
-        obs, mask, decided = joined(observed["obs"]), observed.get("action_mask", _NO_MASK), {}
+        obs, mask = joined(observed["obs"]), observed.get("action_mask", _NO_MASK)
+        decided: Columns = {}
         require_width("An observation", obs.shape[1], self.program.inputs)
         if self.is_recurrent:
             states, program = joined(observed["state_in"]), self.program

@@ -31,6 +31,8 @@ def _split(program: Program, outputs: Array) -> tuple[Tensor, ...]:
 
 
 class _Layers(torch.autograd.Function):
+    """A program as one node of autograd's graph. Second derivatives come from `in_torch`."""
+
     @staticmethod
     def forward(
         ctx: Any,
@@ -40,12 +42,8 @@ class _Layers(torch.autograd.Function):
         in_torch: Callable[[], Outputs],
         *parameters: Tensor,
     ) -> tuple[Tensor, ...]:
-        ctx.program, ctx.done, ctx.real, ctx.in_torch = (
-            program,
-            program.forward(*batch),
-            real,
-            in_torch,
-        )
+        ctx.program, ctx.real, ctx.in_torch = program, real, in_torch
+        ctx.done = program.forward(*batch)
         ctx.save_for_backward(*parameters)
         ctx.set_materialize_grads(False)
         return _split(program, ctx.done.outputs[real])
@@ -120,7 +118,7 @@ class FusedLayers:
             and [t.shape[axes:] for t in leaves(obs)] == self._forms
             and len(tensors[0]) > 0
             and (state is None) == (not self._network.state_size)
-            # A single step of memory must also give a state that gradients pass through.
+            # One recurrent step is left to torch, which gives a differentiable next state.
             and (state is None or mask is not None or method == "forward_value")
             and not (
                 torch._C._are_functorch_transforms_active() or torch.is_autocast_enabled("cpu")

@@ -16,10 +16,10 @@ class FusedDQN(FusedLoss):
 
     def __init__(self, learner: Any) -> None:
         super().__init__(learner)
-        online = self._trained(
+        online = self._register(
             network_program(learner.network, self._space, None, [PARAMETERS]), "policy"
         )
-        target = self._trained(network_program(learner.target, self._space, None, [PARAMETERS]))
+        target = self._register(network_program(learner.target, self._space, None, [PARAMETERS]))
         self._networks = online.code, online.weights, target.code, target.weights
         self._widths = {
             **dict.fromkeys(("obs", "next_obs"), online.inputs),

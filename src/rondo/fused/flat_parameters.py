@@ -33,11 +33,13 @@ def flat_weights(module: nn.Module) -> Array:
     if (buffer := _buffer_of(parameters)) is not None:
         return buffer
     with torch.inference_mode(False):
-        buffer, start = torch.cat([p.detach().reshape(-1) for p in parameters]).numpy(), 0
+        buffer = torch.cat([p.detach().reshape(-1) for p in parameters]).numpy()
+        start = 0
         for parameter in parameters:
             # Each has a storage of its own size. A pickle holds the whole storage of every tensor.
             part = buffer[start : start + parameter.numel()]
-            parameter.data, start = torch.from_numpy(part).view_as(parameter), start + len(part)
+            parameter.data = torch.from_numpy(part).view_as(parameter)
+            start += len(part)
     _buffers[buffer.ctypes.data] = buffer
     return buffer
 

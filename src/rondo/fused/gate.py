@@ -1,5 +1,8 @@
-"""Whether the kernels may stand in for torch. They may only where they are sure to compute the
-same: for networks that can be traced, and for losses with no method overridden that they bypass."""
+"""The checks that decide whether kernels may replace torch.
+
+They may only where they are sure to compute the same: the network must be traceable, and no method
+of the learner that a kernel bypasses may be overridden.
+"""
 
 import inspect
 from contextlib import suppress
@@ -27,7 +30,7 @@ _LOSSES: dict[str, type[FusedLoss]] = {
     "sac": FusedSAC,
     "td3": FusedTD3,
 }
-# A learner's methods that only give values, and that both paths ask. An override of any other
+# A learner's methods that only give values, and that both paths call. An override of any other
 # could expect `loss` to run, read `parameter.grad`, or freeze and replace parameters.
 _NEVER_BYPASSED = {
     *("advantage_connector", "default_connectors", "build_network", "choose_device"),
@@ -111,8 +114,9 @@ def fuse_layers(learner: Any) -> dict[nn.Module, FusedLayers | FusedCritics]:
     if learner.fuses_critics and policy.kernels and runtime.device.type == "cpu":
         space = policy.env_to_module.output_space
         with suppress(Untraceable):
-            for pair in (pair for pair in runtime.targets.pairs if type(pair[0]) is QCritics):
-                found |= {one: FusedCritics(one, space, policy.layout.num_values) for one in pair}
+            for pair in runtime.targets.pairs:
+                if type(pair[0]) is QCritics:
+                    found |= {q: FusedCritics(q, space, policy.layout.num_values) for q in pair}
     return found
 
 

@@ -11,14 +11,15 @@ from rondo.fused.kernels import layers
 from rondo.maths.trees import Array
 
 INPUT, JOIN = -1, -2  # Kinds of node, besides those of the layers.
-# The layers that need no input on the way back, and those that need no output.
+# The layers whose backward pass does not read their input, and those where it does not read their
+# output. One of the first kind can be computed in place, over the output of one of the second.
 _MAY_OVERWRITE = {layers.ADD, layers.TANH, layers.SIGMOID, layers.RELU, layers.ELU}
 _MAY_BE_OVERWRITTEN = {layers.LINEAR, layers.NORM, layers.AFFINE, layers.ADD, layers.MULTIPLY, JOIN}
 
 
 @dataclass(eq=False)
 class Node:
-    """One layer. `matrix` and `bias` are places in the flat weights."""
+    """One layer. `matrix` and `bias` are offsets into the flat weights, or -1."""
 
     kind: int
     width: int
@@ -72,8 +73,10 @@ def assemble(inputs: Node, state: Node, outputs: Sequence[Span], after: Sequence
         is_read_once = all(readers[span.node][feature] == 1 for feature in features)
         return span.node.kind in _MAY_BE_OVERWRITTEN and is_read_once
 
-    places, features = {inputs: 0, state: inputs.width}, inputs.width + state.width
-    from_inputs, rows = {inputs}, [[0] * layers.COLUMNS]
+    places = {inputs: 0, state: inputs.width}
+    features = inputs.width + state.width
+    from_inputs = {inputs}  # The nodes that depend on no parameter and no state.
+    rows = [[0] * layers.COLUMNS]  # The first row is the header.
 
     def add(node: Node, target: int, sources: Sequence[Span]) -> None:
         operands = [(places[source] + start, width) for source, start, width in sources]

@@ -1,4 +1,4 @@
-"""The base of the fused losses, with Adam's step and the targets' move, on flat buffers."""
+"""The base of the fused losses, with Adam's step and target updates on flat buffers."""
 
 import math
 from typing import Any
@@ -57,15 +57,14 @@ class FusedLoss:
             optimiser.name: optimiser.gradient.numpy() for optimiser in learner.runtime.optimisers
         }
 
-    def _trained(self, program: Program, group: str | None = None) -> Program:
-        """Take on a program, whose gradient goes to the optimiser of `group` if it has one."""
+    def _register(self, program: Program, group: str | None = None) -> Program:
+        """Register a program. With `group`, it must use exactly that optimiser's parameters."""
         if group is not None:
             trained: list[Any] = next(
                 (o.parameters for o in self.learner.runtime.optimisers if o.name == group), []
             )
-            if [*map(id, trained)] != [
-                *map(id, program.parameters)
-            ] or not program.uses_all_parameters:
+            are_same = list(map(id, trained)) == list(map(id, program.parameters))
+            if not (are_same and program.uses_all_parameters):
                 raise Untraceable("some of its parameters are shared or unused")
         self.programs.append(program)
         return program

@@ -32,7 +32,7 @@ def transform_of(network: Any) -> Array:
 
 
 def _initial_state(network: PolicyNetwork) -> Tree:
-    """A row of the state that the module reads, if zeros start it."""
+    """The module's initial state as a batch of one row, or None. It must be all zeros."""
     if (initial := network.module.initial_state()) is None:
         return None
     if any(t.requires_grad or t.any() or t.dtype != torch.float32 for t in leaves(initial)):
@@ -41,7 +41,7 @@ def _initial_state(network: PolicyNetwork) -> Tree:
 
 
 def _parameters(network: PolicyNetwork, outputs: dict[str, Any]) -> Any:
-    """As `PolicyNetwork.distribution` joins them, but for the tanh on deterministic means."""
+    """The parameters that `PolicyNetwork.distribution` builds, before any tanh on the means."""
     policy, layout = outputs[network.policy_output], network.layout
     values, width = layout.num_values, policy.shape[1]
     if width not in network.policy_widths:

@@ -30,7 +30,7 @@ class FusedPPO(FusedLoss):
         super().__init__(learner)
         arguments = learner.network, self._space
         require_default_unroll(learner.network)
-        self._program = self._trained(
+        self._program = self._register(
             network_program(*arguments, None, [PARAMETERS, "value"]), "policy"
         )
         self._critic = network_program(*arguments, "forward_value", ["value"])

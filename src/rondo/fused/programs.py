@@ -26,7 +26,7 @@ Function = Callable[[Tree, Tree], tuple[dict[str, Any], Tree]]
 
 
 class Pass(NamedTuple):
-    """What a forward pass leaves for the backward one."""
+    """The outputs of a forward pass, and what its backward pass needs."""
 
     outputs: Array  # (sequences, steps, numbers)
     lengths: Array
@@ -52,7 +52,7 @@ def _stand_ins(example: Tree) -> tuple[Node, Tree]:
 
 
 @contextmanager
-def _in_doubt(has_users_code: bool) -> Iterator[None]:
+def _errors_as_untraceable(has_users_code: bool) -> Iterator[None]:
     """A block in which an error leaves the module to torch, which raises any real one again."""
     try:
         yield
@@ -90,31 +90,31 @@ class Program:
         self.weights = flat_weights(module)
         self.watch.renew()
         self.places = [offset_of(parameter, self.weights) for parameter in self.parameters]
-        (first, given), (memory, remembered) = _stand_ins(inputs), _stand_ins(state)
-        with _in_doubt(self.watch.has_users_code):
+        input_node, traced_inputs = _stand_ins(inputs)
+        state_node, traced_state = _stand_ins(state)
+        with _errors_as_untraceable(self.watch.has_users_code):
             with torch.enable_grad(), Tracer(self.weights):
-                outputs, after = function(given, remembered)
+                outputs, after = function(traced_inputs, traced_state)
             spans = [output.span for output in outputs.values()]
             carried = [] if state is None else [part.span for part in leaves(after)]
         if not self.watch.holds():
             raise Untraceable("it changes a list")
         if any(output.dtype != torch.float32 for output in outputs.values()):
             raise Untraceable("it has an output other than float32")
-        if sum(span.width for span in carried) != memory.width:
+        if sum(span.width for span in carried) != state_node.width:
             raise Untraceable("its state changes in size")
-        self.code = assemble(first, memory, spans, carried)
-        self.inputs, self.state, self.width = self.code[
-            0, [layers.INPUTS, layers.STATE, layers.OUTPUTS]
-        ].tolist()
+        self.code = assemble(input_node, state_node, spans, carried)
+        widths = self.code[0, [layers.INPUTS, layers.STATE, layers.OUTPUTS]]
+        self.inputs, self.state, self.width = widths.tolist()
         self.shapes = {name: output.row_shape for name, output in outputs.items()}
         self.used = [
             {place for node in ancestry([span, *carried]) for place in (node.matrix, node.bias)}
             for span in spans
         ]
         inner = ancestry([source for span in spans for source in span.node.sources])
-        self.has_nested_outputs = any(s.node in inner and s.node is not first for s in spans)
+        self.has_nested_outputs = any(s.node in inner and s.node is not input_node for s in spans)
         if self.watch.has_users_code:
-            with _in_doubt(has_users_code=True), np.errstate(invalid="ignore"):
+            with _errors_as_untraceable(has_users_code=True), np.errstate(invalid="ignore"):
                 self._check(function, inputs, state)
 
     @property

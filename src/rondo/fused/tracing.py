@@ -108,11 +108,11 @@ class Traced:
         return self._combined(layers.ADD, other)
 
     def sub(self, other: Any) -> "Traced":
-        """The difference from the same."""
+        """The difference from a number, a vector of weights or another stand-in."""
         return self._combined(layers.ADD, other, -1.0)
 
     def mul(self, other: Any) -> "Traced":
-        """The product with the same."""
+        """The product with a number, a vector of weights or another stand-in."""
         return self._combined(layers.MULTIPLY, other)
 
     def div(self, other: Any) -> "Traced":
@@ -222,7 +222,7 @@ class Traced:
         return Traced(repeated.span, repeated.row_shape, self)
 
     def expand_as(self, other: "Traced") -> "Traced":
-        """The same, in the shape of another."""
+        """`expand`, to the shape of `other`."""
         return self.expand(other.shape)
 
     def squeeze(self, dim: int) -> "Traced":
@@ -399,13 +399,13 @@ class Tracer(TorchFunctionMode):
 
     def _lstm(self, input: Traced, state: Sequence[Traced], *weights: Any) -> tuple[Traced, Traced]:
         gates = self._linear(input, *weights[::2]) + self._linear(state[0], *weights[1::2])
-        admit, keep, proposal, show = gates.chunk(4, 1)
-        cell = keep.sigmoid() * state[1] + admit.sigmoid() * proposal.tanh()
-        return show.sigmoid() * cell.tanh(), cell
+        input_gate, forget_gate, candidate, output_gate = gates.chunk(4, 1)
+        cell = forget_gate.sigmoid() * state[1] + input_gate.sigmoid() * candidate.tanh()
+        return output_gate.sigmoid() * cell.tanh(), cell
 
     def _gru(self, input: Traced, state: Traced, *weights: Any) -> Traced:
-        seen = self._linear(input, *weights[::2]).chunk(3, 1)
-        recalled = self._linear(state, *weights[1::2]).chunk(3, 1)
-        reset, keep = ((seen[i] + recalled[i]).sigmoid() for i in range(2))
-        proposal = (seen[2] + reset * recalled[2]).tanh()
-        return keep * (state - proposal) + proposal
+        from_input = self._linear(input, *weights[::2]).chunk(3, 1)
+        from_state = self._linear(state, *weights[1::2]).chunk(3, 1)
+        reset, update = ((from_input[i] + from_state[i]).sigmoid() for i in range(2))
+        candidate = (from_input[2] + reset * from_state[2]).tanh()
+        return update * (state - candidate) + candidate

@@ -32,9 +32,9 @@ class _FusedTwinCritics(FusedLoss):
     def __init__(self, learner: Any) -> None:
         super().__init__(learner)
         arguments = learner.network, self._space
-        self._actor = self._trained(network_program(*arguments, None, ["logits"]), "policy")
-        self._critics = self._trained(critics_program(learner.critics, *arguments), "critics")
-        self._target_critics = self._trained(critics_program(learner.target_critics, *arguments))
+        self._actor = self._register(network_program(*arguments, None, ["logits"]), "policy")
+        self._critics = self._register(critics_program(learner.critics, *arguments), "critics")
+        self._target_critics = self._register(critics_program(learner.target_critics, *arguments))
         require_width("The policy's output", self._actor.width, learner.network.policy_widths[0])
 
     @staticmethod
@@ -54,10 +54,10 @@ class _FusedTwinCritics(FusedLoss):
         return loss, metrics, errors * scale
 
     def _backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
-        """The same, with observations and rewards at the scale of the layers."""
+        """`backward`, for a batch whose observations and rewards are normalised."""
         raise NotImplementedError
 
-    def _least_target(self, next_obs: Array, actions: Array) -> Array:
+    def _min_target_q(self, next_obs: Array, actions: Array) -> Array:
         done = self._target_critics.forward(_beside(next_obs, actions), remembers=False)
         return np.minimum(done.outputs[:, 0, 0], done.outputs[:, 0, -1])
 
@@ -77,28 +77,29 @@ class FusedSAC(_FusedTwinCritics):
     """The gradients of `SACLearner.loss`."""
 
     def _backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
-        learner, (rows, width) = self.learner, batch["actions"].shape
-        alpha, noises = (
-            learner.alpha,
-            learner.generator.standard_normal((2, rows, width), np.float32),
-        )
+        learner = self.learner
+        rows, width = batch["actions"].shape
+        alpha = learner.alpha
+        noises = learner.generator.standard_normal((2, rows, width), np.float32)
         outputs = self._actor.forward(batch["next_obs"], remembers=False).outputs[:, 0]
         actions, logp = _squashed(outputs, noises[0])
-        next_values = self._least_target(batch["next_obs"], actions) - alpha * logp
+        next_values = self._min_target_q(batch["next_obs"], actions) - alpha * logp
         metrics, errors = self._fit_critics(batch, next_values)
 
-        acted = self._actor.forward(batch["obs"])
-        actions, logp = _squashed(outputs := acted.outputs[:, 0], noises[1])
-        judged = self._critics.forward(_beside(batch["obs"], actions))
-        q = judged.outputs[:, 0]
+        actor_pass = self._actor.forward(batch["obs"])
+        outputs = actor_pass.outputs[:, 0]
+        actions, logp = _squashed(outputs, noises[1])
+        critic_pass = self._critics.forward(_beside(batch["obs"], actions))
+        q = critic_pass.outputs[:, 0]
         is_lesser = np.arange(q.shape[1]) == q.argmin(1)[:, None]
-        by_action = self._critics.backward(judged, is_lesser)[:, -width:]
+        by_action = self._critics.backward(critic_pass, is_lesser)[:, -width:]
         # With a = tanh(u) and u = mean + std * noise: da/du = 1 - a^2, and dlogp/du = 2a.
-        by_mean, log_std = 2 * alpha * actions - by_action * (1 - actions**2), outputs[:, width:]
+        by_mean = 2 * alpha * actions - by_action * (1 - actions**2)
+        log_std = outputs[:, width:]
         deviations = np.exp(log_std.clip(-LOG_STD_LIMIT, LOG_STD_LIMIT))
         by_log_std = by_mean * deviations * noises[1] - alpha
         grads = _beside(by_mean, by_log_std * (abs(log_std) <= LOG_STD_LIMIT))
-        self._actor.backward(acted, grads / rows, self.gradient_of["policy"])
+        self._actor.backward(actor_pass, grads / rows, self.gradient_of["policy"])
 
         entropy, wanted = -float(logp.mean()), learner.settings.target_entropy
         surplus = entropy - (-width if wanted == "auto" else wanted)
@@ -116,25 +117,27 @@ class FusedTD3(_FusedTwinCritics):
 
     def __init__(self, learner: Any) -> None:
         super().__init__(learner)
-        self._target_actor = self._trained(
+        self._target_actor = self._register(
             network_program(learner.target_actor, self._space, None, ["logits"])
         )
-        self._judge = critics_program(learner.critics, learner.network, self._space, count=1)
+        self._first_critic = critics_program(learner.critics, learner.network, self._space, count=1)
 
     def _backward(self, batch: Columns) -> tuple[float, dict[str, Any], Array]:
-        learner, (rows, width) = self.learner, batch["actions"].shape
+        learner = self.learner
+        rows, width = batch["actions"].shape
         scale, limit = learner.settings.target_noise, learner.settings.target_noise_clip
         noise = scale * learner.generator.standard_normal((rows, width), np.float32)
         actions = np.tanh(
             self._target_actor.forward(batch["next_obs"], remembers=False).outputs[:, 0]
         )
         actions = (actions + noise.clip(-limit, limit)).clip(-1, 1)
-        metrics, errors = self._fit_critics(batch, self._least_target(batch["next_obs"], actions))
+        metrics, errors = self._fit_critics(batch, self._min_target_q(batch["next_obs"], actions))
         if learner.is_actors_turn:
-            acted = self._actor.forward(batch["obs"])
-            actions = np.tanh(acted.outputs[:, 0])
-            judged = self._judge.forward(_beside(batch["obs"], actions))
-            metrics["policy_loss"] = -float(judged.outputs.mean())
-            by_action = self._judge.backward(judged, np.full(rows, -1 / rows))[:, -width:]
-            self._actor.backward(acted, by_action * (1 - actions**2), self.gradient_of["policy"])
+            actor_pass = self._actor.forward(batch["obs"])
+            actions = np.tanh(actor_pass.outputs[:, 0])
+            critic_pass = self._first_critic.forward(_beside(batch["obs"], actions))
+            metrics["policy_loss"] = -float(critic_pass.outputs.mean())
+            by_inputs = self._first_critic.backward(critic_pass, np.full(rows, -1 / rows))
+            grads = by_inputs[:, -width:] * (1 - actions**2)
+            self._actor.backward(actor_pass, grads, self.gradient_of["policy"])
         return metrics["qf_loss"] + metrics.get("policy_loss", 0.0), metrics, errors

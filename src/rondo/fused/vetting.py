@@ -1,4 +1,4 @@
-"""Whether one trace of a module stands for all its calls.
+"""Checking that one trace of a module is valid for all its calls.
 
 A kernel runs none of the module's Python. So that code may do nothing but compute, and may read
 only what can be watched for changes.
@@ -46,7 +46,7 @@ _ABSENT = object()
 
 
 class Watch:
-    """All that a trace of `root` relies on.
+    """A record of everything that a trace of `root` relies on, to detect changes to it.
 
     Attributes:
         has_users_code: whether any part is not built in.
@@ -71,7 +71,7 @@ class Watch:
         )
         for part in self._parts:
             self._vet_part(part)
-        for part in filter(_own_classes, self._parts):
+        for part in filter(_user_classes, self._parts):
             bases = [cls for cls in type(part).__mro__ if cls.__module__.startswith("rondo.")]
             inherited = {name for cls in bases for name in vars(cls) if not name.startswith("__")}
             for name in sorted(_ENTRIES | inherited - {"unroll"}):
@@ -123,7 +123,7 @@ class Watch:
         for part in self._parts:
             if name in part._buffers:
                 raise Untraceable(f"it reads the buffer `{name}`")
-            own = _own_classes(part)
+            own = _user_classes(part)
             for mapping in vars(part), *map(vars, own):
                 if name in mapping:
                     self._vet_entry(mapping, name)
@@ -193,7 +193,7 @@ def _is_torchs(code: Any) -> bool:
     return (code.__module__ or "").partition(".")[0] in ("torch", "math")
 
 
-def _own_classes(part: nn.Module) -> list[type]:
+def _user_classes(part: nn.Module) -> list[type]:
     known = "rondo", "torch", "builtins", "typing", "abc"
     return [cls for cls in type(part).__mro__ if cls.__module__.partition(".")[0] not in known]
 

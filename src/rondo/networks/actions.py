@@ -1,4 +1,4 @@
-"""Any action space, as a network sees it: some choices, then some real values."""
+"""An action space as a network sees it: categorical choices, followed by real values."""
 
 import math
 
@@ -12,7 +12,10 @@ from rondo.maths.trees import Array, Tree, from_leaves, leaves, map_tree
 
 
 class ActionLayout:
-    """Discrete, MultiDiscrete and MultiBinary leaves are choices, and Boxes are values.
+    """The mapping between an action space and a network's flat actions.
+
+    Each entry of a Discrete, MultiDiscrete or MultiBinary leaf is a *choice* among some *options*,
+    with a logit for each option. Each entry of a Box is a *value*.
 
     A network's actions are one array. For Discrete it is int64 of shape (rows,), counted from 0.
     Otherwise it has a column for each choice and then each value: int64 if there are only
@@ -75,7 +78,7 @@ class ActionLayout:
         return np.concatenate([np.zeros(0), *low]), np.concatenate([np.zeros(0), *high])
 
     def to_action_dtype(self, actions: Array) -> Array:
-        """From a float32 matrix to the form described above."""
+        """A float32 matrix of actions, in the dtype and shape that the class's docstring gives."""
         if self.num_values:
             return actions
         return (actions if self._start is None else actions[:, 0]).astype(np.int64)
@@ -101,10 +104,12 @@ class ActionLayout:
         for leaf in self._leaves:
             size = math.prod(leaf.shape)
             if isinstance(leaf, spaces.Box):
-                part, value = actions[:, value : value + size], value + size
+                part = actions[:, value : value + size]
+                value += size
             else:
                 starts = torch.tensor(choices_of(leaf)[1].tolist(), device=actions.device)
-                part, choice = actions[:, choice : choice + size].long() + starts, choice + size
+                part = actions[:, choice : choice + size].long() + starts
+                choice += size
             # Torch's Bernoulli takes floats.
             part = part.float() if isinstance(leaf, spaces.MultiBinary) else part
             parts.append(part.reshape(-1, *leaf.shape))
@@ -164,7 +169,7 @@ class ActionLayout:
         return np.concatenate([*choices, *values], axis=1, dtype=np.float32)
 
     def encode(self, actions: Array) -> Array:
-        """As a critic reads them: each choice one-hot, and then the values."""
+        """Actions as a critic's input: each choice one-hot, and then the values."""
         actions = actions.reshape(len(actions), -1)
         encoded = np.zeros((len(actions), self.width), np.float32)
         options = actions[:, : self.num_choices].astype(np.int64) + self._first_options
@@ -190,7 +195,7 @@ class ActionLayout:
         return self.options(torch.stack([part.argmax(1) for part in parts], 1))
 
     def usable_mask(self, mask: Array) -> Array:
-        """An agent must act even when its mask forbids all of a choice; then all are allowed."""
+        """The mask, with every option allowed in a choice that has none: an agent must act."""
         stuck = ~np.logical_or.reduceat(mask, self._first_options, axis=1)
         usable: Array = mask | np.repeat(stuck, self.choice_sizes, axis=1)
         return usable

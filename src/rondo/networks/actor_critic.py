@@ -25,12 +25,15 @@ class ActorCritic(PolicyNetwork):
         settings: Settings,
         with_critic: bool = True,
     ) -> None:
-        arguments = ActorCriticModule, observations, layout, settings
-        super().__init__(layout, self.make_module(*arguments, with_critic=with_critic))
+        module = self.make_module(
+            ActorCriticModule, observations, layout, settings, with_critic=with_critic
+        )
+        super().__init__(layout, module)
 
     def forward(self, batch: Columns) -> tuple[Any, Any]:
         """The action distribution and the value of each row that `unpad` keeps."""
-        outputs, mask = self.outputs(batch), unpad(batch, ("action_mask",)).get("action_mask")
+        outputs = self.outputs(batch)
+        mask = unpad(batch, ("action_mask",)).get("action_mask")
         values = outputs.get("value")
         values = None if values is None else self.reward_normaliser.to_values(values)
         return self.distribution(self.policy_of(outputs), mask), values

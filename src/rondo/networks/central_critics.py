@@ -110,8 +110,11 @@ class TeamQ(nn.Module):
     def read(
         self, seen: Sequence[tuple[Tensor, Tree] | None], present: Tensor, actions: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Each member's embedding and context, flat over (row, member). `seen` has, for each
-        embedder, such flat places and their observations. `actions` is zero for the absent."""
+        """Each member's embedding and context, flattened over (row, member).
+
+        `seen` has, for each embedder, indices into that flat axis and the observations there.
+        `actions` is zero for absent members.
+        """
         rows, members = present.shape
         embeddings = present.new_zeros(rows * members, self.width)
         for embedder, source in zip(self.embedders, seen, strict=True):

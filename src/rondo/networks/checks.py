@@ -24,8 +24,11 @@ def check_outputs(
     has_memory: bool = False,
     boxes: bool = False,
 ) -> None:
-    """Refuse outputs that have none of their `shapes`. Only `state` must be among them. `boxes`
-    says whether the actions have Box values."""
+    """Check the type, shape and dtype of a module's outputs.
+
+    `shapes` lists the allowed shapes of each output. Any of those outputs may be absent, except
+    `state`. `boxes` says whether the actions have Box values.
+    """
     if not isinstance(outputs, Mapping):
         raise ConfigError(
             f"{owner} must return a dict of outputs, such as {{'logits': ..., 'value': ...}}, "
@@ -63,7 +66,7 @@ def check_outputs(
             continue
         if output.dtype != torch.float32:
             raise ConfigError(f"{owner} gave {name!r} as {output.dtype}, and it must be float32.")
-        # In a loss. Acting has its own check, and a GPU is not made to wait.
+        # Only in a loss, since acting has its own check. On a GPU it would force a sync.
         if torch.is_grad_enabled() and output.is_cpu and output.isnan().any():
             require_finite(owner, repr(name), output.detach()[output.isnan()].numpy())
 

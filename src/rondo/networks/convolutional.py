@@ -46,9 +46,8 @@ class ImageEncoder(nn.Module):
         self.layers = nn.ModuleList()
         sample = self._as_planes(torch.zeros(1, *space.shape))
         self._widest = sample.numel()
-        for channels, kernel, stride, *padding in model.conv_filters or default_filters(
-            *sample.shape[2:]
-        ):
+        filters = model.conv_filters or default_filters(*sample.shape[2:])
+        for channels, kernel, stride, *padding in filters:
             kernel = (kernel, kernel) if isinstance(kernel, int) else tuple(kernel)
             margin = (0, 0) if padding == ["valid"] else (kernel[0] // 2, kernel[1] // 2)
             if any(
@@ -91,9 +90,8 @@ class MixedEncoder(nn.Module):
     ) -> None:
         super().__init__()
         self.parts = nn.ModuleDict()
-        for key, part in (
-            space.spaces if isinstance(space, spaces.Dict) else {"image_0": space}
-        ).items():
+        named = space.spaces if isinstance(space, spaces.Dict) else {"image_0": space}
+        for key, part in named.items():
             assert isinstance(part, spaces.Box)
             if key == "vector":
                 self.parts[key] = DenseStack(

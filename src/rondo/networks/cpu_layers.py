@@ -1,4 +1,4 @@
-"""A CNN's layers as a CPU computes them fastest. Results differ from torch's only by rounding."""
+"""Faster CPU forms of a CNN's layers. Results differ from torch's only by rounding."""
 
 import math
 from collections.abc import Sequence
@@ -58,9 +58,9 @@ def convolve(planes: Tensor, factor: float, layers: Any, activation: str, widest
     activate = torch.relu_ if activation == "relu" else ACTIVATIONS[activation]
 
     def apply(index: int, inputs: Tensor) -> Tensor:
-        one = layers[index]
-        settings = one.stride, one.padding, one.dilation, one.groups
-        return torch.conv2d(inputs, weights[index], one.bias, *settings)
+        layer = layers[index]
+        settings = layer.stride, layer.padding, layer.dilation, layer.groups
+        return torch.conv2d(inputs, weights[index], layer.bias, *settings)
 
     def features(piece: Tensor) -> Tensor:
         floats = _as_floats(piece)

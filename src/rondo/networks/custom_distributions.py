@@ -47,7 +47,7 @@ class JoinedDistribution:
         source[self._order] = torch.arange(len(self._order), device=source.device)
         values: Tensor = self._join(
             [
-                _by_row(part, part.log_prob(map_tree(lambda a, rows=rows: a[rows], actions)))
+                _sum_per_row(part, part.log_prob(map_tree(lambda a, rows=rows: a[rows], actions)))
                 for part, rows in zip(self.parts, source.split(self._sizes), strict=True)  # type: ignore[no-untyped-call]
             ]
         )
@@ -103,7 +103,7 @@ class CustomDistribution:
 
     def log_prob(self, actions: Tensor) -> Tensor:
         """The log-probability of each row's action."""
-        values = _by_row(self.given, self.given.log_prob(self.layout.to_structure(actions)))
+        values = _sum_per_row(self.given, self.given.log_prob(self.layout.to_structure(actions)))
         return self._checked(values, len(actions), "log_prob(actions)")
 
     def entropy(self) -> Tensor:
@@ -131,7 +131,8 @@ class CustomDistribution:
 
 
 def _masked(distribution: Any, mask: Tensor) -> Any:
-    """One that cannot be masked stays as it is, and the actions that it draws are checked."""
+    """The distribution under an action mask. One that cannot be masked is returned unchanged, and
+    the actions that it draws are checked later."""
     if hasattr(distribution, "with_mask"):
         return distribution.with_mask(mask)
     if type(distribution) is Independent:
@@ -143,8 +144,8 @@ def _masked(distribution: Any, mask: Tensor) -> Any:
     return distribution
 
 
-def _by_row(distribution: Any, values: Any) -> Any:
-    """Torch's distributions give a number for each independent part of an action."""
+def _sum_per_row(distribution: Any, values: Any) -> Any:
+    """One number for each row. Torch's distributions give one for each part of an action."""
     is_by_part = isinstance(distribution, Distribution) and values.ndim > 1
     return values.flatten(1).sum(1) if is_by_part else values
 
@@ -171,7 +172,7 @@ def _mode(distribution: Any) -> Tree:
 def _entropy(distribution: Any) -> Any:
     try:
         method = getattr(distribution, "entropy", None)
-        return None if method is None else _by_row(distribution, method())
+        return None if method is None else _sum_per_row(distribution, method())
     except NotImplementedError:
         return None
 
@@ -180,6 +181,8 @@ def _kl(one: Any, other: Any) -> Any:
     try:
         if hasattr(one, "kl"):
             return one.kl(other)
-        return _by_row(one, kl_divergence(one, other)) if isinstance(one, Distribution) else None
+        if isinstance(one, Distribution):
+            return _sum_per_row(one, kl_divergence(one, other))
+        return None
     except NotImplementedError:
         return None

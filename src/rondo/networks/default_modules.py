@@ -146,7 +146,7 @@ class ActorCriticModule(EncoderModule):
         self.value_head = build_head(self.encoder, model, 1, gain=1.0) if with_critic else None
         self._state_size = offset * (1 + separate)
         self.log_std: Tensor | None = None
-        # Noise of one length, however many values it is spread over.
+        # This keeps the norm of the noise from growing with the number of action dimensions.
         std = model.initial_std or min(0.7, 1.2 / math.sqrt(layout.num_values or 1))
         if model.free_log_std and layout.num_values:
             self.log_std = nn.Parameter(torch.full((layout.num_values,), std).log())
@@ -166,7 +166,7 @@ class ActorCriticModule(EncoderModule):
         return {**self._heads(list(features)), "state": torch.cat(states, 1)}
 
     def forward_policy(self, obs: Tree, state: Tree | None) -> Outputs:
-        """The `logits`. With memory, the critic's must move on too."""
+        """The `logits`. A recurrent module runs its critic too, to advance the critic's state."""
         return super().forward(obs, None) if state is None else self.forward(obs, state)
 
     def forward_value(self, obs: Tree, state: Tree | None) -> Outputs:

@@ -18,7 +18,7 @@ _RANDOM_TRIES = 20
 
 
 def try_on_examples(space: Space, attempt: Callable[[Tree], T]) -> T:
-    """The result of `attempt(obs)` for the first batch of `ROWS` observations that it takes.
+    """The result of `attempt(obs)` for the first batch of `ROWS` observations that it accepts.
 
     A module need not cope with all of its space, such as a set of jobs with none left. So only a
     ConfigError that every batch meets is a fault of the module, and the first one is raised.

@@ -1,6 +1,6 @@
 """Switching modules between training and evaluation mode, while frozen parts stay frozen.
 
-A module rests in evaluation mode, and is in training mode only inside a loss.
+A module is in training mode only inside a loss, and otherwise in evaluation mode.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,14 +14,14 @@ from rondo.networks.weights import make_picklable
 
 M = TypeVar("M", bound=nn.Module)
 _BUILT_IN_EVAL = "_built_in_eval_mode"
-_MODELESS = (
+_SAME_IN_BOTH_MODES = (
     *(nn.Linear, nn.Conv2d, nn.Identity, nn.LSTM, nn.GRU),
     *(nn.ModuleList, nn.ModuleDict, nn.Sequential),
 )
 
 
 def put_to_rest(module: M) -> M:
-    """Note which parts of a new module its author put in evaluation mode, then put it all there."""
+    """Put a new module in evaluation mode, and record which parts were built in that mode."""
     for part in module.modules():
         vars(part).setdefault(_BUILT_IN_EVAL, not part.training)
     make_picklable(module)
@@ -36,7 +36,9 @@ def is_built_in(value: object) -> bool:
 
 def has_training_mode(module: nn.Module) -> bool:
     """Whether any part may compute differently in training mode, or draw random numbers."""
-    return any(not is_built_in(part) and type(part) not in _MODELESS for part in module.modules())
+    return any(
+        not is_built_in(part) and type(part) not in _SAME_IN_BOTH_MODES for part in module.modules()
+    )
 
 
 @contextmanager

@@ -79,7 +79,8 @@ class Module(nn.Module):
             order of `tensor[mask]`.
         """
         row_of = mask.flatten().cumsum(0).view_as(mask) - 1
-        live, steps, rows = torch.arange(len(mask), device=mask.device), [], []
+        live = torch.arange(len(mask), device=mask.device)
+        steps, rows = [], []
         for step in range(int(mask.sum(1).max())):
             going_on = mask[live, step]
             live, state = live[going_on], rows_of(state, going_on)
@@ -107,8 +108,11 @@ def has_acting_method(module: Module) -> bool:
 
 
 def method_of(module: Module, name: str) -> Callable[..., Outputs]:
-    """A module's `forward_policy`, `forward_value` or `unroll`. If a subclass has redefined
-    `forward` since, the inherited shortcut would ignore that, so the default is taken."""
+    """A module's bound `forward_policy`, `forward_value` or `unroll`.
+
+    If a subclass overrides `forward` but not this method, the inherited one would ignore the new
+    `forward`, so `Module`'s default is returned.
+    """
     for cls in type(module).__mro__:
         if name in vars(cls):
             break

@@ -21,8 +21,8 @@ CLIP = 10.0
 NO_TRANSFORM = np.zeros((0, 0), np.float32)
 
 
-class _Leaf:
-    """One Box of floats. An image has statistics for each channel, any other for each entry."""
+class _BoxStatistics:
+    """The statistics of one Box of floats: per channel for an image, and otherwise per entry."""
 
     def __init__(self, box: spaces.Box) -> None:
         self.shape = list(box.shape)
@@ -53,7 +53,7 @@ class _Leaf:
 
 
 def _is_plain(obs: Tree) -> bool:
-    """Whether it is a tensor that torch need not follow, and that NumPy can view."""
+    """Whether it is a float32 CPU tensor that needs no gradient and is not being traced."""
     return (
         type(obs) is Tensor
         and obs.dtype == torch.float32
@@ -76,7 +76,7 @@ class ObservationNormaliser:
     def __init__(self, space: Space) -> None:
         parts = leaves(space_tree(space))
         self._leaves = {
-            index: _Leaf(part)
+            index: _BoxStatistics(part)
             for index, part in enumerate(parts)
             if isinstance(part, spaces.Box) and part.dtype.kind == "f"
         }
@@ -92,9 +92,9 @@ class ObservationNormaliser:
         self._tensors: dict[torch.device, dict[int, Tensor]] = {}
         for leaf in self._leaves.values():
             leaf.refresh(self.is_on)
-        self._rejoin()
+        self._refresh_joined()
 
-    def _rejoin(self) -> None:
+    def _refresh_joined(self) -> None:
         if self._joined is None:
             return
         start = 0
@@ -115,7 +115,7 @@ class ObservationNormaliser:
         if self._joined is None:
             neutral = np.array([[0], [1], [np.finfo(np.float32).max]], np.float32)
             self._joined = neutral.repeat(sum(map(math.prod, self._shapes)), axis=1)
-            self._rejoin()
+            self._refresh_joined()
         return self._joined
 
     @property
@@ -162,7 +162,7 @@ class ObservationNormaliser:
         return from_leaves(obs, parts)
 
     def snapshot(self) -> Any:
-        """What brings a runner's copy up to date, as views."""
+        """The statistics to send to a runner's copy, as views."""
         return self.is_on, [(leaf.moments, leaf.transform) for leaf in self._leaves.values()]
 
     def load_snapshot(self, snapshot: Any) -> None:
@@ -171,7 +171,7 @@ class ObservationNormaliser:
         for leaf, (moments, transform) in zip(self._leaves.values(), arrays, strict=True):
             leaf.moments[:], leaf.transform[:] = moments, transform
         self._tensors = {}  # Those on a GPU are copies.
-        self._rejoin()
+        self._refresh_joined()
 
     def moments(self) -> State:
         """The moments of each Box: rows of the count, the mean, the summed squared deviations,
@@ -211,7 +211,7 @@ class RewardNormaliser:
             self._refresh()
 
     def _refresh(self) -> None:
-        mean = self._total / self._count if self._total > 0 < self._count else 1.0
+        mean = self._total / self._count if self._total > 0 and self._count > 0 else 1.0
         self.scale = math.sqrt(mean) ** (2 / self.power)
 
     def to_values(self, outputs: Tensor) -> Tensor:
@@ -226,7 +226,7 @@ class RewardNormaliser:
         return torch.add(fixed * self.scale, outputs - fixed, alpha=1 / self.scale)
 
     def snapshot(self) -> Any:
-        """What brings a runner's copy up to date."""
+        """The statistics to send to a runner's copy."""
         return self.is_on, self._count, self._total, self.scale
 
     def load_snapshot(self, snapshot: Any) -> None:

@@ -135,14 +135,15 @@ class PolicyNetwork(nn.Module):
         sequences each step that `unpad` keeps. `method` names a shortcut of the module's."""
         if "seq_lens" not in batch:
             return self._step(batch["obs"], batch.get("state_in"), method)
-        counted = batch["loss_mask"]
-        real = torch.arange(counted.shape[1], device=counted.device) < batch["seq_lens"][:, None]
+        loss_mask = batch["loss_mask"]
+        steps = torch.arange(loss_mask.shape[1], device=loss_mask.device)
+        real = steps < batch["seq_lens"][:, None]
         state = self.state_layout.unpack(batch["state_in"], self.module)
         outputs = self._call("unroll", int(real.sum()), batch["obs"], state, real)
-        if torch.equal(counted, real):
+        if torch.equal(loss_mask, real):
             return outputs
-        kept = counted[real]
-        return {k: _some_rows(k, v, kept) for k, v in outputs.items() if k != "state"}
+        kept = loss_mask[real]
+        return {k: _select_rows(k, v, kept) for k, v in outputs.items() if k != "state"}
 
     def policy_outputs(self, obs: Tree | History) -> Tensor:
         """The module's `policy_output` for the `obs` or `next_obs` of a batch from replay."""
@@ -209,8 +210,8 @@ class PolicyNetwork(nn.Module):
                 )
         else:
             outputs = self._step(obs, state, "forward_policy")
-        after = None if state is None else self.state_layout.pack(outputs["state"])
-        return self.policy_of(outputs), after
+        next_state = None if state is None else self.state_layout.pack(outputs["state"])
+        return self.policy_of(outputs), next_state
 
     def distribution(self, outputs: Any, mask: Tensor | None = None) -> Any:
         """The distribution of actions, from a module's logits or from its own distribution."""
@@ -300,7 +301,7 @@ class PolicyNetwork(nn.Module):
         load_arrays(self.named_tensors(), state)
 
 
-def _some_rows(name: str, output: Any, kept: Tensor) -> Any:
+def _select_rows(name: str, output: Any, kept: Tensor) -> Any:
     if name == "distribution" and output is not None:
         return JoinedDistribution([output], [len(kept)], kept.nonzero()[:, 0])
     has_rows = isinstance(output, Tensor) and output.shape[:1] == kept.shape

@@ -47,7 +47,9 @@ def probe(network: PolicyNetwork, observations: Space, algorithm: str) -> None:
 
 
 def _act_on(network: PolicyNetwork, obs: Tree, algorithm: str) -> Tree:
-    wanted = [network.policy_output, *["distribution"] * network.takes_distribution]
+    wanted = [network.policy_output]
+    if network.takes_distribution:
+        wanted.append("distribution")
     for method in None, "forward_policy":
         outputs = _first_step(network, obs, method)
         require_output(network, outputs, algorithm, *wanted)
@@ -82,8 +84,9 @@ def _probe_distribution(distribution: CustomDistribution, name: str) -> None:
 
 
 def _compare_unroll(network: PolicyNetwork, rows: Tree) -> None:
-    """Each of three sequences goes through the rows from another start."""
-    module, lengths, steps = network.module, torch.tensor([3, 1, 2]), torch.arange(ROWS)
+    """Check a module's own `unroll` against `forward`, on three rotations of the rows."""
+    module = network.module
+    lengths, steps = torch.tensor([3, 1, 2]), torch.arange(ROWS)
     if getattr(method_of(module, "unroll"), "__func__", None) is Module.unroll:
         return
     mask, state = steps < lengths[:, None], torch.zeros(ROWS, network.state_size)

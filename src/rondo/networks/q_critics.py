@@ -20,15 +20,11 @@ from rondo.networks.normalisers import RewardNormaliser
 from rondo.networks.policy_network import PolicyNetwork, stand_ins
 from rondo.networks.recurrent import History, RecurrentEncoder
 from rondo.networks.tensors import copied_tensors
-from rondo.networks.user_code import (
-    blaming,
-    make_user_module,
-    model_config_of,
-)
+from rondo.networks.user_code import blaming, make_user_module, model_config_of
 
 
 class Critics(nn.Module):
-    """Q critics that read observations and give values as a policy's network does."""
+    """The base of Q critics, which share the normalisers of a policy's network."""
 
     _rewards = RewardNormaliser(is_on=False)
 
@@ -109,8 +105,9 @@ class CustomCritics(Critics, nn.ModuleList):
         count: int,
         quantiles: int | None = None,
     ) -> None:
-        arguments = factory, observations, layout, settings
-        super().__init__(make_user_module(*arguments) for _ in range(count))
+        super().__init__(
+            make_user_module(factory, observations, layout, settings) for _ in range(count)
+        )
         self._layout, self._width = layout, layout.num_logits or quantiles
         if isinstance(self[0], Module) and self[0].initial_state() is not None:
             raise ConfigError(

@@ -44,8 +44,9 @@ class QNetwork(PolicyNetwork):
         dueling: bool = False,
         atoms: int = 1,
     ) -> None:
-        arguments = QModule, observations, layout, settings
-        module = self.make_module(*arguments, dueling=dueling, atoms=atoms)
+        module = self.make_module(
+            QModule, observations, layout, settings, dueling=dueling, atoms=atoms
+        )
         super().__init__(layout, module)
         # The Huber loss flattens errors beyond the scale, which must not hide rare large rewards.
         self.reward_normaliser.power = 4
@@ -55,7 +56,7 @@ class QNetwork(PolicyNetwork):
         return self.policy_outputs(obs) * self.reward_normaliser.scale
 
     def noise(self, generator: np.random.Generator, rows: int) -> Array:
-        """Epsilon-greedy: in some choices, noise that drowns the Q-values picks a legal option."""
+        """Epsilon-greedy noise. Where it far exceeds the Q-values, a random legal option wins."""
         return epsilon_noise(self, generator, rows, self.exploration)
 
 
@@ -98,8 +99,9 @@ class RainbowNetwork(QNetwork):
 
     def forward(self, obs: Tree) -> Tensor:
         """The Q-values, of shape (rows, options)."""
-        is_plain = self.support is None
-        return super().forward(obs) if is_plain else self.expected(self.policy_outputs(obs))
+        if self.support is None:
+            return super().forward(obs)
+        return self.expected(self.policy_outputs(obs))
 
     def policy_of(self, outputs: Outputs) -> Any:
         """Numbers that rank the options as their Q-values do."""
@@ -108,13 +110,13 @@ class RainbowNetwork(QNetwork):
 
     @property
     def least_noise(self) -> float:
-        """As the base's. The noise that it is given also seeds that of its layers."""
+        """A negligible scale of noise. It is never 0, since the noise seeds the noisy layers."""
         return 1e-30
 
     def sample_actions(
         self, observed: Columns, noise: Array, device: torch.device | None = None
     ) -> Columns:
-        """As the base's. While it explores, its layers draw new noise at every step."""
+        """`PolicyNetwork.sample_actions`, with new noise in the layers at each exploring step."""
         is_drawn = self.is_noisy and noise.any()
         generator = np.random.default_rng(zlib.crc32(noise.tobytes())) if is_drawn else None
         with drawing_noise(generator):

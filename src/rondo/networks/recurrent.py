@@ -23,7 +23,10 @@ class RecurrentEncoder(nn.Module):
         kind = nn.LSTM if model.use_lstm else nn.GRU
         self.rnn = kind(encoder.output_size, self.output_size, batch_first=True)
         for name, parameter in self.rnn.named_parameters():
-            nn.init.zeros_(parameter) if "bias" in name else nn.init.orthogonal_(parameter)
+            if "bias" in name:
+                nn.init.zeros_(parameter)
+            else:
+                nn.init.orthogonal_(parameter)
         self.state_size = self.output_size * (2 if model.use_lstm else 1)
         self.span = slice(offset, offset + self.state_size)
 
@@ -72,7 +75,7 @@ class History:
     state_in: Tensor
     mask: Tensor
     rows: Tensor
-    # By network, its weights' versions and its outputs for all steps. Only `at` hands it on.
+    # A cache, by network: its weights' versions and its outputs for all steps. Only `at` shares it.
     unrolled: dict[nn.Module, tuple[list[int], Tensor]] = field(
         default_factory=dict, repr=False, init=False
     )

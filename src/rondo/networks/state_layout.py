@@ -13,7 +13,7 @@ from rondo.networks.user_code import blaming
 
 
 class StateLayout:
-    """The places of a module's state tensors in a row.
+    """The packing of a module's state tensors into one row for each agent.
 
     An episode always starts from a row of zeros. A user's initial state may be anything else, or be
     learnt, so a last column says whether the episode has begun, and zeros stand for that state.

@@ -1,4 +1,4 @@
-"""From arrays to tensors, and making torch's results repeat."""
+"""Converting arrays to tensors, and making torch's results reproducible."""
 
 import threading
 from collections.abc import Iterator
@@ -16,24 +16,25 @@ _GLOBAL_GENERATOR = threading.RLock()
 @contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
     """A block in which torch's global generators start from `seed`, and after which they are put
-    back. Layers and distributions can draw from no other. Threads take turns."""
+    back. Layers and distributions accept no other generator. One thread enters at a time."""
     gpu: Any = None if device is None or device.type == "cpu" else torch.get_device_module(device)
     with _GLOBAL_GENERATOR:
-        before, on_gpu = torch.default_generator.get_state(), gpu and gpu.get_rng_state(device)
+        cpu_state = torch.default_generator.get_state()
+        gpu_state = gpu.get_rng_state(device) if gpu else None
         torch.default_generator.manual_seed(seed)
         if gpu:
             gpu.manual_seed(seed)
         try:
             yield
         finally:
-            torch.default_generator.set_state(before)
+            torch.default_generator.set_state(cpu_state)
             if gpu:
-                gpu.set_rng_state(on_gpu, device)
+                gpu.set_rng_state(gpu_state, device)
 
 
 @contextmanager
 def computing_on(device: torch.device) -> Iterator[None]:
-    """A block in which a CUDA device is the current one, and cuDNN's results repeat."""
+    """A block in which a CUDA device is the current one, and cuDNN is deterministic."""
     if device.type != "cuda":
         yield
         return
@@ -56,8 +57,10 @@ def to_tensors(tree: Tree, device: torch.device | None = None) -> Tree:
     """A tree of arrays as tensors on `device`. On the CPU they share the arrays' memory."""
 
     def move(array: Array | None) -> Tensor | None:
-        if array is None or device is None or device.type == "cpu":
-            return None if array is None else torch.from_numpy(array)
+        if array is None:
+            return None
+        if device is None or device.type == "cpu":
+            return torch.from_numpy(array)
         lacks_doubles = device.type == "mps" and array.dtype == "float64"
         return torch.from_numpy(array.astype("float32") if lacks_doubles else array).to(device)
 

@@ -96,8 +96,8 @@ def watching_keys() -> Iterator[set[str]]:
 
 
 def require_keys_read(settings: Settings, defaults: ModelSettings, read: set[str]) -> None:
-    """Refuse a key of the user's own that none of their classes has read, and warn of a built-in
-    one that differs from the algorithm's `defaults`, if their module passes it over."""
+    """Refuse a custom key of `model_config` that no class of the user's has read. Warn of a
+    built-in key that differs from the algorithm's `defaults` and that their module ignores."""
     if not gets_default_keys(settings.module):  # It may read the others as it runs.
         for key in sorted(settings.network.custom_model_config.keys() - read):
             logger.warning("%s did not read model_config.%s.", name_of(settings.module), key)
@@ -192,7 +192,10 @@ def make_user_module(
 
 @contextmanager
 def _left_unchanged(shared: Mapping[str, nn.Module], constructor: str) -> Iterator[None]:
-    """A constructor that initialises all its layers would wipe what the shared ones have learnt."""
+    """A block that must not change the shared modules' weights, which are restored if it does.
+
+    A constructor that initialises all its layers would wipe what the shared ones have learnt.
+    """
     held = [
         (name, tensor, tensor.detach().clone())
         for name, module in shared.items()

@@ -1,4 +1,4 @@
-"""An actor's state as JSON values. It may come back from a stranger, so all of it is checked."""
+"""An actor's state as JSON values. It may come from an untrusted client, so all is checked."""
 
 import base64
 import json
@@ -22,7 +22,7 @@ def _stored(blank: Array) -> np.dtype[Any]:
 
 
 class ActorState(NamedTuple):
-    """What an actor carries between steps. `agent` is a place in the policy's `agent_ids`."""
+    """What an actor carries between steps. `agent` is an index into the policy's `agent_ids`."""
 
     agent: int
     first: bool

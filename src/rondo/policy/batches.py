@@ -73,11 +73,13 @@ class Playable(Protocol):
 
 
 def place_of(policy: Playable, agent_id: AgentId | None) -> int:
-    """An agent's place among those that the policy knows, or -1 if it cannot be told."""
+    """An agent's index in the policy's `agent_ids`, or -1 if it is unknown."""
     agents = policy.agent_ids
     if agent_id is not None and agents and agent_id not in agents:
         raise ConfigError(f"This policy knows no agent {agent_id!r}. {suggest(agent_id, agents)}")
-    return agents.index(agent_id) if agent_id in agents else 0 if len(agents) == 1 else -1
+    if agent_id in agents:
+        return agents.index(agent_id)
+    return 0 if len(agents) == 1 else -1
 
 
 @contextmanager
@@ -140,7 +142,8 @@ def decide(
 ) -> tuple[Tree, Array | None]:
     """The env's actions, sampled if there is a generator; and if asked for and known, their
     log-probabilities, which are 0 for greedy actions."""
-    rows, observed = len(observations.slots), policy.preprocess(observations, memory)
+    rows = len(observations.slots)
+    observed = policy.preprocess(observations, memory)
     decided, actions = policy.select_actions(observed, policy.noise(generator, rows), memory)
     if decided and np.isnan(decided["action_logp"].sum() + decided["actions"].sum()):
         raise NumericalError(
@@ -209,6 +212,8 @@ def act_batch(
     rewards = np.zeros(rows) if rewards is None else _column("rewards", rewards, (rows,))
     seen = Observations(np.arange(rows), batch, rewards, first, masks)
     generator = np.random.default_rng(seed) if explore or policy.always_explores else None
-    actions, form = decide(policy, seen, memory, generator)[0], policy.data_form
-    after = memory.get_state() | {"first": np.zeros(rows, bool)} if policy.has_memory else None
-    return answers(policy, actions) if form and form.translates else actions, after
+    actions, _ = decide(policy, seen, memory, generator)
+    next_state = memory.get_state() | {"first": np.zeros(rows, bool)} if policy.has_memory else None
+    if policy.data_form and policy.data_form.translates:
+        return answers(policy, actions), next_state
+    return actions, next_state

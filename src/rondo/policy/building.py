@@ -33,13 +33,12 @@ def build_policy(
     config: AlgorithmConfig, env_spec: EnvSpec, agent: AgentId, seed: int
 ) -> NeuralPolicy:
     """A new policy for agents with the spaces of `agent`."""
-    settings, (observations, env_actions) = config.settings, env_spec.spaces[agent]
+    settings = config.settings
+    observations, env_actions = env_spec.spaces[agent]
     after = copy.deepcopy(settings.module_to_env)
     declared = after[0].input_space if after and isinstance(after[0], ActionLambda) else None
-    layout, agents = (
-        ActionLayout(env_actions if declared is None else declared),
-        tuple(env_spec.agents),
-    )
+    layout = ActionLayout(env_actions if declared is None else declared)
+    agents = tuple(env_spec.agents)
     if layout.num_values and not any(isinstance(connector, ClipActions) for connector in after):
         after[:0] = _by_default(
             [UnsquashActions() if settings.normalize_actions else ClipActions()]
@@ -80,7 +79,9 @@ def _closing_connectors(settings: Settings) -> list[Connector]:
 def default_flattening(settings: Settings) -> FlattenObservations:
     """The last connector before a built-in network."""
     filters = settings.network.conv_filters
-    return FlattenObservations(keep_images=True if filters is None else "all" if filters else False)
+    if filters is None:
+        return FlattenObservations(keep_images=True)
+    return FlattenObservations(keep_images="all" if filters else False)
 
 
 def require_playable(module_to_env: ActingPipeline, env_actions: Space) -> None:
@@ -103,15 +104,15 @@ def assemble(
     """A policy with these pipelines, around a new network."""
     settings, inputs = config.settings, env_to_module.output_space
     env_to_module.expected = inputs
-    is_built_in = settings.encoder is None and settings.module is None
-    if settings.network.conv_filters and is_built_in and len(inputs.shape or ()) == 1:
+    is_default = settings.encoder is None and settings.module is None
+    if settings.network.conv_filters and is_default and len(inputs.shape or ()) == 1:
         raise ConfigError(
             f"model_config.conv_filters is set, but the network's input, {inputs}, has no image."
         )
     settings.check_actions(layout)
     with seeded(seed):
         network = put_to_rest(_build_network(config, inputs, layout))
-        network.is_custom |= settings.module is not None  # A built-in class may not suit either.
+        network.is_custom |= settings.module is not None  # Check even a built-in class, if given.
         if network.is_custom:
             probe(network, inputs, config.algorithm)
     _add_normalisers(network, settings, env_to_module)
@@ -138,7 +139,7 @@ def _build_network(config: AlgorithmConfig, inputs: Space, layout: ActionLayout)
 
 
 def _add_normalisers(network: PolicyNetwork, settings: Settings, pipeline: ActingPipeline) -> None:
-    """The setting "auto" stands aside where the user's own code deals with the same scale."""
+    """Turn on the normalisers. With "auto", one stays off if a user's code may do its job."""
     observations, rewards = settings.normalize_observations, settings.normalize_rewards
     is_plain = is_built_in(network) and not set(settings.custom_networks()) - {settings.encoder}
     if observations == "auto":

@@ -1,4 +1,4 @@
-"""Showing a policy the situations of a log, in the order in which they arose."""
+"""Running a policy on the observations of logged episodes."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,8 @@ _ROWS = 4096  # At a time.
 
 
 def _steps(log: Log, in_order: bool) -> Iterator[tuple[Array, Array]]:
-    """Rows, and a slot for each that it shares with the rest of its episode if `in_order`."""
+    """Batches of row indices and their memory slots. With `in_order`, each episode keeps one slot
+    and advances a step at a time."""
     if not in_order:
         for start in range(0, len(log), _ROWS):
             rows = np.arange(start, min(start + _ROWS, len(log)))
@@ -32,8 +33,10 @@ def _steps(log: Log, in_order: bool) -> Iterator[tuple[Array, Array]]:
 def follow(
     policy: Policy, log: Log, generator: np.random.Generator | None = None
 ) -> Iterator[tuple[Array, Columns, Tree]]:
-    """For a few rows at a time: which they are, what the policy observes there, and what it would
-    do, greedily unless it has a `generator`. Its memory is of what the log did."""
+    """Batches of the log's row indices, the policy's inputs there, and the actions it would take.
+
+    It acts greedily unless it has a `generator`. Its memory holds the logged actions, not its own.
+    """
     memory = Memory(_ROWS)
     for rows, slots in _steps(log, policy.has_memory):
         first = log.steps_of(rows) == 0

@@ -34,11 +34,10 @@ def adopt_policy(
 
     observations, actions = env_spec.spaces[agent]
     if not spec.env_to_module:
-        if policy.observation_space is not None and not same_form(
-            policy.observation_space, observations
-        ):
+        trained_on = policy.observation_space
+        if trained_on is not None and not same_form(trained_on, observations):
             raise IncompatibleError(
-                f"It was trained to observe {policy.observation_space}, but {agent!r} observes "
+                f"It was trained to observe {trained_on}, but {agent!r} observes "
                 f"{observations}. Adapt with PolicySpec(env_to_module=[ObservationLambda(...)])."
             )
         joints = [
@@ -67,8 +66,11 @@ def _adapters(connectors: list[Connector] | None) -> list[Connector]:
 def config_for_adopted(
     policy: NeuralPolicy, spec: PolicySpec, run: AlgorithmConfig, trains: bool
 ) -> AlgorithmConfig:
-    """It learns by its spec's config; or else by the run's, if that can train its network; or else
-    as it did before. Its network and connectors are always its own."""
+    """The config that a loaded policy trains with.
+
+    That is its spec's; or else the run's, if that can train its network; or else the one that it
+    was saved with. The settings of its network and connectors are always the saved ones.
+    """
     saved, config = policy.config, as_seen_by(run, spec)
     if not _can_train(config, policy):
         if isinstance(spec.config, AlgorithmConfig):

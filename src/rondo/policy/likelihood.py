@@ -40,7 +40,8 @@ def uniform_log_likelihood(layout: ActionLayout, observed: Columns, actions: Tre
     """`Policy.log_likelihood` for a policy that draws evenly from the allowed actions."""
     allowed = _allowed(layout, observed)
     taken = torch.from_numpy(layout.flatten(actions)[:, : layout.num_choices]).long()
-    volume = np.log(np.subtract(*layout.bounds[::-1])).sum()
+    low, high = layout.bounds
+    volume = np.log(high - low).sum()
     return (_epsilon_greedy(layout, allowed.float(), allowed, taken, 1.0) - float(volume)).numpy()
 
 
@@ -59,7 +60,7 @@ def network_log_likelihood(
         allowed = allowed | torch.from_numpy(layout.encode(played.numpy()) > 0)[:, : mask.shape[1]]
     distribution = network.distribution(outputs, None if mask is None else allowed)
     if as_loss or not isinstance(distribution, ActionDistribution):
-        stretch = 0.0 if as_loss else np.log(_radii(policy)).sum()
+        stretch = 0.0 if as_loss else np.log(_action_scales(policy)).sum()
         return np.asarray(distribution.log_prob(played).double().numpy() - stretch)
     taken, level = played[:, : layout.num_choices].long(), network.exploration
     total = torch.zeros(rows, dtype=torch.float64)
@@ -74,7 +75,7 @@ def network_log_likelihood(
         if isinstance(network, DeterministicActor):
             log_std = torch.full_like(log_std, max(np.ravel(level)[0], 1e-6)).log()
         values = played[:, layout.num_choices :].double()
-        total += _of_values(policy, values, distribution.mean, log_std, actions)
+        total += _box_log_likelihood(policy, values, distribution.mean, log_std, actions)
     return total.numpy()
 
 
@@ -89,7 +90,7 @@ def _epsilon_greedy(
     return (epsilon * uniform.gather(1, options) + (1 - epsilon) * is_best).log().sum(1)
 
 
-def _radii(policy: _Neural) -> Array:
+def _action_scales(policy: _Neural) -> Array:
     """How far each of the env's Box values moves for a unit of the network's."""
     radii = np.ones(policy.layout.num_values)
     for connector in policy.module_to_env:
@@ -99,10 +100,11 @@ def _radii(policy: _Neural) -> Array:
     return np.where(radii > 0, radii, 1)
 
 
-def _of_values(
+def _box_log_likelihood(
     policy: _Neural, values: Tensor, mean: Tensor, log_std: Tensor, actions: Tree
 ) -> Tensor:
-    stretch = torch.from_numpy(np.log(_radii(policy)))
+    """The log-density of the Box values, or at a bound the log-probability of being clipped."""
+    stretch = torch.from_numpy(np.log(_action_scales(policy)))
     if squashes := policy.network.squashes_sample:
         values = values.clamp(-1 + 1e-7, 1 - 1e-7)
         values, stretch = values.atanh(), stretch + (1 - values.square()).log()

@@ -30,7 +30,7 @@ from rondo.policy.likelihood import network_log_likelihood
 from rondo.policy.policy import Policy
 from rondo.policy.tracing import Trace
 
-NORMALISERS = "normalisers."  # How the names of their statistics begin, among the weights.
+NORMALISERS = "normalisers."  # The prefix of the normalisers' statistics among the weights.
 CONTEXT_COLUMNS = ("agents", "rewards", "previous_actions")
 
 
@@ -125,8 +125,8 @@ class NeuralPolicy(Policy):
         return steps
 
     def __getstate__(self) -> dict[str, Any]:
-        """The run's config may hold anything, such as hooks that cannot be pickled. A copy keeps
-        only this policy's own settings."""
+        """The attributes to copy or pickle. Of the config, only this policy's own settings are
+        kept: the run's may hold anything, such as hooks that cannot be pickled."""
         return vars(self) | {"config": for_one_policy(self.config, quietly=True), "_backend": None}
 
     @property
@@ -139,10 +139,11 @@ class NeuralPolicy(Policy):
             if self.kernels:
                 with suppress(Untraceable):
                     self._backend = FusedActor(self.network, self.env_to_module.output_space)
-        elif isinstance(self._backend, FusedActor) and (
-            not self._backend.program.watch.holds() if self.is_editable else self._backend.is_stale
-        ):
-            self._backend = self.network
+        elif isinstance(self._backend, FusedActor):
+            fused = self._backend
+            is_stale = not fused.program.watch.holds() if self.is_editable else fused.is_stale
+            if is_stale:
+                self._backend = self.network
         return self._backend
 
     def reconsider_kernels(self) -> None:
@@ -166,7 +167,7 @@ class NeuralPolicy(Policy):
             normaliser.set_state(state.get(name, {}))
 
     def portable_copy(self) -> "NeuralPolicy":
-        """It acts by kernel where it can, as a loaded policy does, so the two agree bit for bit."""
+        """A copy that uses kernels where it can, like a loaded policy, so the two agree exactly."""
         policy = copy.deepcopy(self)
         policy.kernels = policy.is_editable = True
         return policy
@@ -229,8 +230,11 @@ class NeuralPolicy(Policy):
         return Context(memory.agents[slots], first, rewards, previous, observations.masks, training)
 
     def rerun(self, steps: Sequence[tuple[Tree, Columns, Array]], split: int) -> Tree:
-        """What the network would see now of the last of some consecutive steps from replay. Each
-        has the input of the connector at `split`, the CONTEXT_COLUMNS, and `first`."""
+        """The network's input for the last of some consecutive steps from replay.
+
+        The connectors from `split` on run again, with their current statistics. Each step has the
+        input of the connector at `split`, the CONTEXT_COLUMNS, and `first`.
+        """
         pipeline, rows = self.env_to_module, count_rows(steps[0][0])
         memory, slots = Memory(rows), np.arange(rows)
         remembering = [
@@ -267,12 +271,12 @@ class NeuralPolicy(Policy):
         return decided, actions
 
     def _impose(self, observed: Columns, decided: Columns) -> Columns:
-        """The decisions with another's actions, in the rows `is_imposed` or else in all."""
+        """The decisions with the `imposed` actions: in the rows `is_imposed`, or else in all."""
         actions = self.as_network_actions(observed["imposed"])
-        if (rows := observed.get("is_imposed")) is None:  # The other columns would not hold.
-            return {name: decided[name] for name in decided.keys() & {"state_out"}} | {
-                "actions": actions
-            }
+        if (rows := observed.get("is_imposed")) is None:
+            # The other columns describe the network's own actions, so they are dropped.
+            kept = {"state_out": decided["state_out"]} if "state_out" in decided else {}
+            return kept | {"actions": actions}
         logp = self.log_likelihood(observed, observed["imposed"], as_loss=True)
         decided["actions"][rows], decided["action_logp"][rows] = actions[rows], logp[rows]
         return decided | {"is_imposed": rows}
@@ -292,7 +296,7 @@ class NeuralPolicy(Policy):
         return super().logp_of_draw(observed, decided, actions)
 
     def as_network_actions(self, actions: Tree) -> Array:
-        """The network's actions that give these of the env's."""
+        """The network's actions that `module_to_env` would turn into these env actions."""
         for connector in self.module_to_env[::-1]:
             if not isinstance(connector, ClipActions):
                 raise ConfigError(f"Logged actions cannot be traced back through {connector.name}.")
@@ -315,8 +319,8 @@ class NeuralPolicy(Policy):
         return self.network.get_state() | numbers
 
     def expected_weights(self, given: Collection[str]) -> dict[str, Array]:
-        """The weights that `given` names must match. Those of a policy that was trained without
-        normalisers have none of their statistics, and turn them off here."""
+        """The weights that those with the `given` names must match. A normaliser's statistics are
+        expected only if some are given: weights that lack them turn it off."""
         weights = {k: v for k, v in self.get_weights().items() if not k.startswith(NORMALISERS)}
         for owner, normaliser in self.network.normalisers.items():
             if any(name.startswith(f"{NORMALISERS}{owner}.") for name in map(str, given)):
@@ -357,7 +361,8 @@ class NeuralPolicy(Policy):
         )
 
     def load_snapshot(self, snapshot: Any) -> None:
-        arrays, normalisers, vars(self.network)["exploration"], self.updates, statistics = snapshot
+        arrays, normalisers, exploration, self.updates, statistics = snapshot
+        vars(self.network)["exploration"] = exploration
         if len(targets := self._arrays()) != len(arrays):  # Only one of the two acts by kernel.
             flat = np.concatenate([array.ravel() for array in arrays])
             parts = np.split(flat, np.cumsum([target.size for target in targets])[:-1])

@@ -268,7 +268,7 @@ class Policy(ABC):
         training: bool = False,
         split: int | None = None,
     ) -> Columns:
-        """The columns that a decision will rest on. With `split`, `stored` holds the input of
+        """The columns that `select_actions` takes. With `split`, `stored` holds the input of
         the connector at that position."""
 
     def noise(self, generator: np.random.Generator | None, rows: int) -> Array:

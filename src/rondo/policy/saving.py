@@ -37,7 +37,7 @@ PLACES = ("joint", "env_to_module", "module_to_env")
 
 
 def describe_policy(policy: NeuralPolicy) -> dict[str, Any]:
-    """Plain data: everything but what was learnt."""
+    """A policy's settings, spaces and connectors as plain data, without its learnt state."""
     left_out = (*PLACES, "compute", "device", "gpu_share")
     settings = {k: v for k, v in policy_settings(policy.config).items() if k not in left_out}
     if policy.config.module is None:
@@ -92,8 +92,8 @@ def policies_part(policies: Mapping[str, Policy]) -> Part:
 
 
 def format_of(policies: Mapping[str, Policy]) -> int:
-    """The format that a reader must know. One of format 1 would leave out normalisation, and a
-    table's labels."""
+    """The lowest checkpoint format that can hold these policies. A reader of format 1 would
+    ignore observation normalisation and a table's labels."""
     neural = [policy for policy in policies.values() if isinstance(policy, NeuralPolicy)]
     normalisers = [policy.network.obs_normaliser for policy in neural]
     is_normalised = any(one is not None and one.has_counted for one in normalisers)
@@ -158,12 +158,14 @@ def load_policy(
         names = key, "network_action_space", "joint_input_spaces", "agents"
         observations, actions, raw, agents = (from_plain(entry[name], load=None) for name in names)
         layout, agents = ActionLayout(actions), tuple(agents)
-        before = ActingPipeline(PLACES[1], connectors[PLACES[1]], observations, actions, agents)
+        before = ActingPipeline(
+            "env_to_module", connectors["env_to_module"], observations, actions, agents
+        )
         after = ActingPipeline(
-            PLACES[2], connectors[PLACES[2]], layout.network_space, actions, agents
+            "module_to_env", connectors["module_to_env"], layout.network_space, actions, agents
         )
         joint = None if raw is None else JointPipeline(connectors["joint"], raw)
-        with _at_most(sum(array.size for array in state["network"].values())):
+        with _limiting_parameters(sum(array.size for array in state["network"].values())):
             policy = assemble(config, before, after, layout, joint, seed=0)
         require_same_shapes(entry["id"], policy, state["network"])
         # Leaving adapters out can renumber the connectors that share their names.
@@ -218,7 +220,7 @@ def _config_of(
 
 
 def _connectors(place: str, saved: list[Any], given: Any, trusted: bool) -> list[Any]:
-    """Connectors that the caller gives again stand in for those that were not added by default."""
+    """One pipeline's saved connectors. Any `given` replace those that were not added by default."""
     names = [entry["name"] for entry in saved if entry["added_by"] != "default"]
     if given is not None:
         given = copy.deepcopy(getattr(AlgorithmConfig.from_dict({place: given}).settings, place))
@@ -255,7 +257,7 @@ def require_same_shapes(policy_id: str, policy: NeuralPolicy, saved: Arrays) -> 
 
 
 @contextmanager
-def _at_most(numbers: int) -> Iterator[None]:
+def _limiting_parameters(numbers: int) -> Iterator[None]:
     """Stop a network that is declared far larger than its saved weights, before any layer of it
     is filled in and so takes up memory."""
     left, thread = 2 * numbers + 10**6, threading.get_ident()

@@ -63,9 +63,8 @@ class ScriptedPolicy(_FixedPolicy):
             chosen = [self.script(obs) for obs in split(self._observations, observed["obs"])]
             actions = stack(self.action_space, chosen, "its action")
             self._checker.check(actions, "its action")
-            for leaf, values in zip(
-                leaves(space_tree(self.action_space)), leaves(actions), strict=True
-            ):
+            leaf_spaces = leaves(space_tree(self.action_space))
+            for leaf, values in zip(leaf_spaces, leaves(actions), strict=True):
                 if (
                     isinstance(leaf, spaces.Box)
                     and ((values < leaf.low) | (values > leaf.high)).any()
