@@ -1,4 +1,4 @@
-"""What a learner asks runners to write down for it."""
+"""What a learner asks runners to record for it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

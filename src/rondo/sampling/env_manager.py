@@ -27,9 +27,8 @@ class EnvManager:
 
     def state_space(self) -> Space | None:
         """The space of the env's `state()`, if it has one. A spare env is made to find out."""
-        if not self._envs.can_restore_episodes or not callable(
-            getattr(self._envs.env_at(0), "state", None)
-        ):
+        envs = self._envs
+        if not envs.can_restore_episodes or not callable(getattr(envs.env_at(0), "state", None)):
             return None
         with closing(self.spec.make_envs(self.index, self._env_config, 1)) as spare:
             return find_state_space(spare)
@@ -50,10 +49,11 @@ class EnvManager:
         self.drop_prepared()
         new = self._make(env_config)
         self._prepared = env_config, new
-        alike = type(new) is type(self._envs) and list(new.env_spec.spaces.items()) == list(
-            self._envs.env_spec.spaces.items()
+        return (
+            type(new) is type(self._envs)
+            and list(new.env_spec.spaces.items()) == list(self._envs.env_spec.spaces.items())
+            and new.can_restore_episodes
         )
-        return alike and new.can_restore_episodes
 
     def drop_prepared(self) -> None:
         """Close the envs that `prepare` made."""
@@ -62,8 +62,8 @@ class EnvManager:
             self._prepared = None
 
     def commit(self, env_config: dict[Any, Any]) -> None:
-        """Queue the offered envs, for `renew` to swap in."""
-        if self._prepared is None:  # It was made to a runner that this one has replaced.
+        """Queue the prepared envs, for `renew` to swap in."""
+        if self._prepared is None:  # `prepare` ran on a runner that this one has replaced.
             self.prepare(env_config)
         assert self._prepared is not None
         self._drop_waiting()

@@ -27,7 +27,7 @@ _SLICE = 0.1  # The seconds after which the training loop gets control back, to 
 _FIRST_SILENCE, _LATER_SILENCE = 2.0, 60.0  # The seconds after which it says that it waits.
 
 
-class _Playing:
+class _SimulatorEpisodes:
     """Simulators' episodes, each in an env of one stepper."""
 
     def __init__(self, stepper: EnvStepper, seeds: EpisodeSeeds) -> None:
@@ -53,11 +53,13 @@ class _Playing:
         going_on = {places[r.episode]: r for r in reports if r.episode in places}
         new = [r for r in reports if r.episode not in places and r.ending is None]
         envs.begin_round(going_on)
-        stepper.settle(step_result := envs.step_reported(list(going_on)))
+        step_result = envs.step_reported(list(going_on))
+        stepper.settle(step_result)
         self.steps += step_result.env_steps
         for env in step_result.finished:
             summary, episode = stepper.finish(env, self.steps), going_on[env].episode
-            self.ended += [summary] if episode.is_whole else []
+            if episode.is_whole:
+                self.ended.append(summary)
             stepper.episodes[env] = self._vacant
             envs.vacate(env)
             heapq.heappush(self._free, places.pop(episode))
@@ -80,8 +82,9 @@ class ExternalCollector(EnvCollector):
     def __init__(self, stepper: EnvStepper, env_runner: object) -> None:
         super().__init__(stepper)
         spec, self._env = stepper.env_manager.spec, stepper.envs.env_at(0)
-        self._training = _Playing(stepper, self._seeds)
-        self._greedy = _Playing(EnvStepper(EnvManager(spec, self._index), env_runner), self._seeds)
+        self._training = _SimulatorEpisodes(stepper, self._seeds)
+        greedy_stepper = EnvStepper(EnvManager(spec, self._index), env_runner)
+        self._greedy = _SimulatorEpisodes(greedy_stepper, self._seeds)
         self._episodes = OpenEpisodes(self._env)
         inherited = (*spec.ports_in_use[self._index :], 0)[0]
         self._env.port = self._env.port + self._index if self._env.port else inherited
@@ -100,7 +103,7 @@ class ExternalCollector(EnvCollector):
             listener.start()
 
     def describe(self) -> tuple[EnvSpec, int]:
-        """The agents with their spaces, and 1: for the cadence, all simulators are one env."""
+        """The agents with their spaces, and 1: to the training loop, all simulators are one env."""
         return self._stepper.envs.env_spec, 1
 
     def install(
@@ -139,7 +142,8 @@ class ExternalCollector(EnvCollector):
         """Answer requests for a slice of time, and hand over tables once `env_steps` have come."""
         self._listen()
         stepper, training, now = self._stepper, self._training, time.monotonic()
-        self._began, policies = self._began or now, [c.policy for c in stepper.collectors.values()]
+        self._began = self._began or now
+        policies = [collector.policy for collector in stepper.collectors.values()]
         before = [policy.updates for policy in policies]
         stepper.load(updates)
         in_play, self._in_play = self._in_play, False  # An error leaves the episodes in doubt.
@@ -153,7 +157,8 @@ class ExternalCollector(EnvCollector):
                 self._episodes.answer(reports, self._play(reports))
             yield
         if training.steps >= env_steps:
-            steps, training.steps, ended, training.ended = training.steps, 0, training.ended, []
+            steps, ended = training.steps, training.ended
+            training.steps, training.ended = 0, []
             fragment = self._cut(steps, ended, deliver, lifetime_steps + steps)
         else:
             fragment = Fragment(0, {}, [], stepper.logger.take(), self._index, path="external")
@@ -178,9 +183,8 @@ class ExternalCollector(EnvCollector):
         """What to tell the user, once for each long silence."""
         heard_at, url = self._episodes.heard_at, self._env.url
         silence = time.monotonic() - (heard_at or self._began or 0)
-        if heard_at == self._announced or silence < (
-            _LATER_SILENCE if heard_at else _FIRST_SILENCE
-        ):
+        patience = _LATER_SILENCE if heard_at else _FIRST_SILENCE
+        if heard_at == self._announced or silence < patience:
             return None
         self._announced = heard_at
         if heard_at is not None:

@@ -22,9 +22,10 @@ from rondo.workers.pool import Workers
 from rondo.workers.worker_loop import Failure
 
 _STEPPING = "sample", "play"  # The calls that get the latest weights.
-# The others may make envs, import code, compile or replay, and have as long as a start does.
+# The calls that sample_timeout_s bounds. All others may make envs, import code, compile or replay,
+# so they get as long as a start does.
 _QUICK = *_STEPPING, "foreach_env", "get_state", "playing", "abandon_episodes", "start_over"
-_CANCEL_SECONDS = 0.2
+_CANCEL_POLL_SECONDS = 0.2
 
 
 class FaultTolerantRunnerGroup(RunnerGroup):
@@ -37,9 +38,9 @@ class FaultTolerantRunnerGroup(RunnerGroup):
         self.workers, self._supervisor = workers, supervisor
         self._faults = Faults(supervisor, spec.request.role, spec.source.name)
         self._asked: dict[int, str] = {}  # The method that each runner was last asked for.
-        self._streaming: set[int] = set()
-        self._arrived: list[Fragment] = []
-        self._unannounced: set[int] = set()
+        self._streaming: set[int] = set()  # The runners that are sampling for `stream`.
+        self._arrived: list[Fragment] = []  # Their fragments that it has yet to return.
+        self._unannounced: set[int] = set()  # Replaced runners that no hook has been told of.
         self._pinned: dict[str, Any] | None = None  # Updates that stand in for the live policies'.
         self.is_cancelled = False  # Another thread may set it, to end a `play` of pinned weights.
         # For each runner, an episode number that it cannot have reached yet.
@@ -62,7 +63,7 @@ class FaultTolerantRunnerGroup(RunnerGroup):
 
     def call_each(self, method: str, arguments: Sequence[Sequence[Any]]) -> list[Any]:
         """Have each runner call one of its methods, and wait for all."""
-        return [answer for (answer,) in self._work_through(method, [[each] for each in arguments])]
+        return [answer for (answer,) in self._run_queues(method, [[each] for each in arguments])]
 
     def sample(
         self, vector_steps: int, deliver: Collection[str], lifetime_steps: int
@@ -71,14 +72,15 @@ class FaultTolerantRunnerGroup(RunnerGroup):
         return self.call("sample", vector_steps * self.envs_per_runner, deliver, lifetime_steps)
 
     def play(self, seeds: Sequence[int], explore: Collection[str]) -> list[Fragment]:
-        """A whole episode for each seed. Each wave is a call, so a fault costs no finished one."""
+        """A whole episode for each seed, in order. A call plays one episode in each of a runner's
+        envs, so a fault loses none from earlier calls."""
         share, width = math.ceil(len(seeds) / self.size), self.envs_per_runner
         shares = [seeds[index * share : (index + 1) * share] for index in range(self.size)]
         waves = [
             [(part[i : i + width], explore) for i in range(0, len(part), width)] for part in shares
         ]
         self.forget_versions()  # An interrupted evaluation may have left a runner behind.
-        return [fragment for played in self._work_through("play", waves) for fragment in played]
+        return [fragment for played in self._run_queues("play", waves) for fragment in played]
 
     def pin_weights(self) -> None:
         """Have runners act with the weights as they now are, until `unpin_weights`. Another thread
@@ -99,10 +101,11 @@ class FaultTolerantRunnerGroup(RunnerGroup):
     def _updates_for(self, index: int) -> list[Any]:
         if self._pinned is None:
             return super()._updates_for(index)
-        is_new, self._versions[index] = not self._versions[index], dict.fromkeys(self._pinned, -1)
+        is_new = not self._versions[index]
+        self._versions[index] = dict.fromkeys(self._pinned, -1)  # No live policy has this version.
         return list(self._pinned.values()) if is_new else []
 
-    def _work_through(self, method: str, calls: Sequence[Sequence[Any]]) -> list[list[Any]]:
+    def _run_queues(self, method: str, calls: Sequence[Sequence[Any]]) -> list[list[Any]]:
         """Each runner's answers to its own list of calls. One that fails is asked again."""
         self._settle()
         left = [deque(queue) for queue in calls]
@@ -115,7 +118,8 @@ class FaultTolerantRunnerGroup(RunnerGroup):
             while self.workers.busy:
                 if self.is_cancelled:
                     raise CancelledError
-                for index, answer in self._take(_CANCEL_SECONDS if self._pinned else None).items():
+                timeout = _CANCEL_POLL_SECONDS if self._pinned else None
+                for index, answer in self._take(timeout).items():
                     answers[index].append(answer)
                     left[index].popleft()
                     if left[index]:
@@ -162,7 +166,7 @@ class FaultTolerantRunnerGroup(RunnerGroup):
         if method == "sample":
             self._unused_episodes[index] += (arguments[0] + 2 * self.envs_per_runner) * self.size
         updates = self._updates_for(index) if method in _STEPPING else None
-        timeout = getattr(self._supervisor.settings, _limit_of(method))
+        timeout = getattr(self._supervisor.settings, _timeout_setting(method))
         self.workers.submit(index, method, arguments, updates, timeout)
 
     def _take(self, timeout: float | None = None, raising: bool = True) -> dict[int, Any]:
@@ -181,7 +185,7 @@ class FaultTolerantRunnerGroup(RunnerGroup):
                 else:
                     answers[index] = answer
             elif answer.error is None or self._is_fault(method, answer.error):
-                self._faults.note(index, answer, _limit_of(method))
+                self._faults.note(index, answer, _timeout_setting(method))
                 if raising and method == "foreach_env" and answer.hung and answer.trace:
                     errors.append(self._hung_function(index, answer))
             elif raising or streamed:
@@ -193,7 +197,7 @@ class FaultTolerantRunnerGroup(RunnerGroup):
         return answers
 
     def _hung_function(self, index: int, failure: Failure) -> EnvError:
-        """It is not run again on the replacement, where it would hang too."""
+        """The error for a `foreach_env` function that hung. A retry would only hang again."""
         name = self._faults.name(index)
         return EnvError(
             f"The function given to foreach_env {failure.lost} on an env of {name}, which will be "
@@ -201,7 +205,8 @@ class FaultTolerantRunnerGroup(RunnerGroup):
         )
 
     def _is_fault(self, method: str | None, error: Exception) -> bool:
-        """Other errors, such as a broken contract or a connector's, would only come again."""
+        """Whether an error is a reason to replace the runner. Others, such as a broken env contract
+        or a connector's error, would only come again."""
         restarts = self._supervisor.settings.restart_failed_env_runners
         return method == "restart" or (
             restarts and method in _STEPPING and isinstance(error, EnvRaised)
@@ -218,7 +223,9 @@ class FaultTolerantRunnerGroup(RunnerGroup):
             self._faults.allow_restarts()
             self._asked |= dict.fromkeys(down, "restart")
             past = self._collector_specs, self._mapping, self._temporary_env_config
-            recipes = {i: (_remade, (self.spec, i, self._unused_episodes[i], *past)) for i in down}
+            recipes = {
+                i: (_replacement, (self.spec, i, self._unused_episodes[i], *past)) for i in down
+            }
             settings = self._supervisor.settings
             if isinstance(self.workers, Workers):
                 self.workers.wait_for_placement(settings.placement_timeout_s)
@@ -232,7 +239,8 @@ class FaultTolerantRunnerGroup(RunnerGroup):
             self._announce()
 
     def _announce(self) -> None:
-        """Users' hooks are never called from the thread that plays with pinned weights."""
+        """Report the replaced runners. While weights are pinned this waits, so that users' hooks
+        are never called from the evaluation's thread."""
         if self._unannounced and not self._faults.down and self._pinned is None:
             replaced, self._unannounced = sorted(self._unannounced), set()
             self._supervisor.on_replaced(replaced, self.spec.evaluation)
@@ -265,29 +273,30 @@ class FaultTolerantRunnerGroup(RunnerGroup):
     def forget_versions(self) -> None:
         """Send all weights again with the next call that acts."""
         super().forget_versions()
-        self._parcels: dict[str, tuple[int, Any]] = {}
+        self._shared_updates: dict[str, tuple[int, Any]] = {}
 
     def _update_of(self, policy_id: str) -> Any:
-        """Each version goes out once, whatever the number of runners."""
+        """A policy's update, packed once for each version, whatever the number of runners."""
         version = self._collector_specs[policy_id].policy.version
-        if self._parcels.get(policy_id, [None])[0] != version:
-            self._parcels[policy_id] = version, self.workers.share(super()._update_of(policy_id))
-        return self._parcels[policy_id][1]
+        if self._shared_updates.get(policy_id, [None])[0] != version:
+            shared = self.workers.share(super()._update_of(policy_id))
+            self._shared_updates[policy_id] = version, shared
+        return self._shared_updates[policy_id][1]
 
     def close(self) -> None:
         """Close the envs, and end the runners."""
-        self._parcels.clear()
+        self._shared_updates.clear()
         if isinstance(self.workers, Workers):
             self.workers.close_timeout = self._supervisor.settings.sample_timeout_s
         self.workers.close()
 
 
-def _limit_of(method: str | None) -> str:
+def _timeout_setting(method: str | None) -> str:
     """The name of the setting that bounds a call."""
     return "sample_timeout_s" if method in _QUICK else "env_runner_restore_timeout_s"
 
 
-def _remade(
+def _replacement(
     spec: RunnerSpec,
     index: int,
     next_episode: int,

@@ -84,7 +84,7 @@ class RunnerGroup(ABC):
         return self.call(method.__name__, *arguments)
 
     def meet_envs(self) -> None:
-        """Wait until every runner has made its envs, and learn who plays in them."""
+        """Wait until every runner has made its envs, and note their agents, spaces and number."""
         (self.env_spec, self.envs_per_runner), *others = self._on_all(Runner.describe)
         for env_spec, envs in others:
             require_same_agents(self.env_spec, env_spec)
@@ -155,7 +155,7 @@ class RunnerGroup(ABC):
         self._on_all(Runner.drop_prepared_envs)
 
     def commit_envs(self, env_config: dict[Any, Any]) -> None:
-        """Have each offered env take over when the episode in its place ends."""
+        """Have each prepared env take over when the episode in its place ends."""
         self.spec = dataclasses.replace(self.spec, env_config=env_config)
         self._on_all(Runner.commit_envs, env_config)
 
@@ -191,7 +191,7 @@ class RunnerGroup(ABC):
         self._versions: list[dict[str, int]] = [{} for _ in range(self.size)]
 
     def _updates_for(self, index: int) -> list[Any]:
-        """For each policy that has changed since this runner was last sent it."""
+        """An update for each policy that has changed since this runner was last sent it."""
         known, updates = self._versions[index], []
         for policy_id, collector_spec in self._collector_specs.items():
             if known.get(policy_id) != collector_spec.policy.version:

@@ -51,8 +51,8 @@ class PolicyMapping:
         if self.table is not None:
             return None if policy_id in self.table.values() else owner
         draw = self.function
-        is_leagues = isinstance(draw, OpponentDraw) and draw.policy in self.lineup.weights
-        return owner if is_leagues and policy_id not in self.lineup else None
+        is_league_draw = isinstance(draw, OpponentDraw) and draw.policy in self.lineup.weights
+        return owner if is_league_draw and policy_id not in self.lineup else None
 
     def candidates(self, policy_id: str) -> list[int]:
         """The places in the env spec of the agents that the policy may come to drive."""
@@ -123,9 +123,8 @@ def drives_any_agent(settings: Settings, env_spec: EnvSpec, policy_id: str) -> b
         return policy_id in settings.policy_mapping.values()
     if isinstance(draw := settings.policy_mapping_fn, OpponentDraw) and policy_id:
         learners = Lineup({learner: {} for learner in (draw.policy, *draw.rivals)})
-        return policy_id in (*learners.weights, *draw.opponents) or bool(
-            learners.owner_of(policy_id)
-        )
+        is_snapshot = bool(learners.owner_of(policy_id))
+        return is_snapshot or policy_id in (*learners.weights, *draw.opponents)
     trials = _trial_episodes(resolve_mapping(settings, env_spec))
     return any(policy_id in episode.policies.values() for episode in trials)
 

@@ -22,9 +22,8 @@ class Fragment:
     logged: LoggedValues
     runner: int = 0
     next_episode: int = 0
-    runner_outputs: dict[str, Any] = field(
-        default_factory=dict
-    )  # In place of some policies' tables.
+    # By policy, what a postprocessor sends in place of its table.
+    runner_outputs: dict[str, Any] = field(default_factory=dict)
     deltas: dict[str, Any] = field(default_factory=dict)  # Of connectors' statistics, by policy.
     timers: dict[str, float] = field(default_factory=dict)
     masked: list[str] = field(default_factory=list)  # The policies that were given action masks.
@@ -32,7 +31,7 @@ class Fragment:
     path: str = "python"  # How it was sampled: also "compiled", "batched", "vector" or "external".
     has_time_limit: bool = False  # Whether the envs declare one.
     notice: str | None = None  # What the main process should tell the user.
-    # For the diagnostics: the rewards, the actions and a few observations of tables that stayed.
+    # For the diagnostics: the rewards, actions and a few observations of tables that are not sent.
     excerpts: dict[str, Columns] = field(default_factory=dict)
 
 

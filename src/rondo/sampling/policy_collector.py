@@ -80,20 +80,15 @@ class PolicyCollector:
     def set_policy(self, collector_spec: CollectorSpec) -> None:
         """Act with this spec's policy from now on. Memories and rows are kept."""
         self.policy = collector_spec.policy
-        self.explores, self.data_spec = collector_spec.explores, collector_spec.data_spec
-        before, self.postprocessor = (
-            self.postprocessor,
-            collector_spec.make_postprocessor(self.policy)
-            if collector_spec.make_postprocessor
-            else None,
-        )
+        self.explores = collector_spec.explores
+        self.data_spec = data_spec = collector_spec.data_spec
+        before, make = self.postprocessor, collector_spec.make_postprocessor
+        self.postprocessor = make(self.policy) if make else None
         if before is not None and self.postprocessor is not None:
             self.postprocessor.set_state(before.get_state())
-        self._uses_dataset_actions = (
-            collector_spec.data_spec is not None and collector_spec.data_spec.uses_dataset_actions
-        )
-        self._trains = collector_spec.data_spec is not None
-        self._split = collector_spec.data_spec.split if collector_spec.data_spec else None
+        self._uses_dataset_actions = data_spec is not None and data_spec.uses_dataset_actions
+        self._trains = data_spec is not None
+        self._split = data_spec.split if data_spec else None
 
     def move_to(self, envs: EnvBatch, presence: Presence) -> None:
         """Act in other envs from now on."""
@@ -127,8 +122,8 @@ class PolicyCollector:
         self._noise_rows = min(rows, _MOST_NOISE // self.policy.layout.width)
         self._noise_left = 0
 
-    def _look(self, observations: Observations, ending: bool) -> tuple[Columns, Columns]:
-        """What the policy decides on, and what is written down of it."""
+    def _preprocess(self, observations: Observations, ending: bool) -> tuple[Columns, Columns]:
+        """The columns that the policy acts on, and those that are recorded."""
         observed = self.policy.preprocess(observations, self._memory, self._trains, self._split)
         if observations.masks is not None:
             self.saw_mask = True
@@ -143,7 +138,7 @@ class PolicyCollector:
 
     def observe(self, observations: Observations) -> None:
         """Take the observations that the next `act` acts on."""
-        self.pending, written = self._look(observations, ending=False)
+        self.pending, written = self._preprocess(observations, ending=False)
         if self._writer is not None:
             self._writer.write_observations(written, observations.rewards)
             if self._infos is not None:
@@ -151,9 +146,8 @@ class PolicyCollector:
 
     def _note_infos(self, observations: Observations) -> None:
         assert self._outcomes is not None and self._infos is not None
-        if len(
-            rows := np.flatnonzero(~observations.first)
-        ):  # No action led to a first observation.
+        rows = np.flatnonzero(~observations.first)  # No action led to a first observation.
+        if len(rows):
             self._outcomes.note_infos(rows, self._infos.read(observations.slots[rows].tolist()))
 
     def act(self) -> Move:
@@ -169,7 +163,7 @@ class PolicyCollector:
         decided, actions = self.policy.select_actions(
             observed, self.take_noise(len(slots)), self._memory, self._trains
         )
-        if "is_imposed" in observed:  # Exactly, and also for a scripted policy.
+        if "is_imposed" in observed:  # The env gets them unchanged, even from a scripted policy.
             rows = np.flatnonzero(observed["is_imposed"])
             actions = map_tree(np.array, actions)
             put(actions, rows, take(observed["imposed"], rows))
@@ -210,7 +204,7 @@ class PolicyCollector:
 
         Args:
             observations: the later ones, if any, but for those that `observe` will be given next.
-            last_looks: which of those ended a truncated episode.
+            last_looks: which of those are the final observations of truncated episodes.
             decided: the decisions for the pending observations and for the other later ones.
             endings: for each termination, its slot and how many of `observations` came before it.
             last_rewards: the reward of each termination.
@@ -224,7 +218,7 @@ class PolicyCollector:
         if final is not None and self._outcomes is not None:
             self._outcomes.note_final(self._as_stored(final), None, len(endings))
         if observations is not None:
-            written = self._look(observations, ending=False)[1]
+            written = self._preprocess(observations, ending=False)[1]
             writer.write_steps(written, observations.rewards, last_looks)
 
     def terminate(self, slot: int, reward: float) -> None:
@@ -249,7 +243,8 @@ class PolicyCollector:
 
     def _note_final(self, outcomes: OutcomeWriter, slots: list[int]) -> None:
         assert self.data_spec is not None
-        infos, obs = None if self._infos is None else self._infos.read(slots), None
+        infos = None if self._infos is None else self._infos.read(slots)
+        obs = None
         if self.data_spec.next_obs and slots[0] not in self._envs.unobserved_ends:
             obs = self._as_stored(*self._envs.final_observations(np.array(slots)))
         outcomes.note_final(obs, infos, len(slots))
@@ -262,7 +257,8 @@ class PolicyCollector:
     def truncate(self, observations: Observations) -> None:
         """End these agents' episodes, with last observations to bootstrap from."""
         if self._writer is not None:
-            self._writer.truncate(self._look(observations, ending=True)[1], observations.rewards)
+            written = self._preprocess(observations, ending=True)[1]
+            self._writer.truncate(written, observations.rewards)
             if self._infos is not None:
                 self._note_infos(observations)
 

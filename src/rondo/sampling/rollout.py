@@ -57,14 +57,21 @@ class Rollout:
         self._stepper, self._collector, self._envs = stepper, collector, envs
         self._policy, self._actor = policy, policy.backend
         self._keeps_final = bool(collector.data_spec and collector.data_spec.next_obs)
-        self._reading = *_reading(envs, policy), policy.layout.choice_sizes, self._keeps_final
-        self._playing = (
-            *(bool(policy.network.is_custom), bool(self._actor.squashes_sample), *_fit(policy)),
-            *(envs.action_words, envs.endings),
+        self._obs_arguments = (
+            *_obs_layout(envs, policy),
+            policy.layout.choice_sizes,
+            self._keeps_final,
+        )
+        self._action_arguments = (
+            bool(policy.network.is_custom),
+            bool(self._actor.squashes_sample),
+            *_action_scaling(policy),
+            envs.action_words,
+            envs.endings,
         )
         self._most_steps = 16  # In one call. It follows how long they take.
         # Compiled now, so that it is never taken for a hang of the env.
-        noise, inputs = policy.noise(np.random.default_rng(0), 1), self._reading[2][:1]
+        noise, inputs = policy.noise(np.random.default_rng(0), 1), self._obs_arguments[2][:1]
         parameters = act(*self._actor.arguments, inputs, np.zeros((0, 0), bool), noise)[2]
         self._widths = envs.layout.obs_words, envs.action_words.shape[1], parameters.shape[1]
         self._call(envs.addresses, (0, 0, 0, 0), noise[:0])
@@ -94,7 +101,7 @@ class Rollout:
         envs = self._envs
         records = rollout.Records.empty(len(noise), *self._widths, self._keeps_final)
         episodes = envs.rewards, envs.returns, envs.started_at, self._stepper.seeds, successors
-        policy = self._actor.arguments, self._reading, self._playing
+        policy = self._actor.arguments, self._obs_arguments, self._action_arguments
         outcome = rollout.roll_out(envs.arguments, episodes, counts, *policy, noise, tuple(records))
         return records, outcome
 
@@ -112,7 +119,7 @@ class Rollout:
         if place == rollout.IN_OBSERVATION:
             envs.final_observations(np.array([env]))  # Which raises, and says what is wrong.
         if place == rollout.IN_POLICY:  # Likewise.
-            self._actor.sample_actions({"obs": self._reading[2]}, noise[: envs.num_envs])
+            self._actor.sample_actions({"obs": self._obs_arguments[2]}, noise[: envs.num_envs])
         if place != rollout.FINE:
             envs.raise_fault(env, starts=place == rollout.IN_START)
         if episodes:
@@ -148,7 +155,7 @@ class Rollout:
         return Observations(slots, obs, rewards, first, masks)
 
 
-def _reading(envs: CompiledBatch, policy: NeuralPolicy) -> tuple[Array, Array, Array, Array]:
+def _obs_layout(envs: CompiledBatch, policy: NeuralPolicy) -> tuple[Array, Array, Array, Array]:
     """The kernel's description of an observation, and its buffers for the input and the masks."""
     ((space, _),) = envs.env_spec.spaces.values()
     row = np.zeros((1, envs.layout.obs_words), np.int64)
@@ -175,7 +182,7 @@ def _reading(envs: CompiledBatch, policy: NeuralPolicy) -> tuple[Array, Array, A
     )
 
 
-def _fit(policy: NeuralPolicy) -> tuple[int, Array]:
+def _action_scaling(policy: NeuralPolicy) -> tuple[int, Array]:
     """The form of the env's actions, and how the network's are stretched and clipped."""
     space = policy.action_space
     if not isinstance(space, spaces.Box):

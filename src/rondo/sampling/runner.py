@@ -100,7 +100,7 @@ class Runner:
         try:
             self._env_manager.use_temporary_envs(env_config)
         finally:
-            self._stepper.follow_supply()
+            self._stepper.use_active_envs()
         return self._env_manager.active.env_spec
 
     def close_temporary_envs(self) -> None:
@@ -108,7 +108,7 @@ class Runner:
         try:
             self._env_manager.close_temporary_envs()
         finally:
-            self._stepper.follow_supply()
+            self._stepper.use_active_envs()
 
     # Reaching and changing the envs
 
@@ -133,7 +133,7 @@ class Runner:
         self._env_manager.drop_prepared()
 
     def commit_envs(self, env_config: dict[Any, Any]) -> None:
-        """Have each offered env take over when the episode in its place ends."""
+        """Have each prepared env take over when the episode in its place ends."""
         self._env_manager.commit(env_config)
         if not self._collector.get_state(with_episodes=False)["in_play"]:
             self._env_manager.renew(*range(self._env_manager.active.num_envs))

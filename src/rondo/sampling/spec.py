@@ -100,7 +100,7 @@ class RunnerSpec:
     def make_envs(self, index: int, env_config: dict[Any, Any], count: int) -> EnvBatch:
         """A batch of `count` new envs for the runner at `index`."""
         name, make = self.source.name, partial(self.make_env, index, env_config)
-        # One runner speaks for the run.
+        # Only the first training runner is watched for global random draws, so a run warns once.
         is_watched = index == 0 and not (self.evaluation or self.recreated)
         envs = make_batch(
             name,

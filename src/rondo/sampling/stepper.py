@@ -33,18 +33,19 @@ class EnvStepper:
         self,
         env_manager: EnvManager,
         env_runner: object,
-        lane_type: type[PolicyCollector] = PolicyCollector,
+        collector_type: type[PolicyCollector] = PolicyCollector,
     ) -> None:
-        self.env_manager, self._env_runner, self._lane_type = env_manager, env_runner, lane_type
+        self.env_manager, self._env_runner = env_manager, env_runner
+        self._collector_type = collector_type
         self.collectors: dict[str, PolicyCollector] = {}
         self.teams: dict[str, JointWriter] = {}  # By the first of their policies.
         self.logger = MetricsLogger()
         self._sole_collector: PolicyCollector | None = None
         self._tracks_presence = False
         self.set_hooks(Hooks([], {}))
-        self.follow_supply()
+        self.use_active_envs()
 
-    def follow_supply(self) -> None:
+    def use_active_envs(self) -> None:
         """Step the manager's active envs from now on. Their episodes have yet to `start`."""
         self.envs = envs = self.env_manager.active
         self.log, self.presence = ActionLog(envs), Presence(envs, self._policy_of)
@@ -54,14 +55,14 @@ class EnvStepper:
 
     def set_episodes(self, episodes: list[Episode]) -> None:
         """Take these as the envs' current episodes."""
-        self._episodes, self._is_behind = episodes, False
-        self.seeds = np.zeros(self.envs.num_envs, np.int64)  # Kept up only by rounds in bulk.
+        self._episodes, self._episodes_stale = episodes, False
+        self.seeds = np.zeros(self.envs.num_envs, np.int64)  # Kept up only by steps in bulk.
 
     @property
     def episodes(self) -> list[Episode]:
-        """Each env's current episode. Rounds in bulk note only seeds, so it is made on demand."""
-        if self._is_behind:
-            self._is_behind = False
+        """Each env's current episode. Steps in bulk note only seeds, so it is made on demand."""
+        if self._episodes_stale:
+            self._episodes_stale = False
             for env, seed in enumerate(self.seeds.tolist()):
                 if self._episodes[env].seed != seed:
                     self._episodes[env] = Episode(seed, env, self.mapping, self.envs)
@@ -74,9 +75,10 @@ class EnvStepper:
         return self._sole_collector if is_plain else None
 
     def begin_bulk(self) -> None:
-        """Get ready for rounds in bulk."""
-        if not self._is_behind:
-            self.seeds[:], self._is_behind = [episode.seed for episode in self._episodes], True
+        """Get ready for steps in bulk, which track seeds in an array and make no `Episode`."""
+        if not self._episodes_stale:
+            self.seeds[:] = [episode.seed for episode in self._episodes]
+            self._episodes_stale = True
 
     def set_hooks(self, hooks: Hooks) -> None:
         """Call these episode hooks from now on."""
@@ -103,10 +105,8 @@ class EnvStepper:
                 collector.set_policy(collector_spec)
                 in_use.discard(policy_id)
             else:
-                randomness = (
-                    collector.generator if collector else self.new_generator(policy_id, *keys)
-                )
-                collector = self._lane_type(collector_spec, randomness, self.envs, self.presence)
+                rng = collector.generator if collector else self.new_generator(policy_id, *keys)
+                collector = self._collector_type(collector_spec, rng, self.envs, self.presence)
                 teams.pop(policy_id, None)
                 if data_spec is not None and data_spec.central is not None:
                     can_go_on = False  # Joint rows need everyone followed from the start.
@@ -117,20 +117,14 @@ class EnvStepper:
                 )
         for episode in self.episodes:
             episode.mapper = mapping
-        recordings = [
-            collector_spec.data_spec
-            for collector_spec in collector_specs.values()
-            if collector_spec.data_spec is not None
-        ]
-        self._tracks_presence = any(data_spec.central is not None for data_spec in recordings)
-        alone = (
-            len(collector_specs) == 1 and mapping.table is not None and self.envs.num_agents == 1
+        self._tracks_presence = any(
+            spec.data_spec is not None and spec.data_spec.central is not None
+            for spec in collector_specs.values()
         )
-        self._sole_collector = (
-            self.collectors[next(iter(collector_specs))]
-            if alone and not self._tracks_presence
-            else None
-        )
+        self._sole_collector = None
+        is_one_agent = mapping.table is not None and self.envs.num_agents == 1
+        if len(collector_specs) == 1 and is_one_agent and not self._tracks_presence:
+            self._sole_collector = self.collectors[next(iter(collector_specs))]
         return can_go_on and not in_use
 
     def playing(self) -> set[str]:
@@ -151,7 +145,7 @@ class EnvStepper:
             policy.version = version
 
     def mapped_episodes(self) -> list[Episode]:
-        """The episodes, with the mapping noted that the path for a sole policy never asks for."""
+        """The episodes, with their agents mapped. A sole policy's fast path skips the mapping."""
         if self._sole_collector is not None:
             for episode in self.episodes:
                 episode.module_for(self.envs.env_spec.agents[0])
@@ -182,8 +176,10 @@ class EnvStepper:
 
     def step(self, in_bulk: bool = False) -> StepResult:
         """Have every waiting agent act, step the envs, and close the rows of those who ended."""
-        self.log.steps.append(played := self.act())
-        self.settle(step_result := self.envs.step(self.envs.by_slot(played)), in_bulk)
+        played = self.act()
+        self.log.steps.append(played)
+        step_result = self.envs.step(self.envs.by_slot(played))
+        self.settle(step_result, in_bulk)
         return step_result
 
     def act(self) -> Moves:
@@ -213,9 +209,9 @@ class EnvStepper:
                 self._sole_collector.truncate(observations)
             return
         for slot in step_result.abandoned:
-            self._lane_of(slot).abandon(slot)
+            self._collector_of(slot).abandon(slot)
         for slot in step_result.terminated:
-            self._lane_of(slot).terminate(slot, envs.rewards[slot])
+            self._collector_of(slot).terminate(slot, envs.rewards[slot])
         if truncated:
             for collector, observations in self._route(truncated):
                 collector.truncate(observations)
@@ -241,7 +237,7 @@ class EnvStepper:
             self._call("on_episode_start", self.episodes[env])
 
     def reset_many(self, envs: Array, seeds: Array) -> None:
-        """Begin the next episodes in finished envs, in a round in bulk."""
+        """Begin the next episodes in finished envs, after a step in bulk."""
         assert isinstance(self.envs, ArrayBatch)
         if self.env_manager.waiting:
             self.env_manager.renew(*envs.tolist())
@@ -264,20 +260,18 @@ class EnvStepper:
 
     def _route(self, groups: list[Observations]) -> Iterator[tuple[PolicyCollector, Observations]]:
         for observations in groups:
-            by_lane: dict[PolicyCollector, list[int]] = {}
+            by_collector: dict[PolicyCollector, list[int]] = {}
             for row, slot in enumerate(observations.slots.tolist()):
-                by_lane.setdefault(self._lane_of(slot), []).append(row)
-            for collector, rows in by_lane.items():
-                yield (
-                    collector,
-                    observations if len(by_lane) == 1 else observations.subset(np.array(rows)),
-                )
+                by_collector.setdefault(self._collector_of(slot), []).append(row)
+            for collector, rows in by_collector.items():
+                is_all = len(by_collector) == 1
+                yield collector, observations if is_all else observations.subset(np.array(rows))
 
     def _policy_of(self, slot: int) -> str:
         env, agent = divmod(slot, self.envs.num_agents)
         return self.episodes[env].module_for(self.envs.env_spec.agents[agent])
 
-    def _lane_of(self, slot: int) -> PolicyCollector:
+    def _collector_of(self, slot: int) -> PolicyCollector:
         return self._sole_collector or self.collectors[self._policy_of(slot)]
 
     def _call(self, hook: str, episode: Episode) -> None:

@@ -35,7 +35,7 @@ class Presence:
         self.alive, self.present = np.zeros((2, envs.num_slots), bool)
 
     def read_by(self, data_spec: DataSpec, slots: Array) -> tuple[Array, Array]:
-        """Of a team's slots: who its critic reads now, and each one's place in `policy_ids`."""
+        """Which of a team's slots its critic reads now, and each one's place in `policy_ids`."""
         assert data_spec.central is not None
         places = {policy_id: place for place, policy_id in enumerate(data_spec.policy_ids)}
         present, policy_index = self.present[slots], np.full(slots.shape, NOT_OURS, np.int16)
@@ -149,7 +149,7 @@ class JointWriter:
         self._rewards = np.zeros(self._slots.shape)
         self._truncated: list[Observations] = []
 
-    def _look(self, groups: list[Observations]) -> Columns:
+    def _joint_rows(self, groups: list[Observations]) -> Columns:
         """All envs' rows, given the observations that await an action."""
         envs, slots = self._envs, self._slots
         acting, first = np.zeros(envs.num_slots, bool), np.zeros(envs.num_slots, bool)
@@ -184,7 +184,7 @@ class JointWriter:
 
     def observe(self, groups: list[Observations]) -> None:
         """Open a row for each env in which one of the learner's agents is to act."""
-        rows = self._look(self._truncated + groups)
+        rows = self._joint_rows(self._truncated + groups)
         moving, self._truncated = self._envs.moving, []
         self._acting = np.where(moving[:, None], rows["acting"], self._acting)
         waiting = rows["present"] & self._presence.alive[self._slots] & ~self._acting
@@ -239,7 +239,7 @@ class JointWriter:
                 self._active[env] = False
         if not step_result.terminated and not step_result.truncated:
             return
-        rows = self._look(truncated)
+        rows = self._joint_rows(truncated)
         ours = rows["present"] & (rows["driver"] != NOT_OURS)
         over = self._active & ~(ours & self._presence.alive[self._slots]).any(axis=1)
         for env in np.flatnonzero(over & ~ours.any(axis=1)).tolist():

@@ -67,7 +67,7 @@ class _TrajectoryCollector(PolicyCollector):
         self._open: dict[int, Trajectory] = {}
         self._generators: dict[int, np.random.Generator] = {}
 
-    def _see(self, observations: Observations) -> None:
+    def _record(self, observations: Observations) -> None:
         env_spec, slots = self._envs.env_spec, observations.slots.tolist()
         space = env_spec.spaces[env_spec.agents[slots[0]]][0]
         for row, (slot, obs) in enumerate(zip(slots, split(space, observations.obs), strict=True)):
@@ -84,7 +84,7 @@ class _TrajectoryCollector(PolicyCollector):
                 trajectory.rewards.append(float(observations.rewards[row]))
 
     def observe(self, observations: Observations) -> None:
-        self._see(observations)
+        self._record(observations)
         super().observe(observations)
 
     def act(self) -> Move:
@@ -110,5 +110,5 @@ class _TrajectoryCollector(PolicyCollector):
         self.ended[-1].terminated = True
 
     def truncate(self, observations: Observations) -> None:
-        self._see(observations)
+        self._record(observations)
         self.ended += [self._open.pop(slot) for slot in observations.slots.tolist()]

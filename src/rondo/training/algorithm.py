@@ -56,7 +56,7 @@ class Algorithm:
         refuse_uncalled_overrides(type(self), Algorithm)
         self._engine = Engine(config)
         self._last_result: Result | None = None
-        self._unreported: Changes = {}
+        self._unreported_changes: Changes = {}
         self._lineage = Lineage()
         self._unlogged: deque[Result] = deque(maxlen=_UNLOGGED_RESULTS)
         self._logger, self._logged = MetricsLogger(), LoggedMetrics()
@@ -127,8 +127,8 @@ class Algorithm:
                 progress["evaluation"] = self.evaluate()
         finally:  # The iteration has been trained, so it has a result for the log.
             engine.evaluator.cancel_parallel()
-            if self._unreported:
-                changes, self._unreported = self._unreported, {}
+            if self._unreported_changes:
+                changes, self._unreported_changes = self._unreported_changes, {}
                 progress["changes"] = to_plain({key: list(pair) for key, pair in changes.items()})
             seconds = progress["timers"]["training_iteration"] = time.perf_counter() - began
             engine.seconds += seconds
@@ -195,7 +195,7 @@ class Algorithm:
             most = math.inf if seconds is None else seconds
             engine.loop.gives_up = lambda taken: bool(requests) or engine.seconds + taken >= most
             resources.callback(setattr, engine.loop, "gives_up", None)
-            checkpoints = None if out is None else self._keeper(out, resources)
+            checkpoints = None if out is None else self._checkpoint_manager(out, resources)
             title = f"{self.config.algorithm} on {engine.runners.env_spec.env_name}"
             title += "" if limits else ", until Ctrl-C"
             display = resources.enter_context(closing(open_progress(title))) if progress else None
@@ -220,7 +220,7 @@ class Algorithm:
                 checkpoints.save()
         return {**result, "stop_reason": reason}
 
-    def _keeper(self, out: PathLike | Url, resources: ExitStack) -> CheckpointManager:
+    def _checkpoint_manager(self, out: PathLike | Url, resources: ExitStack) -> CheckpointManager:
         require_takes(self.save, "save(path, replay)", out, True)
         lineage = self._lineage
         lineage.iteration = min(lineage.iteration, self.iteration)  # set_state can go back.
@@ -231,7 +231,7 @@ class Algorithm:
         results = [*self._unlogged, self._last_result]
         missed = [r for r in results if r and r["training_iteration"] > lineage.iteration]
         keys = {key for result in missed for key in result.get("changes", ())}
-        changed = keys | self._unreported.keys()
+        changed = keys | self._unreported_changes.keys()
         checkpoints = CheckpointManager(folder, self._engine, lineage, self.save, changed)
         for result in missed:
             checkpoints.log(result)
@@ -278,10 +278,8 @@ class Algorithm:
         `out` is a new .csv, .parquet or .jsonl file for a table; or for a Minari dataset, a new
         folder or an id such as "cartpole/expert-v0"."""
         episodes, seed = checked("episodes", episodes, whole, 1), checked("seed", seed, whole, 0)
-        policy_id, explore = (
-            self._one_policy(policy_id, "record"),
-            checked("explore", explore, flag),
-        )
+        policy_id = self._one_policy(policy_id, "record")
+        explore = checked("explore", explore, flag)
         with one_thread():
             return str(record(self._running, out, policy_id, episodes, seed, explore))
 
@@ -365,7 +363,7 @@ class Algorithm:
 
     def _restore(self, checkpoint: Checkpoint, restore_envs: str, replay: bool) -> Changes:
         changes = restore_run(self._running, checkpoint, restore_envs, replay)
-        self._last_result, self._unreported = None, dict(changes)
+        self._last_result, self._unreported_changes = None, dict(changes)
         self._unlogged.clear()
         self._lineage = Lineage(self.iteration, checkpoint.folder.resolve())
         if changes:
@@ -385,7 +383,7 @@ class Algorithm:
             config = changes.copy().debugging(seed=seed)
         applied = engine.apply(config)
         for key, (old, new) in applied.items():
-            self._unreported[key] = self._unreported.get(key, (old,))[0], new
+            self._unreported_changes[key] = self._unreported_changes.get(key, (old,))[0], new
         if engine.runners is not runners:
             indices = list(range(1, self.config.settings.num_env_runners + 1)) or [0]
             self._call("on_env_runners_recreated", env_runner_indices=indices, is_evaluation=False)
@@ -422,17 +420,17 @@ class Algorithm:
         """A copy of a policy as it is now, to act with, edit or save. With one, no id is needed."""
         policy_id = self._one_policy(policy_id, "get_policy")
         policy = self._engine.policy_manager.policies[policy_id].portable_copy()
-        policy.policy_id = policy_id  # A league's blank snapshots are one object.
+        policy.policy_id = policy_id  # A league's snapshots share one object until they are taken.
         return policy
 
-    def _one_policy(self, policy_id: str | None, asker: str) -> str:
+    def _one_policy(self, policy_id: str | None, caller: str) -> str:
         policy_manager = self._engine.policy_manager
         if policy_id is None and len(policy_manager.policies) > 1:
             raise ConfigError(
-                f"{asker} needs one of the policy ids {list(policy_manager.policies)}."
+                f"{caller} needs one of the policy ids {list(policy_manager.policies)}."
             )
         policy_id = next(iter(policy_manager.policies)) if policy_id is None else policy_id
-        policy_manager.require(policy_id, asker)
+        policy_manager.require(policy_id, caller)
         return policy_id
 
     def get_weights(self, policies: Iterable[str] | None = None) -> dict[str, dict[str, Array]]:

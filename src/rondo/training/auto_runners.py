@@ -24,7 +24,7 @@ from rondo.workers.pool import pack
 _TIMING_SECONDS, _TIMING_STEPS = 0.4, 300  # Timing ends at whichever comes first.
 _SLOW_STEP = 1e-4  # Seconds. Below it, learning takes about as long as the envs do.
 _SLOW_STEP_WITH_REPLAY = 1e-3  # An update comes every few steps, and runners wait for each.
-_SHORTEST_FRAGMENT = 16  # Steps of each env in a batch. Shorter ones lean on the critic.
+_SHORTEST_FRAGMENT = 16  # Steps of each env in a batch. Shorter ones rely more on bootstrapping.
 
 
 def with_runners_chosen(
@@ -123,7 +123,7 @@ def seconds_per_step(envs: EnvBatch, clock: Callable[[], float] = time.perf_coun
 
 @contextmanager
 def _global_generators_kept() -> Iterator[None]:
-    """An env may draw from them, and the run must find them as it would have without the timing."""
+    """A block that restores the global random generators, since the timed env may draw on them."""
     python, numpy, tensors = random.getstate(), np.random.get_state(), torch.get_rng_state()
     try:
         yield

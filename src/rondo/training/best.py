@@ -29,8 +29,9 @@ class BestKeeper:
     def __init__(self, folder: RunFolder, save: Callable[[Location], object]) -> None:
         self._folder, self._save = folder, save
         self._score, self._conditions = -math.inf, None
+        # The latest iteration, its score, and the conditions that it was earned under.
         self._candidate: tuple[int, float, str | None] | None = None
-        self._latest: tuple[AlgorithmConfig, str] | None = None  # Hashing once for each config.
+        self._hashed: tuple[AlgorithmConfig, str] | None = None  # A config, and its conditions.
         with suppress(CheckpointError, ConfigError):
             best = Checkpoint(folder.path / BEST)
             saved, summary = best.data("config"), best.summary
@@ -58,13 +59,11 @@ class BestKeeper:
         score, self._candidate = scores.get("episode_return_mean"), None
         episodes = training.get("num_episodes_lifetime", 0)
         if score is not None and not math.isnan(score) and after.keep_best_checkpoint:
-            if self._latest is None or self._latest[0] is not before:
-                self._latest = (
-                    before,
-                    _conditions(to_plain(_values(before, _DECIDING_KEYS + _DATA_KEYS))),
-                )
+            if self._hashed is None or self._hashed[0] is not before:
+                plain = to_plain(_values(before, _DECIDING_KEYS + _DATA_KEYS))
+                self._hashed = before, _conditions(plain)
             mixed = not evaluates and episodes < self._folder.record.mixed_until
-            conditions = None if mixed else self._latest[1]
+            conditions = None if mixed else self._hashed[1]
             self._candidate = result["training_iteration"], score, conditions
         if after is not before:
             changes = differences(_values(before, _ENV_KEYS), _values(after, _ENV_KEYS))

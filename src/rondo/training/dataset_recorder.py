@@ -94,10 +94,9 @@ def _rows(played: Played) -> Iterator[dict[str, Any]]:
                 row["action_prob"] = math.exp(trajectory.log_probs[step])
             if masks:
                 row["action_mask"] = as_cell(masks[step])
-            ends = is_last and trajectory.terminated, is_last and not trajectory.terminated
             yield row | {
-                "terminateds": ends[0],
-                "truncateds": ends[1],
+                "terminateds": is_last and trajectory.terminated,
+                "truncateds": is_last and not trajectory.terminated,
                 "new_obs": observations[step + 1],
             }
 
@@ -118,13 +117,13 @@ def _write_dataset(
     folder.mkdir()
     storage = MinariStorage.new(folder / "data", *spaces, jpeg_encoding=False)
     metadata = {"dataset_id": dataset_id, "minari_version": minari.__version__}
-    storage.update_metadata(metadata | _described(getattr(env, "spec", None)))
+    storage.update_metadata(metadata | _env_metadata(getattr(env, "spec", None)))
     for seed, trajectory in played:
         storage.update_episodes([_buffer(trajectory, seed, *spaces)])
     return int(storage.total_episodes)
 
 
-def _described(spec: Any) -> dict[str, str]:
+def _env_metadata(spec: Any) -> dict[str, str]:
     """The metadata from which Minari's `recover_environment` makes a Gymnasium env again."""
     if not isinstance(spec, gymnasium.envs.registration.EnvSpec):
         return {}

@@ -49,7 +49,7 @@ class Engine:
 
     def __init__(self, config: AlgorithmConfig) -> None:
         self.seed_was_drawn = config.seed is None
-        config = _settled(config)
+        config = _seeded_and_checked(config)
         self.hooks = _hooks_of(config.settings, _callbacks_of(config.settings))
         config, lineup = _for_league(config, self.hooks)
         config = with_runners_chosen(config, self.hooks)
@@ -83,7 +83,7 @@ class Engine:
         """Go on under another config, and perhaps with a league's new lineup. Everything that can
         fail is tried first, beside the parts in use, and only then swapped in."""
         lineup = lineup or self.policy_manager.mapping.lineup
-        config = _settled(config)
+        config = _seeded_and_checked(config)
         hooks = _hooks_of(config.settings, self.hooks.callbacks)
         config = with_runners_chosen(config, hooks)
         changes = differences(self.config.to_dict(), config.to_dict())
@@ -97,15 +97,15 @@ class Engine:
             on_failure.callback(setattr, self.supervisor, "settings", self.supervisor.settings)
             self.supervisor.settings = config.settings
             runners, renew = self.runners, bool(touched & _NEEDS_NEW_RUNNERS)
-            # A runner that is down may be past making under the old env_config.
+            # It may be impossible to restart a runner that is down under the old env_config.
             renew |= "env_config" in touched and runners.num_healthy < runners.spec.num_processes
             if "env_config" in touched and not renew:
                 on_failure.callback(self.runners.drop_prepared_envs)
                 renew = not self.runners.prepare_envs(config.settings.env_config)
             if renew:
                 data = self.runners.spec.data
-                is_lacking = data is not None and data.is_absent and "input_" not in touched
-                with keeping_to(None if data is None else data.form, may_be_missing=is_lacking):
+                is_missing = data is not None and data.is_absent and "input_" not in touched
+                with keeping_to(None if data is None else data.form, may_be_missing=is_missing):
                     runners = self._start_runners(config, hooks, self.runners)
                 on_failure.callback(runners.close)
             config = config.copy(frozen=True)
@@ -132,12 +132,8 @@ class Engine:
         policy_manager.commit(learner_group)
         evaluator.commit()
         retired, self.runners = self.runners, runners
-        self.config, self.hooks, self.policy_manager, self.evaluator = (
-            config,
-            hooks,
-            policy_manager,
-            evaluator,
-        )
+        self.config, self.hooks = config, hooks
+        self.policy_manager, self.evaluator = policy_manager, evaluator
         self.loop.attach(config.settings, policy_manager, runners)
         if renew:
             retired.close()
@@ -170,8 +166,8 @@ class Engine:
         }
 
     def set_state(self, state: State, restart: str | None = None, reseed: bool = False) -> None:
-        """Each part takes what applies to it under the present config. `restart` is a reason to
-        drop the unfinished episodes, and `reseed` drops the generators."""
+        """Restore what applies of a state under the present config. `restart` is a reason to drop
+        the unfinished episodes, and `reseed` drops the saved random generators."""
         self.policy_manager.set_state(state, reseed)
         self.iteration, self.seconds = state["iteration"], state["seconds"]
         self.supervisor.restarts = state.get("restarts", 0)
@@ -179,7 +175,8 @@ class Engine:
         self.evaluator.set_state(state["evaluator"])
         saved = list(state["callbacks"])
         for callback in self.hooks.callbacks:
-            for entry in [entry for entry in saved if entry[0] == type(callback).__name__][:1]:
+            entry = next((each for each in saved if each[0] == type(callback).__name__), None)
+            if entry is not None:
                 saved = [other for other in saved if other is not entry]
                 callback.set_state(copy.deepcopy(entry[1]))
         self.runners.set_hooks(self.hooks)
@@ -188,9 +185,8 @@ class Engine:
 
     def _resume_runners(self, states: list[State], restart: str | None, reseed: bool) -> None:
         runners = self.runners
-        same_layout = [state["num_envs"] for state in states] == [
-            runners.envs_per_runner
-        ] * runners.size
+        layout = [runners.envs_per_runner] * runners.size
+        same_layout = [state["num_envs"] for state in states] == layout
         if runners.spec.data is not None and runners.spec.data.is_absent:
             restart = "the data is not there"
         if not same_layout:
@@ -227,21 +223,24 @@ def _install(
 
 
 def _for_league(config: AlgorithmConfig, hooks: Hooks) -> tuple[AlgorithmConfig, Lineup | None]:
-    """What a league needs until its callback starts: a config that has some mapping, and for a run
-    that is reopened, a lineup that benches its snapshots."""
+    """The config and lineup that a league starts with, until its callback sets its own. The config
+    gets some mapping, and a reopened run gets a lineup that keeps its snapshots out of play."""
     settings = config.settings
     if not any(getattr(callback, "replaces_mapping", False) for callback in hooks.callbacks):
         return config, None
     ids, draw = list(settings.policies or ()), settings.policy_mapping_fn
-    owners = [policy_id for policy_id in ids if f"{policy_id}_v0" in ids]
-    if owners := [draw.policy, *draw.rivals] if isinstance(draw, OpponentDraw) else owners:
+    if isinstance(draw, OpponentDraw):
+        owners = [draw.policy, *draw.rivals]
+    else:
+        owners = [policy_id for policy_id in ids if f"{policy_id}_v0" in ids]
+    if owners:
         return config, Lineup({owner: {owner: 1.0} for owner in owners})
     if len(ids) > 1 and not (draw or settings.policy_mapping):
         config.multi_agent(policy_mapping_fn=OpponentDraw(ids[0], ids[:1], [], 0.0))
     return config, None
 
 
-def _settled(config: AlgorithmConfig) -> AlgorithmConfig:
+def _seeded_and_checked(config: AlgorithmConfig) -> AlgorithmConfig:
     config = config.copy()
     if config.seed is None:
         config.debugging(seed=secrets.randbits(31))

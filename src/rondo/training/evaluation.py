@@ -63,16 +63,17 @@ class Evaluator:
         self._config = config.copy().update_from_dict(defaults).update_from_dict(changes)
         self._fixed_seed = self._config.seed if "seed" in changes else None
         self._hooks, self._policy_manager, self._previous = hooks, policy_manager, previous
-        self._supervisor, self._has_doubted = supervisor, False
+        self._supervisor, self._warned_untrusted = supervisor, False
         self._episodes_drawn: int = previous._episodes_drawn if previous else 0
         self._runners: RunnerGroup | None = None
         self._parallel: ParallelEvaluation | None = None
-        self._scored: dict[str, State] = previous._scored if previous else {}  # By such a one.
+        # The policies' states that this iteration's parallel evaluation scored, if it had one.
+        self._scored_states: dict[str, State] = previous._scored_states if previous else {}
         self._lineup = policy_manager.mapping.lineup  # The league's, when the runners were told.
         self._inherits = (
             previous is not None
             and previous._runners is not None
-            and not differences(previous._envs(), self._envs())
+            and not differences(previous._runner_settings(), self._runner_settings())
         )
         if config.settings.estimator and config.evaluation_interval:
             self._require_held_out()
@@ -86,7 +87,8 @@ class Evaluator:
         ):
             self.runners  # noqa: B018  A mistake in them should show now, not hours into training.
 
-    def _envs(self) -> dict[str, Any]:
+    def _runner_settings(self) -> dict[str, Any]:
+        """The settings that cannot change without new evaluation runners."""
         request = requests_of(self._config.settings)["evaluation runner"]
         place = (request.backend, request.cpus, request.gpus) if request.count else None
         envs = {key: getattr(self._config, key) for key in (*_ENV_KEYS, "max_agents", "pad_spaces")}
@@ -154,9 +156,10 @@ class Evaluator:
     ) -> Result:
         """Play episodes and return their scores. The arguments are `Algorithm.evaluate`'s."""
         usual = self._config.settings.evaluation_duration, None, None, None
-        parallel, is_usual = self._parallel, (episodes, seed, explore, env_config) == usual
-        if parallel is not None and is_usual:
-            self._scored, fragments = parallel.states, parallel.result()
+        parallel = self._parallel
+        if parallel is not None and (episodes, seed, explore, env_config) == usual:
+            fragments = parallel.result()
+            self._scored_states = parallel.states
             self._parallel = None
         else:
             self.cancel_parallel()
@@ -167,7 +170,7 @@ class Evaluator:
     def beside_iteration(self, is_due: bool) -> Iterator[None]:
         """A block that trains. If an evaluation is due and may run beside it, that starts now, and
         the next `evaluate` returns its scores."""
-        self._scored = {}
+        self._scored_states = {}
         if is_due and self._config.settings.evaluates_in_parallel:
             manager, duration = self._policy_manager, self._config.settings.evaluation_duration
             states = {name: manager.policies[name].get_state() for name in manager.trained}
@@ -190,9 +193,9 @@ class Evaluator:
         """A block in which the policies have the weights that the iteration's evaluation scored."""
         policies = self._policy_manager.policies
         with ExitStack() as afterwards:
-            for name in self._scored.keys() & policies.keys():
+            for name in self._scored_states.keys() & policies.keys():
                 afterwards.callback(policies[name].set_state, policies[name].get_state())
-                policies[name].set_state(self._scored[name])
+                policies[name].set_state(self._scored_states[name])
             yield
 
     def _require_held_out(self) -> OfflineData:
@@ -212,21 +215,16 @@ class Evaluator:
 
     def estimate(self, seed: int | None, explore: bool | None) -> Result:
         """An offline run's `estimates`, with the chosen one in the place of the mean return."""
-        data, manager, estimator = (
-            self._require_held_out(),
-            self._policy_manager,
-            self._config.settings.estimator,
-        )
+        data = self._require_held_out()
+        manager, estimator = self._policy_manager, self._config.settings.estimator
         policy = manager.policies[(manager.trained or list(manager.policies))[0]]
-        explore, seed = (
-            self._explores if explore is None else explore,
-            seed or self._fixed_seed or 0,
-        )
+        explore = self._explores if explore is None else explore
+        seed = seed or self._fixed_seed or 0
         found = json_ready(estimate_on(policy, data.held_out_log, 1.0, explore, seed))
-        if not found["trusted"] and not self._has_doubted:
-            self._has_doubted = True
+        if not found["trusted"] and not self._warned_untrusted:
+            self._warned_untrusted = True
             logger.warning("On the held-out episodes: %s", found["notes"][0])
-        # A policy gets no credit beyond the log's return for what the log has no support for.
+        # Where the log does not support the policy, the estimate is capped at the logged return.
         most = math.inf if is_supported(found) else found["logged"]["value"]
         scores = {"episode_return_mean": min(found[str(estimator)]["value"], most)}
         return {"env_runners": scores, "estimator": estimator, "estimates": found}
@@ -248,9 +246,8 @@ class Evaluator:
     ) -> tuple[RunnerGroup, list[int], Collection[str]]:
         """The runners, the episodes' seeds, and the policies that explore."""
         runners = self.runners
-        if (
-            lineup := self._policy_manager.mapping.lineup
-        ) and self._lineup != lineup.for_evaluation:
+        lineup = self._policy_manager.mapping.lineup
+        if lineup and self._lineup != lineup.for_evaluation:
             self._install(runners, runners.env_spec)
         seed = self._fixed_seed if seed is None else seed
         if seed is None:

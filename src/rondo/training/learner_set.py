@@ -1,4 +1,4 @@
-"""Building the learners of a set of policies, beside those of the run as it is."""
+"""Building the learners of a set of policies, without changing those that are in use."""
 
 from functools import partial
 from typing import Any
@@ -41,7 +41,7 @@ class LearnerSet:
                 with about_policy(policy_id):
                     before = previous.learner_of(policy_id) if previous else None
                     self.learners.append(self._learner(self._spec(policy_id, runners), before))
-        self._require_one_cadence(run)
+        self._require_compatible_learners(run)
         self._require_shared_used()
         policies.shared.refuse_other_sharing(
             {learner.policy_id: learner.runtime.trained for learner in self.learners}
@@ -104,7 +104,7 @@ class LearnerSet:
             )
         return learner
 
-    def _require_one_cadence(self, run: AlgorithmConfig) -> None:
+    def _require_compatible_learners(self, run: AlgorithmConfig) -> None:
         first_asynchronous = next((one for one in self.learners if one.asynchronous), None)
         for learner in self.learners:
             name, algorithm = repr(learner.policy_id), self._algorithm_of(learner)
@@ -121,13 +121,15 @@ class LearnerSet:
                 )
 
     def _require_shared_used(self) -> None:
-        """On a GPU each learner has copies, so a name is used if any learner uses its copy."""
+        """Refuse a shared module that no learner trains. On a GPU each learner has copies, so a
+        name is used if any learner uses its copy."""
         used, asked = set[str](), set[str]()
         for learner in self.learners:
             held = {id(p) for module in learner.runtime.trained for p in module.parameters()}
             for name, module in learner.runtime.shared_modules.items():
                 asked.add(name)
-                used.update([name] if set(map(id, module.parameters())) <= held else [])
+                if set(map(id, module.parameters())) <= held:
+                    used.add(name)
         if unused := sorted(asked - used):
             raise ConfigError(
                 f"No module keeps shared_modules[{unused[0]!r}], so it would not be trained. Give "

@@ -1,4 +1,4 @@
-"""The one loop: sample what the learners need next, and let those that are due learn."""
+"""The training loop: sample what the learners need next, and update those that are due."""
 
 import math
 import time
@@ -26,20 +26,20 @@ from rondo.training.threads import acts_with_threads, is_large, threads_for, tor
 
 
 class TrainingLoop:
-    """The cadence of sampling and learning, and the run's counts of steps and episodes."""
+    """The alternation of sampling and learning, and the run's counts of steps and episodes."""
 
     def __init__(
         self, settings: Settings, policy_manager: PolicyManager, runners: RunnerGroup
     ) -> None:
         self._episodes = EpisodeMetrics(settings.metrics_num_episodes_for_smoothing)
         self.steps_sampled = self.steps_trained = 0
-        # By learner, the env steps whose rows still lie in the runners. They stay there
-        # until it is due, so a learner with short fragments cuts no one else's.
+        # By learner, the env steps whose rows are still buffered in the runners. They stay there
+        # until it is due, so a learner with short fragments does not shorten another's.
         self._buffered_steps: dict[str, int] = {}
         self._interrupted = False
         self.finished: list[Sequence[EpisodeSummary]] = []  # The latest iteration's, by fragment.
         self._running: dict[int, RunningEpisodes] = {}  # By runner, from its latest fragment.
-        self._path: str | None = None  # How the latest fragment was sampled.
+        self._sampling_path: str | None = None  # How the latest fragment was sampled.
         # Given its seconds so far, whether an iteration should stop waiting for simulators.
         self.gives_up: Callable[[float], bool] | None = None
         self._runners, self._monitor = runners, Monitor()
@@ -61,7 +61,7 @@ class TrainingLoop:
             learner.follow_schedules(self.steps_sampled)
 
     def forget_undelivered(self) -> None:
-        """Stop counting on the rows that lay in the runners, since their episodes restart."""
+        """Forget the rows that were buffered in the runners, since their episodes restart."""
         self._buffered_steps = dict.fromkeys(self._buffered_steps, 0)
 
     def iterate(self, threads: int) -> Result:
@@ -79,7 +79,7 @@ class TrainingLoop:
         batches = [learner.feed.steps_per_iteration for learner in learners]
         least = self._settings.min_sample_timesteps_per_iteration
         length = max([least, *batches]) or self._settings.train_batch_size
-        # No runner of simulators may wait for another, whose own may be slow or absent.
+        # With external simulators no runner may wait for another, whose own may be slow or absent.
         is_external = runners.env_spec.is_external
         streams = is_external or any(each.asynchronous for each in learners)
         streams &= self._settings.num_env_runners > 0
@@ -87,13 +87,13 @@ class TrainingLoop:
         acts_here = threads > 1 and self._settings.num_env_runners == 0
         manager, self.finished = self._policy_manager, []
         on_cpu = [manager.policies[p] for p in manager.in_play() if p not in manager.gpus]
-        acts_wide = acts_here and acts_with_threads(on_cpu, runners.num_envs)
+        acts_threaded = acts_here and acts_with_threads(on_cpu, runners.num_envs)
         start, sampling_time, learning_time = self.steps_sampled, 0.0, 0.0
         trained, timers = dict.fromkeys(learners, 0), dict[str, float]()
 
         while self.steps_sampled < start + length:
             began = time.perf_counter()
-            with torch_threads(threads) if acts_wide else nullcontext():
+            with torch_threads(threads) if acts_threaded else nullcontext():
                 if learners and not any(learner.feed.needs_runners for learner in learners):
                     fragments, due = self._draw(start + length - self.steps_sampled), learners
                 else:
@@ -104,10 +104,8 @@ class TrainingLoop:
                 learner.follow_schedules(self.steps_sampled)
                 self._buffered_steps[learner.policy_id] += steps
                 if learner in due:
-                    delivered, self._buffered_steps[learner.policy_id] = (
-                        self._buffered_steps[learner.policy_id],
-                        0,
-                    )
+                    delivered = self._buffered_steps[learner.policy_id]
+                    self._buffered_steps[learner.policy_id] = 0
                     with threads_for(learner, threads) if learner in large else nullcontext():
                         trained[learner] += learner.learn(delivered, fragments)
             sampling_time += sampled - began
@@ -154,9 +152,8 @@ class TrainingLoop:
         steps = min((learner.feed.steps_per_fragment() for learner in learners), default=1)
         # Applying a runner's gradient takes no time, so it is better off waiting for the result.
         eager = not self._policy_manager.learns_on_runners
-        return self._runners.stream(
-            steps, self._policy_manager.trained, self.steps_sampled, eager
-        ), learners
+        deliver = self._policy_manager.trained
+        return self._runners.stream(steps, deliver, self.steps_sampled, eager), learners
 
     def _merge_fragments(self, fragments: list[Fragment], timers: dict[str, float]) -> int:
         """Count and merge all that fragments hold besides tables, and return their env steps."""
@@ -173,7 +170,7 @@ class TrainingLoop:
         for fragment in fragments:
             add_to(timers, fragment.timers)
             self._running[fragment.runner] = fragment.running
-            self._path = fragment.path
+            self._sampling_path = fragment.path
             if fragment.notice:
                 logger.warning("%s", fragment.notice)
             for policy_id in fragment.masked:
@@ -191,7 +188,7 @@ class TrainingLoop:
             "env_runners": {
                 **self._episodes.report(),
                 **report_running(() if self._settings.dataset else self._running.values()),
-                "sampling_path": self._path,
+                "sampling_path": self._sampling_path,
                 "num_env_steps_sampled": new_steps,
                 "num_env_steps_sampled_lifetime": self.steps_sampled,
             },

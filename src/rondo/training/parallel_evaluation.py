@@ -10,10 +10,12 @@ from rondo.sampling.messages import Fragment
 
 
 class ParallelEvaluation:
-    """Episodes with the weights as they are now. A thread hands them out, and replaces runners.
+    """Evaluation episodes that are played in the background, with the weights as they are now.
+
+    A thread of the main process hands out the episodes, and replaces runners that fail.
 
     Attributes:
-        states: those of the trained policies, as they are being scored.
+        states: the states of the trained policies that are being evaluated, by policy id.
     """
 
     def __init__(

@@ -71,7 +71,8 @@ def _changed(
     rules: Rules,
     function: Function,
 ) -> AlgorithmConfig:
-    """Defaults that depend on which policies exist are written out, so that they do not shift."""
+    """The config with these policies and this mapping. Defaults that depend on which policies exist
+    are written out, so that they do not shift."""
     if rules is None and function is None:
         function = config.policy_mapping_fn
         rules = config.policy_mapping or policy_manager.mapping.table
@@ -98,7 +99,6 @@ def with_mapping(
         config, policy_manager, policy_manager.specs, policy_manager.trained, rules, function
     )
     if function is not None:
-        drives_any_agent(
-            changed.settings, policy_manager.mapping.env_spec, ""
-        )  # Its trials may refuse it.
+        # Called only for its trial episodes, which raise if the function is faulty.
+        drives_any_agent(changed.settings, policy_manager.mapping.env_spec, "")
     return changed

@@ -83,7 +83,7 @@ class PolicyManager:
         self._policies.plan.mapping = dataclasses.replace(self.mapping, lineup=lineup)
 
     def in_play(self) -> list[str]:
-        """The ids of all policies but the snapshots that a league has benched."""
+        """The ids of all policies but a league's snapshots that are out of play."""
         return [p for p in self.policies if self._policies.plan.benched_owner(p) is None]
 
     @property
@@ -119,7 +119,7 @@ class PolicyManager:
         self, mapping: PolicyMapping, *, training: bool, playing: Collection[str] = ()
     ) -> dict[str, CollectorSpec]:
         """How runners use the policies under a mapping: in training, or else in evaluation.
-        Benched snapshots are left out, unless they are still `playing` an episode."""
+        Snapshots that are out of play are left out, unless they are still `playing` an episode."""
         exploring, collector_specs = set(self.exploring(bool(self.trained))), {}
         for p in self.policies:
             if p in playing or p in self.trained or mapping.benched_owner(p) is None:
@@ -178,7 +178,8 @@ class PolicyManager:
     def set_state(self, state: State, reseed: bool = False) -> None:
         """Give each policy and learner its part of a state, if that has one."""
         restored = [policy_id for policy_id in self.policies if policy_id in state["policies"]]
-        # A pool's last blank sets the one object, which the others keep if they were the same.
+        # A pool's untaken snapshots share one object. It is restored from the last of them, and any
+        # other that was saved with a different state gets a copy of its own.
         lasts = {self.policies[p]: p for p in restored if p in self._policies.blanks}
         for policy_id in self._policies.blanks.intersection(restored) - set(lasts.values()):
             last = lasts[self.policies[policy_id]]
@@ -187,7 +188,7 @@ class PolicyManager:
             else:
                 self._policies.own(policy_id)
         trained = {p for saved in state["learners"] for p in saved["subject"]["policies"]}
-        # Of a shared module, the weights that count come last: those of a policy that trained it.
+        # Policies that trained are restored last, so that shared modules end up with their weights.
         order = sorted(restored, key=lambda policy_id: policy_id not in trained)[::-1]
         for policy_id in order:
             self.policies[policy_id].set_state(state["policies"][policy_id])

@@ -46,11 +46,11 @@ class PolicyPlan:
         """The learner that a frozen policy is a snapshot of, if it is out of play."""
         return None if policy_id in self.trained else self.mapping.benched_owner(policy_id)
 
-    def require(self, policy_id: object, asker: str) -> None:
-        """Refuse an id that is none of the policies', naming the setting or call `asker`."""
+    def require(self, policy_id: object, caller: str) -> None:
+        """Refuse an id that is none of the policies', naming the setting or call `caller`."""
         if policy_id not in self.mapping.policy_ids:
             raise ConfigError(
-                f"{asker} names {policy_id!r}, which is not one of the policies. "
+                f"{caller} names {policy_id!r}, which is not one of the policies. "
                 + suggest(policy_id, self.mapping.policy_ids)
             )
 

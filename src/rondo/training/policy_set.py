@@ -1,4 +1,4 @@
-"""Building the policies of a plan, beside those of the run as it is."""
+"""Building the policies of a plan, without changing those that are in use."""
 
 import copy
 
@@ -30,7 +30,8 @@ class PolicySet:
         self, run: AlgorithmConfig, plan: PolicyPlan, previous: "PolicySet | None"
     ) -> None:
         self.plan, self.new = plan, list[str]()
-        # Unless one of the policies that train them goes on, the first that starts brings its own.
+        # If no policy that trained the shared modules goes on training, they take the weights of
+        # the first frozen policy that starts to train.
         self._is_shared_in_use = previous is None or any(map(previous._shares, plan.trained))
         self.shared: SharedModules = SharedModules(
             previous.shared if previous else None, copy=not self._is_shared_in_use
@@ -97,9 +98,8 @@ class PolicySet:
             config.settings.check()
         if previous is not None and kept is not None:
             if (before := previous.configs[policy_id]).settings is not config.settings:
-                for key, pair in differences(
-                    fixed_settings(before), fixed_settings(config)
-                ).items():
+                changes = differences(fixed_settings(before), fixed_settings(config))
+                for key, pair in changes.items():
                     refuse_change(policy_id, key, *pair)
             require_spaces(policy_id, kept, plan.spaces_of(policy_id))
             may_share = spec.checkpoint is None and config.module and config.shared_modules
@@ -141,6 +141,6 @@ class PolicySet:
         for place in "env_to_module", "module_to_env", "overrides":
             if not same(old := getattr(before, place), new := getattr(spec, place)):
                 refuse_change(policy_id, place, old, new)
-        return (
-            self._copy_of_blank(policy_id) if policy_id in self.blanks else self.neural[policy_id]
-        )
+        if policy_id in self.blanks:
+            return self._copy_of_blank(policy_id)
+        return self.neural[policy_id]

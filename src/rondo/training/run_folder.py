@@ -192,7 +192,8 @@ class RunFolder:
         self.write_record()
 
     def _owns(self, name: str) -> bool:
-        """A record is only a file, so a name that leads anywhere else does not count."""
+        """Whether `fit` wrote this checkpoint. The record may have been edited, so a name that
+        leads anywhere but to a checkpoint's usual place does not count."""
         parent, _, number = name.partition("/")
         in_place = name in (BEST, PREVIOUS_BEST) or (parent == CHECKPOINTS and number.isdecimal())
         return in_place and name in self.record.written and not is_link(self.path / name)

@@ -127,8 +127,8 @@ def restore_run(engine: Engine, checkpoint: Checkpoint, restore_envs: str, repla
 
 
 def _add_replays(learners: list[State], checkpoint: Checkpoint, live: list[State]) -> None:
-    """Arrays stay in the file where a live learner has lent its own, and so can take them in
-    pieces. What else a user's learner keeps with its replay is read whole."""
+    """Add the saved replays to the learners' states. Arrays stay in the file where the live learner
+    can load them in pieces. What else a user's learner keeps with its replay is read whole."""
     for learner, saved in zip(learners, read_state(checkpoint, "replay", lazily=True), strict=True):
         learner["replay"] = saved
         for other in live:
@@ -147,7 +147,8 @@ def _lazy_like(saved: Any, live: Any) -> Any:
 
 
 def _with_later_settings(saved: dict[str, Any]) -> dict[str, Any]:
-    """Settings that are newer than a checkpoint count as what Rondo did without them."""
+    """A saved config, completed with the settings that are newer than it. Each gets the value that
+    matches what Rondo did without it."""
     defaults = to_plain(AlgorithmConfig.from_dict({"algorithm": saved["algorithm"]}).to_dict())
     groups = {k: v | saved.get(k, {}) for k, v in defaults.items() if v and isinstance(v, dict)}
     complete: dict[str, Any] = defaults | upgraded(saved) | groups
@@ -160,7 +161,8 @@ def _with_later_settings(saved: dict[str, Any]) -> dict[str, Any]:
 
 
 def _changes(saved_config: dict[str, Any], engine: Engine) -> Changes:
-    """Code is compared by name, as far as it has one: it may have moved between programs."""
+    """The settings that differ from the saved ones. Code is compared by name, as far as it has one:
+    it may have moved between programs."""
     old, new = without_code(saved_config), without_code(to_plain(engine.config.to_dict()))
     return _differences(from_plain(old, load=None), from_plain(new, load=None))
 

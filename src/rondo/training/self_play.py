@@ -89,11 +89,8 @@ class SelfPlay(Callback):
     def on_algorithm_init(self, *, algorithm: "Algorithm", **kwargs: Any) -> None:
         """Add the pools, take the first snapshots, and replace the mapping."""
         self._algorithm, self._snapshots, self._rounds = algorithm, 1, 0
-        engine, specs, settings = (
-            algorithm._engine,
-            algorithm.policy_specs,
-            algorithm.config.settings,
-        )
+        engine = algorithm._engine
+        specs, settings = algorithm.policy_specs, algorithm.config.settings
         sides = two_sides(engine.runners.env_spec, self.sides, "SelfPlay")
         self._learners = learners = self._choose_learners(algorithm)
         self._check(algorithm)
@@ -114,7 +111,8 @@ class SelfPlay(Callback):
         self._take_snapshots(0)
 
     def _choose_learners(self, algorithm: "Algorithm") -> list[str]:
-        """A reopened run may have gained or frozen policies, so a pool's owner comes first."""
+        """The policies that learn in the league. By default one that already has a pool is chosen,
+        since a reopened run may have gained or frozen policies."""
         specs, trained = algorithm.policy_specs, algorithm.trained_policies
         places = range(self.pool_size)
         owners = [name for name in specs if all(f"{name}_v{place}" in specs for place in places)]
@@ -169,7 +167,8 @@ class SelfPlay(Callback):
             self._standings.enter_snapshot(f"{learner}_v{place}", learner)
 
     def _lineup(self) -> Lineup:
-        """It follows from the seed and the state, so a resumed run has the same."""
+        """The next iteration's opponents. They follow from the seed and the state, so a resumed run
+        has the same."""
         taken = range(min(self._snapshots, self.pool_size))
         others = [f"{learner}_v{place}" for learner in self._learners for place in taken]
         # In place, since a change of the config would cost as much as the pool is large.
@@ -190,7 +189,7 @@ class SelfPlay(Callback):
         return Lineup(weights, number, Lineup(fixed))
 
     def _remap(self) -> None:
-        """Put the draw back, if the user has replaced it."""
+        """Reinstate the self-play mapping, if the user has replaced it."""
         engine = self._algorithm._engine
         if not self._draws_opponents():
             config = with_frozen_policies(engine.config, engine.policy_manager, {}, self._draw)

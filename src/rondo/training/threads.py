@@ -42,7 +42,8 @@ def torch_threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def one_thread() -> Iterator[int]:
-    """Gives the number that torch had, which is the caller's say in how many an update may use."""
+    """A block in which torch and BLAS have one thread. It yields the number that torch had, which
+    is the most that an update may use."""
     available = torch.get_num_threads()
     with _blas().limit(limits=1), torch_threads(1):
         yield available
@@ -53,7 +54,8 @@ def _size(learner: Learner[Any]) -> int:
 
 
 def _is_mostly_kernels(learner: Learner[Any]) -> bool:
-    """A loss in torch also runs there whatever modules the learner holds, such as critics."""
+    """Whether kernels do most of an update. With a loss in torch, the learner's further modules,
+    such as critics, run in torch too."""
     if learner.fused or not learner.back_end.has_kernels:
         return bool(learner.fused)
     held = sum(

@@ -21,7 +21,8 @@ _NUMERIC = int | float | np.number | np.ndarray
 
 
 def require_plausible(saved: State, live: State, learners: Sequence[Learner[Any]]) -> None:
-    """Raise a ValueError if not. `live` and `learners` belong to the run that is to take it."""
+    """Raise a ValueError if no run could have saved `saved`. `live` and `learners` belong to the
+    run that is to load it."""
     loop = saved["loop"]
     counting = [saved, loop, loop["episodes"], *saved["runners"]]
     for learner, state in zip(learners, live["learners"], strict=True):

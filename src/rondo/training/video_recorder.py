@@ -62,12 +62,12 @@ class VideoRecorder(Callback):
                 f"{self._env_name} is a vector env, whose episodes cannot be filmed one by one. "
                 "Name a single env with --set evaluation_config.env=..."
             )
-        self._shoot(env)
+        self._add_frame(env)
 
     def on_episode_step(self, *, env: Any = None, **kwargs: Any) -> None:
-        self._shoot(env)
+        self._add_frame(env)
 
-    def _shoot(self, env: Any) -> None:
+    def _add_frame(self, env: Any) -> None:
         rendered = self._render(env)
         if (frame := as_rgb(rendered)) is None:
             if isinstance(rendered, np.ndarray):
@@ -91,7 +91,7 @@ class VideoRecorder(Callback):
         except NotImplementedError:
             return None
         except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
-            fix = f". Run: {INSTALL_VIDEO}" * ("pygame" in str(error))
+            fix = f". Run: {INSTALL_VIDEO}" if "pygame" in str(error) else ""
             raise ConfigError(f"{self._env_name} needs a package to render: {error}{fix}") from None
         except Exception as error:
             reason = f"render() raised {describe_with_place(error)}"

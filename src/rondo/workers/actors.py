@@ -25,9 +25,9 @@ class RondoWorker:
         sys.path += [folder for folder in path if folder not in sys.path]
         self._server = Server()
 
-    def answer(self, message: bytes, has_parcels: bool, *shared_refs: bytes) -> bytes:
+    def answer(self, message: bytes, has_shared: bool, *shared_refs: bytes) -> bytes:
         """The pickled result of one message."""
-        return self._server.answer(message, shared_refs if has_parcels else None)
+        return self._server.answer(message, shared_refs if has_shared else None)
 
     def ping(self) -> None:
         """Return as soon as the actor is free."""

@@ -1,4 +1,4 @@
-"""Joining or starting Ray, and reserving room on it."""
+"""Joining or starting Ray, and reserving resources on it."""
 
 import os
 import signal
@@ -16,11 +16,11 @@ from rondo.errors import ConfigError, RondoError, describe, logger
 from rondo.workers.guard import Guard
 from rondo.workers.pool import Request
 
-_QUIET_WAIT = 3.0  # Seconds without room before the user is told.
+_QUIET_WAIT = 3.0  # Seconds without a placement before the user is told.
 
 
 class Connection:
-    """One user's hold on Ray. If Rondo made the connection, it ends with the last hold."""
+    """A counted hold on a Ray session. If Rondo made the connection, it ends with the last hold."""
 
     _holds: ClassVar[Counter[object]] = Counter()  # By session, as the user may begin another.
     _ours: ClassVar[dict[object, Guard | None]] = {}  # A local Ray has a guard.
@@ -97,25 +97,25 @@ def bundle_of(cpus: float, gpus: float) -> dict[str, float]:
 
 
 class Placement:
-    """What is reserved for one worker. The room holds the CPUs and the actor holds none, so that a
-    successor can start in it before its predecessor stops."""
+    """A bundle of a placement group, reserved for one worker. The bundle holds the CPUs and the
+    actor holds none, so that a successor can start in it before its predecessor stops."""
 
     # An actor does hold its GPUs, so a second one would wait for these bundles without end.
     _trial_gpus_taken: ClassVar[set[tuple[Any, int]]] = set()
 
     def __init__(self, bundle: dict[str, float], trial_bundle: int) -> None:
-        self.bundle, self._tenants = bundle, 1
+        self.bundle, self._holders = bundle, 1
         trial = ray.util.get_current_placement_group()
         offered = trial.bundle_specs[trial_bundle:][:1] if trial else []
-        self._is_trials = (
+        self._uses_trial_bundle = (
             bool(offered)
             and all(offered[0].get(name, 0) >= bundle[name] for name in bundle)
             and not ("GPU" in bundle and (trial.id, trial_bundle) in self._trial_gpus_taken)
             and _is_placed(trial)
         )
-        self._group: Any = trial if self._is_trials else placement_group([bundle])
-        self._index = trial_bundle if self._is_trials else 0
-        if self._is_trials and "GPU" in bundle:
+        self._group: Any = trial if self._uses_trial_bundle else placement_group([bundle])
+        self._index = trial_bundle if self._uses_trial_bundle else 0
+        if self._uses_trial_bundle and "GPU" in bundle:
             self._trial_gpus_taken.add((trial.id, trial_bundle))
 
     @property
@@ -125,7 +125,7 @@ class Placement:
 
     def ready(self) -> Any:
         """A Ray reference that resolves once the reservation is placed."""
-        return ray.put(None) if self._is_trials else self._group.ready()
+        return ray.put(None) if self._uses_trial_bundle else self._group.ready()
 
     def strategy(self) -> Any:
         """The scheduling strategy that starts an actor here."""
@@ -133,15 +133,15 @@ class Placement:
 
     def shared(self) -> "Placement":
         """This reservation, with one more holder."""
-        self._tenants += 1
+        self._holders += 1
         return self
 
     def leave(self) -> None:
         """Give up one hold. The last one frees the reservation."""
-        self._tenants -= 1
-        if self._is_trials and "GPU" in self.bundle:
+        self._holders -= 1
+        if self._uses_trial_bundle and "GPU" in self.bundle:
             self._trial_gpus_taken.discard((self._group.id, self._index))
-        elif not self._is_trials and not self._tenants:
+        elif not self._uses_trial_bundle and not self._holders:
             remove_placement_group(self._group)
 
 
@@ -151,7 +151,7 @@ def _is_placed(group: Any) -> bool:
 
 
 def unplaced(placements: Sequence[Placement], request: Request, can_grow: bool) -> list[Placement]:
-    """The rooms for which the cluster has no space, after waiting as long as the request allows."""
+    """The placements that the cluster cannot fit, after waiting as long as the request allows."""
     pending = {placement.ready(): placement for placement in placements}
     limit = request.placement_timeout if can_grow else _QUIET_WAIT
 

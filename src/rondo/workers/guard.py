@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterable
 
 GRACE_SECONDS = 3
-# A target may end long before this process does, so one whose id has passed on is spared.
+# A target may end long before this process does, so start times are compared to spare a reused pid.
 _SCRIPT = f"""
 trap "" INT TERM HUP
 born() {{ sed 's/.*) //' "/proc/${{1#-}}/stat" | cut -d ' ' -f 20; }}

@@ -36,7 +36,7 @@ class InlineWorkers:
         for index, (make, arguments) in recipes.items():
             with suppress(Exception):  # It is replaced because it is broken.
                 self._objects.pop(index).close()
-            made = _tried(make, arguments)
+            made = _result_or_failure(make, arguments)
             if not isinstance(made, Failure):
                 self._objects[index], made = made, None
             self._answers[index] = made
@@ -51,7 +51,7 @@ class InlineWorkers:
     ) -> None:
         """Call a method now, and keep its answer for `poll`."""
         arguments = arguments if shared_refs is None else [shared_refs, *arguments]
-        self._answers[index] = _tried(getattr(self._objects[index], method), arguments)
+        self._answers[index] = _result_or_failure(getattr(self._objects[index], method), arguments)
 
     def share(self, value: object) -> Any:
         """The value itself, as nothing has to be packed."""
@@ -68,7 +68,7 @@ class InlineWorkers:
             self._objects.popitem()[1].close()
 
 
-def _tried(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+def _result_or_failure(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     try:
         return finished(function(*arguments))
     except Exception as error:

@@ -19,10 +19,10 @@ from rondo.interrupts import uninterrupted
 from rondo.workers.closing import CLOSE_SECONDS
 from rondo.workers.worker_loop import GO_ON, SLICE, Failure, Unfinished
 
-_LONGEST_PAUSE = 1.0  # Seconds between looks at who is alive and who is overdue.
+_LONGEST_PAUSE = 1.0  # Seconds between checks for dead and overdue workers.
 _TIME_TO_REPORT = 2.0  # For a worker to say where it hangs, before it is given up in silence.
 
-Recipe = tuple[Callable[..., Any], Sequence[Any]]  # What makes a worker's object, from what.
+Recipe = tuple[Callable[..., Any], Sequence[Any]]  # A worker's object's factory, and its arguments.
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Workers(ABC):
             self._deadlines[index] = math.inf
 
     def share(self, value: object) -> Any:
-        """A parcel, which is packed once however many workers get it."""
+        """A value for `submit`'s `shared_refs`, packed once however many workers get it."""
         return pack(value)
 
     def poll(self, timeout: float | None = None) -> dict[int, Any]:

@@ -1,4 +1,4 @@
-"""The inside of a worker. It imports little, to guard itself before torch loads."""
+"""The server inside a worker. It imports little, so that its watchdog starts before torch loads."""
 
 import gc
 import pickle
