@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from rondo.cli.options import AsJson, AtSteps, Metric, Runs
-from rondo.errors import ConfigError, logger, printable
+from rondo.errors import ConfigError, printable
 
 if TYPE_CHECKING:
     from rondo.reporting.report.ranking import Ranking
@@ -29,11 +29,10 @@ def ranking_of(
     """The ranking of the runs at these paths, with a warning for each fault in their files."""
     from rondo.reporting.report.groups import group_runs
     from rondo.reporting.report.ranking import rank
-    from rondo.reporting.report.runs import read_runs
+    from rondo.reporting.report.runs import log_warnings, read_runs
 
     runs = read_runs(paths)
-    for warning in (warning for run in runs for warning in run.warnings):
-        logger.warning("%s", printable(warning))
+    log_warnings(runs)
     return rank(group_runs(runs), steps, metric)
 
 

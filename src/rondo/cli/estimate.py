@@ -64,10 +64,7 @@ def _text(found: dict[str, Any]) -> str:
     for name, title in _TITLES.items():
         value, low, high = (_figure(found[name][key]) for key in ("value", "low", "high"))
         lines.append(f"{title:<30}{value:>12}  {low} to {high}")
-    size, verdict = (
-        found["effective_sample_size"],
-        "" if found["trusted"] else " Not to be trusted.",
-    )
-    return "\n".join(
-        [*lines, f"{found['episodes']:,} episodes, an effective {size:,.0f}.{verdict}"]
-    )
+    size = found["effective_sample_size"]
+    verdict = "" if found["trusted"] else " Not to be trusted."
+    lines.append(f"{found['episodes']:,} episodes, an effective {size:,.0f}.{verdict}")
+    return "\n".join(lines)

@@ -2,11 +2,11 @@
 
 import json
 import os
-import statistics
 import sys
 from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
+from statistics import fmean, pstdev
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -50,7 +50,7 @@ def evaluate(
     file = None if video is None else VideoFile(local_path(video, "A video"))
     recorder = None if file is None else VideoRecorder(file)
     if file is not None:
-        _refuse_what_filming_decides(grid[0], overrides)
+        _refuse_conflicts_with_video(grid[0], overrides)
         if sys.platform == "linux" and not os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}:
             os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Or pygame prints idle errors.
     checkpoint, rows = open_checkpoint(saved, thorough=False), []
@@ -74,10 +74,10 @@ def evaluate(
     if file is not None:  # On stderr, so that stdout stays valid JSON.
         print(f"Wrote {file.frames:,} frames to {file.path}", file=sys.stderr)
     if sweep:
-        _keep(checkpoint, rows, seed=seed, explore=explore, overrides=to_plain(overrides))
+        _store_sweep(checkpoint, rows, seed=seed, explore=explore, overrides=to_plain(overrides))
 
 
-def _refuse_what_filming_decides(swept: dict[str, Any], overrides: dict[str, Any]) -> None:
+def _refuse_conflicts_with_video(swept: dict[str, Any], overrides: dict[str, Any]) -> None:
     if overrides.get("evaluation_num_env_runners"):
         raise ConfigError("--video plays in this process: leave out evaluation_num_env_runners.")
     modes = [value for key, value in overrides.items() if key.endswith("env_config.render_mode")]
@@ -85,7 +85,7 @@ def _refuse_what_filming_decides(swept: dict[str, Any], overrides: dict[str, Any
         raise ConfigError("--video sets render_mode to 'rgb_array': leave out render_mode.")
 
 
-def _keep(checkpoint: "Checkpoint", rows: list[dict[str, Any]], **how: Any) -> None:
+def _store_sweep(checkpoint: "Checkpoint", rows: list[dict[str, Any]], **how: Any) -> None:
     """Store a sweep for `rondo report`, if the checkpoint lies in a run folder."""
     from rondo.checkpoint.locating import run_of
     from rondo.reporting.json_lines import append_rows
@@ -113,33 +113,13 @@ def _grid(sweeps: list[str]) -> list[dict[str, Any]]:
 def _table(rows: list[dict[str, Any]]) -> str:
     policies = list(dict.fromkeys(p for row in rows for p in row["module_episode_returns_mean"]))
     policies = policies if len(policies) > 1 else []
-    lines = [
-        [
-            *rows[0]["env_config"],
-            "episodes",
-            "return",
-            "deviation",
-            "min",
-            "max",
-            "length",
-            *policies,
-        ]
-    ]
+    header = "episodes", "return", "deviation", "min", "max", "length"
+    lines = [[*rows[0]["env_config"], *header, *policies]]
     for row in rows:
         returns, by_policy = row["episode_returns"], row["module_episode_returns_mean"]
-        figures = [
-            statistics.fmean(returns),
-            statistics.pstdev(returns),
-            min(returns),
-            max(returns),
-        ]
+        figures = [fmean(returns), pstdev(returns), min(returns), max(returns)]
         figures += [row["episode_len_mean"], *(by_policy.get(p, float("nan")) for p in policies)]
-        lines.append(
-            [
-                *map(str, row["env_config"].values()),
-                str(len(returns)),
-                *(f"{x:.2f}" for x in figures),
-            ]
-        )
+        swept = map(str, row["env_config"].values())
+        lines.append([*swept, str(len(returns)), *(f"{x:.2f}" for x in figures)])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)

@@ -15,7 +15,7 @@ from rondo.experiments.running import Experiment
 from rondo.reporting.run_folder import PLAN_FILE
 
 
-def planned(
+def plan_experiment(
     folder: Location, configs: Mapping[str, AlgorithmConfig], limits: Limits, jobs: int | None
 ) -> Experiment:
     """The experiment of these runs, some of which the folder may hold already."""
@@ -24,7 +24,9 @@ def planned(
     return Experiment(folder, plan, configs, jobs)
 
 
-def reopened(folder: Location, limits: Limits, jobs: int | None, trusted: bool) -> Experiment:
+def reopen_experiment(
+    folder: Location, limits: Limits, jobs: int | None, trusted: bool
+) -> Experiment:
     """The experiment in a folder, under new limits if there are any."""
     plan = Plan.read(folder)
     if limits:
@@ -35,7 +37,7 @@ def reopened(folder: Location, limits: Limits, jobs: int | None, trusted: bool) 
     return Experiment(folder, plan, configs, jobs, trusted)
 
 
-def conduct(experiment: Experiment) -> None:
+def run_experiment(experiment: Experiment) -> None:
     """Train the runs, rank those that finished, and exit with the status 1 if any failed."""
     folder = shlex.quote(str(experiment.folder))
     again = f"the same command, or with: rondo resume {folder}"

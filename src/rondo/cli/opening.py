@@ -40,7 +40,7 @@ def opened(
 
     changes = _ON_ANY_MACHINE | dict(overrides)
     if checkpoint.kind == "policy":
-        config = _config_around(checkpoint, changes, trusted)
+        config = _frozen_config(checkpoint, changes, trusted)
         with (config if adapt is None else adapt(config)).build() as algo:
             yield algo
         return
@@ -61,10 +61,10 @@ def opened(
         yield algo
 
 
-def _config_around(
+def _frozen_config(
     checkpoint: "Checkpoint", changes: Mapping[str, Any], trusted: bool
 ) -> "AlgorithmConfig":
-    """A run in which saved or imported policies play frozen."""
+    """The config of a run in which saved or imported policies play without learning."""
     from rondo.config.builder import AlgorithmConfig
     from rondo.config.policy_spec import PolicySpec
 

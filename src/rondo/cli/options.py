@@ -43,7 +43,7 @@ PolicyId = Annotated[
 FirstSeed = Annotated[int, typer.Option(min=0, help="Episode i is seeded with this plus i.")]
 Explore = Annotated[bool, typer.Option("--explore", help="Sample actions.")]
 StopReturn = Annotated[float | None, typer.Option(metavar="R", help="Stop at this training mean.")]
-# Counts are floats here, so that 1e5 is one. `fit` refuses any that is not whole.
+# Counts are floats here, so that 1e5 is accepted. `fit` refuses any that is not whole.
 StopSteps = Annotated[
     float | None, typer.Option(metavar="N", help="Stop at this many env steps in all.")
 ]

@@ -79,11 +79,10 @@ def _outline(facts: dict[str, Any], indent: str = "") -> list[str]:
         # A checkpoint's text must not reach the terminal as control codes.
         name = key if key.isprintable() else json.dumps(key)
         shown = value if isinstance(value, str) and value.isprintable() else json.dumps(value)
-        lines += (
-            [f"{indent}{name}:", *_outline(value, f"{indent}  ")]
-            if nested
-            else [f"{indent}{name}: {shown}"]
-        )
+        if nested:
+            lines += [f"{indent}{name}:", *_outline(value, f"{indent}  ")]
+        else:
+            lines.append(f"{indent}{name}: {shown}")
     return lines
 
 

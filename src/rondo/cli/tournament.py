@@ -48,7 +48,8 @@ def tournament(
     specs = dict(map(_player, players))
     if len(specs) < len(players):
         raise ConfigError("Two players have one name. Name them, as in new=runs/a old=runs/b.")
-    folder, settings = out and prepare_folder(out), parse_assignments(assignments or [])
+    folder = prepare_folder(out) if out else None
+    settings = parse_assignments(assignments or [])
     sides = [[agent.strip() for agent in one.split(",")] for one in side] if side else None
     played = play_round_robin(env, specs, episodes, seed, sides, explore, settings, trusted)
     print(json.dumps(played.table(), indent=1) if as_json else _text(played.table()))
@@ -58,7 +59,10 @@ def tournament(
 
 
 def _player(text: str) -> tuple[str, "PolicySpec"]:
-    """The folders of a sweep have "=" in their names, so a path that exists is taken whole."""
+    """The name and the spec of a `[NAME=]PLAYER` argument.
+
+    The folders of a sweep have "=" in their names, so a path that exists is taken whole.
+    """
     from rondo.config.policy_spec import RANDOM, PolicySpec
 
     name, is_named, player = text.partition("=")

@@ -76,33 +76,36 @@ def train(
     from rondo.reporting.run_folder import fresh_run_path
 
     source = Path(env_or_file)
-    is_log = source.suffix.lower() in TABLE_SUFFIXES
+    is_table = source.suffix.lower() in TABLE_SUFFIXES
     is_file = source.suffix.lower() in (".yaml", ".yml", ".json") or os.path.isfile(source)
-    is_file &= not is_log
+    is_file &= not is_table
     file = ExperimentFile(source) if is_file else None
     env, name = (file.plain.get("env"), source.stem) if file else (env_or_file, env_or_file)
-    if is_log:
+    if is_table:
         env, name = None, source.stem
     changes, sweeps = parse_assignments(assignments or [], env), parse_sweeps(sweep or [], env)
     if algorithm is not None:
         changes["algorithm"] = algorithm
     changes |= {f"columns.{role}": names for role, names in parse_columns(columns or []).items()}
-    for key in changes.keys() & sweeps.keys():
-        raise ConfigError(f"{key} is both set and swept. Leave one of them out.")
+    if both := changes.keys() & sweeps.keys():
+        raise ConfigError(f"{next(iter(both))} is both set and swept. Leave one of them out.")
     limits = _limits(stop_return, stop_steps, stop_iterations, stop_seconds)
     if file:
         sweeps = {key: values for key, values in file.sweeps.items() if key not in changes} | sweeps
-        limits, seeds, out = file.limits | limits, seeds or file.seeds, out or file.folder
-    folder, is_experiment = None if out is None else as_path(out), bool(seeds or sweeps)
+        limits = file.limits | limits
+        seeds = seeds or file.seeds
+        out = out or file.folder
+    folder = None if out is None else as_path(out)
+    is_experiment = bool(seeds or sweeps)
     if not is_experiment:
         _require_single_run(folder, jobs)
 
     def config_at(point: Mapping[str, Any]) -> AlgorithmConfig:
         if file:
             return file.config(AlgorithmConfig.from_dict, {**changes, **point})
-        given = {"algorithm": "IQL", "input_": env_or_file} if is_log else {"env": env_or_file}
+        given = {"algorithm": "IQL", "input_": env_or_file} if is_table else {"env": env_or_file}
         given |= {**changes, **point}
-        if is_log and not hasattr(algorithm_config_class(given["algorithm"])(), "input_"):
+        if is_table and not hasattr(algorithm_config_class(given["algorithm"])(), "input_"):
             raise ConfigError(
                 f"{given['algorithm']} needs an env. From a table, train IQL, CQL, BC or MARWIL."
             )
@@ -110,13 +113,13 @@ def train(
 
     citing_lines = file.citing_lines(changes | sweeps) if file else nullcontext()
     if is_experiment:
-        from rondo.cli.experiment import conduct, planned
+        from rondo.cli.experiment import plan_experiment, run_experiment
         from rondo.experiments.variants import configs_of
 
         configs = configs_of(config_at, sweeps, seeds)
         with citing_lines:
-            experiment = planned(folder or fresh_run_path(name), configs, limits, jobs)
-        conduct(experiment)
+            experiment = plan_experiment(folder or fresh_run_path(name), configs, limits, jobs)
+        run_experiment(experiment)
         return
     config = config_at({})
     with citing_lines:
@@ -166,21 +169,21 @@ def resume(
 
     limits = _limits(stop_return, stop_steps, stop_iterations, stop_seconds)
     if _is_experiment(as_path(saved)):
-        from rondo.cli.experiment import conduct, reopened
+        from rondo.cli.experiment import reopen_experiment, run_experiment
 
         if assignments or out:
             raise ConfigError(
                 f"--set and --out are for one run, and {saved} is an experiment. Name one of the "
                 "runs in it."
             )
-        conduct(reopened(as_path(saved), limits, jobs, trusted))
+        run_experiment(reopen_experiment(as_path(saved), limits, jobs, trusted))
         return
     changes, checkpoint = parse_assignments(assignments or []), open_checkpoint(saved)
     _require_single_run(None, jobs)
     run, source = run_of(checkpoint), checkpoint.folder.resolve()
     # An older checkpoint, or one from no run, starts a branch in a folder of its own.
-    is_named = as_path(saved).resolve() in (source, source / MANIFEST)
-    if run is not None and is_named:
+    names_checkpoint = as_path(saved).resolve() in (source, source / MANIFEST)
+    if run is not None and names_checkpoint:
         is_latest = source.name != BEST and open_checkpoint(run).folder.resolve() == source
         run = run if is_latest else None
     name = str(checkpoint.summary.get("env", "run"))[:100]

@@ -50,10 +50,8 @@ def estimate(
     """
     if not 0 <= checked("gamma", gamma, number) <= 1:
         raise ConfigError(f"gamma is from 0 to 1, not {gamma}.")
-    source, roles = (
-        checked("data", data, data_source),
-        checked("columns", columns or {}, column_roles),
-    )
+    source = checked("data", data, data_source)
+    roles = checked("columns", columns or {}, column_roles)
     explore, seed = checked("explore", explore, flag), checked("seed", seed, whole, least=0)
     if isinstance(policy, str | os.PathLike):
         policy = Policy.from_checkpoint(policy)
@@ -90,7 +88,8 @@ def _read(source: Any, columns: dict[str, Any], form: DataForm | None) -> Log:
             raise ConfigError(f"{source} has the spaces {found}, and the policy has {wanted}.")
         return log
     if form is None:
-        announce(log := read_table(source, columns, (None, None), translates=True))
+        log = read_table(source, columns, (None, None), translates=True)
+        announce(log)
         return log
     roles = {**form.columns, **columns}
     optional = {"new_obs", "terminateds"} - columns.keys()  # The log of a server has neither.

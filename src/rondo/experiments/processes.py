@@ -33,7 +33,7 @@ class RunProcess:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env={**thread_limits(cores), **os.environ, **variables},
-            start_new_session=True,  # Ctrl-C passes it by, and what its envs start ends with it.
+            start_new_session=True,  # So Ctrl-C misses it, and its children can be killed with it.
         )
         self._guard = Guard([-self._process.pid])
         self._reader = threading.Thread(target=self._read, daemon=True)

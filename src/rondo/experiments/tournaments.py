@@ -128,15 +128,15 @@ def play_round_robin(
     names, specs = list(players), dict[str, PolicySpec]()
     wins, repeats = np.zeros((len(names), len(names)), int), set[tuple[str, str]]()
     with tempfile.TemporaryDirectory() as scratch:
-        seats = [
-            _seat(name, _as_spec(name, player, trusted, Path(scratch, str(i))), env_spec, specs)
-            for i, (name, player) in enumerate(players.items())
-        ]
-        config.multi_agent(policies=specs, policies_to_train=[], policy_mapping=seats[0])
+        mappings = []
+        for i, (name, player) in enumerate(players.items()):
+            spec = _as_spec(name, player, trusted, Path(scratch, str(i)))
+            mappings.append(_policies_by_agent(name, spec, env_spec, specs))
+        config.multi_agent(policies=specs, policies_to_train=[], policy_mapping=mappings[0])
         with config.build() as algo, one_thread():
             for i, j in permutations(range(len(names)), 2):
                 algo.set_policy_mapping(
-                    {a: seats[i if a in first_side else j][a] for a in seats[0]}
+                    {a: mappings[i if a in first_side else j][a] for a in mappings[0]}
                 )
                 fragments = algo._engine.evaluator.play(rounds, seed, explore)
                 games = [game for fragment in fragments for game in fragment.episodes]
@@ -145,9 +145,7 @@ def play_round_robin(
                 wins[j, i] += (leads < 0).sum()
                 if len({(g.length, *g.by_agent.values()) for g in games}) == 1 and rounds >= 10:
                     repeats.add((names[i], names[j]))
-    for one, other in sorted(
-        pair for pair in repeats if pair[0] < pair[1] and pair[::-1] in repeats
-    ):
+    for one, other in sorted((a, b) for a, b in repeats if a < b and (b, a) in repeats):
         logger.warning(
             "Every game of %r and %r had the same length and returns. If they are one game played "
             "again, the intervals are too narrow: vary them with explore=True (--explore).",
@@ -159,10 +157,10 @@ def play_round_robin(
 
 
 def _lead(game: EpisodeSummary, first_side: set[AgentId]) -> float:
-    totals = [
-        [r for a, r in game.by_agent.items() if (a in first_side) == s] for s in (True, False)
-    ]
-    return math.fsum(totals[0]) - math.fsum(totals[1])
+    """The first side's return, less the second side's."""
+    first = math.fsum(r for agent, r in game.by_agent.items() if agent in first_side)
+    second = math.fsum(r for agent, r in game.by_agent.items() if agent not in first_side)
+    return first - second
 
 
 def _as_spec(name: object, player: Any, trusted: bool, spare_folder: Path) -> PolicySpec:
@@ -187,10 +185,10 @@ def _as_spec(name: object, player: Any, trusted: bool, spare_folder: Path) -> Po
     return dataclasses.replace(spec, trusted=True) if trusted and spec.checkpoint else spec
 
 
-def _seat(
+def _policies_by_agent(
     name: str, spec: PolicySpec, env_spec: EnvSpec, specs: dict[str, PolicySpec]
 ) -> dict[AgentId, str]:
-    """The id of the policy with which a player takes each seat. Those are added to `specs`."""
+    """The id of the policy with which a player acts as each agent. Those are added to `specs`."""
     chosen = dict.fromkeys(env_spec.agents, spec.policy_id)
     if spec.checkpoint is not None:
         try:
@@ -209,7 +207,7 @@ def _seat(
 
 
 def _trained_for(name: str, checkpoint: Checkpoint, env_spec: EnvSpec) -> dict[AgentId, str]:
-    """For each seat, a run's only trained policy, or else the one that it had there."""
+    """For each agent, the run's only trained policy, or else the one that the agent had in it."""
     saved = checkpoint.data("config") if "config" in checkpoint else {}
     ids = [entry["id"] for entry in checkpoint.data("policies") if not entry.get("scripted")]
     trained = saved.get("policies_to_train") or ids

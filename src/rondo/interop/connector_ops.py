@@ -1,6 +1,6 @@
-"""The built-in connectors once more, in torch, so that they can be traced into a graph.
+"""Torch versions of the built-in connectors, so that they can be traced into a graph.
 
-Each export is checked against the policy itself, so a twin that drifts is caught.
+Each export is checked against the policy itself, which catches any that differs from its original.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from rondo.maths.trees import Tree, leaves, map_tree
 
 @dataclass
 class Extras:
-    """The tensors of a `Context`."""
+    """What connectors read from their `Context`, as tensors."""
 
     rewards: Any = None
     previous_actions: Any = None
@@ -48,9 +48,9 @@ def _flat(rows: Tensor) -> Tensor:
 
 
 def _encode(rows: Tensor, leaf: OneHotLeaf | None) -> Tensor:
-    return (
-        rows if leaf is None else one_hot(_flat(rows).long() + constant(leaf.offsets), leaf.width)
-    )
+    if leaf is None:
+        return rows
+    return one_hot(_flat(rows).long() + constant(leaf.offsets), leaf.width)
 
 
 def _one_hot(connector: Any, batch: Tree, extras: Extras) -> Tree:
@@ -113,11 +113,9 @@ def _stack(connector: Any, batch: Tree, extras: Extras) -> Tree:
 
 
 def _append(connector: Any, batch: Tree, extra: Tensor) -> Tree:
-    return (
-        torch.cat([batch.float(), extra], 1)
-        if connector.is_vector
-        else connector.beside(batch, extra)
-    )
+    if connector.is_vector:
+        return torch.cat([batch.float(), extra], 1)
+    return connector.beside(batch, extra)
 
 
 def _previous(connector: Any, batch: Tree, extras: Extras) -> Tree:

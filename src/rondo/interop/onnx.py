@@ -1,4 +1,4 @@
-"""Exporting a policy to ONNX, and proving the file against the policy before it is kept."""
+"""Exporting a policy to ONNX, and checking the file against the policy before it is written."""
 
 import copy
 import dataclasses
@@ -29,29 +29,28 @@ from rondo.reporting.run_folder import replace_file
 from rondo.version import __version__
 
 _ROWS, _STEPS = 5, 8  # Of the check. Tracing has 2 rows, so a fixed batch size would show.
-_DRAWS = 100  # Of input, for each of those steps.
+_DRAWS = 100  # Attempts at a random input that the policy accepts, for each of those steps.
 
 
 def export_onnx(policy: Policy, path: Path, action_mask: bool | None) -> None:
     """Write the file that `Policy.export_onnx` describes."""
-    if missing := [
-        m for m in ("onnx", "onnxscript", "onnxruntime") if not importlib.util.find_spec(m)
-    ]:
-        raise ConfigError(
-            f"Exporting to ONNX needs {missing[0]}: in Rondo's clone, run pip install '.[onnx]'"
-        )
+    for package in "onnx", "onnxscript", "onnxruntime":
+        if not importlib.util.find_spec(package):
+            raise ConfigError(
+                f"Exporting to ONNX needs {package}: in Rondo's clone, run pip install '.[onnx]'"
+            )
     if not isinstance(policy, NeuralPolicy):
         raise ConfigError("A scripted policy is Python code, which cannot be exported to ONNX.")
-    foreign = [f"{connector.name} (joint)" for connector in policy.joint or ()] + [
+    unsupported = [f"{connector.name} (joint)" for connector in policy.joint or ()] + [
         f"{connector.name} (position {position} of {pipeline.place})"
         for pipeline in (policy.env_to_module, policy.module_to_env)
         for position, connector in enumerate(pipeline)
         if type(connector) not in TWINS
     ]
-    if foreign or policy.observation_space is None:
+    if unsupported or policy.observation_space is None:
         raise ConfigError(
-            f"Nothing was written: {', '.join(foreign)} cannot be exported, since ONNX can hold "
-            "only the built-in connectors. Remove it, and do its work where the file is used."
+            f"Nothing was written: {', '.join(unsupported)} cannot be exported, since ONNX can "
+            "hold only the built-in connectors. Remove it, and do its work where the file is used."
         )
     graph = PolicyGraph(policy, TensorSignature(policy, action_mask)).eval()
     content = _trace(graph)
@@ -77,9 +76,9 @@ def _blank_states(graph: PolicyGraph, rows: int) -> dict[str, Array]:
 
 def _trace(graph: PolicyGraph) -> bytes:
     example = _draw(graph, 2, seed=0) | _blank_states(graph, 2)
-    batch, chatter = torch.export.Dim("batch"), logging.getLogger("torch.onnx")
-    level = chatter.level
-    chatter.setLevel(logging.ERROR)
+    batch, torch_logger = torch.export.Dim("batch"), logging.getLogger("torch.onnx")
+    level = torch_logger.level
+    torch_logger.setLevel(logging.ERROR)
     # A distribution that tests its arguments branches on data, which cannot be traced.
     validates = Distribution._validate_args
     Distribution.set_default_validate_args(False)
@@ -102,7 +101,7 @@ def _trace(graph: PolicyGraph) -> bytes:
             f"{describe(error.__cause__ or error)[:500]}"
         ) from error
     finally:
-        chatter.setLevel(level)
+        torch_logger.setLevel(level)
         Distribution.set_default_validate_args(validates)
     model = program.model_proto
     for key, value in _metadata(graph).items():

@@ -12,7 +12,7 @@ from typing import Any
 from rondo.errors import ConfigError, logger, suggest
 
 Key = str | tuple[str, ...]
-_FIGURES: dict[str, Callable[[Sequence[float]], float]] = {
+_AGGREGATES: dict[str, Callable[[Sequence[float]], float]] = {
     "mean": fmean,
     "sum": math.fsum,
     "min": min,
@@ -20,11 +20,11 @@ _FIGURES: dict[str, Callable[[Sequence[float]], float]] = {
 }
 _RUNNING = "ema", "lifetime_sum"  # One number stands for all of their earlier values.
 _ITEMS = "item", "item_series"  # Their values may be anything, and are not saved.
-_REDUCTIONS = *_FIGURES, *_RUNNING, *_ITEMS
+_REDUCTIONS = *_AGGREGATES, *_RUNNING, *_ITEMS
 _EMA_COEFF = 0.01
 BUILT_IN_KEYS = (
-    *("num_episodes", "num_episodes_lifetime", "num_env_steps_sampled"),
-    "num_env_steps_sampled_lifetime",
+    *("num_episodes", "num_episodes_lifetime"),
+    *("num_env_steps_sampled", "num_env_steps_sampled_lifetime"),
     *("episode_return_mean", "episode_return_min", "episode_return_max", "episode_len_mean"),
     *("module_episode_returns_mean", "agent_episode_returns_mean"),
     *("episode_returns", "episode_lengths", "module_episode_returns"),
@@ -50,8 +50,10 @@ class Series:
             del self.values[1:]
         elif self.reduce == "lifetime_sum" and self.values:
             self.values = [math.fsum(self.values)]
-        elif window := 1 if self.reduce == "item" else self.window:
-            del self.values[:-window]
+        elif self.reduce == "item":
+            del self.values[:-1]
+        elif self.window:
+            del self.values[: -self.window]
 
 
 LoggedValues = dict[tuple[str, ...], Series]
@@ -113,7 +115,7 @@ class MetricsLogger:
         if is_finite:
             series.values.append(float(value))
         else:
-            _warn_of_gap(path)
+            _warn_of_non_finite(path)
 
     def log_dict(self, values: Mapping[Any, Any], *, key: Key = (), **options: Any) -> None:
         """`log_value` with the same `options` for each entry of a nested dict, under `key`."""
@@ -155,7 +157,7 @@ def _new_series(
 
 
 @cache  # Once for each key.
-def _warn_of_gap(path: tuple[str, ...]) -> None:
+def _warn_of_non_finite(path: tuple[str, ...]) -> None:
     logger.warning(
         "log_value(%r) was given NaN or infinity. Such values are left out.", "/".join(path)
     )
@@ -166,23 +168,27 @@ class LoggedMetrics:
 
     def __init__(self) -> None:
         self._series: LoggedValues = {}
-        self._outdated: set[tuple[str, ...]] = set()  # Those that hold the last result's figure.
+        # The keys that hold only the last result's aggregate, which new values replace.
+        self._carried_over: set[tuple[str, ...]] = set()
 
     def add(self, logged: Iterable[LoggedValues]) -> None:
-        """Take in what some loggers' `take` gave."""
+        """Merge the values that each logger's `take` returned."""
         for batch in logged:
             for path, series in batch.items():
                 if not series.values and path in self._series:
                     continue  # It had no finite values, which is as if it had none.
-                if path in self._series and path not in self._outdated:
+                if path in self._series and path not in self._carried_over:
                     series.values[:0] = self._series[path].values
-                self._outdated.discard(path)
+                self._carried_over.discard(path)
                 series.condense()
                 self._series[path] = series
 
     def add_to(self, result: dict[str, Any]) -> None:
-        """Put each key into `result`, and begin the next iteration. A figure with no new values
-        stays as it was, but a sum becomes 0. An item is in one result only."""
+        """Put each key's reduced value into `result`, and begin the next iteration.
+
+        A key with no new values keeps its value. The exceptions have no window: a sum becomes 0,
+        and an item is in one result only.
+        """
         for path, series in list(self._series.items()):
             values, reduce = series.values, series.reduce
             if reduce in _ITEMS:
@@ -192,11 +198,12 @@ class LoggedMetrics:
             elif not values or reduce in _RUNNING:
                 _nest(result, path, values[0] if values else None)
             else:
-                is_zero = reduce == "sum" and path in self._outdated
-                _nest(result, path, figure := 0.0 if is_zero else _FIGURES[reduce](values))
+                is_zero = reduce == "sum" and path in self._carried_over
+                aggregate = 0.0 if is_zero else _AGGREGATES[reduce](values)
+                _nest(result, path, aggregate)
                 if series.window is None:
-                    series.values = [figure]
-                    self._outdated.add(path)
+                    series.values = [aggregate]
+                    self._carried_over.add(path)
 
     def get_state(self) -> list[Any]:
         """The numbers, as JSON values."""
@@ -209,10 +216,10 @@ class LoggedMetrics:
             tuple(path): Series(reduce, window, list(values))
             for path, reduce, window, values in state
         }
-        self._outdated = {
+        self._carried_over = {
             path
             for path, series in self._series.items()
-            if series.window is None and series.reduce in _FIGURES
+            if series.window is None and series.reduce in _AGGREGATES
         }
 
 

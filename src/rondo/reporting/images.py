@@ -42,15 +42,9 @@ def as_picture(value: Any) -> Picture | None:
     from PIL import Image
 
     first, *later = (Image.fromarray(f[..., 0] if f.shape[2] == 1 else f) for f in frames)
+    file = io.BytesIO()
     if later:
-        first.save(
-            file := io.BytesIO(),
-            "gif",
-            save_all=True,
-            append_images=later,
-            duration=_FRAME_MS,
-            loop=0,
-        )
+        first.save(file, "gif", save_all=True, append_images=later, duration=_FRAME_MS, loop=0)
     else:
-        first.save(file := io.BytesIO(), "png")
+        first.save(file, "png")
     return Picture(file.getvalue(), ".gif" if later else ".png", *frames.shape[1:3])

@@ -28,8 +28,10 @@ def append_rows(path: Location, rows: Iterable[BaseModel]) -> None:
 
 def read_rows(path: Location, model: type[Row]) -> tuple[list[Row], int]:
     """The rows, oldest first, and how many lines could not be read."""
+    if not path.exists():
+        return [], 0
     rows, unreadable = [], 0
-    for line in path.read_bytes().splitlines() if path.exists() else ():
+    for line in path.read_bytes().splitlines():
         try:
             rows.append(model.model_validate_json(line))
         except ValidationError:

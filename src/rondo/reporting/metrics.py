@@ -33,7 +33,7 @@ class EpisodeColumns(Sequence[EpisodeSummary]):
         self._count = 0
 
     def add(self, finished_at: Any, lengths: Any, returns: Any, successes: Any = None) -> None:
-        """Append episodes, from an array of each. `finished_at` counts from before `began_at`."""
+        """Append episodes, given as arrays. Summaries subtract `began_at` from `finished_at`."""
         if len(returns):
             block = finished_at, lengths, returns
             self._blocks.append(block if successes is None else (*block, successes))
@@ -106,7 +106,7 @@ class EpisodeMetrics:
         self._logged.add(logged)
 
     def report(self) -> Result:
-        """Sum up, and begin the next iteration."""
+        """The episode statistics and logged values for a result. It begins the next iteration."""
         returns = [sum(episode.by_policy.values()) for episode in self.episodes]
         result: Result = {
             "num_episodes": self._lifetime - self._reported,
@@ -145,11 +145,11 @@ class EpisodeMetrics:
 
 
 def _means(episodes: Iterable[Mapping[Any, float]]) -> dict[str, float]:
-    returns: dict[Hashable, list[float]] = {}
+    returns: dict[str, list[float]] = {}
     for episode in episodes:
         for key, value in episode.items():
             returns.setdefault(str(key), []).append(value)
-    return {str(key): fmean(values) for key, values in returns.items()}
+    return {key: fmean(values) for key, values in returns.items()}
 
 
 def add_to(totals: dict[str, float], amounts: Mapping[str, float]) -> None:

@@ -22,13 +22,15 @@ _MOST_SECONDS = 10**12  # A timedelta holds no more than a billion days.
 
 
 def _figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+    if value is None:
+        return "-"
+    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
 
 
-def _facts(result: Result, seconds_left: float | None) -> dict[str, str]:
+def _fields(result: Result, seconds_left: float | None) -> dict[str, str]:
     runners = result["env_runners"]
     speed = runners["num_env_steps_sampled"] / result["time_this_iter_s"]
-    facts = {
+    fields = {
         "iteration": f"{result['training_iteration']:,}",
         "steps": f"{result['num_env_steps_sampled_lifetime']:,}",
         "return": _figure(runners["episode_return_mean"]),
@@ -36,30 +38,29 @@ def _facts(result: Result, seconds_left: float | None) -> dict[str, str]:
         "steps/s": f"{speed:,.0f}",
         "time": f"{result['time_total_s']:.1f}s",
     }
-    if held_out := [
-        m["held_out_loss"] for m in result["learners"].values() if "held_out_loss" in m
-    ]:
-        del facts["return"], facts["length"]  # An offline run plays no episodes.
-        facts["held-out loss"] = _figure(held_out[0])
+    held_out = [m["held_out_loss"] for m in result["learners"].values() if "held_out_loss" in m]
+    if held_out:
+        del fields["return"], fields["length"]  # An offline run plays no episodes.
+        fields["held-out loss"] = _figure(held_out[0])
         if scores := result.get("evaluation"):
             name = "estimated return" if "estimates" in scores else "evaluated return"
-            facts[name] = _figure(scores["env_runners"]["episode_return_mean"])
+            fields[name] = _figure(scores["env_runners"]["episode_return_mean"])
             if not scores.get("estimates", {}).get("trusted", True):
-                facts[name] += " (not trusted)"
+                fields[name] += " (not trusted)"
     if seconds_left:
-        facts["left"] = str(timedelta(seconds=math.ceil(min(seconds_left, _MOST_SECONDS))))
+        fields["left"] = str(timedelta(seconds=math.ceil(min(seconds_left, _MOST_SECONDS))))
     if len(by_policy := runners["module_episode_returns_mean"]) > 1:
         for policy_id in list(by_policy)[:_MOST_POLICIES]:
-            facts[f"return of {policy_id}"] = _figure(by_policy[policy_id])
+            fields[f"return of {policy_id}"] = _figure(by_policy[policy_id])
     if count := runners.get("num_episodes_running"):
-        facts["running"] = (
+        fields["running"] = (
             f"{count:,} episode{'s' * (count > 1)}, "
             f"so far with return {_figure(runners['running_episode_return_mean'])} "
             f"and length {_figure(runners['running_episode_len_mean'])}"
         )
         if runners["episode_return_mean"] is None:
-            facts["running"] += "; none has ended yet"
-    return facts
+            fields["running"] += "; none has ended yet"
+    return fields
 
 
 class PlainProgress:
@@ -80,9 +81,9 @@ class PlainProgress:
     def close(self) -> None:
         """Leave the latest result on show."""
         if self._unprinted is not None:
-            facts = _facts(*self._unprinted)
+            fields = _fields(*self._unprinted)
             self._unprinted = None
-            _print("  ".join(f"{name} {value}" for name, value in facts.items()))
+            _print("  ".join(f"{name} {value}" for name, value in fields.items()))
 
 
 def _print(line: str) -> None:
@@ -115,10 +116,10 @@ class LiveProgress:
             return self._title
         result, fraction, seconds_left = self._latest
         grid = Table.grid(padding=(0, 2))
-        facts = _facts(result, seconds_left)
+        fields = _fields(result, seconds_left)
         if (finished := result["env_runners"]["episode_return_mean"]) is not None:
-            facts["return"] = f"{_figure(finished)} in the latest finished episodes"
-        for name, value in facts.items():
+            fields["return"] = f"{_figure(finished)} in the latest finished episodes"
+        for name, value in fields.items():
             grid.add_row(Text(name, style="dim"), Text(value))
         if self._returns and self._live.console.encoding.startswith("utf"):
             grid.add_row(Text("curve", style="dim"), Text(self._curve(), style="green"))

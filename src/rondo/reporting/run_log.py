@@ -24,14 +24,15 @@ _EVENTS = re.compile(r"events\.out\.tfevents\.\d+\.rondo\.\d+")
 
 
 class RunLog:
-    """The writer of a run's results, which goes on after `iteration` and `env_steps`.
+    """The writer of a run's results, which continues the log from `iteration` and `env_steps`.
 
     Later lines, and any that a kill cut short, move to a file of their own, and TensorBoard is told
-    to hide later events. At a URL, nothing is stored until `sync`.
+    to hide later events. At a URL, new lines and events are not stored until `sync`.
     """
 
     def __init__(self, run: Location, iteration: int, env_steps: int) -> None:
-        now, self._run = time.time_ns(), run
+        self._run = run
+        now = time.time_ns()
         self._lines = _GrowingFile(run / METRICS_FILE, _rewind(run, iteration))
         self._events = _GrowingFile(run / f"events.out.tfevents.{now // 10**9}.rondo.{now}")
         self._first_step: int | None = env_steps + 1  # Until the events file has its header.
@@ -46,7 +47,8 @@ class RunLog:
 
         pictures: dict[str, Picture] = {}
         folder = f"{IMAGES}/{result['training_iteration']:06}"
-        result, now, events = _as_json(result, "", folder, pictures), time.time(), []
+        result = _as_json(result, "", folder, pictures)
+        now, events = time.time(), []
         for tag, picture in pictures.items():
             with writing_to(self._run / folder):
                 (self._run / folder).mkdir(parents=True, exist_ok=True)
@@ -62,7 +64,7 @@ class RunLog:
         for tag, (content, _, height, width) in pictures.items():
             image = {"height": height, "width": width, "encoded_image_string": content}
             events[-1].summary.value.add(tag=tag, image=image)
-        self._events.append(b"".join(_framed(event.SerializeToString()) for event in events))
+        self._events.append(b"".join(_tfrecord(event.SerializeToString()) for event in events))
         self._first_step = None
 
     def sync(self) -> None:
@@ -114,12 +116,13 @@ def _rewind(run: Location, iteration: int) -> bytes:
         (kept if stays else dropped).append(line)
     if dropped:
         replace_file(run / ABANDONED_FILE, b"".join(lines_of(ABANDONED_FILE) + dropped))
-    replace_file(run / METRICS_FILE, content := b"".join(kept))
+    content = b"".join(kept)
+    replace_file(run / METRICS_FILE, content)
     return content
 
 
-def _framed(event: bytes) -> bytes:
-    """A TFRecord. tensorboardX's `RecordWriter` would sync the disk at each flush."""
+def _tfrecord(event: bytes) -> bytes:
+    """An event as a TFRecord. tensorboardX's `RecordWriter` would sync the disk at each flush."""
     from tensorboardX.record_writer import masked_crc32c
 
     length = struct.pack("<Q", len(event))
@@ -135,8 +138,10 @@ def _file_of(folder: str, tag: str, picture: Picture) -> str:
 
 
 def _as_json(value: Any, key: str, folder: str, pictures: dict[str, Picture]) -> Any:
-    """Callbacks may add anything to a result, and a log line must stay valid JSON. A picture is
-    added to `pictures`, and the line has the path of its file in `folder`."""
+    """The value as valid JSON data, whatever a callback has put into it.
+
+    A picture is added to `pictures`, and replaced by the path of its file in `folder`.
+    """
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if value is None or isinstance(value, int | str):

@@ -70,7 +70,7 @@ class Tracker(Callback):
             self._id = state["id"]
 
     def distrust(self) -> None:
-        """Note that the arguments came from a file that may not choose who gets the results."""
+        """Mark the arguments as from an untrusted file, which may not name a server or account."""
         self._is_trusted = False
 
     def follow(self, folder: str, is_resumed: bool) -> None:
@@ -235,7 +235,7 @@ _NO_SUCH_RUN = "RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"  # The latte
 
 
 def _mlflow_key(key: str) -> str:
-    """A name that MLflow takes, as it may be a file's. One that had to change gets a hash."""
+    """A key that is valid in MLflow, which may use it as a path. If changed, it gets a hash."""
     parts = (re.sub(r"[^\w. -]|^[. ]|[. ]$", "_", part) or "_" for part in key.split("/"))
     if (name := "/".join(parts)[:240].rstrip("/. ")) == key:
         return key

@@ -64,11 +64,11 @@ class VideoFile:
     def __enter__(self) -> Self:
         with writing_to(self.path):
             self._draft.touch()
-        self._complaints = tempfile.TemporaryFile()
+        self._stderr = tempfile.TemporaryFile()
         return self
 
     def add(self, frame: Array, fps: float, caption: str = "") -> None:
-        """`frame` is RGB bytes. The first frame's `fps` holds for the whole file."""
+        """Append a frame of RGB bytes. The first frame's `fps` holds for the whole file."""
         image = Image.fromarray(frame)
         if caption:
             image = _captioned(image, caption)
@@ -95,7 +95,7 @@ class VideoFile:
                 [self._ffmpeg, *options, f"file:{self._draft}"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
-                stderr=self._complaints,
+                stderr=self._stderr,
             )
 
     def _finish(self) -> int:
@@ -106,8 +106,8 @@ class VideoFile:
 
     def _failure(self) -> ConfigError:
         status = self._finish()
-        self._complaints.seek(0)
-        said = self._complaints.read(500).decode(errors="replace").strip()
+        self._stderr.seek(0)
+        said = self._stderr.read(500).decode(errors="replace").strip()
         return ConfigError(f"Cannot write {self.path}: ffmpeg ended with status {status}. {said}")
 
     def __exit__(self, kind: object, *details: object) -> None:
@@ -121,7 +121,7 @@ class VideoFile:
             if self._encoder is not None:
                 self._encoder.kill()
                 self._finish()
-            self._complaints.close()
+            self._stderr.close()
             self._draft.unlink(missing_ok=True)
 
 
@@ -138,7 +138,7 @@ def as_rgb(rendered: object) -> Array | None:
 
 
 def _captioned(image: Image.Image, caption: str) -> Image.Image:
-    """The caption goes on a strip of its own, so that it hides nothing."""
+    """The image with the caption on a strip below it, where it hides nothing."""
     taller = ImageOps.expand(image, (0, 0, 0, _CAPTION_HEIGHT))
     taller.paste(_strip(caption, image.width), (0, image.height))
     return taller

@@ -48,7 +48,7 @@ class Earned(Body):
 
 
 def loggable(policy: NeuralPolicy, logp: float | None, explore: bool) -> float | None:
-    """A greedy Box action has no density that could stand beside those of sampled ones."""
+    """The log-probability to log: none for a greedy Box action, which has no comparable density."""
     return logp if explore or not policy.layout.num_values else None
 
 

@@ -56,7 +56,7 @@ def _owner_of(policy: NeuralPolicy) -> str:
 
 
 def _first_line(path: Path) -> bytes:
-    """The first that is not blank, or nothing."""
+    """A file's first line that is not blank. It is empty if there is none, or no file to read."""
     with suppress(OSError), path.open("rb") as file:
         return next((line for line in file if line.strip()), b"")
     return b""
@@ -74,7 +74,7 @@ class _Table:
     def __init__(self, path: Path, policy: NeuralPolicy) -> None:
         self._path, self._policy = path, policy
         self._columns = policy.data_form.columns if policy.data_form else {}
-        self._rewards, self._episodes, self._cut_off = (
+        self._rewards, self._episodes, self._truncateds = (
             self._columns.get(role) or role for role in ("rewards", "eps_id", "truncateds")
         )
         self._time, self._owner = 0, _owner_of(policy)
@@ -90,11 +90,11 @@ class _Table:
                 raise ConfigError(f"Another server writes {path}. Give each its own log.") from None
             except OSError as error:
                 raise ConfigError(f"Cannot write the log {path}: {error.strerror}.") from None
-            self._size = self._whole_size()
+            self._size = self._drop_partial_row()
             self.close = on_failure.pop_all().close
 
-    def _whole_size(self) -> int:
-        """The file's size, once any row that a crash cut short has been dropped."""
+    def _drop_partial_row(self) -> int:
+        """Drop any row that a crash cut short, and return the size. Another's file is refused."""
         first = _first_line(self._path)
         is_ours = _START.startswith(first[: len(_START)])
         if first.endswith(b"\n"):
@@ -137,7 +137,7 @@ class _Table:
         if truncated and row["rondo_next_id"]:
             raise Refusal(409, "The episode went on after this decision, so it was not truncated.")
         self._rewrite(
-            row | {self._rewards: reward, "rondo_rewarded": True, self._cut_off: truncated}
+            row | {self._rewards: reward, "rondo_rewarded": True, self._truncateds: truncated}
         )
 
     def add(
@@ -158,7 +158,7 @@ class _Table:
             if repeat is not None and (repeat["rondo_next_id"] or repeat["rondo_rewarded"]):
                 raise Refusal(409, "The episode has gone on since this state. Send the latest.")
         decision_id = f"{self._size:x}-{secrets.token_hex(8)}"
-        # An episode that only states hold together counts as cut off until its reward comes.
+        # In an episode linked by `state` alone, a row counts as truncated until its reward comes.
         is_open = previous is not None and episode is None
         episode = previous[self._episodes] if previous else episode or decision_id
         row: dict[str, Any] = {
@@ -166,7 +166,7 @@ class _Table:
             "rondo_next_id": None,
             "rondo_rewarded": False,
         }
-        row |= {self._rewards: 0.0, self._cut_off: is_open, self._episodes: episode}
+        row |= {self._rewards: 0.0, self._truncateds: is_open, self._episodes: episode}
         row |= self._cells(decision)
         if self._keys and (odd := self._keys ^ row.keys()):
             raise Refusal(
@@ -185,7 +185,7 @@ class _Table:
             self._rewrite(repeat, erase=True)
         if previous is not None:
             paid = {} if reward is None else {self._rewards: reward, "rondo_rewarded": True}
-            self._rewrite(previous | paid | {"rondo_next_id": decision_id, self._cut_off: False})
+            self._rewrite(previous | paid | {"rondo_next_id": decision_id, self._truncateds: False})
         return decision_id
 
     def _cells(self, decision: Decision) -> dict[str, Any]:

@@ -121,10 +121,8 @@ class InferenceRoutes:
                 add_route(app, path + suffix, handler, schema, parameters=parameters)
 
     def _model(self, request: Request) -> tuple[NeuralPolicy, TensorSignature]:
-        policy, version = (
-            self._models.get(request.path_params["model"]),
-            self._models.loaded.version,
-        )
+        policy = self._models.get(request.path_params["model"])
+        version = self._models.loaded.version
         if request.path_params.get("version", version) != version:
             raise Refusal(404, f"The only version of {policy.policy_id!r} here is {version}.")
         if policy.observation_space is None:
@@ -214,8 +212,8 @@ class InferenceRoutes:
         if log is not None:
             ids, version = [], self._models.loaded.version
             for row, action in enumerate(answers(policy, actions)):
-                chance = loggable(policy, None if logp is None else float(logp[row]), explore)
-                one = Decision(seen.subset(seen.slots[[row]]), action, chance, version)
-                ids.append(log.add(policy, one, episode and f"{episode}/{row}"))
+                row_logp = loggable(policy, None if logp is None else float(logp[row]), explore)
+                decision = Decision(seen.subset(seen.slots[[row]]), action, row_logp, version)
+                ids.append(log.add(policy, decision, episode and f"{episode}/{row}"))
             outputs["id"] = np.array(ids)
         return outputs

@@ -76,7 +76,7 @@ class Models:
         return found
 
     def refresh(self) -> None:
-        """Take the newest sound checkpoint, if one has come and callers would not notice."""
+        """Swap in the newest valid checkpoint, if there is a new one with the same interface."""
         if (seen := self._fingerprint()) == self._seen:
             return
         self._seen = seen

@@ -25,14 +25,14 @@ _CLOSING = "The trainer is stopping. Try again."
 
 
 @dataclass(eq=False)
-class _Open(OutsideEpisode):
+class _OpenEpisode(OutsideEpisode):
     start: Start
     heard_at: float
     timer: asyncio.TimerHandle | None = None
     last: Call | None = None
     seq: int | None = None
     actions: "asyncio.Future[ByAgent | None] | None" = None  # Those last asked for.
-    # What has been said since then.
+    # What the simulator has reported since then.
     rewards: ByAgent = field(default_factory=dict)
     infos: ByAgent = field(default_factory=dict)
     done: set[AgentId] = field(default_factory=set)
@@ -46,7 +46,7 @@ class _Open(OutsideEpisode):
 
 
 class OpenEpisodes:
-    """The meeting point of one runner and its simulators.
+    """The open episodes of one runner's simulators, and their reports that wait for the runner.
 
     Attributes:
         needs: what the runner asks of requests.
@@ -58,7 +58,7 @@ class OpenEpisodes:
         self.reader, self.needs = CallReader(self.env_spec), Needs()
         self.heard_at: float | None = None
         self._timeout, self._limit = env.episode_timeout_s, env.max_open_episodes
-        self._open: dict[str, _Open] = {}
+        self._open: dict[str, _OpenEpisode] = {}
         self._ended: OrderedDict[str, int | str | None] = OrderedDict()  # A seq, or "abandoned".
         self._reports: list[Report] = []
         self._has_reports = threading.Event()
@@ -81,7 +81,9 @@ class OpenEpisodes:
                     f"some, or raise it. Silent ones end after {self._timeout:g} s.",
                 )
             self.heard_at = time.monotonic()
-            self._open[name] = _Open(body.training_enabled, not body.resumed, body, self.heard_at)
+            self._open[name] = _OpenEpisode(
+                body.training_enabled, not body.resumed, body, self.heard_at
+            )
             self._ended.pop(name, None)
             self._check_silence(name)
         elif episode.last is not None or episode.start != body:
@@ -97,7 +99,7 @@ class OpenEpisodes:
             raise self._not_open(name)
         if self._is_closed:
             raise Refusal(503, _CLOSING)
-        # As text, in which NaN equals itself.
+        # A repeat is not carried out again. Bodies are compared as text, where NaN equals itself.
         if body.seq is None or body.seq != episode.seq or repr(body) != repr(episode.last):
             if None not in (body.seq, episode.seq) and body.seq <= episode.seq:  # type: ignore[operator]
                 raise Refusal(
@@ -127,8 +129,8 @@ class OpenEpisodes:
             "another, or raise the env's episode_timeout_s.",
         )
 
-    def _carry_out(self, episode: _Open, body: Call) -> None:
-        """All checks come before the first change."""
+    def _carry_out(self, episode: _OpenEpisode, body: Call) -> None:
+        """Apply a request to its episode. All checks come before the first change."""
         reader, rewards = self.reader, dict(episode.rewards)
         for agent, reward in reader.rewards(body.reward).items():
             if reward and agent in episode.gone:
@@ -168,7 +170,7 @@ class OpenEpisodes:
             self.reader.require_allowed(action, report.obs[agent], report.infos.get(agent), agent)
         return actions
 
-    def _require_needs(self, episode: _Open, report: Report) -> None:
+    def _require_needs(self, episode: _OpenEpisode, report: Report) -> None:
         silent = episode.living - report.obs.keys() - report.done
         if self.needs.acts_together and silent and report.ending is None:
             raise Refusal(
@@ -180,7 +182,7 @@ class OpenEpisodes:
             if keys := self.needs.info_keys:
                 self.reader.require_entries(report.infos.setdefault(agent, {}), keys, agent)
 
-    def _send(self, episode: _Open, report: Report) -> None:
+    def _send(self, episode: _OpenEpisode, report: Report) -> None:
         if episode.actions is not None:  # Otherwise no one has acted, and the run need not know.
             self._reports.append(report)
             self._has_reports.set()

@@ -88,7 +88,8 @@ class CallReader:
             return {} if value is None else {SOLE_AGENT: value}
         if not isinstance(value, dict):
             raise Refusal(422, f"{key!r} must be an object by agent: {list(self._agents)}.")
-        for name in value.keys() - self._agents.keys():
+        if unknown := value.keys() - self._agents.keys():
+            name = next(iter(unknown))
             advice = suggest(name[:50], self._agents)
             raise Refusal(422, f"{key!r} has {name!r}, which is no agent. {advice}")
         return {self._agents[name]: entry for name, entry in value.items()}
@@ -97,7 +98,7 @@ class CallReader:
         return repr(key) if self.is_single else f"{key!r} of agent {agent!r}"
 
     def observations(self, value: Any) -> ByAgent:
-        """Members of the observation spaces."""
+        """The observations by agent, as members of their spaces."""
         found = {}
         for agent, entry in self._by_agent(value, "obs").items():
             obs = found[agent] = self._observations[agent].read(entry, self._name("obs", agent))
@@ -106,7 +107,7 @@ class CallReader:
         return found
 
     def actions(self, value: Any) -> ByAgent:
-        """Members of the action spaces, within their bounds."""
+        """The actions by agent, as members of their spaces and within their bounds."""
         found = {}
         for agent, entry in self._by_agent(value, "action").items():
             reader, name = self._actions[agent], self._name("action", agent)
@@ -123,20 +124,19 @@ class CallReader:
         holders = [part for part in (obs, info) if isinstance(part, dict) and "action_mask" in part]
         if holders:
             layout = ActionLayout(self._actions[agent].space)
-            taken = layout.encode(layout.flatten(stack(layout.space, [action])))[
-                :, : layout.num_logits
-            ]
+            encoded = layout.encode(layout.flatten(stack(layout.space, [action])))
+            taken = encoded[:, : layout.num_logits]
             if (taken > layout.usable_mask(checked_mask_rows(holders[0]["action_mask"], 1))).any():
                 raise Refusal(422, f"The action_mask forbids the {self._name('action', agent)}.")
 
     def rewards(self, value: Any) -> ByAgent:
-        """Numbers."""
+        """The rewards by agent."""
         if self.is_single and isinstance(value, dict):
             raise Refusal(422, "'reward' must be a number, since this env has one agent.")
         return self._by_agent(value, "reward")
 
     def infos(self, value: Any) -> ByAgent:
-        """Dicts, in which any `action_mask` fits."""
+        """The info dicts by agent, with any `action_mask` checked and made an array."""
         infos = self._by_agent(value, "info")
         for agent, info in infos.items():
             if not isinstance(info, dict):

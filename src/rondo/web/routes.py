@@ -77,7 +77,7 @@ def add_route(
 ) -> None:
     """Answer `path` with what `handler` returns: by POST if it has a `body`, and else by GET.
 
-    Handlers check their own input, since the schemas' arrays are far slower to check than arrays.
+    Handlers check their own input, since NumPy checks an array far faster than a schema would.
     The schemas, and the handler's name and docstring, are for the OpenAPI page.
     """
 

@@ -23,7 +23,7 @@ def as_json(value: Any) -> Any:
 
 
 def with_own_keys(space: Space | None, value: Any) -> Any:
-    """JSON's keys are all text, and those of a Dict space need not be."""
+    """A JSON value with the keys of the space's Dicts, which unlike JSON's need not be strings."""
     if isinstance(space, spaces.Dict) and isinstance(value, dict):
         own = {str(key): key for key in space.spaces}
         keyed: dict[Any, Any] = {own.get(name, name): part for name, part in value.items()}

@@ -71,7 +71,7 @@ class RLlibFolder:
         )
 
     def policy_ids(self) -> list[str]:
-        """From the list that RLlib kept, so that a folder that has gone missing is noticed."""
+        """The policies' ids, from RLlib's own list, so that a missing folder is noticed."""
         with opened(self.modules / CONSTRUCTOR) as saved:
             kwargs = saved["ctor_args_and_kwargs"][1]
             if "rl_module_specs" not in kwargs:
@@ -85,7 +85,7 @@ class RLlibFolder:
         return ids
 
     def env_steps(self) -> int | None:
-        """How far its schedules had got, where the checkpoint has a runner that counted."""
+        """The env steps sampled so far, or None if the checkpoint has no local runner."""
         if self.runner == self.path:
             return None
         with opened(self.runner / "state.pkl") as state:

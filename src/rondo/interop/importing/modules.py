@@ -184,7 +184,7 @@ def _output_rows(actions: Space) -> tuple[list[int], list[int], list[int]]:
 
 
 class _Weights:
-    """Hands out each array once, so that one which nothing asked for is noticed."""
+    """A module's saved arrays. Each can be taken once, so that an unused one is noticed."""
 
     def __init__(self, state: dict[Any, Any], file_size: int) -> None:
         self._left = {
@@ -250,7 +250,7 @@ class _Weights:
 def _require_fit(
     parts: dict[str, list[Layer]], inputs: int, outputs: int, shape: dict[str, Any]
 ) -> None:
-    """Checked before a network is built, so that none is larger than its file."""
+    """Check the layers' shapes before a network is built, so that none is larger than its file."""
     encoder = [inputs, *shape["fcnet_hiddens"]]
     head = [shape.get("lstm_cell_size", encoder[-1]), *shape["head_fcnet_hiddens"]]
     widths = {"policy_head": [*head, outputs], "value_head": [*head, 1]}

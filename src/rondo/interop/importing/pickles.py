@@ -39,7 +39,7 @@ class Stub:
 
 
 def name_of(value: Any) -> str:
-    """What to call it in a message. A file's text must not reach a terminal as control codes."""
+    """A short name of an unpickled value for a message, with control codes escaped."""
     if isinstance(value, Stub):
         # cloudpickle stores a script's own class by value, with its name among the arguments.
         by_value = value.name == "_make_skeleton_class" and value.args
@@ -142,7 +142,7 @@ def as_dtype(dtype: Any) -> np.dtype[Any]:
 
 
 def as_array(value: Any) -> Array:
-    """A view of bytes that the file really holds, so its size is bounded by the file's."""
+    """The array that a stub stands for. It is made of the file's bytes, so is no larger than it."""
     if isinstance(value, Stub) and value.is_from("numpy", "_frombuffer") and value.args:
         content, dtype, shape, order = value.args
         fortran = order == "F"

@@ -127,7 +127,7 @@ class Pipelines:
         return Player(observations, actions, steps, width)
 
     def filter_of(self, agent: AgentId, player: Player) -> Filter | None:
-        """None if there is no filter, or if it has not seen this agent enough to scale anything."""
+        """The agent's saved filter, or None if it has none, or too few observations to scale by."""
         if _FILTER not in player.steps:
             return None
         shape: Any = player.observations.shape if player.steps[0] == _FILTER else (player.width,)
@@ -149,8 +149,11 @@ class Pipelines:
         return Filter({**options, "clip_by_value": limit if 0 < limit < np.inf else None}, moments)
 
     def module_to_env(self, actions: Space) -> list[Connector]:
-        """Empty where Rondo's default does the same. That always clips, and RLlib leaves a Box
-        alone if both of its options are off, or if it is to normalise one that lacks a bound."""
+        """The connectors that scale or clip actions as RLlib did; none if Rondo's default does.
+
+        That default always clips. RLlib leaves a Box alone if `normalize_actions` and
+        `clip_actions` are both off, or if it is to normalise one that lacks a bound.
+        """
 
         def fitted(leaf: Any) -> Any:
             if not isinstance(leaf, spaces.Box):
@@ -175,7 +178,7 @@ def needs_filter(player: Player) -> bool:
 
 
 def env_to_module(player: Player, filters: list[Filter]) -> list[Connector]:
-    """`filters` has an entry for each of the policy's agents, or none."""
+    """The connectors for a policy's observations. `filters` has one for each agent, or is empty."""
     filter_class = MeanStdFilter if len(filters) == 1 else PerAgentMeanStdFilter
     return [
         filter_class(**filters[0].options) if name == _FILTER else FlattenObservations()
@@ -184,7 +187,7 @@ def env_to_module(player: Player, filters: list[Filter]) -> list[Connector]:
 
 
 def _connectors(listed: list[Any], place: str, *transforms: str) -> dict[str, dict[str, Any]]:
-    """The arguments of each, by name and in order."""
+    """The arguments of each connector of a saved pipeline, by name and in order."""
     found: dict[str, dict[str, Any]] = {}
     for kind, _, kwargs in listed:
         if not (

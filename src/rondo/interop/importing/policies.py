@@ -114,7 +114,7 @@ def _convert(
     agents = list(filters) or pipelines.agents
     with reading(folder.modules / policy_id / CONSTRUCTOR):
         if "epsilon" in settings:
-            settings["epsilon"] = _rest_of(settings["epsilon"], folder.env_steps())
+            settings["epsilon"] = _remaining_schedule(settings["epsilon"], folder.env_steps())
         env_spec = EnvSpec("the env", dict.fromkeys(agents, (player.observations, player.actions)))
         policy = build_policy(AlgorithmConfig.from_dict(settings), env_spec, agents[0], seed=0)
     policy.policy_id = policy_id
@@ -128,8 +128,10 @@ def _convert(
     return policy
 
 
-def _rest_of(schedule: float | list[list[float]], steps: int | None) -> float | list[list[float]]:
-    """From where RLlib had got to, since a run that adopts the policy counts from 0."""
+def _remaining_schedule(
+    schedule: float | list[list[float]], steps: int | None
+) -> float | list[list[float]]:
+    """The schedule from `steps` on, shifted to start at 0, as a run that adopts the policy does."""
     if not isinstance(schedule, list):
         return schedule
     if steps is None:

@@ -108,7 +108,10 @@ class TrainingCharts:
     def _by_policy(
         self, section: str, title: str, y_label: str, keys: Mapping[str, Key], among_groups: int
     ) -> Iterator[Chart]:
-        """`among_groups` policies share a chart on which the colours are taken by groups."""
+        """The charts of a quantity that each policy has.
+
+        With several groups, colours stand for those, and `among_groups` policies share a chart.
+        """
         if len(keys) == 1 and len(self._learners) == 1:
             yield self._chart(section, title, y_label, {"": next(iter(keys.values()))})
             return

@@ -28,7 +28,7 @@ class Band(NamedTuple):
 
 
 def thinned(curve: Curve) -> Curve:
-    """The means of neighbours, over the same span of x."""
+    """The curve in at most `MOST_POINTS` means of neighbouring points, over the same span of x."""
     count = len(curve.x)
     if count <= MOST_POINTS:
         return curve
@@ -51,6 +51,6 @@ def band_of(curves: Sequence[Curve]) -> Band:
 
 
 def band_over(x: Array, values: Array) -> Band:
-    """`values` has a row for each run, with NaN where the run has no value."""
+    """The band of `values`, which has a row for each run, with NaN where the run has no value."""
     mean, low, high = (reduce(values, axis=0) for reduce in (np.nanmean, np.nanmin, np.nanmax))
     return Band(x, mean, low, high, np.isnan(values).sum(axis=0) == 0)

@@ -61,28 +61,31 @@ def texts_of(chart: Chart) -> list[str]:
     return parts + [line.label for line in chart.lines] + [mark.text for mark in chart.marks]
 
 
-def draw(chart: Chart, lettering: Fonts) -> bytes:
+def draw(chart: Chart, fonts: Fonts) -> bytes:
     """The chart as a PNG."""
-    style: Any = ["default", _STYLE, {"font.family": lettering.families}]
+    style: Any = ["default", _STYLE, {"font.family": fonts.families}]
     with matplotlib.style.context(style):
         figure = Figure((_WIDTH, _HEIGHT), _DPI, layout="constrained")
-        axes, spell = figure.add_subplot(), lettering.spell
+        axes, spell = figure.add_subplot(), fonts.spell
         axes.set_title(textwrap.fill(shortened(spell(chart.title), 110), 56), loc="left", size=12)
         axes.set(xlabel=shortened(spell(chart.x_label), 70), ylabel=spell(chart.y_label))
-        (_draw_lines if chart.cells is None else _draw_cells)(figure, axes, chart, lettering)
+        if chart.cells is None:
+            _draw_lines(figure, axes, chart, fonts)
+        else:
+            _draw_cells(figure, axes, chart, fonts)
         png = io.BytesIO()
         figure.savefig(png, format="png", metadata={"Software": None})
     return png.getvalue()
 
 
-def _draw_cells(figure: Figure, axes: Axes, chart: Chart, lettering: Fonts) -> None:
+def _draw_cells(figure: Figure, axes: Axes, chart: Chart, fonts: Fonts) -> None:
     assert chart.cells is not None and chart.ticks is not None
     count = len(chart.ticks)
     figure.set_figheight(min(_WIDTH, 2.4 + 0.35 * count))
     image = axes.imshow(chart.cells, "RdBu", vmin=0, vmax=1, aspect="auto")
     figure.colorbar(image, format=PercentFormatter(1), label="games won by the row's player")
-    _scale_x(axes, chart, lettering)
-    axes.set_yticks(range(count), [shortened(lettering.spell(name), 28) for name in chart.ticks])
+    _scale_x(axes, chart, fonts)
+    axes.set_yticks(range(count), [shortened(fonts.spell(name), 28) for name in chart.ticks])
     axes.grid(False)
     if count <= _MOST_LABELLED:
         for row, column in np.argwhere(~np.isnan(chart.cells)):
@@ -91,15 +94,15 @@ def _draw_cells(figure: Figure, axes: Axes, chart: Chart, lettering: Fonts) -> N
             axes.text(column, row, f"{share:.0%}", ha="center", va="center", color=colour, size=8)
 
 
-def _draw_lines(figure: Figure, axes: Axes, chart: Chart, lettering: Fonts) -> None:
-    labels = [textwrap.fill(lettering.spell(one.label), _LEGEND_LETTERS - 8) for one in chart.lines]
+def _draw_lines(figure: Figure, axes: Axes, chart: Chart, fonts: Fonts) -> None:
+    labels = [textwrap.fill(fonts.spell(one.label), _LEGEND_LETTERS - 8) for one in chart.lines]
     columns = min(len(labels), 4, max(1, _LEGEND_LETTERS // (max(map(len, labels)) + 8)))
     rows = math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
     figure.set_figheight(_HEIGHT + rows * _LEGEND_ROW)
     handles = [_draw_line(axes, chart, place) for place in range(len(chart.lines))]
-    _scale_x(axes, chart, lettering)
+    _scale_x(axes, chart, fonts)
     _scale_y(axes, chart)
-    _draw_marks(axes, chart.marks, lettering)
+    _draw_marks(axes, chart.marks, fonts)
     # Labels are set afterwards, since a legend may drop one that starts with an underscore.
     legend = figure.legend(handles, ["-"] * len(handles), loc="outside lower center", ncols=columns)
     for text, label in zip(legend.get_texts(), labels, strict=True):
@@ -119,9 +122,10 @@ def _draw_line(axes: Axes, chart: Chart, place: int) -> Line2D:
     }
     if chart.ticks is not None:  # Nothing lies between two names, so no line joins them.
         x = x + (place - (len(chart.lines) - 1) / 2) * min(0.1, 0.6 / len(chart.lines))
-    if apart := chart.ticks is not None or not chart.joined:
+    points_only = chart.ticks is not None or not chart.joined
+    if points_only:
         style |= {"linestyle": "", "markersize": 6}
-    if apart or len(x) == 1:
+    if points_only or len(x) == 1:
         axes.vlines(x, low, high, colour, alpha=0.5, linewidth=2)
     elif (high > low).any():
         axes.fill_between(x, low, high, color=colour, alpha=0.16, linewidth=0)
@@ -130,9 +134,9 @@ def _draw_line(axes: Axes, chart: Chart, place: int) -> Line2D:
     return axes.plot(x, np.where(complete, mean, np.nan), **style)[0]
 
 
-def _scale_x(axes: Axes, chart: Chart, lettering: Fonts) -> None:
+def _scale_x(axes: Axes, chart: Chart, fonts: Fonts) -> None:
     if chart.ticks is not None:
-        names = [shortened(lettering.spell(name), 28) for name in chart.ticks]
+        names = [shortened(fonts.spell(name), 28) for name in chart.ticks]
         crowded = max(map(len, names)) * len(names) > 60
         tilt: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
         axes.set_xticks(range(len(names)), names, **tilt)
@@ -156,7 +160,7 @@ def _scale_x(axes: Axes, chart: Chart, lettering: Fonts) -> None:
 
 
 def _scale_y(axes: Axes, chart: Chart) -> None:
-    """Where large values would flatten the rest, the axis is logarithmic."""
+    """Format the y axis, and make it logarithmic where large values would flatten the rest."""
     means = np.concatenate([line.band.mean for line in chart.lines])
     sizes = [np.abs(line.band.mean[line.band.mean != 0]) for line in chart.lines]
     typical = [np.median(size) for size in sizes if len(size)]  # Zeros show on any axis.
@@ -183,7 +187,7 @@ def _number(value: float, position: object) -> str:
     return f"{value:,.7g}".replace("-", "\N{MINUS SIGN}")
 
 
-def _draw_marks(axes: Axes, marks: Sequence[Mark], lettering: Fonts) -> None:
+def _draw_marks(axes: Axes, marks: Sequence[Mark], fonts: Fonts) -> None:
     colours = [_FAINT if mark.colour is None else colour_of(mark.colour) for mark in marks]
     across = axes.get_xaxis_transform()
     if len(marks) > _MOST_RULES:
@@ -197,7 +201,7 @@ def _draw_marks(axes: Axes, marks: Sequence[Mark], lettering: Fonts) -> None:
         if mark.x >= free_from:  # The page's table has those whose texts would overlap.
             free_from = mark.x + (right - left) * 0.035
             axes.annotate(
-                shortened(lettering.spell(mark.text), 40),
+                shortened(fonts.spell(mark.text), 40),
                 (mark.x, 0.99),
                 (3, 0),
                 across,

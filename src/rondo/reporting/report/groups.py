@@ -28,7 +28,7 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
     """The runs in groups, each labelled with what sets it apart."""
     found: dict[object, Group] = {}
     for run in runs:
-        settings = _history(run)
+        settings = _settings_as_text(run)
         identity = frozenset(settings.items()) if run.settings else run.name
         found.setdefault(identity, Group([], settings)).runs.append(run)
     groups = list(found.values())
@@ -53,17 +53,17 @@ def _label(group: Group, groups: Sequence[Group]) -> str:
     differing = differing_keys(groups)
     known = group.runs[0].settings  # An offline run may have no env.
     parts = [group.settings[key] for key in _SUBJECT if key in differing and known.get(key)]
-    # Algorithms and envs differ in many defaults, so only the likes of this group are compared.
-    likes = [g for g in groups if [g.settings.get(key, UNSET) for key in _SUBJECT] == subject]
+    # Algorithms and envs differ in many defaults, so compare only with groups that share both.
+    peers = [g for g in groups if [g.settings.get(key, UNSET) for key in _SUBJECT] == subject]
     parts += [
         f"{key}={shortened(group.settings.get(key, UNSET), _LONGEST_VALUE)}"
-        for key in differing_keys(likes)
+        for key in differing_keys(peers)
     ]
     return ", ".join(parts) or group.settings.get("algorithm", "all runs")
 
 
-def _history(run: Run) -> dict[str, str]:
-    """`config.yaml` has only the latest values, so a setting that changed shows its first too."""
+def _settings_as_text(run: Run) -> dict[str, str]:
+    """A run's settings by dotted key, without the seed. One that changed is "first → latest"."""
     settings = dict(_flattened(run.settings))
     if isinstance(callbacks := run.settings.get("callbacks_class"), list):
         # Where a run is logged, and under what name, has no bearing on what it learns.
@@ -113,6 +113,6 @@ def as_text(plain: Any) -> str:
 
 
 def shortened(text: str, length: int) -> str:
-    """Cut in the middle, since paths and names tend to differ at their ends."""
+    """The text cut to `length` in the middle, since paths and names tend to differ at the ends."""
     half = length // 2
     return text if len(text) <= length else f"{text[: half - 1]}…{text[-half:]}"

@@ -138,7 +138,7 @@ def _figure(picture: Picture) -> _Markup:
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) -> _Markup:
-    """A column without any text is one of numbers."""
+    """An HTML table. A column without any text is aligned as numbers."""
     listed = list(rows)
     texts = [any(isinstance(row[i], str) for row in listed) for i in range(len(header))]
 
@@ -152,9 +152,11 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) 
 
 
 def _cell(value: str | float | None) -> str:
+    if value is None:
+        return "-"
     if isinstance(value, float):
         return figure(value)
-    return f"{value:,}" if isinstance(value, int) else "-" if value is None else value
+    return f"{value:,}" if isinstance(value, int) else value
 
 
 def _named(groups: Sequence[Group], number: int) -> _Markup:

@@ -118,7 +118,7 @@ def rank(groups: Sequence[Group], steps: float | None = None, metric: str | None
 
 def metric_name(key: Key) -> str:
     """A curve's key in the results, with slashes for nesting."""
-    return "/".join(key[key[0] == CUSTOM :])
+    return "/".join(key[1:] if key[0] == CUSTOM else key)
 
 
 def _key_of(metric: str, runs: Sequence[Run]) -> Key:

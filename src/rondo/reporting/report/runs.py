@@ -17,7 +17,7 @@ import numpy as np
 from rondo.checkpoint.paths import Location, Url, as_location
 from rondo.checkpoint.store import MANIFEST
 from rondo.config.files import SettingsFile
-from rondo.errors import ConfigError
+from rondo.errors import ConfigError, logger, printable
 from rondo.reporting.custom_metrics import BUILT_IN_KEYS
 from rondo.reporting.json_lines import read_rows
 from rondo.reporting.report.curves import Curve
@@ -42,7 +42,7 @@ _NOT_CUSTOM = {
     *("config", "perf", "pid", "timestamp", "iterations_since_restore"),
 }
 _COUNTS_AND_TIMES = re.compile(r"num_(env|agent)_steps_.*|time_(.*_s|since_restore)")
-# It says only how far self-play has come, though a resume reports it as a change.
+# This setting only records the progress of self-play, though a resume reports it as a change.
 _SELF_PLAY_DRAW = "policy_mapping_fn.OpponentDraw"
 _LARGEST = 1e300  # Beyond it, an axis's arithmetic overflows.
 _SEARCH_DEPTH = 3
@@ -101,6 +101,13 @@ def read_runs(paths: Sequence[str | Path]) -> list[Run]:
     return runs
 
 
+def log_warnings(runs: Sequence[Run]) -> None:
+    """Log a warning for each fault that was found in the runs' files."""
+    for run in runs:
+        for warning in run.warnings:
+            logger.warning("%s", printable(warning))
+
+
 def has_runs(path: Location) -> bool:
     """Whether `read_runs` would find any there."""
     return any(True for _ in _search(path, _SEARCH_DEPTH))
@@ -149,9 +156,11 @@ def _is_trial(path: Location) -> bool:
 def _read(folder: Location, name: str) -> Run:
     is_trial = _is_trial(folder)
     log, config = (_TUNE_RESULTS, _TUNE_PARAMS) if is_trial else (METRICS_FILE, CONFIG_FILE)
-    run = Run(name, str(folder), (_read_params if is_trial else _read_settings)(folder / config))
+    settings = _read_params(folder / config) if is_trial else _read_settings(folder / config)
+    run = Run(name, str(folder), settings)
     run.sweeps, bad_sweeps = read_rows(folder / SWEEPS_FILE, SweepRow)
-    for file, count in (log, _read_log(folder / log, run)), (SWEEPS_FILE, bad_sweeps):
+    bad_results = _read_log(folder / log, run)
+    for file, count in (log, bad_results), (SWEEPS_FILE, bad_sweeps):
         if count:
             run.warnings.append(f"{name}: unreadable lines of {file} are left out ({count:,}).")
     if not run.settings:
@@ -174,7 +183,7 @@ def _read_settings(path: Location) -> dict[str, Any]:
 
 
 def _read_params(path: Location) -> dict[str, Any]:
-    """Tune writes an object as its repr, whose address would set every trial apart."""
+    """A trial's settings, without the addresses in reprs, which would set every trial apart."""
     try:
         params = json.loads(re.sub(rb" at 0x[0-9a-fA-F]+>", b">", path.read_bytes()))
     except ValueError:
@@ -228,7 +237,9 @@ def _charted(result: dict[str, Any]) -> Iterator[tuple[Key, float]]:
     for branch in ("env_runners",), ("evaluation", "env_runners"), ():
         known = BUILT_IN_KEYS if branch else _NOT_CUSTOM
         entries = _at(result, branch)
-        for name, value in entries.items() if isinstance(entries, dict) else ():
+        if not isinstance(entries, dict):
+            continue
+        for name, value in entries.items():
             if name not in known and not _COUNTS_AND_TIMES.fullmatch(name):
                 yield from _numbers(value, (CUSTOM, *branch, name))
 

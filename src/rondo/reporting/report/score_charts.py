@@ -33,11 +33,8 @@ def score_charts(ranking: Ranking) -> Iterator[Chart]:
             Line(shortened(label, 80), _band(points), colour)
             for colour, (label, points) in enumerate(series.items())
         ]
-        title, y_label = (
-            f"Score by {key}",
-            f"{shortened(ranking.kind, 28)} at {ranking.steps:,} steps",
-        )
-        yield Chart("Ranking", title, key, y_label, lines, swept=True, joined=joined)
+        y_label = f"{shortened(ranking.kind, 28)} at {ranking.steps:,} steps"
+        yield Chart("Ranking", f"Score by {key}", key, y_label, lines, swept=True, joined=joined)
 
 
 def _number(text: str) -> float:

@@ -16,7 +16,7 @@ from rondo.reporting.sweeps import SweepRow
 
 
 class _Series(NamedTuple):
-    """The rows that make one line share these."""
+    """What the rows of one line in a chart have in common."""
 
     group: int
     age: int  # 0 for the latest checkpoint that a run was swept at, so that seeds line up.
@@ -33,7 +33,7 @@ def conditions_of(row: SweepRow) -> list[str]:
 
 
 def latest_rows(run: Run) -> list[SweepRow]:
-    """A point that was scored again under the same conditions counts once."""
+    """A run's sweep rows. Of a point scored again under the same conditions, only the latest."""
     rows = {
         (row.training_iteration, as_text(row.env_config), *conditions_of(row)): row
         for row in run.sweeps
@@ -49,35 +49,37 @@ def sweep_charts(groups: Sequence[Group]) -> Iterator[Chart]:
             rows = latest_rows(run)
             iterations: dict[tuple[str, ...], set[int]] = {}
             for row in rows:
-                iterations.setdefault(_kind(row), set()).add(row.training_iteration)
+                iterations.setdefault(_sweep_identity(row), set()).add(row.training_iteration)
             for row in rows:
                 (_, value), *others = row.env_config.items()
                 fixed = [f"{key}={as_text(other)}" for key, other in others]
-                age = sum(other > row.training_iteration for other in iterations[_kind(row)])
+                swept_at = iterations[_sweep_identity(row)]
+                age = sum(other > row.training_iteration for other in swept_at)
                 series = _Series(number, age, (*fixed, *conditions_of(row)))
                 by_run = sweeps.setdefault(tuple(row.env_config), {}).setdefault(series, {})
                 by_run.setdefault(run.name, {})[as_text(value)] = row
     for keys, lines in sweeps.items():
-        title, make = f"Sweep of {' and '.join(keys)}: return", partial(_chart, groups, lines)
+        title = f"Sweep of {' and '.join(keys)}: return"
+        make = partial(_chart, groups, lines)
         yield make(title, [])
-        played = dict.fromkeys(p for row in _every(lines) for p in row.module_episode_returns)
+        played = dict.fromkeys(p for row in _all_rows(lines) for p in row.module_episode_returns)
         if len(played) > 1:
             yield from in_parts(title, list(played), 1, make)
 
 
-def _kind(row: SweepRow) -> tuple[str, ...]:
+def _sweep_identity(row: SweepRow) -> tuple[str, ...]:
     return *row.env_config, "", *conditions_of(row)
 
 
-def _every(lines: dict[_Series, _Rows]) -> list[SweepRow]:
+def _all_rows(lines: dict[_Series, _Rows]) -> list[SweepRow]:
     return [row for runs in lines.values() for rows in runs.values() for row in rows.values()]
 
 
 def _chart(
     groups: Sequence[Group], lines: dict[_Series, _Rows], title: str, policy: Sequence[str]
 ) -> Chart:
-    """`policy` holds one id, or none for the sum over all."""
-    rows = _every(lines)
+    """The chart of one sweep. `policy` holds one id, or none for the sum over all policies."""
+    rows = _all_rows(lines)
     key = next(iter(rows[0].env_config))
     values = {as_text(row.env_config[key]): row.env_config[key] for row in rows}
     numeric = all(type(value) in (int, float) for value in values.values())
@@ -95,7 +97,7 @@ def _chart(
             for scored in by_run.values()
         ]
         if returns := [by_place for by_place in returns if by_place]:
-            first, *later = sorted({row.training_iteration for row in _every({series: by_run})})
+            first, *later = sorted({row.training_iteration for row in _all_rows({series: by_run})})
             when = f"iterations {first:,} to {later[-1]:,}" if later else f"iteration {first:,}"
             label = legend_label(groups, series.group, len(returns), *series.conditions, when)
             chart.lines.append(Line(label, _band(returns), series.group if by_group else number))

@@ -6,14 +6,14 @@ from itertools import count
 from pathlib import Path
 
 from rondo.checkpoint.paths import as_location
-from rondo.errors import ConfigError, logger, printable
+from rondo.errors import ConfigError
 from rondo.reporting.report.charts import Chart, TrainingCharts
 from rondo.reporting.report.drawing import draw, texts_of
 from rondo.reporting.report.fonts import Fonts
 from rondo.reporting.report.groups import group_runs
 from rondo.reporting.report.page import Picture, pictures_in, render_page
 from rondo.reporting.report.ranking import rank
-from rondo.reporting.report.runs import has_runs, read_runs
+from rondo.reporting.report.runs import has_runs, log_warnings, read_runs
 from rondo.reporting.report.score_charts import score_charts
 from rondo.reporting.report.sweep_charts import sweep_charts
 from rondo.reporting.report.tournament_charts import tournament_charts
@@ -26,30 +26,33 @@ _PAGE_FILE = "report.html"
 def write_report(
     paths: Sequence[str | Path], out: Path, steps: float | None = None, metric: str | None = None
 ) -> tuple[Path, list[Path]]:
-    """Chart and `rank` the runs at `paths`, with any tournaments that are stored there, and return
-    where the page and the PNGs are."""
-    page, folder = _places(local_path(out, "A report"))
-    stores = [path for path in paths if (as_location(path) / TOURNAMENTS_FILE).exists()]
-    paths = [path for path in paths if path not in stores or has_runs(as_location(path))]
+    """Write a report of the runs and tournaments at `paths`, and return the page and its PNGs.
+
+    `steps` and `metric` are as for `rank`.
+    """
+    page, folder = _output_paths(local_path(out, "A report"))
+    with_tournaments = [path for path in paths if (as_location(path) / TOURNAMENTS_FILE).exists()]
+    paths = [path for path in paths if path not in with_tournaments or has_runs(as_location(path))]
     runs = read_runs(paths) if paths else []
-    groups, ranking, charts = group_runs(runs) if runs else [], None, list[Chart]()
+    groups = group_runs(runs)
+    ranking, charts = None, list[Chart]()
     if runs:
         ranking = rank(groups, steps, metric)
         charts = [*TrainingCharts(groups), *sweep_charts(groups), *score_charts(ranking)]
-    charts += tournament_charts(map(as_location, [*stores, *(run.path for run in runs)]))
+    charts += tournament_charts(map(as_location, [*with_tournaments, *(run.path for run in runs)]))
     if not charts:
         raise ConfigError("There is nothing to chart: the logs hold no return, loss or speed.")
     names = _file_names(charts)
     with writing_to(page):
         earlier = _earlier_pictures(page, [folder / name for name in names])
         folder.mkdir(parents=True, exist_ok=True)
-    for warning in (warning for run in runs for warning in run.warnings):
-        logger.warning("%s", printable(warning))
-    lettering, pictures = Fonts(text for chart in charts for text in texts_of(chart)), []
+    log_warnings(runs)
+    fonts = Fonts(text for chart in charts for text in texts_of(chart))
+    pictures = []
     for chart, name in zip(charts, names, strict=True):
-        spelt = {text: lettering.spell(text) for text in texts_of(chart)}
+        spelt = {text: fonts.spell(text) for text in texts_of(chart)}
         respelt = {text: spelling for text, spelling in spelt.items() if spelling != text}
-        pictures.append(Picture(chart, name, draw(chart, lettering), respelt))
+        pictures.append(Picture(chart, name, draw(chart, fonts), respelt))
     # The page comes first: it is the record of which PNGs a later report may replace.
     replace_file(page, render_page(groups, ranking, pictures))
     for picture in pictures:
@@ -60,7 +63,7 @@ def write_report(
     return page, [folder / name for name in names]
 
 
-def _places(out: Path) -> tuple[Path, Path]:
+def _output_paths(out: Path) -> tuple[Path, Path]:
     """The page, and the folder of the PNGs."""
     if out.suffix.lower() in (".html", ".htm") and not out.is_dir():
         return out, out.with_name(f"{out.stem}-figures")
