@@ -47,11 +47,13 @@ def test_an_experiment_trains_as_it_is(run):
 def test_grids_and_samples_are_sweeps_and_seeds_also_without_a_name(tmp_path):
     (path := tmp_path / "grid.yaml").write_text(
         "run: DQN\nenv: {grid_search: [CartPole-v1, Acrobot-v1]}\nnum_samples: 3\n"
+        "storage_path: null\n"
         "stop: {env_runners: {episode_return_mean: -90}, training_iteration: 5}\n"
         "config: {model: {fcnet_hiddens: {grid_search: [[8], [16]]}}, lr: 1e-3}\n"
     )
     file = ExperimentFile(path)
     assert file.sweeps == {"env": ["CartPole-v1", "Acrobot-v1"], "model.fcnet_hiddens": [[8], [16]]}
+    assert file.folder is None
     assert (file.seeds, file.limits) == (3, {"episode_return": -90, "iterations": 5})
     config = file.config(AlgorithmConfig.from_dict, {k: v[1] for k, v in file.sweeps.items()})
     assert (config.env, config.model_config["fcnet_hiddens"], config.lr) == (

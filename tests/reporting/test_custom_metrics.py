@@ -107,7 +107,7 @@ def test_logged_pictures_become_files_and_tensorboard_images(tmp_path):
 
     def log(metrics_logger):
         logged = {"../view": frame, "film": video, "grey": frame[..., :1] / 255, "table": np.eye(2)}
-        metrics_logger.log_dict(logged, reduce="item")
+        metrics_logger.log_dict(logged | {"view": 255 - frame.astype(int)}, reduce="item")
 
     with small(callbacks_on_train_result=log).build() as algo:
         assert (algo.fit(iterations=1, out=tmp_path, progress=False)["../view"] == frame).all()
@@ -115,6 +115,7 @@ def test_logged_pictures_become_files_and_tensorboard_images(tmp_path):
     assert (line["../view"], line["table"]) == ("images/000001/view.png", [[1, 0], [0, 1]])
     np.testing.assert_equal(np.asarray(Image.open(tmp_path / line["../view"])), frame)
     np.testing.assert_equal(np.asarray(Image.open(tmp_path / line["grey"])), frame[..., 0])
+    np.testing.assert_equal(np.asarray(Image.open(tmp_path / line["view"])), 255 - frame)
     with Image.open(tmp_path / line["film"]) as film:
         assert (film.n_frames, film.size) == (2, (6, 5))
     events = next(tmp_path.glob("events.*")).read_bytes()

@@ -57,10 +57,21 @@ def test_it_runs_beside_the_iteration_with_the_weights_from_before_it(tmp_path):
             assert algo.get_policy().act([1.0])[0] > before + 0.1
             (tmp_path / "b.crash").touch()  # Its replacement must get the earlier weights too.
         assert replaced == [True]
-        assert Policy.from_checkpoint(tmp_path / "run/best").act([1.0])[0] == before
+        best = tmp_path / "run/best"
+        assert Policy.from_checkpoint(best).act([1.0])[0] == before
         latest = Policy.from_checkpoint(tmp_path / "run").act([1.0])[0]
         (tmp_path / "b.crash").unlink()
         assert algo.evaluate()["env_runners"]["episode_return_mean"] == pytest.approx(latest)
+
+        def interrupt(threads):
+            assert algo.foreach_env(lambda env: env.mine.name, evaluation=True) == ["b"]
+            raise KeyboardInterrupt
+
+        algo._engine.loop.iterate = interrupt
+        with pytest.raises(KeyboardInterrupt):
+            algo.train()
+        algo.set_weights({"default_policy": Policy.from_checkpoint(best).get_weights()})
+        assert algo.evaluate()["env_runners"]["episode_return_mean"] == pytest.approx(before)
 
 
 def test_without_evaluation_processes_it_says_so_and_evaluates_afterwards(caplog):

@@ -177,7 +177,8 @@ def q_values_diverged(seen: Evidence) -> str | None:
     reward += seen.metrics.get("alpha_value", 0) * unit * abs(seen.metrics.get("entropy", 0))
     if abs(q) <= 3 * reward * horizon + 10 * unit:
         return None
-    slower = "lower tau" if settings.tau < 1 else "raise target_network_update_freq"
+    is_soft = getattr(settings, "tau", 1) < 1
+    slower = "lower tau" if is_soft else "raise target_network_update_freq"
     steadier = [name for name in ("double_q", "twin_q") if not getattr(settings, name, True)]
     return (
         f"has Q-values of about {q:.3g}, though its rewards can add up to no more than "

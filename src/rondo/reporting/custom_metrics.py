@@ -143,7 +143,7 @@ def _new_series(
     if reduce not in _REDUCTIONS:
         raise ConfigError(f"Unknown reduce={reduce!r}. {suggest(reduce, _REDUCTIONS)}")
     if window is not None and (not isinstance(window, int) or window < 1):
-        raise ConfigError(f"{name}: window is at least 1, not {window!r}.")
+        raise ConfigError(f"{name}: window is an int of at least 1, not {window!r}.")
     if window is not None and reduce in (*_RUNNING, "item"):
         raise ConfigError(f"{name}: reduce={reduce!r} has no window. Leave one of them out.")
     if ema_coeff is not None and not (reduce == "ema" and 0 < ema_coeff <= 1):
@@ -177,8 +177,9 @@ class LoggedMetrics:
             for path, series in batch.items():
                 if not series.values and path in self._series:
                     continue  # It had no finite values, which is as if it had none.
-                if path in self._series and path not in self._carried_over:
-                    series.values[:0] = self._series[path].values
+                earlier = self._series.get(path)
+                if earlier and earlier.reduce == series.reduce and path not in self._carried_over:
+                    series.values[:0] = earlier.values
                 self._carried_over.discard(path)
                 series.condense()
                 self._series[path] = series

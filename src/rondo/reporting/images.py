@@ -22,10 +22,10 @@ def as_picture(value: Any) -> Picture | None:
     """The picture that an array holds, if it holds one.
 
     A frame has a height, a width and channels, which may come first; a matrix of bytes is a grey
-    one. A video has a leading axis of frames, and in RLlib's form one more of size 1. Numbers that
-    are not bytes must lie between 0 and 1.
+    one. A video has a leading axis of frames, and in RLlib's form one more of size 1. Whole numbers
+    must lie between 0 and 255, and others between 0 and 1.
     """
-    if not isinstance(value, np.ndarray) or not value.size or value.dtype.kind not in "uf":
+    if not isinstance(value, np.ndarray) or not value.size or value.dtype.kind not in "iuf":
         return None
     frames = value[..., None] if value.ndim == 2 and value.dtype == np.uint8 else value
     frames = frames[0] if frames.ndim == 5 and len(frames) == 1 else frames
@@ -35,9 +35,10 @@ def as_picture(value: Any) -> Picture | None:
     if frames.ndim != 4 or frames.shape[3] not in _CHANNELS:
         return None
     if frames.dtype != np.uint8:
-        if not 0 <= frames.min() <= frames.max() <= 1:
+        frames = np.rint(255 * frames) if frames.dtype.kind == "f" else frames
+        if not 0 <= frames.min() <= frames.max() <= 255:
             return None
-        frames = np.rint(255 * frames).astype(np.uint8)
+        frames = frames.astype(np.uint8)
 
     from PIL import Image
 

@@ -134,7 +134,8 @@ def _tag(name: str) -> str:
 
 
 def _file_of(folder: str, tag: str, picture: Picture) -> str:
-    return f"{folder}/{tag.replace('/', '.').lstrip('.')[-150:]}{picture.suffix}"
+    name = tag.replace("/", ".").encode()[-150:].decode(errors="ignore").lstrip(".")
+    return f"{folder}/{name}{picture.suffix}"
 
 
 def _as_json(value: Any, key: str, folder: str, pictures: dict[str, Picture]) -> Any:
@@ -151,7 +152,10 @@ def _as_json(value: Any, key: str, folder: str, pictures: dict[str, Picture]) ->
     if isinstance(value, list | tuple):
         return [_as_json(v, f"{key}/{n}", folder, pictures) for n, v in enumerate(value)]
     if (picture := as_picture(value)) is not None:
-        pictures[_tag(key)] = picture
-        return _file_of(folder, _tag(key), picture)
+        tag = _tag(key)
+        if _file_of(folder, tag, picture) in {_file_of(folder, *one) for one in pictures.items()}:
+            tag += f"~{len(pictures)}"  # Keys that differ only in signs would share a file.
+        pictures[tag] = picture
+        return _file_of(folder, tag, picture)
     is_array = hasattr(value, "tolist")
     return _as_json(value.tolist(), key, folder, pictures) if is_array else repr(value)

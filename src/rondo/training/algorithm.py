@@ -286,7 +286,7 @@ class Algorithm:
     def foreach_env(self, fn: Callable[[Any], Any], evaluation: bool = False) -> list[Any]:
         """`fn(env)` for every env of every runner, each as its factory made it."""
         engine = self._usable(mid_call=True)
-        runners = engine.evaluator.runners if evaluation else engine.runners
+        runners = engine.evaluator.idle_runners() if evaluation else engine.runners
         return runners.foreach_env(fn)
 
     # Saving, restoring and changing

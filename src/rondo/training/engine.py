@@ -82,6 +82,7 @@ class Engine:
     def apply(self, config: AlgorithmConfig, lineup: Lineup | None = None) -> Changes:
         """Go on under another config, and perhaps with a league's new lineup. Everything that can
         fail is tried first, beside the parts in use, and only then swapped in."""
+        self.evaluator.cancel_parallel()
         lineup = lineup or self.policy_manager.mapping.lineup
         config = _seeded_and_checked(config)
         hooks = _hooks_of(config.settings, self.hooks.callbacks)

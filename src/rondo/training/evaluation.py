@@ -67,8 +67,10 @@ class Evaluator:
         self._episodes_drawn: int = previous._episodes_drawn if previous else 0
         self._runners: RunnerGroup | None = None
         self._parallel: ParallelEvaluation | None = None
-        # The policies' states that this iteration's parallel evaluation scored, if it had one.
-        self._scored_states: dict[str, State] = previous._scored_states if previous else {}
+        # By policy id and uid, the states that this iteration's parallel evaluation scored.
+        self._scored_states: dict[tuple[str, str], State] = (
+            previous._scored_states if previous else {}
+        )
         self._lineup = policy_manager.mapping.lineup  # The league's, when the runners were told.
         self._inherits = (
             previous is not None
@@ -157,7 +159,8 @@ class Evaluator:
         """Play episodes and return their scores. The arguments are `Algorithm.evaluate`'s."""
         usual = self._config.settings.evaluation_duration, None, None, None
         parallel = self._parallel
-        if parallel is not None and (episodes, seed, explore, env_config) == usual:
+        is_usual = (episodes, seed, explore, env_config) == usual
+        if parallel is not None and is_usual and not parallel.is_cancelled:
             fragments = parallel.result()
             self._scored_states = parallel.states
             self._parallel = None
@@ -171,9 +174,11 @@ class Evaluator:
         """A block that trains. If an evaluation is due and may run beside it, that starts now, and
         the next `evaluate` returns its scores."""
         self._scored_states = {}
+        self.cancel_parallel()  # A second Ctrl-C may have cut the last cancelling short.
         if is_due and self._config.settings.evaluates_in_parallel:
             manager, duration = self._policy_manager, self._config.settings.evaluation_duration
-            states = {name: manager.policies[name].get_state() for name in manager.trained}
+            trained = {name: manager.policies[name] for name in manager.trained}
+            states = {(name, one.uid): one.get_state() for name, one in trained.items()}
             runners, seeds, exploring = self._prepare(duration, None, None)
             self._parallel = ParallelEvaluation(runners, seeds, exploring, states)
         try:
@@ -184,18 +189,25 @@ class Evaluator:
 
     def cancel_parallel(self) -> None:
         """Stop an evaluation beside training, if one has not been collected."""
-        parallel, self._parallel = self._parallel, None
-        if parallel is not None:
-            parallel.cancel()
+        if self._parallel is not None:
+            self._parallel.cancel()
+            self._parallel = None
+
+    def idle_runners(self) -> RunnerGroup:
+        """The runners, once any evaluation beside training has been played."""
+        if self._parallel is not None:
+            self._parallel.wait()
+        return self.runners
 
     @contextmanager
     def weights_scored(self) -> Iterator[None]:
         """A block in which the policies have the weights that the iteration's evaluation scored."""
         policies = self._policy_manager.policies
         with ExitStack() as afterwards:
-            for name in self._scored_states.keys() & policies.keys():
-                afterwards.callback(policies[name].set_state, policies[name].get_state())
-                policies[name].set_state(self._scored_states[name])
+            for name, policy in policies.items():
+                if scored := self._scored_states.get((name, policy.uid)):
+                    afterwards.callback(policy.set_state, policy.get_state())
+                    policy.set_state(scored | {"masked": policy.masked})
             yield
 
     def _require_held_out(self) -> OfflineData:
@@ -219,7 +231,7 @@ class Evaluator:
         manager, estimator = self._policy_manager, self._config.settings.estimator
         policy = manager.policies[(manager.trained or list(manager.policies))[0]]
         explore = self._explores if explore is None else explore
-        seed = seed or self._fixed_seed or 0
+        seed = (self._fixed_seed or 0) if seed is None else seed
         found = json_ready(estimate_on(policy, data.held_out_log, 1.0, explore, seed))
         if not found["trusted"] and not self._warned_untrusted:
             self._warned_untrusted = True
@@ -269,6 +281,7 @@ class Evaluator:
 
     def close(self) -> None:
         """End the evaluation runners, if they were started."""
+        self.cancel_parallel()
         if self._runners is not None:
             self._runners.close()
             self._runners = None

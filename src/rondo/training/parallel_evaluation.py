@@ -23,13 +23,18 @@ class ParallelEvaluation:
         runners: RunnerGroup,
         seeds: Sequence[int],
         exploring: Collection[str],
-        states: dict[str, State],
+        states: dict[tuple[str, str], State],
     ) -> None:
         assert isinstance(runners, FaultTolerantRunnerGroup)
         self._runners, self.states = runners, states
+        self.is_cancelled = False
         runners.pin_weights()
         self._thread = ThreadPoolExecutor(1, "rondo-evaluation")
         self._played = self._thread.submit(runners.play, seeds, exploring)
+
+    def wait(self) -> None:
+        """Return once the thread has stopped using the runners."""
+        self._thread.shutdown()
 
     def result(self) -> list[Fragment]:
         """Wait for all episodes. It raises what playing them raised."""
@@ -39,6 +44,6 @@ class ParallelEvaluation:
 
     def cancel(self) -> None:
         """Hand out no further episodes, and give the runners back to this thread."""
-        self._runners.is_cancelled = True
-        self._thread.shutdown()
+        self.is_cancelled = self._runners.is_cancelled = True
+        self.wait()
         self._runners.unpin_weights()

@@ -37,6 +37,7 @@ class VideoRecorder(Callback):
             )
         changes = {
             "evaluation_num_env_runners": 0,  # The file is written by this process.
+            "evaluation_parallel_to_training": False,
             "callbacks_class": [*config.callbacks_class, self],
         }
         if self._takes_render_mode(seen):

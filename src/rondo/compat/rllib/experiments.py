@@ -101,7 +101,7 @@ class ExperimentFile(SettingsFile):
         settings = dict(config)
         for path, value in _leaves(entries):
             line, key = lines[*root, *path], path[-1]
-            if key in _SETTINGS and path[0] != "stop":
+            if key in _SETTINGS and path[:-1] in ((), ("checkpoint_config",)):
                 if key in ("run", "env") or value:  # For the others, Tune's 0 means never.
                     settings[_SETTINGS[key]] = value
                 whole_path = (*root, *path)
@@ -126,7 +126,7 @@ class ExperimentFile(SettingsFile):
             )
         elif name == "num_samples":
             self.seeds = count if (count := checked(name, value, whole, least=1)) > 1 else None
-        elif name in ("local_dir", "storage_path"):
+        elif name in ("local_dir", "storage_path") and value:
             self.folder = f"{str(value).rstrip('/')}/{root[0] if root else self.path.stem}"
         elif value and path[-1] not in _ALWAYS_DONE:
             raise ConfigError(f"{name!r} is Ray Tune's. Remove it, or run this with rondo.tune.")
