@@ -35,6 +35,7 @@ EAGER = {"lr": 0.01, "gamma": 0.5, "n_step": 1, "training_intensity": 8, "tau": 
 
 
 @pytest.mark.parametrize("atoms", [{}, {"num_atoms": 13, "v_min": 0, "v_max": 6}])
+@pytest.mark.long
 def test_dqn_finds_the_best_legal_action(atoms):
     config = config_of("DQN", Lock, **EAGER, **atoms, epsilon=0.5, target_network_update_freq=0)
     with config.build() as algo:

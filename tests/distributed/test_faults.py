@@ -129,6 +129,7 @@ class TestProcesses(OnEachBackend):
 
 
 @pytest.mark.ray
+@pytest.mark.long
 class TestRay(OnEachBackend):
     backend, fault = "ray", "hangs"
 

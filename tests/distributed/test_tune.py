@@ -156,6 +156,7 @@ def test_asha_stops_poor_trials_and_a_restored_tuner_finishes_a_failed_one(tune,
         assert own["env_runners"]["episode_return_mean"] == 5 * pay
 
 
+@pytest.mark.long
 def test_population_based_training_reconfigures_a_running_algorithm(tune, tmp_path, request):
     def describe_the_trial(algorithm, result):
         result["own_iterations"] = algorithm.lived = getattr(algorithm, "lived", 0) + 1

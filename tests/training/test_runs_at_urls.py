@@ -31,6 +31,7 @@ def rondo(line):
     app(line.split(), standalone_mode=False)
 
 
+@pytest.mark.long
 def test_the_commands_on_s3(s3, tmp_path, monkeypatch, capsys):  # noqa: F811
     monkeypatch.chdir(tmp_path)
     run, small = f"{s3}/run", "--set train_batch_size=64 --set num_checkpoints_to_keep=1"
