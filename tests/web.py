@@ -5,9 +5,11 @@ import socket
 from contextlib import closing
 from http.client import HTTPConnection
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis_jsonschema import from_schema
+
+from tests.fuzz import mutating
 
 JSON = {"Content-Type": "application/json"}
 
@@ -40,17 +42,6 @@ ANYTHING = st.recursive(
 )
 
 
-def mutated(draw, value):
-    """`value` with one part, at any depth, replaced by anything."""
-    keys = list(value) if isinstance(value, dict) else []
-    keys = range(len(value)) if isinstance(value, list) else keys
-    if not keys or not draw(st.integers(0, 5)):
-        return draw(ANYTHING)
-    key, value = draw(st.sampled_from(keys)), value.copy()
-    value[key] = mutated(draw, value[key])
-    return value
-
-
 def fuzz(url, adapt=lambda path, body: body, examples=25):
     """Call every route with bodies from its schema, whole and then damaged. Returns the statuses
     by route. No answer may be a 5xx, and each refusal must give a cause."""
@@ -70,13 +61,14 @@ def fuzz(url, adapt=lambda path, body: body, examples=25):
 
 
 def _fuzz_route(url, path, bodies, adapt, seen, examples):
-    @settings(max_examples=examples, suppress_health_check=list(HealthCheck))
+    @mutating.examples(examples)
     @given(st.data())
     def check(data):
         body = data.draw(bodies)
         for damages in 0, 1, 1:
             sent = adapt(path, body)
-            sent = mutated(data.draw, sent) if damages else sent
+            if damages:
+                sent = data.draw(mutating.mutated(sent, ANYTHING | mutating.scalars) | ANYTHING)
             status, answer = send(url, path, json.dumps(sent).encode())
             assert status == 200 or (400 <= status < 500 and answer["error"]), (sent, answer)
             seen.add(status)

@@ -77,7 +77,9 @@ class Table:
 
 def join_columns(parts: list[Columns]) -> Columns:
     """The rows of all `parts`, end to end."""
-    names = {name: column for part in parts for name, column in part.items()}
+    names = Columns()
+    for part in parts:
+        names |= part
     if "is_imposed" in names:
         parts = [{"is_imposed": np.zeros(len(p["actions"]), bool), **p} for p in parts]
     if "action_mask" in names:

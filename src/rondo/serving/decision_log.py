@@ -246,8 +246,8 @@ class DecisionLog:
             )
         self._tables: dict[str, _Table] = {}
         # A run that has gained policies since the log began goes on with the same file.
-        self._sole = str(_owner_in(_first_line(self._path))).rpartition(":")[0]
-        self._sole = next(iter(policies)) if len(policies) == 1 else self._sole
+        logged_id = str(_owner_in(_first_line(self._path))).rpartition(":")[0]
+        self._id_at_path = next(iter(policies)) if len(policies) == 1 else logged_id
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             for policy in policies.values():
@@ -260,7 +260,7 @@ class DecisionLog:
             if policy.observation_space is None:
                 raise ConfigError("To log, give the first ObservationLambda an input_space.")
             own = path.with_name(f"{path.stem}.{quote(name, safe='')}{path.suffix}")
-            self._tables[name] = _Table(path if name == self._sole else own, policy)
+            self._tables[name] = _Table(path if name == self._id_at_path else own, policy)
         return self._tables[name]
 
     def add(
